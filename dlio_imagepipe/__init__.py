@@ -1,0 +1,1 @@
+"""A storage benchmark and a training input pipeline."""

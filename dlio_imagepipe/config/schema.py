@@ -1,0 +1,150 @@
+"""The checked settings of one run. Every alias, group and DLIO spelling has been resolved into these."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Seconds:
+    mean: float = 0.0
+    stdev: float = 0.0
+
+
+@dataclass(frozen=True)
+class Workflow:
+    generate_data: bool = True  # when the dataset is not there yet
+    train: bool = True
+    evaluation: bool = False
+    checkpoint: bool = False
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str = ""
+    model_size_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Dataset:
+    format: str | None = None  # None: told from the files of `data`
+    reader: dict[str, Any] | None = None  # a plug-in's `_target_` and arguments
+    data_folder: str | None = None  # None: a folder under ./data, named after the recipe
+    node_local: bool = False  # each host has a copy of its own at the same path
+    content: Literal["photo", "counts", "noise"] = "noise"
+    num_files_train: int | None = None  # None: chosen by `size`
+    num_files_eval: int = 0
+    num_samples_per_file: int | None = None  # None: unknown for `data`, 1 for generation
+    num_subfolders_train: int = 0
+    num_subfolders_eval: int = 0
+    file_prefix: str = "img"
+    record_length_bytes: float = 65536
+    record_length_bytes_stdev: float = 0
+    record_length_bytes_resize: int = 0  # 0: not set
+    record_dims: tuple[int, ...] = ()
+    record_element_type: str = "uint8"
+    compression: Literal["none", "gzip"] = "none"
+    compression_level: int = 4
+    byte_shuffle: bool = False
+    chunk_samples: int | None = None
+    chunk_shape: tuple[int, ...] | None = None
+    dlio_layout: bool = False
+    key: str | None = None
+    label_key: str | None = None
+    sample_axis: int | Literal["auto"] | None = "auto"
+
+
+@dataclass(frozen=True)
+class Reader:
+    data_loader: str = "native"
+    loader: dict[str, Any] | None = None  # a plug-in's `_target_` and arguments
+    batch_size: int = 1
+    batch_size_eval: int = 1
+    read_threads: int | None = None
+    computation_threads: int | None = None
+    prefetch_size: int | None = None
+    transfer_size: int = 4 << 20
+    access: Literal["random", "sequential"] | None = None  # None: sequential for files of many samples
+    file_shuffle: bool = True
+    sample_shuffle: bool = True
+    shuffle_size: int | None = None
+    decode: bool = True
+    checksum: bool = False
+    cache: Literal["keep", "evict", "direct"] = "keep"
+    flush_command: str | None = None  # run untimed by rank 0 before each epoch
+    layout: Literal["NHWC", "NCHW"] = "NHWC"
+    dtype: str | None = None
+    on_error: Literal["stop", "skip"] = "stop"
+    preprocess_time: Seconds = Seconds()
+    transforms: tuple[dict[str, Any], ...] = ()  # each {"name": "RandomResizedCrop", "size": 224, ...}
+    transforms_eval: tuple[dict[str, Any], ...] = ()
+    timeout: float = 300.0  # seconds after which the watchdog calls a read hung
+
+
+@dataclass(frozen=True)
+class Train:
+    epochs: int = 1
+    computation_time: Seconds = Seconds()
+    seed: int = 123
+    seed_change_epoch: bool = True
+    total_training_steps: int | None = None
+    duration: float | None = None  # seconds
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    eval_time: Seconds = Seconds()
+    eval_after_epoch: int = 1
+    epochs_between_evals: int = 1
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    checkpoint_folder: str = "checkpoints"
+    checkpoint_after_epoch: int = 1
+    epochs_between_checkpoints: int = 1
+    steps_between_checkpoints: int | None = None
+    num_checkpoints_write: int = 1  # without training
+    num_checkpoints_read: int = 0
+    recovery_rank_shift: bool = False
+    keep_files: bool = False
+
+
+@dataclass(frozen=True)
+class Metric:
+    au: float = 0.9
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str = ""
+    workflow: Workflow = Workflow()
+    model: Model = Model()
+    dataset: Dataset = Dataset()
+    reader: Reader = Reader()
+    train: Train = Train()
+    evaluation: Evaluation = Evaluation()
+    checkpoint: Checkpoint = Checkpoint()
+    metric: Metric = Metric()
+
+
+@dataclass(frozen=True)
+class Config:
+    workload: Workload = Workload()
+    task: Literal["run", "generate", "inspect", "diagnose", "scale", "report"] = "run"
+    accelerator: str | None = None  # for the record: its figures are already in `workload`
+    size: Literal["quick", "full"] | None = None  # None: as the workload states
+    data: str | None = None
+    output: str | None = None  # None: a new folder under ./results
+    results: tuple[str, ...] = ()  # task=report: the folders to compare
+    verify: bool = False  # task=inspect: read everything
+    strict: bool = False
+    trace: bool = False
+    repeats: int = 1
+    resume: bool = False
+    accelerators_per_rank: int = 1
+    max_accelerators_per_rank: int = 64  # task=scale
+    per_rank_files: bool | None = None  # None: up to 256 ranks
+    feed: Literal["host", "cuda"] | None = None  # None: cuda where there is a GPU
+    compute: Literal["emulated", "keras", "torch"] = "emulated"
+    changes: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # dotted key: (the preset's value, this one)
+    warnings: tuple[str, ...] = ()

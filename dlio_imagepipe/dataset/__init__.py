@@ -1,0 +1,1 @@
+"""Scanning, the index, the manifest, generation and the plan."""

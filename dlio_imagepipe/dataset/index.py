@@ -1,0 +1,69 @@
+"""The index: which file holds each sample, and where. It is a few flat arrays, shared with the engine as they are."""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..readers.base import Reader
+from ..readers.layout import Words
+from .names import Names, NumberedNames
+
+
+@dataclass(frozen=True)
+class Layouts:
+    """The layouts of files that were opened to be indexed."""
+
+    first_ids: NDArray[np.int64]  # of each file, and then the number of samples
+    words: Words  # every file's layout, back to back
+    starts: NDArray[np.int64]  # of each file's words, and then of the end
+
+
+@dataclass(frozen=True)
+class Index:
+    root: str  # absolute; names are relative to it
+    names: Names
+    reader: Reader  # settled
+    classes: tuple[str, ...] = ()
+    layouts: Layouts | None = None  # None: each file holds one sample, and is not opened until it is due
+    # A label is the first that exists of: `sample_labels`, the label inside a record or a one-sample file,
+    # `file_labels`, the folder of `NumberedNames`, -1.
+    sample_labels: NDArray[np.int64] | None = None
+    file_labels: NDArray[np.int32] | None = None
+    stored_bytes: int = 0  # of all files
+    library_reasons: tuple[str, ...] = ()  # why the engine needs the reader's library for some files
+    generated_at: float | None = None  # when our generator finished this dataset, in seconds since 1970
+
+    @property
+    def file_count(self) -> int:
+        return len(self.names)
+
+    @property
+    def sample_count(self) -> int:
+        return self.file_count if self.layouts is None else int(self.layouts.first_ids[-1])
+
+    def path(self, file: int) -> str:
+        return os.path.join(self.root, self.names[file])
+
+    def first_id(self, file: int) -> int:
+        return file if self.layouts is None else int(self.layouts.first_ids[file])
+
+    def layout(self, file: int) -> Words | None:
+        if self.layouts is None:
+            return None
+        return self.layouts.words[self.layouts.starts[file] : self.layouts.starts[file + 1]]
+
+    def folder_label(self, file: int) -> int:
+        if self.file_labels is not None:
+            return int(self.file_labels[file])
+        return self.names.folder_and_number(file)[0] if isinstance(self.names, NumberedNames) else -1
+
+    def locate(self, sample_id: int) -> tuple[int, int]:
+        """The file that holds a sample, and the sample's position within it."""
+        if not 0 <= sample_id < self.sample_count:
+            raise IndexError(f"Sample id {sample_id} is not among the ids 0 to {self.sample_count - 1}.")
+        if self.layouts is None:
+            return sample_id, 0
+        file = int(np.searchsorted(self.layouts.first_ids, sample_id, side="right")) - 1
+        return file, sample_id - self.first_id(file)

@@ -1,0 +1,19 @@
+"""What a user can mend. Any other exception is a fault of ours."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class DataError(Exception):
+    """A dataset, or one file of it, cannot be used. The message names the file."""
+
+
+class ConfigError(ValueError):
+    """A setting is invalid, or settings cannot work together. The message gives the value, the rule and the fix."""
+
+
+def suggestion(typed: str, choices: Iterable[str]) -> str:
+    """The sentence that ends a message about an unknown name: the nearest valid one, or all of them."""
+    known = sorted(choices)
+    nearest = difflib.get_close_matches(typed.lower(), known, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from {', '.join(known)}."

@@ -1,0 +1,108 @@
+"""What every backend provides: the batches of one shard's epoch, and an account of how it got them."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .job import Job
+
+# Bucket i of a latency histogram counts times from 2^(i/8) up to 2^((i+1)/8) nanoseconds.
+LATENCY_BUCKETS_PER_OCTAVE = 8
+LATENCY_BUCKETS = 44 * LATENCY_BUCKETS_PER_OCTAVE
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Samples on the first axis of `data`. The arrays are the caller's: keeping them changes no later batch."""
+
+    data: Any  # a NumPy array, or with device="cuda" an array that is taken by DLPack
+    labels: NDArray[np.int64]  # -1 where there is none
+    ids: NDArray[np.int64]
+
+
+@dataclass
+class Tally:
+    """What a loader did since it was last asked. None: this loader cannot tell."""
+
+    bytes_read: int | None = None  # counted at the reads
+    opens: int | None = None
+    reads: int | None = None
+    open_latency: NDArray[np.int64] | None = None
+    read_latency: NDArray[np.int64] | None = None
+    io_seconds: float | None = None  # wall time inside opens and reads, summed over threads
+    io_cpu_seconds: float | None = None  # the part of it that was spent on a core
+    decode_cpu_seconds: float | None = None
+    decoded_bytes: int | None = None  # of samples after decompression, before transforms
+    skipped_count: int = 0
+    skipped: list[tuple[int, str]] = field(default_factory=list)  # (id, why), the first thousand
+    trace: list[tuple[str, int, int, int]] = field(default_factory=list)  # (name, thread, monotonic ns, duration ns)
+
+
+@dataclass(frozen=True)
+class Activity:
+    """A piece of work that a loader's thread is inside."""
+
+    phase: str  # "open", "read" or "decode"
+    path: str
+    seconds: float
+
+
+class Stream(ABC):
+    """One shard's epoch. Reading starts when it is made, never goes past the epoch's end, and stops at `close`."""
+
+    def __iter__(self) -> "Stream":
+        return self
+
+    @abstractmethod
+    def __next__(self) -> Batch:
+        """Wait for the next batch. Signal handlers run during the wait."""
+
+    def ready(self) -> int | None:
+        """How many whole batches are waiting; None where the backend does not tell."""
+        return None
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Loader(ABC):
+    """One backend. Its constructor refuses, by `ConfigError`, a job that it cannot do."""
+
+    name: ClassVar[str]
+    can_skip: ClassVar[bool] = False  # on_error="skip"
+    can_read_direct: ClassVar[bool] = False
+
+    def __init__(self, job: Job) -> None:
+        job.check_supported(self.name, can_skip=self.can_skip, can_read_direct=self.can_read_direct)
+        self.job = job
+
+    @property
+    @abstractmethod
+    def route(self) -> str:
+        """The path that samples really take, in a few words for the results."""
+
+    @property
+    def bytes_counted(self) -> Literal["reads", "rchar"]:
+        """Whether `Tally.bytes_read` is whole, or the kernel's count for this process and its workers must serve."""
+        return "rchar"
+
+    @abstractmethod
+    def stream(self, epoch: int, shard: int, start_step: int = 0) -> Stream:
+        """Start reading. Streams of several shards may run at once."""
+
+    def take_tally(self) -> Tally:
+        return Tally()
+
+    def oldest_activity(self) -> Activity | None:
+        """For a watchdog, from any thread."""
+        return None
+
+    def worker_pids(self) -> list[int]:
+        """Live worker processes, whose CPU time, memory and reads belong to this loader."""
+        return []
+
+    def close(self) -> None:  # noqa: B027
+        """Stop all threads and processes. Batches that were delivered stay valid."""

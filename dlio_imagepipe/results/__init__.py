@@ -1,0 +1,1 @@
+"""Metrics, result files, the terminal summary and the report."""
