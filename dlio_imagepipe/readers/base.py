@@ -72,7 +72,8 @@ class Reader(ABC):
     """One format. Instances are immutable and picklable. Bad files raise `DataError`, with the path."""
 
     name: ClassVar[str]
-    suffixes: ClassVar[tuple[str, ...]]  # lower case, with the dot
+    suffixes: ClassVar[tuple[str, ...]]  # lower case, with the dot; generated files get the first
+    other_names: ClassVar[str | None] = None  # a pattern for names that are samples too, but do not tell the format
     one_sample_a_file: ClassVar[bool] = False  # true of every file of the format
     # How the engine reads a one-sample file that was not opened before: "image", "npy", "npz" or "tfrecord" by its
     # own parser, "described" by asking `describe` when the file is due, "library" through `open`.
@@ -80,7 +81,7 @@ class Reader(ABC):
     uses_opener: ClassVar[bool] = True  # false where the library opens files itself, so that reads cannot be counted
     has_checksums: ClassVar[bool] = False
 
-    def __init__(self, options: ReadOptions = ReadOptions(), spec: SampleSpec | None = None) -> None:  # noqa: B008
+    def __init__(self, options: ReadOptions = ReadOptions(), spec: SampleSpec | None = None) -> None:
         self.options = options
         self.spec = spec
 

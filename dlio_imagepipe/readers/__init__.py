@@ -1,0 +1,50 @@
+"""The formats, one a module. Each is imported when it is first asked for."""
+
+import importlib
+import os
+import re
+
+from ..errors import ConfigError, suggestion
+from .base import Reader
+from .failures import reading
+
+_CLASSES = {
+    "jpeg": "JpegReader",
+    "png": "PngReader",
+    "npy": "NpyReader",
+    "npz": "NpzReader",
+    "hdf5": "Hdf5Reader",
+    "tfrecord": "TfRecordReader",
+}
+FORMATS = tuple(_CLASSES)
+
+_HEAD_BYTES = 4096
+
+
+def reader_class(name: str) -> type[Reader]:
+    if name not in _CLASSES:
+        raise ConfigError(f"The format {name!r} is unknown. {suggestion(name, FORMATS)}")
+    return getattr(importlib.import_module(f"{__name__}.{name}"), _CLASSES[name])
+
+
+def format_of(path: str) -> str | None:
+    """A file's format by its suffix or, where that names none, by its content."""
+    lowered = path.lower()
+    for name in FORMATS:
+        if lowered.endswith(reader_class(name).suffixes):
+            return name
+    if not os.path.isfile(path):  # opening a pipe would wait for ever
+        return None
+    with reading(path), open(path, "rb") as file:
+        head = file.read(_HEAD_BYTES)
+    return next((name for name in FORMATS if reader_class(name).recognises(head)), None)
+
+
+def is_sample_name(name: str, reader_class: type[Reader]) -> bool:
+    """Whether a file of this name belongs to a dataset of the format. Hidden files never do."""
+    name = name.rpartition("/")[2]
+    if name.startswith("."):
+        return False
+    if name.lower().endswith(reader_class.suffixes):
+        return True
+    return reader_class.other_names is not None and re.fullmatch(reader_class.other_names, name) is not None

@@ -1,0 +1,123 @@
+"""Checks an image's framing and size before Pillow sees it, and leaves out the metadata.
+
+Pillow accepts some truncated files and rejects some whole ones for their metadata. The engine does neither.
+"""
+
+import re
+import struct
+import zlib
+
+from ..limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
+from .failures import BadFile, check_inflation, damaged
+
+PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+
+_MARKER = re.compile(rb"\xff([^\x00\x01\xd0-\xd8\xff])")  # of those that start a segment or end the image
+_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_LOSSLESS_FRAMES = frozenset({0xC3, 0xC7, 0xCB, 0xCF})
+_METADATA = frozenset({*range(0xE1, 0xEE), 0xEF, 0xFE})  # APP0 and APP14 tell the colour space, so they stay
+_START_OF_SCAN, _END_OF_IMAGE = 0xDA, 0xD9
+
+_PNG_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
+_ADAM7 = ((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2))
+_INFLATE_STEP = 1 << 14
+
+
+def _check_size(width: int, height: int) -> None:
+    if not width or not height:
+        raise damaged(f"its header gives a size of {width} x {height}")
+    if max(width, height) > MAX_IMAGE_SIDE or width * height > MAX_IMAGE_PIXELS:
+        raise BadFile(
+            f"declares {width:,} x {height:,} pixels, past the limit of {MAX_IMAGE_SIDE:,} a side "
+            f"and {MAX_IMAGE_PIXELS:,} in all. Scale the image down or remove it."
+        )
+
+
+def _check_frame(marker: int, segment: memoryview) -> None:
+    if marker in _LOSSLESS_FRAMES:
+        raise BadFile("is a lossless JPEG, which is not supported. Convert it to PNG.")
+    if len(segment) < 9:
+        raise damaged("its frame header is incomplete")
+    bits, height, width = struct.unpack_from(">BHH", segment, 4)
+    if bits != 8:
+        raise BadFile(f"is a {bits}-bit JPEG, and only 8 bits are supported. Convert it to PNG.")
+    _check_size(width, height)
+
+
+def bare_jpeg(data: bytes) -> bytes:
+    view = memoryview(data)
+    kept = [view[:2]]
+    position = 2
+    while (found := _MARKER.search(data, position)) and (marker := found[1][0]) != _END_OF_IMAGE:
+        if marker == _START_OF_SCAN:
+            if data.rfind(b"\xff\xd9", found.end()) < 0:
+                raise damaged("the JPEG has no end-of-image marker")
+            return b"".join([*kept, view[found.start() :]])
+        position = found.end() + int.from_bytes(view[found.end() : found.end() + 2], "big")
+        segment = view[found.start() : position]
+        if marker in _FRAMES:
+            _check_frame(marker, segment)
+        if marker not in _METADATA:
+            kept.append(segment)
+    raise damaged("the JPEG ends before its first scan")
+
+
+def _critical_chunks(data: bytes) -> list[memoryview]:
+    """Whole chunks, with their lengths and CRCs, up to IEND."""
+    view = memoryview(data)
+    chunks = []
+    position = len(PNG_SIGNATURE)
+    while position + 12 <= len(data):
+        length, kind = struct.unpack_from(">I4s", data, position)
+        chunk = view[position : position + length + 12]
+        position += length + 12
+        if position > len(data):
+            break
+        if kind[0] & 0x20:
+            continue
+        if zlib.crc32(chunk[4:-4]) != int.from_bytes(chunk[-4:], "big"):
+            raise damaged(f"the CRC of its {repr(kind)[1:]} chunk is wrong")
+        chunks.append(chunk)
+        if kind == b"IEND":
+            return chunks
+    raise damaged("the PNG ends before its IEND chunk")
+
+
+class BarePng:
+    """A PNG file's critical chunks."""
+
+    def __init__(self, data: bytes) -> None:
+        chunks = _critical_chunks(data)
+        if chunks[0][:8] != b"\0\0\0\x0dIHDR":
+            raise damaged("the PNG does not start with an IHDR chunk")
+        width, height, bits, colour, _, _, self.interlaced = struct.unpack_from(">IIBBBBB", chunks[0], 8)
+        _check_size(width, height)
+        if colour not in _PNG_CHANNELS:
+            raise damaged(f"the PNG's colour type is {colour}")
+        if colour == 3 and not any(chunk[4:8] == b"PLTE" for chunk in chunks):
+            raise damaged("the PNG lacks its palette")
+        self._streams = [chunk[8:-4] for chunk in chunks if chunk[4:8] == b"IDAT"]
+        self._row_bytes = _filtered_bytes(width, height, bits * _PNG_CHANNELS[colour], self.interlaced)
+        check_inflation("its pixel data", sum(map(len, self._streams)), self._row_bytes)
+        self.data = b"".join([PNG_SIGNATURE, *chunks])
+
+    def check_all_rows_are_stored(self) -> None:
+        inflater = zlib.decompressobj()
+        missing = self._row_bytes
+        try:
+            for stream in self._streams:
+                for start in range(0, len(stream), _INFLATE_STEP):
+                    missing -= len(inflater.decompress(stream[start : start + _INFLATE_STEP], missing))
+                    if not missing:
+                        return
+        except zlib.error as error:
+            raise damaged(error) from None
+        raise damaged("the PNG's pixel data ends before its last row")
+
+
+def _filtered_bytes(width: int, height: int, pixel_bits: int, interlaced: bool) -> int:
+    total = 0
+    for left, top, across, down in _ADAM7 if interlaced else ((0, 0, 1, 1),):
+        if columns := len(range(left, width, across)):
+            total += len(range(top, height, down)) * (1 + (columns * pixel_bits + 7) // 8)
+    return total
