@@ -1,0 +1,81 @@
+"""What started this process, and the MPI library that must match it."""
+
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..errors import ConfigError
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+# Slurm's come last: under mpirun they count its daemons, not the ranks.
+_SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID")
+_UNCOUNTED_LAUNCHERS = ("PMI_RANK", "PMI_ID", "PMIX_RANK", "PALS_RANKID")
+_LAUNCHER_PROGRAMS = ("mpirun", "mpiexec", "prterun", "orterun")
+
+
+def _first_number(variables: tuple[str, ...]) -> int | None:
+    return next((int(os.environ[name]) for name in variables if os.environ.get(name, "").isdigit()), None)
+
+
+def launched_rank() -> int:
+    return _first_number(_RANK_VARIABLES) or 0
+
+
+def connect() -> "MPI.Intracomm | None":
+    """The communicator of all ranks. None for a process that runs alone, which needs no MPI library."""
+    launched = _first_number(_SIZE_VARIABLES)
+    if launched == 1 or (launched is None and not any(name in os.environ for name in _UNCOUNTED_LAUNCHERS)):
+        return None
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise ConfigError(
+            f"A launcher started this job, but no MPI library can be loaded ({str(error).splitlines()[0]}). "
+            "Load the launcher's MPI, or name its library with MPI4PY_LIBMPI=/path/to/libmpi.so."
+        ) from error
+    if launched not in (None, MPI.COMM_WORLD.size):
+        library, version = MPI.get_vendor()
+        raise ConfigError(
+            f"The launcher started {launched} ranks, but the MPI library ({library} {'.'.join(map(str, version))}) "
+            f"sees {MPI.COMM_WORLD.size}: the two come from different MPIs. Use this library's own mpirun, or name the "
+            "launcher's library with MPI4PY_LIBMPI=/path/to/libmpi.so. PyPI's mpich package hides a cluster's MPI."
+        )
+    return MPI.COMM_WORLD
+
+
+def let_rank_0_speak() -> None:
+    """A launcher ends all ranks when one exits, so without MPI the others can only give rank 0 time."""
+    if launched_rank():
+        time.sleep(2)
+
+
+def _ancestors() -> Iterator[tuple[int, str]]:
+    pid = os.getppid()
+    while pid > 1:
+        head, _, tail = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")
+        yield pid, head.partition("(")[2]
+        pid = int(tail.split()[1])
+
+
+def terminal_width() -> int | None:
+    """The columns of the terminal that shows our output; None when it goes to a log.
+
+    MPICH gives each rank a pipe and Open MPI a pseudo-terminal, wherever the output ends, so the launcher is asked.
+    """
+    try:
+        launchers = (pid for pid, name in _ancestors() if name.startswith(_LAUNCHER_PROGRAMS))
+        output = os.readlink(f"/proc/{next(launchers, os.getpid())}/fd/1")
+        if not output.startswith(("/dev/pts/", "/dev/tty")) or os.environ.get("TERM") == "dumb":
+            return None
+        descriptor = os.open(output, os.O_WRONLY | os.O_NOCTTY)
+        try:
+            return os.get_terminal_size(descriptor).columns or 80
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
