@@ -34,6 +34,8 @@ class Index:
     stored_bytes: int = 0  # of all files
     library_reasons: tuple[str, ...] = ()  # why the engine needs the reader's library for some files
     generated_at: float | None = None  # when our generator finished this dataset, in seconds since 1970
+    stored_bytes_estimated: bool = False  # true: from the sizes of some of the files
+    damaged: tuple[str, ...] = ()  # a message for each file that `skip_damaged` left out
 
     @property
     def file_count(self) -> int:

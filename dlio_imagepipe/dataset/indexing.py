@@ -1,0 +1,213 @@
+"""From what a user points at to an `Index`: by the manifest if we generated it, else by a cached scan."""
+
+import dataclasses
+import hashlib
+import os
+import socket
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from ..errors import DataError
+from ..group import SOLO, Group
+from ..readers import reader_class
+from ..readers.base import Reader, ReadOptions
+from .cache import Cache, Table
+from .describe import describe_files, settle
+from .files import listed_names
+from .index import Index
+from .labels import checked_classes, label_by_classes, label_by_file
+from .listing import IMAGE_FORMATS, is_listing_fresh, list_files, list_folder
+from .manifest import MANIFEST_NAME, SPLITS, Manifest, missing_end, read_manifest, refuse_unfinished, split_names
+from .splits import train_folder
+from .stamps import stamp_paths
+
+Path = str | os.PathLike[str]
+
+_MOST_FILES_SIZED = 4096  # a `stat` for each of millions of files would take longer than all the rest
+
+
+def open_index(
+    source: Path | Iterable[Path],
+    *,
+    format: str | None = None,
+    reader: Callable[[ReadOptions], Reader] | None = None,
+    options: ReadOptions = ReadOptions(),  # noqa: B008
+    one_sample_a_file: bool = False,
+    classes: Sequence[str] | None = None,
+    label_file: Path | None = None,
+    skip_damaged: bool = False,
+    group: Group = SOLO,
+    cache: bool = True,
+) -> Index:
+    """Index a folder (its train/, if it has one), a file or a list of files. Every member of `group` must call it."""
+    chosen = reader(options) if reader else reader_class(format)(options) if format else None
+    fixed_classes = None if classes is None else checked_classes(classes)
+    tables = Cache(group, cache)
+    root, files = _locate(source, group)
+    manifest = None if files else group.first(lambda: _manifest_of(root))
+    key: tuple[object, ...]
+    if manifest and not (reader or fixed_classes or label_file) and format in (None, manifest.recipe.format):
+        index, key = group.first(lambda: _generated_index(root, manifest, options)), (root,)
+        one_sample_a_file = manifest.recipe.num_samples_per_file == 1 and _reads_as_written(options, manifest)
+    else:
+        index, key = _listed_index(root, files, chosen, options, fixed_classes, label_file, skip_damaged, tables)
+        if manifest and not reader and index.reader.name == manifest.recipe.format:
+            index = dataclasses.replace(index, reader=group.first(lambda: _written_reader(manifest, options)))
+        index = dataclasses.replace(index, generated_at=manifest.generated_at if manifest else None)
+    group.each(lambda: _check_visible(index, group.rank))
+    if index.reader.spec is None and index.reader.name not in IMAGE_FORMATS:
+        index = dataclasses.replace(index, reader=group.first(lambda: settle(index, skip_damaged)))
+    if not (one_sample_a_file or index.reader.one_sample_a_file or options.sample_axis is None):
+        return describe_files(index, key, tables, skip_damaged=skip_damaged, own_labels=label_file is None)
+    if index.stored_bytes:
+        return index
+    stored_bytes, estimated = group.first(lambda: _stored_bytes(index))
+    return dataclasses.replace(index, stored_bytes=stored_bytes, stored_bytes_estimated=estimated)
+
+
+def _locate(source: Path | Iterable[Path], group: Group) -> tuple[str, list[str]]:
+    """The root, and the files if the user named them."""
+    if isinstance(source, str | bytes | os.PathLike):
+        return group.first(lambda: _locate_path(os.fsdecode(source)))
+    files = [_absolute(os.fsdecode(file)) for file in source]
+    if not files:
+        raise DataError("The list of files is empty. Give at least one file, or a folder.")
+    return os.path.commonpath({os.path.dirname(file) for file in files}), files
+
+
+def _absolute(path: str) -> str:
+    path = os.path.expanduser(path)
+    return os.path.realpath(path) if ".." in path.split("/") else os.path.abspath(path)  # ".." may follow a link
+
+
+def _locate_path(typed: str) -> tuple[str, list[str]]:
+    path = _absolute(typed)
+    try:
+        os.stat(path if typed else typed)
+    except FileNotFoundError:
+        problem = (
+            f"is a link to {os.readlink(path)}, which does not exist" if os.path.islink(path) else "does not exist"
+        )
+        raise DataError(f"{path if typed else repr(typed)} {problem}. Give the folder of a dataset.") from None
+    except OSError as error:
+        raise DataError(f"{path} cannot be reached: {error.strerror}. Check the path and its permissions.") from error
+    if not os.path.isdir(path):
+        return os.path.dirname(path), [path]
+    refuse_unfinished(path)
+    return train_folder(path), []
+
+
+def _manifest_of(root: str) -> Manifest | None:
+    """The manifest, if `root` is a split that we generated."""
+    parent, split = os.path.split(os.path.realpath(root))
+    if os.path.basename(parent) in SPLITS:
+        refuse_unfinished(os.path.dirname(parent))
+    if split not in SPLITS:
+        return None
+    refuse_unfinished(parent)
+    manifest = read_manifest(parent)
+    return manifest if manifest and len(split_names(manifest.recipe, split)) else None
+
+
+def _reads_as_written(options: ReadOptions, manifest: Manifest) -> bool:
+    written = manifest.options
+    return (
+        options.key in (None, written.key)
+        and options.label_key in (None, written.label_key)
+        and options.sample_axis in ("auto", written.sample_axis)
+    )
+
+
+def _written_reader(manifest: Manifest, options: ReadOptions) -> Reader:
+    kind = reader_class(manifest.recipe.format)
+    if not _reads_as_written(options, manifest):
+        return kind(options)
+    return kind(dataclasses.replace(manifest.options, checksum=options.checksum), manifest.spec)
+
+
+def _generated_index(root: str, manifest: Manifest, options: ReadOptions) -> Index:
+    parent, split = os.path.split(os.path.realpath(root))
+    names = split_names(manifest.recipe, split)
+    if missing := missing_end(root, names):
+        raise DataError(
+            f"{missing} is gone from a generated dataset. Generate the dataset again, or remove "
+            f"{os.path.join(parent, MANIFEST_NAME)} to use the files that are left."
+        )
+    return Index(
+        root,
+        names,
+        _written_reader(manifest, options),
+        classes=tuple(map(names.folder_name, range(names.folders))),
+        stored_bytes=manifest.stored_bytes[split],
+        generated_at=manifest.generated_at,
+    )
+
+
+def _listed_index(
+    root: str,
+    files: list[str],
+    chosen: Reader | None,
+    options: ReadOptions,
+    classes: tuple[str, ...] | None,
+    label_file: Path | None,
+    skip_damaged: bool,
+    cache: Cache,
+) -> tuple[Index, tuple[object, ...]]:
+    """The index before any file is opened, and the key under which its names are cached."""
+    kind = type(chosen) if chosen else None
+    key: tuple[object, ...] = (root, kind and (kind.name, kind.suffixes))
+    if files:
+        key += (hashlib.sha256(os.fsencode("\0".join(sorted(files)))).hexdigest(),)
+        listing = cache.publish(key, lambda: list_files(root, files, kind))
+    else:
+        listing = cache.table(key, lambda table: is_listing_fresh(root, table), lambda: list_folder(root, kind))
+    dangling = [f"{path} is a link to a file that does not exist." for path in listing.facts["dangling"]]
+    if dangling and not (skip_damaged and len(listed_names(listing.arrays))):
+        raise DataError(f"{dangling[0]} Mend or remove such links ({len(dangling):,} in all).")
+    labelled = listing
+    if classes or label_file:
+        label_path = _absolute(os.fspath(label_file)) if label_file else None
+        key += (classes, label_path)
+        labelled = _labelled(root, listing, classes, label_path, key, cache)
+    index = Index(
+        root,
+        listed_names(labelled.arrays),
+        chosen or reader_class(listing.facts["format"])(options),
+        classes=tuple(labelled.facts["classes"]),
+        file_labels=labelled.arrays.get("labels"),
+        damaged=tuple(dangling),
+    )
+    return index, key
+
+
+def _labelled(
+    root: str, listing: Table, classes: tuple[str, ...] | None, label_file: str | None, key: object, cache: Cache
+) -> Table:
+    def build() -> Table:
+        stamp.outwait_tick()
+        if label_file:
+            table = label_by_file(listing, label_file, classes)
+        else:
+            table = label_by_classes(root, listing, classes or ())
+        return Table({**table.facts, "state": state}, table.arrays)
+
+    stamp = cache.group.first(lambda: stamp_paths([label_file] if label_file else []))
+    state = [listing.token, stamp.digest]
+    return cache.table(key, lambda table: table.facts["state"] == state, build)
+
+
+def _check_visible(index: Index, rank: int) -> None:
+    if rank and not os.path.exists(index.path(0)):
+        raise DataError(
+            f"Rank {rank} on {socket.gethostname()} cannot see {index.path(0)}, which rank 0 can. "
+            "Every rank needs the dataset at the same path: mount it there, or copy it."
+        )
+
+
+def _stored_bytes(index: Index) -> tuple[int, bool]:
+    """The bytes of all files, and whether that is an estimate. Never cached: a file can grow unnoticed."""
+    sized = min(index.file_count, _MOST_FILES_SIZED)
+    files = np.random.default_rng(0).choice(index.file_count, sized, replace=False)
+    total = stamp_paths([index.path(file) for file in files.tolist()]).size
+    return total * index.file_count // sized, sized < index.file_count
