@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..errors import DataError
+from ..readers import reader_class
 from ..readers.base import ReadOptions, SampleSpec, WriteOptions
 from .names import NumberedNames
 from .recipe import Recipe
@@ -38,7 +39,7 @@ def split_names(recipe: Recipe, split: str) -> NumberedNames:
     train = split == "train"
     count = recipe.num_files_train if train else recipe.num_files_eval
     folders = recipe.num_subfolders_train if train else recipe.num_subfolders_eval
-    return NumberedNames(recipe.file_prefix, count, folders, f".{recipe.format}")
+    return NumberedNames(recipe.file_prefix, count, folders, reader_class(recipe.format).suffixes[0])
 
 
 def missing_end(root: str, names: NumberedNames) -> str | None:

@@ -1,0 +1,109 @@
+"""Where a recipe's dataset goes, whether it fits there, and the lock that keeps a second job out."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import socket
+from pathlib import Path
+
+from ..errors import DataError
+from .manifest import SPLITS, missing_end, read_manifest, read_unfinished, recipe_digest, split_names
+from .recipe import Recipe
+from .wording import in_bytes
+
+_LOCK_NAME = ".dlio_imagepipe.lock"
+
+
+def place(recipe: Recipe, folder: str | os.PathLike[str] | None) -> str:
+    """The folder that holds this recipe's dataset, or would. Writes nothing."""
+    name = f"{recipe.format}-{recipe_digest(recipe)}"
+    if folder is None:
+        return os.path.abspath(os.path.join("data", name))
+    folder = os.path.abspath(os.path.expanduser(folder))
+    beside = os.path.join(folder, name)
+    found = recipe_in(folder)
+    return folder if found == recipe or (found is None and recipe_in(beside) is None) else beside
+
+
+def recipe_in(folder: str) -> Recipe | None:
+    manifest = read_manifest(folder)
+    return manifest.recipe if manifest else read_unfinished(folder)
+
+
+def is_complete(recipe: Recipe, folder: str) -> bool:
+    manifest = read_manifest(folder)
+    if manifest is None or manifest.recipe != recipe:
+        return False
+    return not any(missing_end(os.path.join(folder, split), split_names(recipe, split)) for split in SPLITS)
+
+
+def refuse_foreign(recipe: Recipe, folder: str) -> None:
+    found = recipe_in(folder)
+    if found == recipe:
+        return
+    if found is not None:
+        raise DataError(f"{folder} holds a generated dataset with other settings. Choose another data_folder.")
+    for name in (*SPLITS, "index"):
+        path = os.path.join(folder, name)
+        if os.path.lexists(path) and not _is_empty_folder(path):
+            raise DataError(
+                f"{path} was not made by this generator, which never overwrites. To run on it, give data={folder}. "
+                "To generate, give an empty workload.dataset.data_folder."
+            )
+
+
+def _is_empty_folder(path: str) -> bool:
+    if not os.path.isdir(path):
+        return False
+    with os.scandir(path) as entries:
+        return next(entries, None) is None
+
+
+def check_room(folder: str, needed_bytes: int, files: int) -> None:
+    status = os.statvfs(next(path for path in (Path(folder), *Path(folder).parents) if path.exists()))
+    needed_bytes += files * min(status.f_frsize, 4096) // 2  # a file's last block is half used
+    free = status.f_bavail * status.f_frsize
+    fix = "Free some, choose another workload.dataset.data_folder, or ask for fewer files."
+    # File systems that do not count blocks or inodes report a total of 0.
+    if status.f_blocks and free < needed_bytes:
+        raise DataError(f"The dataset needs {in_bytes(needed_bytes)}, but {folder} has {in_bytes(free)} free. {fix}")
+    if status.f_files and status.f_favail < files:
+        raise DataError(f"The dataset needs {files:,} inodes, but {folder} has {status.f_favail:,} free. {fix}")
+
+
+class FolderLock:
+    """Held by the kernel for this process, so a job that was killed blocks nobody."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._path = os.path.join(folder, _LOCK_NAME)
+        self._descriptor: int | None = None
+
+    def acquire(self) -> bool:
+        """False where the file system has no locks."""
+        self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            holder = os.read(self._descriptor, 200).decode(errors="replace") or "it has just started"
+            raise DataError(
+                f"Another job ({holder}) is generating into {self._folder}. Wait for it, or choose another data_folder."
+            ) from None
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+            return False
+        os.ftruncate(self._descriptor, 0)
+        os.write(self._descriptor, f"process {os.getpid()} on {socket.gethostname()}".encode())
+        return True
+
+    def remove(self) -> None:
+        """Only once the dataset is complete: a job that locks the old file then finds nothing left to do."""
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._path)
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None

@@ -1,0 +1,204 @@
+"""One rank's share of the files. A file gets its name only once its bytes are on storage, so a resumed run can
+trust every name that it finds, even after a power cut."""
+
+import contextlib
+import ctypes
+import errno
+import os
+import queue
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import DataError
+from ..readers import reader_class
+from ..readers.layout import RecordLayout
+from .content import Content
+from .content.base import sample_key
+from .manifest import SPLITS, split_names, temporary_path
+from .recipe import Recipe
+
+_FLUSH_SECONDS = 0.1
+_STOP_SECONDS = 3.0
+
+
+@contextlib.contextmanager
+def writing_to(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise DataError(
+                f"The disk or the quota is full ({error.strerror}) at {path}. "
+                "Free some space and run the same command again: generation resumes."
+            ) from error
+        raise DataError(
+            f"{path} cannot be written: {error.strerror or error}. "
+            "Mend that, or choose another workload.dataset.data_folder."
+        ) from error
+
+
+def has_record_indexes(recipe: Recipe) -> bool:
+    return recipe.format == "tfrecord" and recipe.write.dlio_layout and recipe.write.compression == "none"
+
+
+def sample_labels(recipe: Recipe, split: str, first_id: int, count: int) -> NDArray[np.int64]:
+    """The class folders that these samples would lie in with one sample a file, so that all formats agree."""
+    files = split_names(recipe, split)
+    if not files.folders:
+        return np.full(count, 0 if recipe.write.dlio_layout else -1, np.int64)
+    least, fuller = divmod(files.count * recipe.num_samples_per_file, files.folders)
+    ids = np.arange(first_id, first_id + count, dtype=np.int64)
+    return np.maximum(ids // (least + 1), (ids - fuller) // least if least else 0)
+
+
+@dataclass(frozen=True)
+class Task:
+    split: str
+    position: int
+    path: str
+
+
+def share_of(recipe: Recipe, folder: str, rank: int, ranks: int) -> Iterator[Task]:
+    for split in SPLITS:
+        names = split_names(recipe, split)
+        for position in range(rank, len(names), ranks):
+            yield Task(split, position, os.path.join(folder, split, names[position]))
+
+
+@dataclass
+class Progress:
+    files: int = 0
+    stored_bytes: Counter[str] = field(default_factory=Counter)  # by split, of files that were found too
+    written_bytes: int = 0
+    finished: bool = False
+
+
+class _Stopped(Exception):
+    pass
+
+
+class Writing:
+    """Threads that make files, and one that flushes and names them meanwhile."""
+
+    def __init__(self, content: Content, folder: str, tasks: Iterator[Task], threads: int) -> None:
+        self._content, self._recipe, self._folder, self._tasks = content, content.recipe, folder, tasks
+        self._reader = reader_class(self._recipe.format)()
+        self._lock = threading.Lock()  # over the tasks and the progress
+        self._progress = Progress()
+        self._unnamed: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._errors: list[BaseException] = []
+        self._stop = threading.Event()
+        self._makers = [self._start(self._make_files) for _ in range(threads)]
+        self._flusher = self._start(self._flush_files)
+
+    def wait(self, seconds: float) -> Progress:
+        """Raises what a thread raised."""
+        self._flusher.join(seconds)
+        finished = not self._flusher.is_alive()
+        if self._errors:
+            raise self._errors[0]
+        with self._lock:
+            now = self._progress
+            return Progress(now.files, now.stored_bytes.copy(), now.written_bytes, finished)
+
+    def close(self) -> None:
+        self._stop.set()
+        deadline = time.monotonic() + _STOP_SECONDS
+        for thread in (*self._makers, self._flusher):
+            thread.join(max(deadline - time.monotonic(), 0))
+        for path in self._take_unnamed():
+            _discard(path)
+
+    def _start(self, work: Callable[[], None]) -> threading.Thread:
+        def guarded() -> None:
+            try:
+                work()
+            except BaseException as error:
+                self._errors.append(error)
+                self._stop.set()
+
+        thread = threading.Thread(target=guarded, name="generate", daemon=True)  # a hung write must not hold the exit
+        thread.start()
+        return thread
+
+    def _make_files(self) -> None:
+        while not self._stop.is_set():
+            with self._lock:
+                task = next(self._tasks, None)
+            if task is None:
+                return
+            with writing_to(task.path):
+                found = os.path.exists(task.path)
+                size = os.path.getsize(task.path) if found else self._make(task)
+            with self._lock:
+                self._progress.files += 1
+                self._progress.stored_bytes[task.split] += size
+                self._progress.written_bytes += 0 if found else size
+
+    def _make(self, task: Task) -> int:
+        count = self._recipe.num_samples_per_file
+        labels = sample_labels(self._recipe, task.split, task.position * count, count)
+        samples = self._samples(sample_key(task.split, task.position * count), count)
+        try:
+            with open(temporary_path(task.path), "w+b") as file:
+                self._reader.write(file, samples, labels, self._recipe.write)
+                size = file.seek(0, os.SEEK_END)
+            if has_record_indexes(self._recipe):
+                self._write_record_index(task)
+        except BaseException:
+            _discard(task.path)
+            raise
+        self._unnamed.put(task.path)
+        return size
+
+    def _samples(self, first_key: int, count: int) -> Iterator[NDArray | bytes]:
+        for key in range(first_key, first_key + count):
+            if self._stop.is_set():
+                raise _Stopped
+            yield self._content.sample(key, first_key)
+
+    def _write_record_index(self, task: Task) -> None:
+        """DALI's "offset length" lines. Its record file has no name yet, so a resumed run writes both again."""
+        layout = self._reader.describe(temporary_path(task.path)).layout
+        assert isinstance(layout, RecordLayout)
+        path = os.path.join(self._folder, "index", task.split, os.path.basename(task.path) + ".idx")
+        with open(path, "w", encoding="ascii") as file:
+            file.writelines(f"{start} {end - start}\n" for start, end in pairwise(layout.offsets.tolist()))
+
+    def _flush_files(self) -> None:
+        """One `syncfs` serves all files since the last, where an `fsync` each would cost milliseconds a file."""
+        with writing_to(self._folder):
+            descriptor = os.open(self._folder, os.O_RDONLY)
+            try:
+                while not self._stop.is_set():
+                    making = [maker for maker in self._makers if maker.is_alive()]
+                    if paths := self._take_unnamed():
+                        _sync_file_system(descriptor)
+                        for path in paths:
+                            os.rename(temporary_path(path), path)
+                    if not making:
+                        _sync_file_system(descriptor)  # the last names, before a manifest vouches for them
+                        return
+                    making[0].join(_FLUSH_SECONDS)
+            finally:
+                os.close(descriptor)
+
+    def _take_unnamed(self) -> list[str]:
+        return [self._unnamed.get() for _ in range(self._unnamed.qsize())]
+
+
+def _discard(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(temporary_path(path))
+
+
+def _sync_file_system(descriptor: int) -> None:
+    if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
