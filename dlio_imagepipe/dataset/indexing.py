@@ -165,7 +165,7 @@ def _listed_index(
     dangling = [f"{path} is a link to a file that does not exist." for path in listing.facts["dangling"]]
     if dangling and not (skip_damaged and len(listed_names(listing.arrays))):
         raise DataError(f"{dangling[0]} Mend or remove such links ({len(dangling):,} in all).")
-    labelled = listing
+    labelled, format_name = listing, listing.facts["format"]
     if classes or label_file:
         label_path = _absolute(os.fspath(label_file)) if label_file else None
         key += (classes, label_path)
@@ -173,7 +173,7 @@ def _listed_index(
     index = Index(
         root,
         listed_names(labelled.arrays),
-        chosen or reader_class(listing.facts["format"])(options),
+        chosen if chosen and chosen.name == format_name else reader_class(format_name)(options),
         classes=tuple(labelled.facts["classes"]),
         file_labels=labelled.arrays.get("labels"),
         damaged=tuple(dangling),

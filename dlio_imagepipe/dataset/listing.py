@@ -25,7 +25,7 @@ Paths = Callable[[], Iterable[bytes]]
 def list_folder(root: str, kind: type[Reader] | None) -> Table:
     """Scan a tree. Without `kind`, the format is told from the files."""
     tree = scan(root)
-    format_name = kind.name if kind else _only_format(root, _count_formats(root, tree.files), tree.files)
+    format_name = _format_name(root, root, tree.files, kind)
     is_sample = _sample_test(root, tree.files, kind or reader_class(format_name))
     dangling = {path for path in tree.dangling if is_sample(path)}
     arrays = pack_names(path for path in tree.files() if is_sample(path) and path not in dangling)
@@ -59,7 +59,7 @@ def list_files(root: str, files: Sequence[str], kind: type[Reader] | None) -> Ta
             problem = "is a folder" if os.path.isdir(file) else "does not exist"
             raise DataError(f"{file} {problem}. Give one folder, or a list of files that exist.")
     where = files[0] if len(files) == 1 else f"The list of files in {root}"
-    format_name = kind.name if kind else _only_format(where, _count_formats(root, lambda: paths), lambda: paths)
+    format_name = _format_name(where, root, lambda: paths, kind)
     folders = sorted({path.partition(b"/")[0] for path in paths if b"/" in path})
     return _with_classes({"format": format_name, "dangling": []}, pack_names(paths), folders)
 
@@ -114,7 +114,12 @@ def _format_of(root: str, path: bytes) -> str | None:
         return None  # a stray file that cannot be opened is no reason to stop
 
 
-def _only_format(where: str, counts: Counter[str], paths: Paths) -> str:
+def _format_name(where: str, root: str, paths: Paths, kind: type[Reader] | None) -> str:
+    if kind and kind.name not in IMAGE_FORMATS:
+        return kind.name
+    counts = _count_formats(root, paths)
+    if kind:  # either image reader takes both formats, and results must name the one that was read
+        return next((name for name, _ in counts.most_common() if name in IMAGE_FORMATS), kind.name)
     if not counts:
         raise _no_samples(where, paths, None)
     if len(counts) > 1 and not set(counts) <= IMAGE_FORMATS:

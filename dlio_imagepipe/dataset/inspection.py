@@ -1,0 +1,186 @@
+"""What a dataset holds, and which of its files cannot be read."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import DataError
+from ..group import SOLO, Group
+from ..readers.image import decode_image
+from ..readers.layout import ArrayLayout
+from .describe import failure
+from .index import Index
+from .names import NumberedNames
+from .parallel import in_threads
+from .wording import in_bytes
+
+_MOST_FILES_SIZED = 4096
+_MOST_FILES_OPENED = 256
+_MOST_LISTED = 5
+_UNIT_WORD = 2  # of a layout: how many samples are best read at once
+
+
+@dataclass
+class Inspection:
+    index: Index
+    file_sizes: list[int] = field(default_factory=list)  # of all files, or of some chosen at random
+    opened: int = 0  # how many files the counters below come from; each counts files, by their first sample
+    shapes: Counter[str] = field(default_factory=Counter)
+    types: Counter[str] = field(default_factory=Counter)
+    details: dict[str, Counter[str]] = field(default_factory=dict)
+    failures: list[str] = field(default_factory=list)
+
+    def lines(self) -> list[str]:
+        index, options = self.index, self.index.reader.options
+        estimate = "about {}, estimated from some files" if index.stored_bytes_estimated else "{}"
+        opened = self._of_some(self.opened)
+        rows = [
+            ("Path", index.path(0) if index.file_count == 1 else index.root),
+            ("Format", index.reader.name + (", generated" if index.generated_at else "")),
+            ("Files", f"{index.file_count:,}"),
+            ("Samples", _samples_in_words(index)),
+            ("Stored", estimate.format(in_bytes(index.stored_bytes))),
+            ("File sizes", _spread(self.file_sizes) + self._of_some(len(self.file_sizes))),
+            ("Classes", _classes_in_words(index)),
+            ("Key", options.key),
+            ("Label key", options.label_key),
+            ("Shapes", _commonest(self.shapes, opened)),
+            ("Types", _commonest(self.types, opened)),
+            *((name.capitalize(), _commonest(values, opened)) for name, values in self.details.items()),
+            ("Via library", "; ".join(index.library_reasons)),
+        ]
+        if failures := [*index.damaged, *self.failures]:
+            rows.append(("Failing", f"{len(failures):,} so far, such as: {failures[0]}"))
+        width = max(len(name) for name, _ in rows) + 2
+        return [name.ljust(width) + text for name, text in rows if text]
+
+    def _of_some(self, looked_at: int) -> str:
+        return f" [sampled: {looked_at:,} of {self.index.file_count:,} files]" * (looked_at < self.index.file_count)
+
+
+def inspect_dataset(index: Index) -> Inspection:
+    """Takes about the same time for any size: of a large dataset it looks at some files, and says so."""
+    sizes = in_threads(lambda file: _size(index.path(file)), _some_files(index, _MOST_FILES_SIZED))
+    found = Inspection(index, [size for size in sizes if size is not None])
+    for file in _some_files(index, _MOST_FILES_OPENED):
+        found.opened += 1
+        try:
+            _look_into(index, file, found)
+        except (DataError, OSError) as error:
+            found.failures.append(failure(index.path(file), error))
+    return found
+
+
+def failing_files(index: Index, group: Group = SOLO) -> list[str]:
+    """Read and decode every sample, shared among the ranks. One message for each file that fails."""
+
+    def check(file: int) -> tuple[int, str] | None:
+        try:
+            for sample in _samples(index, file):
+                if isinstance(sample, bytes):
+                    decode_image(sample, index.path(file))
+        except (DataError, OSError) as error:
+            return file, failure(index.path(file), error)
+        return None
+
+    mine = range(group.rank, index.file_count, group.size)
+    threads = min(len(os.sched_getaffinity(0)), 8)
+    shares = group.each(lambda: [failed for failed in in_threads(check, mine, threads) if failed])
+    return [*index.damaged, *(message for _, message in sorted(failed for share in shares for failed in share))]
+
+
+def _some_files(index: Index, most: int) -> list[int]:
+    return sorted(
+        np.random.default_rng(0).choice(index.file_count, min(most, index.file_count), replace=False).tolist()
+    )
+
+
+def _size(path: str) -> int | None:
+    try:
+        return os.path.getsize(path)
+    except OSError:
+        return None
+
+
+def _open(path: str) -> BinaryIO:
+    return open(path, "rb")
+
+
+def _samples(index: Index, file: int) -> Iterator[NDArray | bytes]:
+    layout = index.layout(file)
+    count = index.first_id(file + 1) - index.first_id(file)
+    together = 1 if layout is None else int(layout[_UNIT_WORD])
+    with index.reader.open(index.path(file), _open, layout) as read:
+        for first in range(0, count, together):
+            data = read(first, min(together, count - first)).data
+            if not isinstance(data, np.ndarray):  # an array has been decoded already, and may hold many tiny samples
+                yield from data
+
+
+def _look_into(index: Index, file: int, found: Inspection) -> None:
+    path = index.path(file)
+    description = index.reader.describe(path)
+    spec = description.spec
+    if spec and None not in spec.shape:
+        shape, kind = spec.shape, spec.dtype.name
+    elif isinstance(description.layout, ArrayLayout):
+        shape, kind = description.layout.sample_shape, description.layout.dtype.name
+    else:
+        with index.reader.open(path, _open, index.layout(file)) as read:
+            sample = read(0, 1).data[0]
+        if isinstance(sample, bytes):
+            image = decode_image(sample, path)
+            shape, kind = (image.height, image.width, 3), f"uint8 from {'PNG' if sample[1:4] == b'PNG' else 'JPEG'}"
+        else:
+            shape, kind = sample.shape, sample.dtype.name
+    found.shapes[" x ".join(map(str, shape)) or "one number"] += 1
+    found.types[kind] += 1
+    for name, value in description.details.items():
+        found.details.setdefault(name, Counter())[value] += 1
+
+
+def _commonest(counts: Counter[str], remark: str) -> str:
+    if len(counts) <= 1:
+        return "".join(value + remark for value in counts)
+    listed = ", ".join(
+        f"{value} ({count:,} file{'s' * (count > 1)})" for value, count in counts.most_common(_MOST_LISTED)
+    )
+    return listed + f" and {len(counts) - _MOST_LISTED:,} others" * (len(counts) > _MOST_LISTED) + remark
+
+
+def _spread(sizes: list[int]) -> str:
+    if not sizes:
+        return "unknown"
+    least, median, most = map(in_bytes, np.percentile(sizes, (0, 50, 100)))
+    return f"{least} to {most}, median {median}, mean {in_bytes(float(np.mean(sizes)))} +/- {in_bytes(float(np.std(sizes)))}"
+
+
+def _range_in_words(least: int, most: int) -> str:
+    return f"{least:,}" if least == most else f"{least:,} to {most:,}"
+
+
+def _samples_in_words(index: Index) -> str:
+    counts = np.ones(1, np.int64) if index.layouts is None else np.diff(index.layouts.first_ids)
+    return f"{index.sample_count:,} ({_range_in_words(int(counts.min()), int(counts.max()))} a file)"
+
+
+def _classes_in_words(index: Index) -> str:
+    labels = index.sample_labels if index.sample_labels is not None else index.file_labels
+    if not index.classes:
+        distinct = [] if labels is None else np.unique(labels[labels >= 0])
+        return f"{len(distinct):,} labels from {distinct[0]} to {distinct[-1]}" if len(distinct) else "no class folders"
+    names = ", ".join(index.classes[:_MOST_LISTED]) + ", ..." * (len(index.classes) > _MOST_LISTED)
+    text = f"{len(index.classes):,} ({names})"
+    if index.file_labels is not None:
+        unlabelled, *counts = np.bincount(index.file_labels + 1, minlength=len(index.classes) + 1).tolist()
+        text += f", {_range_in_words(min(counts), max(counts))} files each"
+        return text + f"; {unlabelled:,} files are in no class" * (unlabelled > 0)
+    if isinstance(index.names, NumberedNames):
+        least, rest = divmod(index.file_count, index.names.folders)
+        text += f", {_range_in_words(least, least + (rest > 0))} files each"
+    return text
