@@ -1,5 +1,6 @@
 """Turns what goes wrong in a file into one `DataError` that names it."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -18,13 +19,14 @@ def damaged(cause: object) -> BadFile:
 @contextmanager
 def reading(path: str, *library_errors: type[Exception]) -> Iterator[None]:
     """`library_errors` are the exceptions by which the format's library reports bad content."""
+    expected: tuple[type[Exception], ...] = (OSError, *library_errors)
     try:
         yield
     except BadFile as error:
         raise DataError(f"{path} {error}") from None
-    except (OSError, *library_errors) as error:
+    except expected as error:
         if isinstance(error, OSError) and error.errno:
-            raise DataError(f"{path} cannot be read: {error.strerror}.") from error
+            raise DataError(f"{path} cannot be read: {os.strerror(error.errno)}.") from error
         raise DataError(f"{path} {damaged(error)}") from error
 
 

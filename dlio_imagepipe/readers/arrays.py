@@ -1,0 +1,139 @@
+"""What the array formats share: types, the sample axis and labels."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import ConfigError
+from ..limits import MAX_AXES
+from .base import SampleSpec
+from .failures import BadFile, check_extent, damaged
+
+_CONTENTS = {
+    "S": "strings",
+    "U": "strings",
+    "O": "pickled or variable-length objects, which are never loaded",
+    "V": "structured or compound records",
+    "M": "dates",
+    "m": "time spans",
+}
+_MAX_ARRAY_BYTES = 1 << 62  # offsets are int64
+
+
+def non_numeric(dtype: np.dtype) -> str | None:
+    """What an array of this type holds, unless that is numbers."""
+    return None if dtype.kind in "biufc" else _CONTENTS.get(dtype.kind, str(dtype))
+
+
+def native(dtype: np.dtype) -> np.dtype:
+    """Also without the metadata in which h5py keeps an enumeration's names."""
+    return np.dtype(f"{dtype.kind}{dtype.itemsize}")
+
+
+@dataclass(frozen=True)
+class SampledArray:
+    """A stored array, seen as samples."""
+
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    axis: int | None  # not negative; None: the whole array is one sample
+
+    @classmethod
+    def checked(cls, dtype: np.dtype, shape: tuple[int, ...], axis: int | Literal["auto"] | None) -> "SampledArray":
+        if content := non_numeric(dtype):
+            raise BadFile(f"holds no numeric samples: its array has {content}. Only numbers and images can be read.")
+        if len(shape) > MAX_AXES:
+            raise BadFile(f"declares {len(shape)} axes, past the limit of {MAX_AXES}. Merge some of them.")
+        if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize > _MAX_ARRAY_BYTES:
+            raise damaged(f"it declares the shape {shape}")
+        if axis == "auto":
+            axis = 0
+        if shape and axis is not None and not -len(shape) <= axis < len(shape):
+            raise BadFile(f"has an array of shape {shape}, so sample_axis={axis} does not exist. Choose one that does.")
+        array = cls(dtype, shape, axis % len(shape) if shape and axis is not None else None)
+        if not array.sample_bytes:
+            raise BadFile(f"holds no numeric samples: its array has the empty shape {shape}. Remove the file.")
+        check_extent("a sample", array.sample_bytes)
+        return array
+
+    @property
+    def count(self) -> int:
+        return 1 if self.axis is None else self.shape[self.axis]
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        return tuple(side for axis, side in enumerate(self.shape) if axis != self.axis)
+
+    @property
+    def sample_bytes(self) -> int:
+        return math.prod(self.sample_shape) * self.dtype.itemsize
+
+    @property
+    def spec(self) -> SampleSpec:
+        return SampleSpec(native(self.dtype), self.sample_shape)
+
+    @property
+    def open_spec(self) -> SampleSpec:
+        """What this array says of the other files of its dataset, whose sides may differ."""
+        return SampleSpec(native(self.dtype), (None,) * len(self.sample_shape))
+
+    def settled_axis(self, asked: int | Literal["auto"] | None) -> int | None:
+        return self.axis if asked == "auto" or self.axis is None else asked
+
+    def selection(self, first: int, count: int) -> tuple[slice, ...]:
+        if first + count > self.count:
+            raise BadFile(f"holds {self.count:,} samples, fewer than when it was indexed. Do not change it in a run.")
+        return () if self.axis is None else (*[slice(None)] * self.axis, slice(first, first + count))
+
+    def samples_first(self, selected: NDArray) -> NDArray:
+        """A selection of this array with samples on the first axis, in C order and native byte order."""
+        selected = np.asarray(selected)
+        moved = selected[np.newaxis] if self.axis is None else np.moveaxis(selected, self.axis, 0)
+        return np.ascontiguousarray(moved, native(self.dtype))
+
+    def check_matches(self, spec: SampleSpec | None) -> None:
+        if spec is not None and spec.dtype != native(self.dtype):
+            raise BadFile(
+                f"holds {native(self.dtype)} samples, but the dataset's first file holds {spec.dtype}. "
+                "Nothing is cast silently: store every file with one type."
+            )
+
+    def fits_as_labels(self, dtype: np.dtype, shape: tuple[int, ...]) -> bool:
+        return dtype.kind in "biu" and math.prod(shape) == self.count == max(shape, default=1)
+
+    def check_labels(self, name: str, dtype: np.dtype, shape: tuple[int, ...]) -> None:
+        if not self.fits_as_labels(dtype, shape):
+            raise BadFile(
+                f"has {self.count:,} samples, but {name!r} is {dtype} of shape {shape}. "
+                "Labels are one integer a sample: check label_key and sample_axis."
+            )
+        check_extent("labels", self.count * 8)
+
+
+def uniform_samples(samples: Iterable[NDArray | bytes], count: int, format: str) -> tuple[NDArray, Iterator[NDArray]]:
+    """The first sample, and then all `count` of them, checked as they pass to be arrays of one shape and type."""
+
+    def checked() -> Iterator[NDArray]:
+        expected = None
+        for _, sample in zip(range(count), samples, strict=True):
+            if isinstance(sample, bytes):
+                raise ConfigError(f"The format {format} holds arrays, not encoded images. Choose jpeg or tfrecord.")
+            found = (sample.dtype, sample.shape)
+            expected = expected or found
+            if found != expected:
+                raise ConfigError(f"The samples of one {format} file must be alike, but got {expected} and {found}.")
+            yield np.asarray(sample)
+
+    stream = checked()
+    head = next(stream)
+    return head, itertools.chain([head], stream)
+
+
+def raw_bytes(array: NDArray) -> memoryview:
+    """The elements in C order; a view where they already lie so."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data

@@ -1,0 +1,127 @@
+"""The NPY byte stream, as a file of its own or as a member of an NPZ archive."""
+
+import io
+import math
+import os
+import re
+import tokenize
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy_format
+from numpy.typing import NDArray
+
+from .arrays import SampledArray, raw_bytes, uniform_samples
+from .failures import BadFile, check_extent, damaged
+from .layout import ArrayLayout
+
+MAGIC = b"\x93NUMPY"
+_MAX_HEADER_BYTES = 65_535
+_DLIO_NAME = re.compile(r".*_\d+_of_\d+\.np[yz]")
+
+
+def has_dlio_name(path: str) -> bool:
+    return _DLIO_NAME.fullmatch(os.path.basename(path)) is not None
+
+
+@dataclass(frozen=True)
+class Header:
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    fortran_order: bool
+    size: int  # of the header itself
+
+    @property
+    def data_bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def stored_axis(self, array: SampledArray) -> int | None:
+        return len(self.shape) - 1 - array.axis if self.fortran_order and array.axis is not None else array.axis
+
+    def is_sliceable(self, array: SampledArray) -> bool:
+        """Whether a sample can be read without the others."""
+        return self.stored_axis(array) == 0 and array.count > 1
+
+    def layout(self, array: SampledArray, offset: int) -> ArrayLayout:
+        """Of the bare elements, at `offset` in their file."""
+        if not self.is_sliceable(array):
+            check_extent("an array", self.data_bytes)
+        shape = self.shape[::-1] if self.fortran_order else self.shape
+        chunks = np.array([(offset, self.data_bytes, 0)] if array.count else [], np.int64).reshape(-1, 3)
+        chunk_shape = tuple(max(side, 1) for side in shape)
+        return ArrayLayout(
+            self.dtype, shape, self.stored_axis(array), chunk_shape, chunks, transposed=self.fortran_order
+        )
+
+
+def read_header(stream: IO[bytes]) -> Header:
+    start = stream.read(len(MAGIC) + 2)
+    if len(start) < len(MAGIC) + 2 or not start.startswith(MAGIC):
+        raise damaged("it has no NPY header")
+    major = start[-2]
+    if major not in (1, 2, 3):
+        raise BadFile(f"has NPY version {major}, and versions 1 to 3 are known. Save it again with numpy.save.")
+    length_field = stream.read(2 if major == 1 else 4)
+    length = int.from_bytes(length_field, "little")
+    if length > _MAX_HEADER_BYTES:
+        raise BadFile(f"declares an NPY header of {length:,} bytes, past the limit of {_MAX_HEADER_BYTES:,}.")
+    # Version 3 differs from 2 only in how the names of structured fields are encoded.
+    parse = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+    text = io.BytesIO(length_field + stream.read(length))
+    try:
+        shape, fortran_order, dtype = parse(text, max_header_size=_MAX_HEADER_BYTES)
+    except (ValueError, TypeError, IndexError, SyntaxError, RecursionError, MemoryError, tokenize.TokenError):
+        raise damaged("its NPY header cannot be parsed") from None
+    return Header(dtype, tuple(map(int, shape)), fortran_order, len(start) + len(length_field) + length)
+
+
+def read_elements(stream: IO[bytes], header: Header, shape: tuple[int, ...], step: int = 1 << 30) -> NDArray:
+    """The next elements, as an array of `shape`, read `step` bytes at a time."""
+    check_extent("an array", math.prod(shape) * header.dtype.itemsize)
+    elements = np.empty(math.prod(shape), header.dtype)
+    rest = raw_bytes(elements)
+    while rest:
+        got = stream.readinto(rest[:step])  # type: ignore[attr-defined]
+        if not got:
+            raise damaged("it ends before its array does")
+        rest = rest[got:]
+    return elements.reshape(shape, order="F" if header.fortran_order else "C")
+
+
+def read_range(file: IO[bytes], offset: int, header: Header, array: SampledArray, first: int, count: int) -> NDArray:
+    """Samples of an uncompressed array whose elements start at `offset`."""
+    selection = array.selection(first, count)
+    if not header.is_sliceable(array):
+        file.seek(offset)
+        return array.samples_first(read_elements(file, header, header.shape)[selection])
+    file.seek(offset + first * array.sample_bytes)
+    shape = tuple(count if axis == array.axis else side for axis, side in enumerate(header.shape))
+    return array.samples_first(read_elements(file, header, shape))
+
+
+def _header_bytes(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
+    text = io.BytesIO()
+    npy_format.write_array_header_1_0(text, {"descr": dtype.str, "fortran_order": False, "shape": shape})
+    return text.getvalue()
+
+
+def array_pieces(array: NDArray) -> Iterator[bytes | memoryview]:
+    yield _header_bytes(array.dtype, array.shape)
+    yield raw_bytes(array)
+
+
+def sample_pieces(
+    samples: Iterable[NDArray | bytes], count: int, format: str, last_axis: bool
+) -> Iterator[bytes | memoryview]:
+    """The NPY stream of `count` samples. Only several samples on the last axis have to be held at once."""
+    head, arrays = uniform_samples(samples, count, format)
+    if last_axis and count > 1:
+        whole = np.empty((*head.shape, count), head.dtype)
+        for position, sample in enumerate(arrays):
+            whole[..., position] = sample
+        yield from array_pieces(whole)
+    else:
+        yield _header_bytes(head.dtype, (*head.shape, 1) if last_axis else (count, *head.shape))
+        yield from map(raw_bytes, arrays)

@@ -1,0 +1,146 @@
+"""NumPy's NPZ files: named arrays in a ZIP archive, stored or deflated."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import choice, npy_stream
+from .arrays import SampledArray, non_numeric
+from .base import Description, Opener, Reader, ReadSamples, Samples, WriteOptions
+from .failures import check_extent, check_one_sample, reading
+from .layout import ArrayLayout, Filter, Words
+from .npz_archive import LIBRARY_ERRORS, LOCAL_SIGNATURE, Archive, Member, write_archive
+
+
+class NpzReader(Reader):
+    name = "npz"
+    suffixes = (".npz",)
+    engine_parser = "npz"
+    has_checksums = True
+
+    @classmethod
+    def recognises(cls, head: bytes) -> bool:
+        name_bytes = int.from_bytes(head[26:28], "little")
+        return head.startswith(LOCAL_SIGNATURE) and head[30 : 30 + name_bytes].endswith(b".npy")
+
+    def settled(self, path: str) -> "NpzReader":
+        with reading(path, *LIBRARY_ERRORS), open(path, "rb") as file:
+            return self._settled(Archive(file, self.options.checksum), path)
+
+    def describe(self, path: str) -> Description:
+        with reading(path, *LIBRARY_ERRORS), open(path, "rb") as file:
+            archive = Archive(file, self.options.checksum)
+            member, array, labels = self._settled(archive, path)._find(archive)
+            details = {
+                "compression": "deflate" if member.is_deflated else "none",
+                "order": "Fortran" if member.header.fortran_order else "C",
+            }
+            return Description(self._layout(archive, member, array), array.spec, labels, details=details)
+
+    @contextmanager
+    def open(self, path: str, opener: Opener, layout: Words | None) -> Iterator[ReadSamples]:
+        def read(first: int, count: int) -> Samples:
+            with reading(path, *LIBRARY_ERRORS):
+                if self._is_read_whole(member, array):
+                    data = array.samples_first(archive.read_whole(member)[array.selection(first, count)])
+                else:
+                    offset = member.offset + member.header.size
+                    data = npy_stream.read_range(file, offset, member.header, array, first, count)
+            return Samples(data, None if labels is None else labels[first : first + count])
+
+        with ExitStack() as stack:
+            with reading(path, *LIBRARY_ERRORS):
+                file = stack.enter_context(opener(path))
+                archive = Archive(file, self.options.checksum)
+                member, array, labels = self._settled(archive, path)._find(archive)
+                array.check_matches(self.spec)
+                if layout is None:
+                    check_one_sample(array.count)
+            yield read
+
+    def write(self, file: BinaryIO, samples: Iterable[NDArray | bytes], labels: NDArray, options: WriteOptions) -> None:
+        key, label_key = ("x", "y") if options.dlio_layout else ("data", "labels")
+        members = {
+            key: npy_stream.sample_pieces(samples, len(labels), self.name, last_axis=options.dlio_layout),
+            label_key: npy_stream.array_pieces(np.asarray(labels, np.int64)),
+        }
+        write_archive(file, members, options.compression_level if options.compression == "gzip" else None)
+
+    def _settled(self, archive: Archive, path: str) -> "NpzReader":
+        if self.spec is not None:
+            return self
+        key = _choose_key(archive) if self.options.key is None else _existing(archive, "key", self.options.key)
+        header = archive.header(key)
+        axis = self.options.sample_axis
+        if axis == "auto" and key == "x" and _has_dlio_layout(archive, header.shape, path):
+            axis = -1
+        array = SampledArray.checked(header.dtype, header.shape, axis)
+        if self.options.label_key is None:
+            headers = {name: archive.header(name) for name in choice.label_names(key, archive.infos)}
+            fitting = [name for name, found in headers.items() if array.fits_as_labels(found.dtype, found.shape)]
+            label_key = choice.choose_label(key, fitting)
+        else:
+            label_key = _existing(archive, "label_key", self.options.label_key)
+        options = replace(self.options, key=key, label_key=label_key, sample_axis=array.settled_axis(axis))
+        return NpzReader(options, array.open_spec)
+
+    def _find(self, archive: Archive) -> tuple[Member, SampledArray, NDArray[np.int64] | None]:
+        assert self.options.key is not None
+        member = archive.member(_existing(archive, "key", self.options.key))
+        array = SampledArray.checked(member.header.dtype, member.header.shape, self.options.sample_axis)
+        archive.check_sizes(member)
+        if self.options.label_key is None:
+            return member, array, None
+        labels = archive.member(_existing(archive, "label_key", self.options.label_key))
+        array.check_labels(self.options.label_key, labels.header.dtype, labels.header.shape)
+        archive.check_sizes(labels)
+        return member, array, archive.read_whole(labels).astype(np.int64).reshape(-1)
+
+    def _is_read_whole(self, member: Member, array: SampledArray) -> bool:
+        """Whether every read takes the whole member, with its NPY header."""
+        return member.is_deflated or (self.options.checksum and not member.header.is_sliceable(array))
+
+    def _layout(self, archive: Archive, member: Member, array: SampledArray) -> ArrayLayout:
+        layout = member.header.layout(array, member.offset + member.header.size)
+        if not array.count:
+            return layout
+        if not self._is_read_whole(member, array):
+            if self.options.checksum:  # a read of some samples cannot check a CRC of all
+                archive.verify(member)
+            return layout
+        check_extent("an array", member.info.file_size)
+        return replace(
+            layout,
+            chunks=np.array([[member.offset, member.info.compress_size, 0]], np.int64),
+            filters=(Filter.RAW_DEFLATE,) if member.is_deflated else (),
+            header_bytes=member.header.size,
+            crc32=member.info.CRC if self.options.checksum else None,
+        )
+
+
+def _existing(archive: Archive, setting: str, name: str) -> str:
+    """As in `numpy.load`, a name may be given with its suffix."""
+    key = name if name in archive.infos else name.removesuffix(".npy")
+    if key not in archive.infos:
+        raise choice.missing(setting, name, archive.infos)
+    return key
+
+
+def _choose_key(archive: Archive) -> str:
+    headers = {key: archive.header(key) for key in archive.infos}
+    others = {key: content for key, header in headers.items() if (content := non_numeric(header.dtype))}
+    minor = {
+        key for key, header in headers.items() if header.data_bytes <= header.dtype.itemsize and len(header.shape) < 2
+    }
+    return choice.choose_key([key for key in headers if key not in others], minor, others)
+
+
+def _has_dlio_layout(archive: Archive, shape: tuple[int, ...], path: str) -> bool:
+    """By `y`, which has a label for each sample of `x`. The file's name decides where both axes would fit."""
+    if "y" not in archive.infos or len(shape) < 2 or archive.header("y").shape != shape[-1:]:
+        return False
+    return shape[0] != shape[-1] or npy_stream.has_dlio_name(path)

@@ -1,0 +1,226 @@
+"""TFRecord files of `tf.train.Example`, plain or gzip."""
+
+import gzip
+import itertools
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import ConfigError
+from . import choice, example
+from .arrays import raw_bytes
+from .base import IMAGE_SPEC, Description, Opener, Reader, ReadSamples, Samples, SampleSpec, WriteOptions
+from .example import Feature, Kind
+from .failures import BadFile, check_one_sample, damaged, reading
+from .image import is_image
+from .layout import OpaqueLayout, RecordLayout, Words, record_offsets
+from .tfrecord_frames import GZIP_MAGIC, LIBRARY_ERRORS, Frames, framed, indexed_offsets, starts_with_frame
+
+_IMAGE_NAMES = ("image/encoded", "image")
+
+
+class TfRecordReader(Reader):
+    name = "tfrecord"
+    suffixes = (".tfrecord", ".tfrecords", ".tfrec", ".tfrecord.gz", ".tfrecords.gz", ".tfrec.gz")
+    # Shards, the object detection API's .record, and names without a suffix other than README, _SUCCESS and the like.
+    other_names = r"(.*-\d+-of-\d+|.*\.(tfrecords?|records?|tfr)([-_.]\d+)?|(?![A-Z_]+$|Makefile$)[^.]+)(\.gz)?"
+    engine_parser = "tfrecord"
+    has_checksums = True
+
+    @classmethod
+    def recognises(cls, head: bytes) -> bool:
+        if head.startswith(GZIP_MAGIC) and not starts_with_frame(head):
+            try:
+                head = zlib.decompressobj(wbits=16 + zlib.MAX_WBITS).decompress(head, 16)
+            except zlib.error:
+                return False
+        return starts_with_frame(head)
+
+    def settled(self, path: str) -> "TfRecordReader":
+        if self.spec is not None:
+            return self
+        with reading(path, *LIBRARY_ERRORS), open(path, "rb") as file:
+            frames = Frames(file, self.options.checksum)
+            record = frames.next()
+            if record is None:
+                raise BadFile("holds no records. Remove the file.")
+            features = {name: Feature.parse(message) for name, message in example.features(record).items()}
+            key = _choose_key(features) if self.options.key is None else self.options.key
+            if key not in features:
+                raise choice.missing("key", key, features)
+            label_key = self.options.label_key or _choose_label(key, features)
+            options = replace(self.options, key=key, label_key=label_key, sample_axis=self._settled_axis())
+            settled = (GzipTfRecordReader if frames.is_gzip else TfRecordReader)(options, _spec(features[key]))
+            settled._parse(record)
+            return settled
+
+    def describe(self, path: str) -> Description:
+        # Without a buffer, which would read far more than each frame's header.
+        with reading(path, *LIBRARY_ERRORS), open(path, "rb", buffering=0) as file:
+            frames = Frames(file, self.options.checksum)
+            if not frames.is_gzip:
+                offsets = indexed_offsets(path, frames.size)
+                layout = RecordLayout(frames.walk() if offsets is None else offsets)
+                return Description(layout, self.spec, details={"compression": "none"})
+            count = 0
+            while frames.skip():
+                count += 1
+        opaque = OpaqueLayout(count, sample_bytes=frames.offset // max(count, 1), together=count)
+        return Description(opaque, self.spec, library_reason="gzip TFRecord", details={"compression": "gzip"})
+
+    @contextmanager
+    def open(self, path: str, opener: Opener, layout: Words | None) -> Iterator[ReadSamples]:
+        reader = self.settled(path)
+        offsets = None if layout is None else record_offsets(layout)
+
+        def read(first: int, count: int) -> Samples:
+            with reading(path, *LIBRARY_ERRORS):
+                records = [cursor.only()] if layout is None else cursor.records(first, count)
+                data, labels = zip(*map(reader._parse, records), strict=True)
+            return Samples(list(data), None if reader.options.label_key is None else np.array(labels, np.int64))
+
+        with ExitStack() as stack:
+            with reading(path, *LIBRARY_ERRORS):
+                file = stack.enter_context(opener(path))
+                cursor = _Cursor(Frames(file, self.options.checksum, known_plain=offsets is not None), offsets)
+            yield read
+
+    def write(self, file: BinaryIO, samples: Iterable[NDArray | bytes], labels: NDArray, options: WriteOptions) -> None:
+        with ExitStack() as stack:
+            stream: BinaryIO | gzip.GzipFile = file
+            if options.compression == "gzip":
+                stream = stack.enter_context(gzip.GzipFile("", "wb", options.compression_level, file, mtime=0))
+            for sample, label in zip(samples, labels, strict=True):
+                stream.write(framed(example.example_pieces(_features_of(sample, int(label), options.dlio_layout))))
+
+    def _settled_axis(self) -> int | None:
+        return 0 if self.options.sample_axis == "auto" else self.options.sample_axis
+
+    def _parse(self, record: memoryview) -> tuple[NDArray | bytes, int]:
+        """A record's sample and label."""
+        key, label_key = self.options.key, self.options.label_key
+        assert key is not None and self.spec is not None
+        features = example.features(record)
+        feature = _required(features, "key", key)
+        values = feature.values()
+        if not values.size:
+            raise BadFile(f"holds no numeric samples in a record whose {key!r} is empty. Store the data, or check key.")
+        if feature.kind == Kind.BYTES and len(feature.parts) > 1:
+            raise BadFile(f"has {len(feature.parts)} byte strings in one record's {key!r}. Store one a record.")
+        if values.dtype != self.spec.dtype:
+            raise BadFile(
+                f"has {values.dtype} values in {key!r}, but the dataset's first record has {self.spec.dtype}. "
+                "Nothing is cast silently: store every record with one type."
+            )
+        sample = values.tobytes() if self.spec.encoded else values
+        if label_key is None:
+            return sample, -1
+        label = _required(features, "label_key", label_key)
+        if label.kind != Kind.INT64 or not (numbers := label.values()).size:
+            raise BadFile(f"has a record whose {label_key!r} holds no integer. Name an int64 feature with label_key.")
+        return sample, int(numbers[0])
+
+
+class GzipTfRecordReader(TfRecordReader):
+    """What a dataset settles to when its first file is gzip, which the engine does not parse."""
+
+    engine_parser = "library"
+
+
+class _Cursor:
+    """Finds records by number: at their offsets, or else by reading on from the last one."""
+
+    def __init__(self, frames: Frames, offsets: Words | None) -> None:
+        self._frames = frames
+        self._offsets = offsets
+        self._number = self._offset = 0  # of the record after the last one that was read whole
+
+    def records(self, first: int, count: int) -> Iterator[memoryview]:
+        self._move_to(first)
+        for number in range(first + 1, first + count + 1):
+            record = self._frames.next()
+            if record is None or (self._offsets is not None and self._frames.offset != self._offsets[number]):
+                raise damaged("its records are not where its index says; if it has a stale .idx file, remove that")
+            self._number, self._offset = number, self._frames.offset
+            yield record
+
+    def only(self) -> memoryview:
+        self._frames.seek(0)
+        record = self._frames.next()
+        if record is None or self._frames.skip():
+            check_one_sample(len(self._frames.walk()) - 1)
+        assert record is not None
+        return record
+
+    def _move_to(self, number: int) -> None:
+        if self._offsets is not None:
+            self._frames.seek(int(self._offsets[number]))
+            return
+        if number < self._number:
+            self._number = self._offset = 0
+        self._frames.seek(self._offset)
+        for _ in range(self._number, number):
+            self._frames.skip()
+
+
+def index_lines(path: str) -> str:
+    """The text of a file's index, as DLIO and DALI read it: a line "offset length" a record."""
+    with reading(path, *LIBRARY_ERRORS), open(path, "rb", buffering=0) as file:
+        offsets = Frames(file, checksum=True).walk().tolist()
+    return "".join(f"{start} {end - start}\n" for start, end in itertools.pairwise(offsets))
+
+
+def _required(features: Mapping[str, memoryview], setting: str, name: str) -> Feature:
+    if name not in features:
+        raise choice.missing(setting, name, features)
+    return Feature.parse(features[name])
+
+
+def _spec(feature: Feature) -> SampleSpec:
+    if feature.kind == Kind.BYTES and feature.parts and is_image(bytes(feature.parts[0][:8])):
+        return IMAGE_SPEC
+    return SampleSpec(feature.values().dtype, (None,))
+
+
+def _is_text(feature: Feature) -> bool:
+    if feature.kind != Kind.BYTES:
+        return False
+    try:
+        return "".join(b"".join(feature.parts).decode().split()).isprintable()
+    except UnicodeDecodeError:
+        return False
+
+
+def _choose_key(features: Mapping[str, Feature]) -> str:
+    if images := [name for name, feature in features.items() if _spec(feature).encoded]:
+        return choice.choose_key(images, (), {})
+    for name in _IMAGE_NAMES:
+        if name in features and features[name].kind == Kind.BYTES:
+            return name
+    sizes = {name: feature.values().size for name, feature in features.items()}
+    others = {name: "text" for name, feature in features.items() if _is_text(feature)}
+    others |= {name: "empty" for name in features if not sizes[name]}
+    scalars = {name for name in features if sizes[name] == 1}
+    return choice.choose_key([name for name in features if name not in others], scalars, others)
+
+
+def _choose_label(key: str, features: Mapping[str, Feature]) -> str | None:
+    named = {name: features[name] for name in choice.label_names(key, features)}
+    fitting = [name for name, feature in named.items() if feature.kind == Kind.INT64 and feature.values().size == 1]
+    return choice.choose_label(key, fitting)
+
+
+def _features_of(sample: NDArray | bytes, label: int, dlio_layout: bool) -> dict[str, bytes | memoryview | int]:
+    if not isinstance(sample, bytes) and sample.dtype != np.uint8:
+        raise ConfigError(f"TFRecord samples are images or raw uint8, not {sample.dtype}. Choose npy, npz or hdf5.")
+    data = sample if isinstance(sample, bytes) else raw_bytes(sample)
+    if dlio_layout:
+        return {"image": data, "size": len(data)}
+    if isinstance(sample, bytes):
+        return {"image/encoded": data, "image/class/label": label}
+    return {"image": data, "label": label}
