@@ -1,0 +1,53 @@
+"""The command: `[mpirun -n N] python -m dlio_imagepipe workload=NAME [overrides]`."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+from functools import partial
+
+from .errors import ConfigError, DataError
+
+_BAD_INPUT = 2
+_AGREEMENT_SECONDS = 3.0
+_ENVIRONMENT = {
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "OPENBLAS_NUM_THREADS": "1",  # nothing here multiplies matrices, and its idle threads spin on every core
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status. Worker processes import this module too, so it loads MPI only when called."""
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    from .bench import launcher
+    from .bench.alarm import Ending, complain
+    from .bench.machine import whereabouts
+    from .bench.world import World
+
+    try:
+        world = World(launcher.connect())
+    except ConfigError as error:
+        if launcher.launched_rank() == 0:
+            complain(str(error))
+        launcher.let_rank_0_speak()
+        return _BAD_INPUT
+    with world.alarm.listening():
+        try:
+            from .bench.tasks import perform
+            from .config import parse_command
+
+            return perform(world.first(lambda: parse_command(list(sys.argv[1:] if argv is None else argv))), world)
+        except (ConfigError, DataError) as error:
+            if not world.alarm.all_arrive(_AGREEMENT_SECONDS):
+                world.alarm.end(Ending(str(error), exit_status=_BAD_INPUT))
+            world.first(partial(complain, str(error)))
+            return _BAD_INPUT
+        except (Exception, KeyboardInterrupt) as error:
+            world.alarm.end(Ending.of(error, whereabouts(world)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,66 @@
+"""What takes a rank's batches and computes on them."""
+
+import time
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from ..config.schema import Config, Seconds
+from ..errors import ConfigError
+from ..loaders.base import Batch
+
+# A later wake-up than this is a stall of the host, which shorter steps must not make up for.
+_MOST_CARRIED_SECONDS = 0.02
+
+
+class Accelerators(Protocol):
+    """Those of one rank. They step together."""
+
+    def start(self, batches: Sequence[Batch]) -> None:
+        """Begin a step, with a batch for each. The host is free until `finish`."""
+
+    def finish(self) -> tuple[float, float]:
+        """Wait for the step's end. Returns the mean seconds that each computed, and then idled for the slowest."""
+
+    def settle(self) -> None:
+        """A timed window begins: no earlier step may shorten a later one."""
+
+    def close(self) -> None: ...
+
+
+class Emulated:
+    """Sleeps for the step time. Only a sleep's overshoot is carried into the next, so that no stall is hidden."""
+
+    def __init__(self, step_time: Seconds, seed: Sequence[int]) -> None:
+        self._step_time = step_time
+        self._random = np.random.default_rng(seed)
+        self._overshoot = self._due = self._mean = self._longest = 0.0
+
+    def start(self, batches: Sequence[Batch]) -> None:
+        now = time.perf_counter()
+        self._mean = self._longest = self._step_time.mean
+        if self._step_time.stdev:
+            drawn = self._random.normal(self._step_time.mean, self._step_time.stdev, len(batches)).clip(0)
+            self._mean, self._longest = float(drawn.mean()), float(drawn.max())
+        self._due = now + self._longest - self._overshoot
+
+    def finish(self) -> tuple[float, float]:
+        if (rest := self._due - time.perf_counter()) > 0:
+            time.sleep(rest)
+        self._overshoot = min(time.perf_counter() - self._due, _MOST_CARRIED_SECONDS)
+        return self._mean, self._longest - self._mean
+
+    def settle(self) -> None:
+        self._overshoot = 0.0
+
+    def close(self) -> None:
+        """It holds nothing."""
+
+
+def make_accelerators(config: Config, rank: int, training: bool) -> Accelerators:
+    if config.compute != "emulated":
+        raise ConfigError(f"compute={config.compute} is not available in this version. Use compute=emulated.")
+    workload = config.workload
+    step_time = workload.train.computation_time if training else workload.evaluation.eval_time
+    return Emulated(step_time, (workload.train.seed % 2**64, rank, training))

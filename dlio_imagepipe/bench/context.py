@@ -1,0 +1,114 @@
+"""The facts about a run that are known before its first epoch: settings, dataset, hosts and versions."""
+
+import importlib.metadata
+import platform
+import sys
+import time
+from typing import Any
+
+import numpy as np
+
+from ..config.schema import Config
+from ..dataset.index import Index
+from ..loaders.base import Loader
+from ..loaders.native import build_facts
+from ..results.ledger import Context
+from .filesystem import describe_file_system
+from .machine import host_facts
+from .world import World
+
+_FRESH_SECONDS = 3600
+_LIBRARIES = ("numpy", "PIL", "h5py", "tensorflow", "torch", "nvidia.dali", "mpi4py")
+
+
+def gather_context(
+    config: Config, world: World, loader: Loader, feed: str, cores: float, eval_files: int
+) -> Context | None:
+    """None on all ranks but the first."""
+    index = loader.job.index
+    leads = world.host.rank == 0
+    file_system = world.together(lambda: describe_file_system(index.path(0)) if leads else {})
+    seats = world.rows(np.array([world.host.first(lambda: world.rank), cores], np.float64))
+    facts = world.gather({**host_facts(), "file_system": file_system["type"]} if leads else None)
+    if world.rank:
+        return None
+    host_of_rank = np.unique(seats[:, 0], return_inverse=True)[1]
+    counts, budgets = np.bincount(host_of_rank).tolist(), np.bincount(host_of_rank, seats[:, 1]).round(3).tolist()
+    hosts = [
+        {**host, "ranks": count, "cores": budget}
+        for host, count, budget in zip(filter(None, facts), counts, budgets, strict=True)
+    ]
+    return Context(
+        setup=_setup(config, loader, feed, world.size, round(sum(budgets), 3)),
+        dataset=_dataset(index, file_system),
+        hosts=hosts,
+        host_of_rank=host_of_rank,
+        cores_of_rank=seats[:, 1],
+        versions=_versions(world),
+        eval_files=eval_files,
+        preprocess_seconds=config.workload.reader.preprocess_time.mean,
+        warnings=(*config.warnings, *_dataset_warnings(config, index)),
+    )
+
+
+def _setup(config: Config, loader: Loader, feed: str, ranks: int, cores: float) -> dict[str, Any]:
+    workload, job = config.workload, loader.job
+    return {
+        "workload": workload.name,
+        "accelerator": config.accelerator,
+        "loader": workload.reader.data_loader,
+        "route": loader.route,
+        "bytes_counted": loader.bytes_counted,
+        "access": job.access,
+        "decode": job.decode,
+        "checksum": workload.reader.checksum and job.index.reader.has_checksums,
+        "cache": workload.reader.cache,
+        "feed": feed,
+        "compute": config.compute,
+        "batch_size": job.batch_size,
+        "step_seconds": workload.train.computation_time.mean,
+        "ranks": ranks,
+        "accelerators_per_rank": config.accelerators_per_rank,
+        "read_threads": job.read_threads,
+        "computation_threads": job.decode_threads,
+        "prefetch_size": job.prefetch,
+        "transfer_size": job.transfer_bytes,
+        "cores": cores,
+        "au_threshold_percent": round(100 * workload.metric.au, 9),
+        "changes": {key: list(values) for key, values in config.changes.items()},
+    }
+
+
+def _dataset(index: Index, file_system: dict[str, str]) -> dict[str, Any]:
+    return {
+        "path": index.root,
+        "format": index.reader.name,
+        "files": index.file_count,
+        "samples": index.sample_count,
+        "stored_bytes": index.stored_bytes,
+        "stored_bytes_estimated": index.stored_bytes_estimated,
+        "stored_bytes_per_sample": index.stored_bytes / index.sample_count,
+        "file_system": file_system,
+        "freshly_generated": index.generated_at is not None and time.time() - index.generated_at < _FRESH_SECONDS,
+    }
+
+
+def _dataset_warnings(config: Config, index: Index) -> list[str]:
+    warnings = []
+    asked = config.workload.dataset.num_files_train
+    if config.data is None and asked not in (None, index.file_count):
+        warnings.append(f"num_files_train is {asked:,}, but the folder has {index.file_count:,} files. All are used.")
+    if index.damaged:
+        warnings.append(f"Damaged files left out of the dataset: {len(index.damaged):,}. The first: {index.damaged[0]}")
+    return warnings
+
+
+def _versions(world: World) -> dict[str, Any]:
+    loaded = {name: str(sys.modules[name].__version__) for name in _LIBRARIES if name in sys.modules}
+    return {
+        "dlio_imagepipe": importlib.metadata.version("dlio_imagepipe"),
+        "python": platform.python_version(),
+        "mpi": world.mpi_library or "none",
+        **loaded,
+        "engine": build_facts(),
+    }

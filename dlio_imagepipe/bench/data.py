@@ -1,0 +1,124 @@
+"""From settings to an open dataset: the user's own, one that was generated before, or a new one."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from ..config.schema import Config
+from ..dataset.index import Index
+from ..dataset.indexing import open_index
+from ..dataset.recipe import Recipe
+from ..errors import ConfigError, DataError
+from ..readers.base import ReadOptions
+from .machine import core_budget, memory_bytes, whereabouts
+from .sizing import recipe_for
+from .watchdog import Watchdog
+from .world import World
+
+T = TypeVar("T")
+
+
+def _by_copy(config: Config, world: World, work: Callable[[World], T]) -> T:
+    """Run `work` in the group of ranks that share one copy of the dataset."""
+    if not config.workload.dataset.node_local:
+        return work(world)
+
+    def on_host() -> T:
+        try:
+            return work(world.host)
+        except DataError as error:
+            raise DataError(f"{whereabouts(world)}: {error}") from error
+
+    return world.together(on_host)
+
+
+def _recipe(config: Config, world: World) -> Recipe:
+    memory = world.sum(np.array([memory_bytes() if world.host.rank == 0 else 0], np.int64))
+    return recipe_for(config, world.size * config.accelerators_per_rank, int(memory[0]))
+
+
+def generate(config: Config, world: World) -> str:
+    """The folder that holds train/. Nothing is written where the dataset is already whole."""
+    from ..dataset.generate import ensure_dataset
+
+    folder = config.workload.dataset.data_folder
+    if config.data is not None:
+        raise ConfigError(
+            f"data={config.data} is never written to. Generate with workload.dataset.data_folder=FOLDER instead."
+        )
+    recipe, threads = _recipe(config, world), max(int(core_budget(world)), 1)
+    with world.console.progress("Generating") as advance:
+        ensure = partial(ensure_dataset, recipe, folder, say=world.say, progress=advance, threads=threads)
+        return _by_copy(config, world, lambda group: ensure(group=group))
+
+
+def locate(config: Config, world: World, *, may_generate: bool = True) -> str:
+    """The dataset of the settings. Without leave to generate, `data_folder` may hold any dataset, such as DLIO's."""
+    if config.data is not None:
+        return config.data
+    from ..dataset.generate import find_dataset
+
+    if may_generate and config.workload.workflow.generate_data:
+        return generate(config, world)
+    dataset = config.workload.dataset
+    folder = dataset.data_folder
+    recipe = None if folder and (dataset.reader or not dataset.format) else _recipe(config, world)
+
+    def existing() -> str:
+        found = folder
+        with suppress(ConfigError, DataError):  # a dataset that we could not have generated may still be read
+            found = (recipe and find_dataset(recipe, folder)) or folder
+        if found is None or not os.path.exists(found) or (os.path.isdir(found) and not os.listdir(found)):
+            problem = f"There is no dataset at {found}" if found else "This workload's dataset is not generated yet"
+            raise DataError(
+                f"{problem}. Generate it by the same command with task=generate (size=quick makes it small), "
+                "or give an existing one with data=FOLDER."
+            )
+        return found
+
+    return _by_copy(config, world, lambda group: group.first(existing))
+
+
+def open_split(config: Config, world: World, folder: str, *, skip_damaged: bool | None = None) -> Index:
+    dataset, reader = config.workload.dataset, config.workload.reader
+    plugin = None
+    if target := dataset.reader:
+        from ..config.plugins import instantiate_partial
+
+        plugin = world.together(lambda: instantiate_partial(target))
+
+    def index_with(group: World) -> Index:
+        return open_index(
+            folder,
+            format=None if plugin else dataset.format,
+            reader=plugin,
+            options=ReadOptions(dataset.key, dataset.label_key, dataset.sample_axis, reader.checksum),
+            one_sample_a_file=dataset.num_samples_per_file == 1,
+            skip_damaged=reader.on_error == "skip" if skip_damaged is None else skip_damaged,
+            group=group,
+        )
+
+    with Watchdog(world, reader.timeout) as watchdog, watchdog.untimed("indexing", folder):
+        index = _by_copy(config, world, index_with)
+    if dataset.node_local:
+        _check_copies_agree(index, world)
+    return index
+
+
+def _check_copies_agree(index: Index, world: World) -> None:
+    last = index.names[index.file_count - 1]
+    mine = f"{index.file_count:,} files with {index.sample_count:,} samples, the last {last},"
+    first = world.first(lambda: mine)
+
+    def compare() -> None:
+        if mine != first:
+            raise DataError(
+                f"{whereabouts(world)} finds {mine} in {index.root}, but rank 0 finds {first} there. "
+                "With dataset.node_local=true each host needs a whole copy of the same dataset."
+            )
+
+    world.together(compare)

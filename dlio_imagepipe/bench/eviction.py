@@ -1,0 +1,93 @@
+"""Drops a dataset from each host's page cache without root, and checks that it is gone."""
+
+import ctypes
+import mmap
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..dataset.index import Index
+from ..errors import ConfigError, DataError
+from .world import World
+
+_THREADS = 16  # opens on a parallel file system are slow, and overlap
+_WINDOW_BYTES = 1 << 30
+_MAP_FAILED = ctypes.c_void_p(-1).value
+
+
+class _PageTable:
+    """mincore(2), which the standard library does not offer."""
+
+    def __init__(self) -> None:
+        self._libc = libc = ctypes.CDLL(None)
+        libc.mmap.restype = ctypes.c_void_p
+        libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+        libc.mincore.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p]
+        libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+
+    def resident(self, descriptor: int, size: int) -> int | None:
+        """Pages of the file that are in memory; None where it cannot be mapped."""
+        count = 0
+        for offset in range(0, size, _WINDOW_BYTES):
+            length = min(_WINDOW_BYTES, size - offset)
+            address = self._libc.mmap(None, length, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, offset)
+            if address == _MAP_FAILED:
+                return None
+            flags = np.empty(-(-length // mmap.PAGESIZE), np.uint8)
+            failed = self._libc.mincore(address, length, flags.ctypes.data)
+            self._libc.munmap(address, length)
+            if failed:
+                return None
+            count += int(np.count_nonzero(flags & 1))
+        return count
+
+
+def _evict_file(path: str, pages: _PageTable) -> tuple[int, int]:
+    """The pages that could be checked, and those of them that stayed."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        status = os.fstat(descriptor)
+        # mincore calls every page resident in a file that the caller neither owns nor can write.
+        checkable = status.st_uid == os.geteuid() or os.access(path, os.W_OK)
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        stayed = pages.resident(descriptor, status.st_size) if checkable else None
+        if stayed:  # dirty pages are not dropped
+            with suppress(OSError):  # a read-only file system may refuse; the second check tells the outcome
+                os.fdatasync(descriptor)
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+            stayed = pages.resident(descriptor, status.st_size)
+        return (0, 0) if stayed is None else (-(-status.st_size // mmap.PAGESIZE), stayed)
+    finally:
+        os.close(descriptor)
+
+
+def _evict_files(index: Index, files: range, skip_damaged: bool) -> NDArray[np.int64]:
+    pages, counts = _PageTable(), np.zeros(2, np.int64)
+    for file in files:
+        try:
+            counts += _evict_file(index.path(file), pages)
+        except OSError as error:
+            if not skip_damaged:
+                raise DataError(f"{index.path(file)} cannot be dropped from the cache: {error.strerror}.") from error
+    return counts
+
+
+def evict(index: Index, world: World, *, skip_damaged: bool = False) -> float | None:
+    """The percentage of pages that are out of memory afterwards; None where the kernel does not tell."""
+    files = range(world.host.rank, index.file_count, world.host.size)
+    with ThreadPoolExecutor(_THREADS, "evict") as pool:
+        shares = [pool.submit(_evict_files, index, files[first::_THREADS], skip_damaged) for first in range(_THREADS)]
+        checked, stayed = world.sum(np.sum([share.result() for share in shares], axis=0))
+    return float(100 * (1 - stayed / checked)) if checked else None
+
+
+def flush_servers(command: str, world: World) -> None:
+    def flush() -> None:
+        if status := subprocess.run(command, shell=True, stdin=subprocess.DEVNULL).returncode:
+            raise ConfigError(f"reader.flush_command ended with status {status}, so nothing was flushed: {command}")
+
+    world.first(flush)

@@ -1,0 +1,43 @@
+"""The file system under a dataset."""
+
+import os
+import re
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+
+def _unescape(field: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)
+
+
+def mount_of(path: str, mountinfo: str) -> dict[str, str]:
+    """`path` is real. Of mounts at one point the last hides the others."""
+    found = {"type": "unknown", "mount_point": "", "source": "", "options": ""}
+    for line in filter(None, mountinfo.split("\n")):
+        mount, _, filesystem = line.partition(" - ")
+        point, options = mount.split(" ")[4:6]
+        point = _unescape(point)
+        if Path(path).is_relative_to(point) and len(point) >= len(found["mount_point"]):
+            kind, source, more_options = filesystem.split(" ", 2)
+            options = ",".join(dict.fromkeys(f"{options},{more_options}".split(",")))
+            found = {"type": kind, "mount_point": point, "source": _unescape(source), "options": options}
+    return found
+
+
+def describe_file_system(file: str) -> dict[str, str]:
+    """Ask about a file, not its folder: it may be a link to another file system."""
+    file = os.path.realpath(file)
+    facts = mount_of(file, os.fsdecode(Path("/proc/self/mountinfo").read_bytes()))
+    if facts["type"] == "lustre" and (stripe := lustre_stripe(file)):
+        facts["stripe"] = stripe
+    return facts
+
+
+def lustre_stripe(file: str) -> str | None:
+    if lfs := shutil.which("lfs"):
+        with suppress(subprocess.SubprocessError):
+            answer = subprocess.run([lfs, "getstripe", file], capture_output=True, timeout=10, check=True).stdout
+            return os.fsdecode(answer[:4096]).strip()
+    return None

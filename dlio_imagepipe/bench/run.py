@@ -1,0 +1,200 @@
+"""One whole run, from settings to a results folder."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..config.schema import Config
+from ..dataset.index import Index
+from ..dataset.plan import check_size
+from ..dataset.splits import eval_folder
+from ..errors import ConfigError, DataError
+from ..results.ledger import Context
+from . import data
+from .accelerator import make_accelerators
+from .alarm import Ending
+from .context import gather_context
+from .eviction import evict, flush_servers
+from .feed import make_feed
+from .jobs import make_job, open_loader
+from .machine import core_budget, whereabouts
+from .recorder import Recorder
+from .steps import RankPass, StepLoop
+from .synthetic import synthetic_rate
+from .usage import forget_peak_rss, process_age_seconds
+from .watchdog import Watchdog, kill_workers
+from .world import World
+
+if TYPE_CHECKING:
+    from .checkpoint import Checkpointer
+
+
+def run(config: Config, world: World, folder: Path, *, quiet: bool = False) -> dict[str, Any]:
+    """Returns the summary on every rank.
+
+    What is found before the run raises `ConfigError` or `DataError` on all ranks together, and leaves no results.
+    A failure or an interruption during it ends the job, and does not return.
+    """
+    recorder = Recorder(config, world, folder, quiet)
+    with world.alarm.last_words(recorder.abandon), ExitStack() as stack:
+        started = False
+        try:
+            recorder.claim()
+            if not config.workload.workflow.train:
+                return _checkpoints_alone(config, world, recorder)
+            training = _prepare(config, world, recorder, stack)
+            started = True
+            return training.run()
+        except (Exception, KeyboardInterrupt) as error:
+            if not started and isinstance(error, ConfigError | DataError):
+                recorder.withdraw()
+                raise
+            world.alarm.end(Ending.of(error, whereabouts(world)))
+
+
+def _checkpoints_alone(config: Config, world: World, recorder: Recorder) -> dict[str, Any]:
+    from .checkpoint import checkpoint_only
+
+    if not config.workload.workflow.checkpoint:
+        raise ConfigError("workload.workflow.train=false leaves nothing to measure. Turn on train or checkpoint.")
+    recorder.course.checkpoint = checkpoint_only(config.workload, world)
+    return recorder.complete(ran_epochs=False)
+
+
+def _prepare(config: Config, world: World, recorder: Recorder, stack: ExitStack) -> "_Training":
+    """Everything that can be refused, the quick checks first."""
+    workload = config.workload
+    if config.strict and config.compute == "emulated" and not workload.train.computation_time.mean:
+        raise ConfigError("strict=true judges utilisation, which needs a step time. Choose an accelerator.")
+    feed = stack.enter_context(closing(world.together(lambda: make_feed(config))))
+    accelerators = {
+        training: stack.enter_context(closing(world.together(partial(make_accelerators, config, world.rank, training))))
+        for training in ([True, False] if workload.workflow.evaluation else [True])
+    }
+    checkpointer = None
+    if workload.workflow.checkpoint:
+        from .checkpoint import Checkpointer
+
+        checkpointer = Checkpointer(workload, world)
+    folder, cores = data.locate(config, world), core_budget(world)
+    watchdog = stack.enter_context(Watchdog(world, workload.reader.timeout))
+
+    def loop_over(index: Index, *, training: bool) -> StepLoop:
+        job = world.together(lambda: make_job(config, index, world.size, cores, training=training))
+        check_size(job)
+        loader = world.together(lambda: stack.enter_context(closing(open_loader(config, job))))
+        stack.enter_context(world.alarm.last_words(lambda _: kill_workers(loader)))
+        return StepLoop(world, loader, feed, accelerators[training], watchdog)
+
+    train, evaluation = loop_over(data.open_split(config, world, folder), training=True), None
+    if workload.workflow.evaluation:
+        evaluation = loop_over(data.open_split(config, world, _eval_folder(world, folder)), training=False)
+    eval_files = evaluation.loader.job.index.file_count if evaluation else 0
+    context = gather_context(config, world, train.loader, feed.name, cores, eval_files)
+    return _Training(config, world, recorder, context, train, evaluation, checkpointer)
+
+
+def _eval_folder(world: World, folder: str) -> str:
+    if found := world.first(lambda: eval_folder(folder)):
+        return found
+    raise DataError(
+        f"{folder} has no valid/ or val/ folder to evaluate on. Generate one with workload.dataset.num_files_eval=N, "
+        "or set workload.workflow.evaluation=false."
+    )
+
+
+@dataclass
+class _Training:
+    config: Config
+    world: World
+    recorder: Recorder
+    context: Context | None
+    train: StepLoop
+    evaluation: StepLoop | None
+    checkpointer: "Checkpointer | None"
+    steps: int = 0
+    seconds: float = 0.0  # of this rank's epochs
+    compute_seconds: float = 0.0
+
+    def run(self) -> dict[str, Any]:
+        world, course, settings = self.world, self.recorder.course, self.config.workload.train
+        course.gpu, course.gpu_reason = self.train.feed.figures()
+        self.recorder.begin(self.context)
+        forget_peak_rss()
+        for epoch in range(1, settings.epochs + 1):
+            self._epoch(epoch)
+            if self.checkpointer and self.checkpointer.due_after_epoch(epoch):
+                self.checkpointer.write(f"epoch-{epoch}")
+            if self.evaluation and self._evaluation_is_due(epoch):
+                self._pass(self.evaluation, epoch, "Evaluation")
+            if settings.duration is not None and world.any(self.seconds >= settings.duration):
+                course.notes.append(f"train.duration ended the run in epoch {epoch}, after {self.steps:,} steps.")
+                break
+        course.gpu, course.gpu_reason = self.train.feed.figures()
+        if self.checkpointer:
+            course.checkpoint = self.checkpointer.finish()
+        mean_step = float(world.sum(np.array([self.compute_seconds]))[0]) / world.size / self.steps
+        course.synthetic_rate = synthetic_rate(self.train, world.first(lambda: mean_step))
+        return self.recorder.complete(ran_epochs=True)
+
+    def _epoch(self, epoch: int) -> None:
+        settings = self.config.workload.train
+        record = self._pass(
+            self.train,
+            epoch,
+            f"Epoch {epoch}/{settings.epochs}",
+            seconds=None if settings.duration is None else settings.duration - self.seconds,
+            checkpoint=self._checkpoint_if_due if self.checkpointer else None,
+        )
+        self.steps += record.steps
+        self.seconds += record.figures.wall
+        self.compute_seconds += record.figures.compute
+
+    def _pass(
+        self,
+        loop: StepLoop,
+        epoch: int,
+        label: str,
+        seconds: float | None = None,
+        checkpoint: Callable[[int], None] | None = None,
+    ) -> RankPass:
+        evicted = self._set_caches(loop)
+        with self.world.console.progress(label) as advance:
+            record = loop.run(
+                epoch - 1,
+                seconds=seconds,
+                logged_steps=self.recorder.steps_wanted,
+                advance=advance,
+                checkpoint=checkpoint,
+            )
+        if self.recorder.course.startup_seconds is None:
+            since_first_batch = time.monotonic() - record.began - record.figures.first_wait
+            self.recorder.course.startup_seconds = process_age_seconds() - since_first_batch
+        self.recorder.add(record, epoch, loop.loader.job.index.sample_count, evicted, training=loop is self.train)
+        return record
+
+    def _set_caches(self, loop: StepLoop) -> float | None:
+        reader, index = self.config.workload.reader, loop.loader.job.index
+        evicted = None
+        if reader.cache == "evict":
+            with loop.watchdog.untimed("evicting", index.root):
+                evicted = evict(index, self.world, skip_damaged=reader.on_error == "skip")
+        if reader.flush_command:  # after eviction, which may send dirty pages to the servers
+            flush_servers(reader.flush_command, self.world)
+        return evicted
+
+    def _checkpoint_if_due(self, steps_of_epoch: int) -> None:
+        step = self.steps + steps_of_epoch
+        if self.checkpointer and self.checkpointer.due_after_step(step):
+            self.checkpointer.write(f"step-{step}")
+
+    def _evaluation_is_due(self, epoch: int) -> bool:
+        settings = self.config.workload.evaluation
+        since = epoch - settings.eval_after_epoch
+        return since >= 0 and since % settings.epochs_between_evals == 0

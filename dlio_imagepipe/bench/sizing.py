@@ -1,0 +1,71 @@
+"""The dataset that a run generates: its recipe, and how many files `size` asks for."""
+
+import math
+
+import numpy as np
+
+from ..config.schema import Config, Dataset
+from ..dataset.recipe import Recipe
+from ..errors import ConfigError
+from ..readers.base import WriteOptions
+from ..results.rules import MEMORY_MULTIPLE, STEPS_AN_EPOCH
+
+_QUICK_STEPS = 32
+_QUICK_PHOTOS = 4096  # so that one rank and two share a dataset
+_QUICK_BYTES = 2e9
+_QUICK_LEAST_STEPS = 3
+_SIZE_MARGIN = 1.06  # generated files may be 5% smaller than asked
+
+
+def _sample_bytes(dataset: Dataset) -> float:
+    if dataset.record_dims:
+        return math.prod(dataset.record_dims) * np.dtype(dataset.record_element_type).itemsize
+    return max(dataset.record_length_bytes, 1)
+
+
+def file_count(config: Config, accelerators: int, memory_bytes: int) -> int:
+    """`memory_bytes` is that of all hosts."""
+    dataset = config.workload.dataset
+    if dataset.num_files_train is not None:
+        return dataset.num_files_train
+    global_batch = config.workload.reader.batch_size * accelerators
+    per_file = dataset.num_samples_per_file or 1
+    if config.size == "full":
+        samples = max(
+            STEPS_AN_EPOCH * global_batch, _SIZE_MARGIN * MEMORY_MULTIPLE * memory_bytes / _sample_bytes(dataset)
+        )
+    else:
+        samples = max(_QUICK_STEPS * global_batch, _QUICK_PHOTOS if dataset.content == "photo" and per_file == 1 else 0)
+        samples = max(min(samples, _QUICK_BYTES // _sample_bytes(dataset)), _QUICK_LEAST_STEPS * global_batch)
+    return math.ceil(samples / per_file)
+
+
+def recipe_for(config: Config, accelerators: int, memory_bytes: int) -> Recipe:
+    dataset = config.workload.dataset
+    if dataset.format is None or dataset.reader is not None:
+        raise ConfigError(
+            "Only the built-in formats can be generated. Choose one with format=NAME, or give an existing dataset "
+            "with data=FOLDER."
+        )
+    return Recipe(
+        format=dataset.format,
+        content=dataset.content,
+        num_files_train=file_count(config, accelerators, memory_bytes),
+        num_files_eval=dataset.num_files_eval,
+        num_samples_per_file=dataset.num_samples_per_file or 1,
+        num_subfolders_train=dataset.num_subfolders_train,
+        num_subfolders_eval=dataset.num_subfolders_eval,
+        record_length_bytes=dataset.record_length_bytes,
+        record_length_bytes_stdev=dataset.record_length_bytes_stdev,
+        record_dims=dataset.record_dims,
+        record_element_type=dataset.record_element_type,
+        file_prefix=dataset.file_prefix,
+        write=WriteOptions(
+            compression=dataset.compression,
+            compression_level=dataset.compression_level,
+            byte_shuffle=dataset.byte_shuffle,
+            chunk_samples=dataset.chunk_samples,
+            chunk_shape=dataset.chunk_shape,
+            dlio_layout=dataset.dlio_layout,
+        ),
+    )

@@ -1,0 +1,28 @@
+"""The rate at which the same ranks and barriers step when nothing has to be loaded."""
+
+import dataclasses
+import math
+from contextlib import closing
+
+import numpy as np
+
+from ..loaders import make_loader
+from .steps import StepLoop
+
+_SECONDS = 1.0
+_LEAST_STEPS, _MOST_STEPS = 3, 300
+
+
+def synthetic_rate(loop: StepLoop, step_seconds: float) -> float:
+    """Samples a second. `step_seconds`, the same on all ranks, is the mean step time that the epochs had."""
+    steps = min(max(math.ceil(_SECONDS / step_seconds), _LEAST_STEPS), _MOST_STEPS) if step_seconds else _MOST_STEPS
+    job = loop.loader.job
+    job = dataclasses.replace(
+        job, max_steps=min(steps, job.steps), on_error="stop", direct=False, trace=False, preprocess_seconds=(0.0, 0.0)
+    )
+    with closing(loop.world.together(lambda: make_loader("synthetic", job))) as loader:
+        figures = dataclasses.replace(loop, loader=loader).run(0).figures
+    # Starting up would weigh far more on so few steps than on an epoch, and flatter the real loader.
+    mine = (figures.running, figures.running_compute) if job.steps > 1 else (figures.wall, figures.compute)
+    seconds, compute = loop.world.sum(np.array(mine)) / loop.world.size / max(job.steps - 1, 1)
+    return float(job.batch_size * job.shards / (seconds - compute + step_seconds))

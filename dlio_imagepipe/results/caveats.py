@@ -1,0 +1,89 @@
+"""What a summary does not show: the notes that limit its meaning, and why a figure is missing."""
+
+from typing import Any
+
+from . import units
+from .rules import MEMORY_MULTIPLE, STEPS_AN_EPOCH
+
+_EVICTED_ENOUGH = 99.0
+_AMPLIFIED = 2.0
+
+
+def notes(summary: dict[str, Any]) -> list[str]:
+    epochs, setup, dataset = summary["per_epoch"], summary["setup"], summary["dataset"]
+    if setup["loader"] == "synthetic":
+        return ["No storage result: the synthetic loader reads nothing."]
+    if not epochs:
+        return []
+    found = _storage_notes(summary)
+    if any(epoch["bytes_read"] == 0 for epoch in epochs):
+        found.append("No storage result: an epoch delivered samples without reading a byte.")
+    if evicted := [epoch["evicted_percent"] for epoch in epochs if epoch["evicted_percent"] is not None]:
+        if min(evicted) < _EVICTED_ENOUGH:
+            found.append(
+                f"Eviction did not work: {100 - min(evicted):.0f}% of the dataset stayed in memory on "
+                f"{dataset['file_system']['type']}."
+            )
+    elif setup["cache"] == "evict":
+        found.append("Eviction could not be checked: the kernel tells that only for files that one owns or can write.")
+    amplification = summary["result"]["read_amplification"] or 0
+    if amplification >= _AMPLIFIED and setup["access"] == "random" and dataset["samples"] > dataset["files"]:
+        found.append(
+            f"Random access read {units.number(amplification)} times the bytes that it delivered. "
+            "workload.reader.access=sequential reads each once."
+        )
+    if skipped := sum(epoch["samples_skipped"] for epoch in epochs + summary["per_eval"]):
+        found.append(f"Replaced {units.count(skipped, 'damaged sample')}; summary.json lists them under skipped.")
+    return found
+
+
+def _storage_notes(summary: dict[str, Any]) -> list[str]:
+    rules, found = summary["rules"], []
+    states = {epoch["cache"] for epoch in summary["per_epoch"]}
+    if rules["fits_in_memory"] and not states <= {"cold", "bypassed"}:
+        advice = "size=full or workload.reader.cache=evict" if summary["setup"]["cache"] == "keep" else "size=full"
+        return [f"No storage result: the dataset fits in memory. To measure storage, use {advice}."]
+    if states & {"cold", "bypassed"}:
+        fresh = ", and this dataset is freshly generated" if summary["dataset"]["freshly_generated"] else ""
+        found.append(f"The cache state speaks of the clients alone: servers and drives have caches too{fresh}.")
+    elif summary["dataset"]["freshly_generated"]:
+        found.append("The dataset is freshly generated, so servers may still hold it in memory.")
+    missed = []
+    if not rules["meets_memory_rule"]:
+        missed.append(f"{MEMORY_MULTIPLE} times the hosts' memory")
+    if not rules["meets_step_rule"]:
+        missed.append(f"{STEPS_AN_EPOCH} steps an epoch")
+    if missed:
+        found.append(f"Smaller than a full study, which needs {' and '.join(missed)}: see size=full.")
+    return found
+
+
+def unavailable(summary: dict[str, Any], gpu_reason: str) -> dict[str, str]:
+    sections = [(name, summary.get(name, {})) for name in ("result", "histograms", "metric")]
+    sections += [
+        (name, entry) for name in ("per_epoch", "per_eval", "ranks", "hosts") for entry in summary.get(name, [])
+    ]
+    reasons = {
+        f"{name}.{key}": _reason(summary, name, key, section)
+        for name, section in sections
+        for key, value in section.items()
+        if value is None
+    }
+    return reasons | {f"gpu.{key}": gpu_reason for key, value in summary.get("gpu", {}).items() if value is None}
+
+
+def _reason(summary: dict[str, Any], name: str, key: str, section: dict[str, Any]) -> str:
+    if not summary["per_epoch"] and name != "per_eval":
+        return "no training epoch has finished"
+    setup = summary["setup"]
+    if "synthetic" in key:
+        return "the synthetic pass follows the last epoch, and the run did not get there"
+    if key.startswith("au_") or "_au_" in key:
+        return "the workload has no step time" if section.get("compute_seconds") == 0 else "an epoch has only one step"
+    if key == "evicted_percent":
+        return "the kernel does not tell for these files" if setup["cache"] == "evict" else "reader.cache is not evict"
+    if key in ("storage_bytes_read", "peak_rss_bytes") or (
+        setup["bytes_counted"] == "rchar" and any(part in key for part in ("read_", "bytes_read", "_io_"))
+    ):
+        return "this kernel does not keep that count in /proc"
+    return f"the loader {setup['loader']} does not measure it"

@@ -1,0 +1,34 @@
+"""Latency histograms with fixed buckets: ranks and epochs are merged by adding counts, never by averaging."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..loaders.base import LATENCY_BUCKETS, LATENCY_BUCKETS_PER_OCTAVE
+
+
+def bucket_of(seconds: float) -> int:
+    return min(int(math.log2(max(seconds * 1e9, 1.0)) * LATENCY_BUCKETS_PER_OCTAVE), LATENCY_BUCKETS - 1)
+
+
+def _seconds(bucket: float) -> float:
+    return 2 ** (bucket / LATENCY_BUCKETS_PER_OCTAVE) / 1e9
+
+
+def percentile(counts: NDArray[np.int64], percent: int) -> float:
+    """The middle of the bucket that holds the value of nearest rank."""
+    place = -(-int(counts.sum()) * percent // 100)
+    return _seconds(int(np.searchsorted(np.cumsum(counts), place)) + 0.5)
+
+
+def describe(counts: NDArray[np.int64]) -> dict[str, Any] | None:
+    if not counts.any():
+        return None
+    return {
+        "count": int(counts.sum()),
+        "p50_seconds": percentile(counts, 50),
+        "p99_seconds": percentile(counts, 99),
+        "buckets": [[_seconds(at), _seconds(at + 1), int(counts[at])] for at in np.flatnonzero(counts).tolist()],
+    }

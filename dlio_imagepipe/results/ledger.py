@@ -1,0 +1,122 @@
+"""Rank 0's running account of a run's finished passes. It grows with epochs and ranks, never with steps."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..loaders.base import LATENCY_BUCKETS
+from .figures import HISTOGRAMS, Pass, add_tables, ratio, time_parts, utilisation, whole
+from .rules import cache_state, common_state
+
+MOST_SKIPPED_LISTED = 1000
+_MOST_SPANS = 512
+
+
+@dataclass(frozen=True)
+class Context:
+    """What is known before the first epoch. The dictionaries go into the summary as they are."""
+
+    setup: dict[str, Any]
+    dataset: dict[str, Any]
+    hosts: list[dict[str, Any]]
+    host_of_rank: NDArray[np.int64]
+    cores_of_rank: NDArray[np.float64]
+    versions: dict[str, Any]
+    eval_files: int = 0
+    preprocess_seconds: float = 0.0
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def accelerators(self) -> int:
+        return self.setup["ranks"] * self.setup["accelerators_per_rank"]
+
+
+class Ledger:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.per_epoch: list[dict[str, Any]] = []
+        self.per_eval: list[dict[str, Any]] = []
+        self.ranks: np.recarray | None = None  # over all training epochs
+        self.histograms = np.zeros((len(HISTOGRAMS), LATENCY_BUCKETS), np.int64)
+        self.skipped: dict[str, dict[str, Any]] = {}
+        self._spans = np.zeros((0, 4))  # samples, compute, wall, epoch
+
+    @property
+    def wall(self) -> float:
+        return sum(epoch["seconds"] for epoch in self.per_epoch)
+
+    def add_epoch(self, done: Pass) -> dict[str, Any]:
+        self.ranks = done.ranks if self.ranks is None else add_tables(self.ranks, done.ranks)
+        self.histograms += done.histograms
+        self._add_spans(done)
+        self.per_epoch.append(self._entry(done))
+        return self.per_epoch[-1]
+
+    def add_eval(self, done: Pass) -> dict[str, Any]:
+        self.per_eval.append(self._entry(done))
+        return self.per_eval[-1]
+
+    def cache_of(self, ranks: np.recarray, file_system: str) -> str:
+        setup, dataset = self.context.setup, self.context.dataset
+        one_sample_a_file = dataset["files"] == dataset["samples"]
+        return cache_state(ranks, file_system, direct=setup["cache"] == "direct", one_sample_a_file=one_sample_a_file)
+
+    def timeline(self) -> list[dict[str, Any]]:
+        ranks = self.context.setup["ranks"]
+        ends = np.cumsum(self._spans[:, 2]) / ranks
+        return [
+            {
+                "epoch": int(epoch),
+                "seconds": end,
+                "samples_per_second": samples / (wall / ranks),
+                # A span can repay the overshoot of the one before it.
+                "au_percent": min(100 * compute / wall, 100.0) if compute else None,
+            }
+            for (samples, compute, wall, epoch), end in zip(self._spans.tolist(), ends.tolist(), strict=True)
+        ]
+
+    def _add_spans(self, done: Pass) -> None:
+        reached = done.spans[done.spans[:, 2] > 0]
+        spans = np.vstack([self._spans, np.column_stack([reached, np.full(len(reached), done.epoch)])])
+        while len(spans) > _MOST_SPANS:  # merge the shortest neighbours, so that spans stay alike in length
+            at = int(np.argmin(spans[:-1, 2] + spans[1:, 2]))
+            spans[at + 1, :3] += spans[at, :3]
+            spans = np.delete(spans, at, axis=0)
+        self._spans = spans
+
+    def _cache(self, ranks: np.recarray) -> str:
+        """Hosts may keep node-local copies on different kinds of file system."""
+        kinds = np.array([host["file_system"] for host in self.context.hosts])[self.context.host_of_rank]
+        return common_state(self.cache_of(ranks[kinds == kind].view(np.recarray), kind) for kind in np.unique(kinds))
+
+    def _entry(self, done: Pass) -> dict[str, Any]:
+        for sample_id, reason in done.skipped:
+            if len(self.skipped) < MOST_SKIPPED_LISTED:
+                self.skipped.setdefault(f"{sample_id} {reason}", {"id": int(sample_id), "reason": reason})
+        ranks = done.ranks
+        samples = round(ranks.samples.sum())
+        return {
+            "epoch": done.epoch,
+            "steps": done.steps,
+            "seconds": done.wall,
+            "samples": samples,
+            "samples_dropped": done.dataset_samples - samples,
+            "samples_skipped": round(ranks.skipped.sum()),
+            "samples_per_second": samples / done.wall,
+            "au_percent": utilisation(ranks),
+            "bytes_read": whole(ranks.bytes_read.sum()),
+            "read_bytes_per_second": ratio(ranks.bytes_read.sum(), done.wall),
+            "storage_bytes_read": whole(ranks.storage_bytes.sum()),
+            "decoded_bytes": whole(ranks.decoded_bytes.sum()),
+            "opens": whole(ranks.opens.sum()),
+            "reads": whole(ranks.reads.sum()),
+            "cache": self._cache(ranks),
+            "evicted_percent": done.evicted_percent,
+            "cpu_seconds": float(ranks.cpu.sum()),
+            "peak_rss_bytes": whole(ranks.peak_rss.max()),
+            "time_to_first_batch_seconds": float(ranks.first_wait.max()),
+            **time_parts(ranks),
+            "order_digest": f"{done.digest:016x}",
+        }

@@ -1,0 +1,125 @@
+"""The summary as lines to be taken in at a glance: what was measured, the figures, then the verdict."""
+
+import textwrap
+from typing import Any
+
+from . import units
+
+Line = tuple[str, str]  # text, and its style on a terminal
+
+_LABEL_WIDTH = 13
+_LOG_WIDTH = 120
+
+
+def _rows(label: str, text: str, width: int | None, style: str = "") -> list[Line]:
+    """Paths and overrides are never broken, so that they can be copied."""
+    lines = textwrap.wrap(
+        text,
+        max(min(width or _LOG_WIDTH, _LOG_WIDTH), 40),
+        initial_indent=label.ljust(_LABEL_WIDTH),
+        subsequent_indent=" " * _LABEL_WIDTH,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return [(line, style) for line in lines]
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, dict) and value.keys() == {"mean", "stdev"}:
+        return f"{value['mean']:g}" + (f" +/- {value['stdev']:g}" if value["stdev"] else "")
+    return str(value).lower() if isinstance(value, bool) else "unset" if value is None else str(value)
+
+
+def opening(summary: dict[str, Any], width: int | None) -> list[Line]:
+    setup, dataset = summary["setup"], summary["dataset"]
+    kind = " ".join(word for word in (setup["compute"], setup["accelerator"]) if word and word != "none")
+    step = f"a step of {units.duration(setup['step_seconds'])}" if setup["step_seconds"] else "no step time"
+    accelerators = units.count(summary["num_accelerators"], f"{kind} accelerator")
+    about = "about " if dataset["stored_bytes_estimated"] else ""
+    rows = {
+        "Workload": f"{setup['workload']}: {accelerators}, batch {setup['batch_size']:,}, {step}",
+        "Data": f"{dataset['path']} on {dataset['file_system']['type']}",
+        "Format": f"{dataset['format']}: {units.count(dataset['samples'], 'sample')} in "
+        f"{units.count(dataset['files'], 'file')}, {about}{units.size(dataset['stored_bytes'])}",
+        "Loader": f"{setup['loader']} ({setup['route']})",
+        "Reading": f"{setup['access']} access, decoding {'on' if setup['decode'] else 'off'}"
+        f"{', checksums on' if setup['checksum'] else ''}, cache mode {setup['cache']}",
+        "Clients": f"{units.count(setup['ranks'], 'rank')} on {units.count(summary['num_hosts'], 'host')}, "
+        f"{units.count(setup['cores'], 'core')}",
+        "Changed": ", ".join(
+            f"{key.removeprefix('workload.')}={_value(new)} (was {_value(old)})"
+            for key, (old, new) in setup["changes"].items()
+        ),
+    }
+    return [line for label, text in rows.items() for line in _rows(label, text, width)]
+
+
+def pass_line(name: str, entry: dict[str, Any]) -> str:
+    parts = [f"{units.number(entry['samples_per_second'])} samples/s"]
+    if entry["read_bytes_per_second"] is not None:
+        parts.append(f"{units.size(entry['read_bytes_per_second'])}/s {entry['cache']}")
+    if entry["au_percent"] is not None:
+        parts.append(f"utilisation {entry['au_percent']:.1f}%")
+    steps = f"{units.count(entry['steps'], 'step')} in {units.duration(entry['seconds'])}"
+    return f"{name.ljust(_LABEL_WIDTH - 1)} {steps}: {', '.join(parts)}"
+
+
+def closing(summary: dict[str, Any], width: int | None) -> list[Line]:
+    rows = _figures(summary) if summary["per_epoch"] else []
+    if checkpoint := summary["checkpoint"]:
+        rows.append(("Checkpoints", _checkpoint(checkpoint), ""))
+    rows += [("Note", note, "yellow") for note in summary.get("notes", [])]
+    lines = [("", ""), *(line for label, text, style in rows for line in _rows(label, text, width, style))]
+    if summary["per_epoch"]:
+        verdict = summary["verdict"]
+        colour = {"none": "green", "unknown": "yellow"}.get(verdict["bottleneck"], "red")
+        lines += [("", ""), *_rows("Verdict", verdict["headline"], width, f"bold {colour}")]
+        lines += _rows("", " ".join(verdict["evidence"]), width)
+        lines += _rows("Try", verdict["override"] or "", width, "bold")
+    return lines
+
+
+def _figures(summary: dict[str, Any]) -> list[tuple[str, str, str]]:
+    result, setup = summary["result"], summary["setup"]
+    throughput = f"{units.number(result['samples_per_second'])} samples/s"
+    if setup["step_seconds"] and result["percent_of_synthetic"] is not None:
+        throughput += f", {result['percent_of_synthetic']:.1f}% of synthetic"
+    rows = [("Throughput", throughput, "bold")]
+    if result["au_percent"] is not None:
+        outcome = "meets" if result["au_meets_threshold"] else "misses"
+        rows.append(
+            ("Utilisation", f"{result['au_percent']:.1f}%, {outcome} {setup['au_threshold_percent']:g}%", "bold")
+        )
+    if result["read_bytes_per_second"] is not None:
+        rows.append(("Read", _reading(result, setup), "bold"))
+    latencies = [
+        f"{name} p50 {units.duration(found['p50_seconds'])}, p99 {units.duration(found['p99_seconds'])}"
+        for name in ("open", "read")
+        if (found := summary["histograms"][name])
+    ]
+    waits = ", ".join(f"{name} {units.duration(result[f'wait_{name}_seconds'])}" for name in ("p50", "p99", "max"))
+    parts = {name: result[f"{name}_seconds"] for name in ("compute", "wait", "barrier", "checkpoint", "other")}
+    shares = ", ".join(f"{name} {100 * part / sum(parts.values()):.1f}%" for name, part in parts.items() if part)
+    cost = f"{units.duration(result['cpu_seconds_per_sample'] or 0)} of CPU a sample"
+    if result["peak_rss_bytes"] is not None:
+        cost += f", {units.size(result['peak_rss_bytes'])} of memory a rank at most"
+    return [
+        *rows,
+        ("Latency", "; ".join(latencies), ""),
+        ("Data wait", f"{waits}; first batch {units.duration(result['time_to_first_batch_seconds'])}", ""),
+        ("Time", shares, ""),
+        ("Cost", cost, ""),
+    ]
+
+
+def _reading(result: dict[str, Any], setup: dict[str, Any]) -> str:
+    text = f"{units.size(result['read_bytes_per_second'])}/s, cache {result['cache']}"
+    if setup["bytes_counted"] == "rchar":
+        text += ", by the kernel's rchar"
+    if result["decoded_bytes_per_second"] and setup["decode"]:
+        text += f"; {units.size(result['decoded_bytes_per_second'])}/s decoded"
+    return text
+
+
+def _checkpoint(section: dict[str, Any]) -> str:
+    return ", ".join(f"{key} {value}" for key, value in section.items())
