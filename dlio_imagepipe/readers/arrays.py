@@ -22,7 +22,7 @@ _CONTENTS = {
     "M": "dates",
     "m": "time spans",
 }
-_MAX_ARRAY_BYTES = 1 << 62  # offsets are int64
+_MAX_ARRAY_BYTES = 1 << 60  # the engine counts in int64
 
 
 def non_numeric(dtype: np.dtype) -> str | None:

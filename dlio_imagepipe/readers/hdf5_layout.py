@@ -86,9 +86,17 @@ def _why_opaque(source: Source) -> str | None:
         return "chunks that span very many samples"
     if math.prod(_grid(dataset.shape, dataset.chunks)) > dataset.id.get_num_chunks() + _MOST_UNWRITTEN_CHUNKS:
         return "mostly unwritten chunks"
+    if _may_misplace_chunks(dataset):
+        return "growing inner axis in a newer file format"
     if dataset.file.userblock_size and h5py.version.hdf5_version_tuple < _USER_BLOCK_IN_CHUNK_OFFSETS:
         return f"user block under HDF5 {h5py.version.hdf5_version}"
     return None
+
+
+def _may_misplace_chunks(dataset: h5py.Dataset) -> bool:
+    """HDF5 lists wrong positions for the chunks of an "extensible array" index that grows along an inner axis."""
+    grows_inside = dataset.maxshape.count(None) == 1 and dataset.maxshape[0] is not None
+    return grows_inside and h5py.h5o.get_info(dataset.id).hdr.version > 1
 
 
 def _why_undecodable(dataset: h5py.Dataset, layout: ArrayLayout) -> str | None:
