@@ -19,7 +19,7 @@ from .cache import Cache, Table
 from .files import Arrays, listed_names, pack_names
 from .index import Index, Layouts
 from .manifest import spec_from_json, spec_to_json
-from .parallel import in_threads
+from .parallel import in_threads_if_waiting
 from .stamps import Stamp, stamp_paths
 
 # A layout takes about 200 bytes. Past this many files of one sample each, the engine parses them when they are due.
@@ -49,13 +49,25 @@ def settle(index: Index, skip_damaged: bool) -> Reader:
     errors = []
     for path in map(index.path, range(index.file_count)):
         try:
-            if os.path.getsize(path):
-                return index.reader.settled(path)
+            return index.reader.settled(path)
         except (DataError, OSError) as error:
+            if _holds_no_samples(index.reader, path):
+                continue
             errors.append(failure(path, error))
             if not skip_damaged:
                 break
-    raise DataError(errors[0] if errors else f"{index.path(0)} is empty, as is every file of the dataset.")
+    raise DataError(errors[0] if errors else _no_samples(index))
+
+
+def _holds_no_samples(reader: Reader, path: str) -> bool:
+    try:
+        return reader.describe(path).layout.count == 0
+    except (DataError, OSError):
+        return False
+
+
+def _no_samples(index: Index) -> str:
+    return f"{index.path(0)} holds no samples, nor does any other file of the dataset. Give another dataset."
 
 
 def failure(path: str, error: DataError | OSError) -> str:
@@ -78,7 +90,7 @@ def describe_files(index: Index, key: object, cache: Cache, *, skip_damaged: boo
     table = cache.find(key, is_fresh)
     if table is None:
         stamp.outwait_tick()
-        shares = group.each(lambda: list(in_threads(lambda file: _describe(index, file), mine)))
+        shares = group.each(lambda: list(in_threads_if_waiting(lambda file: _describe(index, file), mine)))
         found = sorted((one for share in shares for one in share), key=lambda one: one.file)
         table = cache.publish(key, lambda: _assemble(index, found, state, skip_damaged, own_labels))
     return _from_table(index, table, stamp.size)
@@ -117,7 +129,7 @@ def _assemble(index: Index, found: list[_Found], state: list, skip_damaged: bool
     if errors and not (skip_damaged and kept):
         raise DataError(errors[0] + (f" {len(errors) - 1:,} more files fail too." if len(errors) > 1 else ""))
     if not kept:
-        raise DataError(f"{index.path(0)} holds no samples, nor does any other file of the dataset.")
+        raise DataError(_no_samples(index))
     arrays = _layout_arrays(index, kept)
     if own_labels and any(one.labels is not None for one in kept):
         arrays["sample_labels"] = np.concatenate([_labels(index, one) for one in kept]).astype(np.int64)
@@ -185,7 +197,7 @@ def _from_table(index: Index, table: Table, stored_bytes: int) -> Index:
         index,
         reader=with_spec(index.reader, spec_from_json(facts["spec"])),
         layouts=Layouts(arrays["first_ids"], arrays["words"], arrays["starts"]) if "words" in arrays else None,
-        sample_labels=arrays.get("sample_labels"),
+        sample_labels=arrays.get("sample_labels", index.sample_labels),
         stored_bytes=stored_bytes + facts["outside_bytes"],
         library_reasons=tuple(facts["library_reasons"]),
         damaged=(*index.damaged, *facts["damaged"]),

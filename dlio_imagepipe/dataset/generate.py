@@ -93,6 +93,9 @@ def _check(recipe: Recipe) -> None:
         raise ConfigError(f"record_element_type={recipe.record_element_type} is no integer or float type. Choose one.")
     if recipe.format in IMAGE_FORMATS or recipe.content == "photo":
         _check_pictures(recipe)
+    axes = 3 if recipe.content == "photo" else len(recipe.record_dims) or 2
+    if recipe.format == "hdf5" and (chunk := recipe.write.chunk_shape) and len(chunk) != axes:
+        raise ConfigError(f"The chunk shape {list(chunk)} does not fit samples of {axes} axes. Give a side for each.")
     if (size := content_of(recipe).decoded_bytes) > MAX_EXTENT_BYTES:
         raise ConfigError(
             f"A sample of {in_bytes(size)} is past the limit of {in_bytes(MAX_EXTENT_BYTES)}. Ask for less."
@@ -211,6 +214,8 @@ def _finish(content: Content, target: str, shares: list[Progress], seconds: floa
     with writing_to(target):
         reader = reader_class(recipe.format)(options).settled(first)
         spec = reader.describe(first).spec or reader.spec
+        if type(reader) is not reader_class(recipe.format):
+            spec = None  # only settling can choose such a reader again
         if spec and not content.has_one_shape:
             spec = dataclasses.replace(spec, shape=(None, None)[: len(spec.shape)] + spec.shape[2:])
         write_manifest(target, Manifest(recipe, time.time(), stored, written, seconds, reader.options, spec))

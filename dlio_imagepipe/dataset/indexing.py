@@ -15,10 +15,11 @@ from ..readers.base import Reader, ReadOptions
 from .cache import Cache, Table
 from .describe import describe_files, settle
 from .files import listed_names
+from .generated import generated_index, manifest_above, reads_as_written, written_reader
 from .index import Index
 from .labels import checked_classes, label_by_classes, label_by_file
-from .listing import IMAGE_FORMATS, is_listing_fresh, list_files, list_folder
-from .manifest import MANIFEST_NAME, SPLITS, Manifest, missing_end, read_manifest, refuse_unfinished, split_names
+from .listing import is_listing_fresh, list_files, list_folder
+from .manifest import refuse_unfinished
 from .splits import train_folder
 from .stamps import stamp_paths
 
@@ -45,18 +46,19 @@ def open_index(
     fixed_classes = None if classes is None else checked_classes(classes)
     tables = Cache(group, cache)
     root, files = _locate(source, group)
-    manifest = None if files else group.first(lambda: _manifest_of(root))
-    key: tuple[object, ...]
-    if manifest and not (reader or fixed_classes or label_file) and format in (None, manifest.recipe.format):
-        index, key = group.first(lambda: _generated_index(root, manifest, options)), (root,)
-        one_sample_a_file = manifest.recipe.num_samples_per_file == 1 and _reads_as_written(options, manifest)
+    manifest, split = group.first(lambda: manifest_above(root))
+    if manifest and (reader or format not in (None, manifest.recipe.format)):
+        manifest = None
+    key: tuple[object, ...] = (root,)
+    if manifest and split and not (files or fixed_classes or label_file):
+        index = group.first(lambda: generated_index(root, split, manifest, options))
     else:
         index, key = _listed_index(root, files, chosen, options, fixed_classes, label_file, skip_damaged, tables)
-        if manifest and not reader and index.reader.name == manifest.recipe.format:
-            index = dataclasses.replace(index, reader=group.first(lambda: _written_reader(manifest, options)))
-        index = dataclasses.replace(index, generated_at=manifest.generated_at if manifest else None)
+    if manifest and index.reader.name == manifest.recipe.format:
+        index = dataclasses.replace(index, reader=written_reader(manifest, options), generated_at=manifest.generated_at)
+        one_sample_a_file |= manifest.recipe.num_samples_per_file == 1 and reads_as_written(options, manifest)
     group.each(lambda: _check_visible(index, group.rank))
-    if index.reader.spec is None and index.reader.name not in IMAGE_FORMATS:
+    if index.reader.spec is None:
         index = dataclasses.replace(index, reader=group.first(lambda: settle(index, skip_damaged)))
     if not (one_sample_a_file or index.reader.one_sample_a_file or options.sample_axis is None):
         return describe_files(index, key, tables, skip_damaged=skip_damaged, own_labels=label_file is None)
@@ -96,52 +98,6 @@ def _locate_path(typed: str) -> tuple[str, list[str]]:
         return os.path.dirname(path), [path]
     refuse_unfinished(path)
     return train_folder(path), []
-
-
-def _manifest_of(root: str) -> Manifest | None:
-    """The manifest, if `root` is a split that we generated."""
-    parent, split = os.path.split(os.path.realpath(root))
-    if os.path.basename(parent) in SPLITS:
-        refuse_unfinished(os.path.dirname(parent))
-    if split not in SPLITS:
-        return None
-    refuse_unfinished(parent)
-    manifest = read_manifest(parent)
-    return manifest if manifest and len(split_names(manifest.recipe, split)) else None
-
-
-def _reads_as_written(options: ReadOptions, manifest: Manifest) -> bool:
-    written = manifest.options
-    return (
-        options.key in (None, written.key)
-        and options.label_key in (None, written.label_key)
-        and options.sample_axis in ("auto", written.sample_axis)
-    )
-
-
-def _written_reader(manifest: Manifest, options: ReadOptions) -> Reader:
-    kind = reader_class(manifest.recipe.format)
-    if not _reads_as_written(options, manifest):
-        return kind(options)
-    return kind(dataclasses.replace(manifest.options, checksum=options.checksum), manifest.spec)
-
-
-def _generated_index(root: str, manifest: Manifest, options: ReadOptions) -> Index:
-    parent, split = os.path.split(os.path.realpath(root))
-    names = split_names(manifest.recipe, split)
-    if missing := missing_end(root, names):
-        raise DataError(
-            f"{missing} is gone from a generated dataset. Generate the dataset again, or remove "
-            f"{os.path.join(parent, MANIFEST_NAME)} to use the files that are left."
-        )
-    return Index(
-        root,
-        names,
-        _written_reader(manifest, options),
-        classes=tuple(map(names.folder_name, range(names.folders))),
-        stored_bytes=manifest.stored_bytes[split],
-        generated_at=manifest.generated_at,
-    )
 
 
 def _listed_index(

@@ -16,7 +16,7 @@ from ..readers.layout import ArrayLayout
 from .describe import failure
 from .index import Index
 from .names import NumberedNames
-from .parallel import in_threads
+from .parallel import in_threads, in_threads_if_waiting
 from .wording import in_bytes
 
 _MOST_FILES_SIZED = 4096
@@ -65,7 +65,7 @@ class Inspection:
 
 def inspect_dataset(index: Index) -> Inspection:
     """Takes about the same time for any size: of a large dataset it looks at some files, and says so."""
-    sizes = in_threads(lambda file: _size(index.path(file)), _some_files(index, _MOST_FILES_SIZED))
+    sizes = in_threads_if_waiting(lambda file: _size(index.path(file)), _some_files(index, _MOST_FILES_SIZED))
     found = Inspection(index, [size for size in sizes if size is not None])
     for file in _some_files(index, _MOST_FILES_OPENED):
         found.opened += 1
@@ -156,8 +156,9 @@ def _commonest(counts: Counter[str], remark: str) -> str:
 def _spread(sizes: list[int]) -> str:
     if not sizes:
         return "unknown"
-    least, median, most = map(in_bytes, np.percentile(sizes, (0, 50, 100)))
-    return f"{least} to {most}, median {median}, mean {in_bytes(float(np.mean(sizes)))} +/- {in_bytes(float(np.std(sizes)))}"
+    figures = (*np.percentile(sizes, (0, 50, 100)), np.mean(sizes), np.std(sizes))
+    least, median, most, mean, deviation = (in_bytes(float(figure)) for figure in figures)
+    return f"{least} to {most}, median {median}, mean {mean} +/- {deviation}"
 
 
 def _range_in_words(least: int, most: int) -> str:
@@ -172,7 +173,7 @@ def _samples_in_words(index: Index) -> str:
 def _classes_in_words(index: Index) -> str:
     labels = index.sample_labels if index.sample_labels is not None else index.file_labels
     if not index.classes:
-        distinct = [] if labels is None else np.unique(labels[labels >= 0])
+        distinct = np.empty(0) if labels is None else np.unique(labels[labels >= 0])
         return f"{len(distinct):,} labels from {distinct[0]} to {distinct[-1]}" if len(distinct) else "no class folders"
     names = ", ".join(index.classes[:_MOST_LISTED]) + ", ..." * (len(index.classes) > _MOST_LISTED)
     text = f"{len(index.classes):,} ({names})"

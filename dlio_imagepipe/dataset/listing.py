@@ -133,7 +133,13 @@ def _sample_test(root: str, paths: Paths, kind: type[Reader]) -> Callable[[bytes
     family = IMAGE_FORMATS if kind.name in IMAGE_FORMATS else {kind.name}
 
     def by_name(path: bytes) -> bool:
-        return is_sample_name(path.rpartition(b"/")[2].decode(errors="surrogateescape"), kind)
+        name = path.rpartition(b"/")[2].decode(errors="surrogateescape")
+        if name.lower().endswith(kind.suffixes):
+            return True
+        # TFRecord shards need no suffix, but a file called "notes" or "labels" is no shard.
+        return is_sample_name(name, kind) and (
+            kind.name in IMAGE_FORMATS or any(map(str.isdigit, name)) or _format_of(root, path) in family
+        )
 
     if any(map(by_name, paths())):
         return by_name

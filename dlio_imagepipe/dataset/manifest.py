@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import DataError
 from ..readers import reader_class
@@ -40,6 +41,16 @@ def split_names(recipe: Recipe, split: str) -> NumberedNames:
     count = recipe.num_files_train if train else recipe.num_files_eval
     folders = recipe.num_subfolders_train if train else recipe.num_subfolders_eval
     return NumberedNames(recipe.file_prefix, count, folders, reader_class(recipe.format).suffixes[0])
+
+
+def sample_labels(recipe: Recipe, split: str, first_id: int, count: int) -> NDArray[np.int64]:
+    """The class folders that these samples would lie in with one sample a file, so that all formats agree."""
+    files = split_names(recipe, split)
+    if not files.folders:
+        return np.full(count, 0 if recipe.write.dlio_layout else -1, np.int64)
+    least, fuller = divmod(files.count * recipe.num_samples_per_file, files.folders)
+    ids = np.arange(first_id, first_id + count, dtype=np.int64)
+    return np.maximum(ids // (least + 1), (ids - fuller) // least if least else 0)
 
 
 def missing_end(root: str, names: NumberedNames) -> str | None:

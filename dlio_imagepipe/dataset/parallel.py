@@ -1,11 +1,13 @@
 """Threads for work that mostly waits for a file system."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-METADATA_THREADS = 8
+METADATA_THREADS = 16
+_TRIAL_SECONDS = 0.02
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -21,3 +23,14 @@ def in_threads(work: Callable[[T], R], items: Iterable[T], threads: int = METADA
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def in_threads_if_waiting(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Threads hide a server's latency. On cached metadata they only fight for the GIL, and take twice as long."""
+    items = iter(items)
+    wall, cpu = time.perf_counter(), time.thread_time()
+    for item in items:
+        yield work(item)
+        if time.perf_counter() - wall > _TRIAL_SECONDS + 3 * (time.thread_time() - cpu):
+            break
+    yield from in_threads(work, items)

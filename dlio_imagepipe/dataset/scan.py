@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..errors import DataError
 from .manifest import UNFINISHED_NAME, refuse_unfinished
-from .parallel import in_threads
+from .parallel import in_threads_if_waiting
 from .stamps import Stamp
 
 MAX_DEPTH = 64
@@ -59,7 +59,9 @@ def scan(root: str) -> Tree:
     for _ in range(MAX_DEPTH + 1):
         tree.stamp = sum((folder.stamp for folder in level), tree.stamp)
         max((folder.stamp for folder in level), key=lambda stamp: stamp.changed_ns).outwait_tick()
-        level = [child for children in in_threads(lambda one: _list(base, one, tree), level) for child in children]
+        level = [
+            child for children in in_threads_if_waiting(lambda one: _list(base, one, tree), level) for child in children
+        ]
         if not level:
             return tree
     raise DataError(

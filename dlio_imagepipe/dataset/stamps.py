@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from .parallel import in_threads
+from .parallel import in_threads_if_waiting
 
 _KERNEL_TICK_SECONDS = 0.02
 _COARSE_TICK_SECONDS = 2.0  # file systems that keep whole seconds, such as Lustre, or even ones
@@ -43,7 +43,7 @@ class Stamp:
 def stamp_paths(paths: Sequence[str] | Sequence[bytes]) -> Stamp:
     """A path that is gone adds nothing, which changes the stamp too."""
     parts = [paths[start : start + _PATHS_A_TASK] for start in range(0, len(paths), _PATHS_A_TASK)]
-    return sum(in_threads(_stamp_in_turn, parts), Stamp())
+    return sum(in_threads_if_waiting(_stamp_in_turn, parts), Stamp())
 
 
 def _stamp_in_turn(paths: Iterable[str | bytes]) -> Stamp:

@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import DataError
@@ -21,7 +20,7 @@ from ..readers import reader_class
 from ..readers.layout import RecordLayout
 from .content import Content
 from .content.base import sample_key
-from .manifest import SPLITS, split_names, temporary_path
+from .manifest import SPLITS, sample_labels, split_names, temporary_path
 from .recipe import Recipe
 
 _FLUSH_SECONDS = 0.1
@@ -46,16 +45,6 @@ def writing_to(path: str) -> Iterator[None]:
 
 def has_record_indexes(recipe: Recipe) -> bool:
     return recipe.format == "tfrecord" and recipe.write.dlio_layout and recipe.write.compression == "none"
-
-
-def sample_labels(recipe: Recipe, split: str, first_id: int, count: int) -> NDArray[np.int64]:
-    """The class folders that these samples would lie in with one sample a file, so that all formats agree."""
-    files = split_names(recipe, split)
-    if not files.folders:
-        return np.full(count, 0 if recipe.write.dlio_layout else -1, np.int64)
-    least, fuller = divmod(files.count * recipe.num_samples_per_file, files.folders)
-    ids = np.arange(first_id, first_id + count, dtype=np.int64)
-    return np.maximum(ids // (least + 1), (ids - fuller) // least if least else 0)
 
 
 @dataclass(frozen=True)

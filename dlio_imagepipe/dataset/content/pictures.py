@@ -101,7 +101,7 @@ class Photos(_Pictures):
         if self.recipe.format in _ENCODED_FORMATS:
             return self.pixels * self.bytes_a_pixel
         if self.recipe.format == "png":
-            return self.decoded_bytes * 0.65
+            return self.decoded_bytes * 0.5
         return self.decoded_bytes * (0.9 if self.recipe.write.compression == "gzip" else 1)
 
     @property

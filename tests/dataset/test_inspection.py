@@ -1,0 +1,46 @@
+import h5py
+import numpy as np
+
+from dlio_imagepipe.dataset import inspection
+from dlio_imagepipe.dataset.indexing import open_index
+from dlio_imagepipe.dataset.inspection import failing_files, inspect_dataset
+
+
+def rows(source):
+    return dict(map(str.strip, line.split("  ", 1)) for line in inspect_dataset(open_index(source)).lines())
+
+
+def test_images_and_sampling(tree, monkeypatch):
+    root = tree("cat/a.jpg", "cat/b.jpg", "dog/c.png")
+    found = rows(root)
+    assert (found["Files"], found["Shapes"]) == ("3", "4 x 6 x 3")
+    assert found["Classes"] == "2 (cat, dog), 1 to 2 files each"
+    assert found["Types"] == "uint8 from JPEG (2 files), uint8 from PNG (1 file)"
+    monkeypatch.setattr(inspection, "_MOST_FILES_OPENED", 2)
+    assert rows(root)["Shapes"] == "4 x 6 x 3 [sampled: 2 of 3 files]"
+
+
+def test_chunked_arrays_and_a_damaged_chunk(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        frames = file.create_dataset("frames", data=np.ones((6, 8, 9), np.uint32), chunks=(2, 8, 9), compression="gzip")
+        last = frames.id.get_chunk_info(2).byte_offset
+    found = rows(tmp_path)
+    assert (found["Samples"], found["Key"]) == ("6 (6 a file)", "frames")
+    assert (found["Shapes"], found["Types"]) == ("8 x 9", "uint32")
+    assert (found["Chunking"], found["Filters"]) == ("2 x 8 x 9", "deflate")
+    assert failing_files(open_index(tmp_path)) == []
+    with open(tmp_path / "a.h5", "r+b") as file:
+        file.seek(last)
+        file.write(b"junk")
+    (message,) = failing_files(open_index(tmp_path))
+    assert "a.h5" in message
+
+
+def test_failing_files_are_listed_in_order_on_every_rank(tree, on_ranks):
+    root = tree("a.jpg", "b.jpg", "c.jpg", "d.jpg")
+    index = open_index(root)
+    (root / "b.jpg").write_bytes((root / "b.jpg").read_bytes()[:-30])
+    (root / "c.jpg").unlink()
+    for messages in on_ranks(2, lambda group: failing_files(index, group)):
+        assert len(messages) == 2 and "b.jpg" in messages[0] and "c.jpg" in messages[1]
+    assert inspect_dataset(index).lines()[-1].split()[:2] == ["Failing", "2"]
