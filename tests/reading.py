@@ -35,6 +35,8 @@ def read_all(path, **options):
 
 def assert_same(found, expected):
     assert len(found) == len(expected)
+    if len(found) > 100:  # one comparison a sample would take seconds
+        found, expected = [np.stack(found)], [np.stack(expected)]
     for one, other in zip(found, expected, strict=True):
         np.testing.assert_array_equal(np.asarray(one), other, strict=True)
 

@@ -172,6 +172,6 @@ def _fill(dataset: h5py.Dataset, layout: ArrayLayout) -> bytes:
     unwritten = layout.chunks[:, 1] == 0
     if not unwritten.any():
         return layout.fill
-    cell = np.unravel_index(unwritten.argmax(), _grid(layout.shape, layout.chunk_shape)) if layout.shape else ()
+    cell = np.argwhere(unwritten.reshape(_grid(layout.shape, layout.chunk_shape)))[0]
     corner = tuple(int(place) * side for place, side in zip(cell, layout.chunk_shape, strict=True))
     return np.array(dataset[corner], layout.dtype).tobytes()

@@ -9,7 +9,7 @@ import h5py
 
 from .failures import BadFile, damaged
 
-_NUMBERED = re.compile(r"(.*[^\d_/-])[_-]?(\d+)")
+_NUMBERED = re.compile(r"(.*[^\d_/-])[_-]?(\d{3,})")  # camera1 and camera2 are two datasets
 _MAX_VIRTUAL_DEPTH = 8
 
 
@@ -70,11 +70,34 @@ def prepare(dataset: h5py.Dataset, depth: int = 0) -> set[str]:
         return files
     if depth > _MAX_VIRTUAL_DEPTH:
         raise BadFile(f"nests virtual datasets deeper than the limit of {_MAX_VIRTUAL_DEPTH}, or in a circle.")
-    mappings = range(settings.get_virtual_count())
-    for names in {(settings.get_virtual_filename(i), settings.get_virtual_dsetname(i)) for i in mappings}:
+    mappings: dict[tuple[str, str], list[int]] = {}
+    for i in range(settings.get_virtual_count()):
+        mappings.setdefault((settings.get_virtual_filename(i), settings.get_virtual_dsetname(i)), []).append(i)
+    for names, numbers in mappings.items():
         for source in _virtual_sources(dataset, *names):
+            if not all(
+                _covers(source, settings.get_virtual_srcspace(i), settings.get_virtual_vspace(i)) for i in numbers
+            ):
+                raise damaged(f"its source {source.name!r} in {source.file.filename} is smaller than what it maps")
             files |= prepare(source, depth + 1)
     return files
+
+
+def _covers(source: h5py.Dataset, taken: h5py.h5s.SpaceID, filled: h5py.h5s.SpaceID) -> bool:
+    """Whether a source has all that a mapping takes from it. An unlimited mapping takes what there is."""
+    if _is_unlimited(taken) or _is_unlimited(filled) or not filled.get_select_npoints():
+        return True
+    if taken.get_select_type() == h5py.h5s.SEL_ALL:
+        return bool((source.size or 0) >= filled.get_select_npoints())
+    _, last = taken.get_select_bounds()
+    return len(last) == source.ndim and all(place < side for place, side in zip(last, source.shape, strict=True))
+
+
+def _is_unlimited(space: h5py.h5s.SpaceID) -> bool:
+    if space.get_select_type() != h5py.h5s.SEL_HYPERSLABS or not space.is_regular_hyperslab():
+        return False
+    _, _, counts, blocks = space.get_regular_hyperslab()
+    return h5py.h5s.UNLIMITED in (*counts, *blocks)
 
 
 def _load_filters(settings: h5py.h5p.PropDCID) -> None:

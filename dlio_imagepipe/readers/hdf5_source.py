@@ -22,7 +22,8 @@ class Source:
     """The samples under one key: a dataset, or a run of linked datasets that continue each other's first axis."""
 
     def __init__(self, file: h5py.File, options: ReadOptions, find_labels: bool) -> None:
-        key, self.parts = _find_parts(file, options.key)
+        key = options.key or _choose_key(file, options.label_key)
+        self.parts = _find_parts(file, key)
         files = set().union(*map(hdf5_links.prepare, self.parts))
         self.linked_files = tuple(sorted(files - {os.path.realpath(file.filename)}))
         self.array = SampledArray.checked(self.parts[0].dtype.base, _joined_shape(self.parts), options.sample_axis)
@@ -116,7 +117,7 @@ def _content(dataset: h5py.Dataset) -> str | None:
     return "no elements" if dataset.shape is None else non_numeric(dtype.base)
 
 
-def _choose_key(file: h5py.File) -> str:
+def _choose_key(file: h5py.File, label_key: str | None) -> str:
     datasets = _datasets(file)
     if _NEXUS_FRAMES in datasets:
         return _NEXUS_FRAMES
@@ -126,7 +127,7 @@ def _choose_key(file: h5py.File) -> str:
     minor = {
         name for name in numeric if name in present and (present[name].shape in ((), (1,)) or present[name].is_scale)
     }
-    return choice.choose_key(numeric, minor, others)
+    return choice.choose_key(numeric, minor, others, label_key and label_key.strip("/"))
 
 
 def _parts_at(file: h5py.File, key: str) -> list[h5py.Dataset]:
@@ -137,10 +138,9 @@ def _parts_at(file: h5py.File, key: str) -> list[h5py.Dataset]:
     return [part for name in names if isinstance(part := hdf5_links.follow(file, name), h5py.Dataset)]
 
 
-def _find_parts(file: h5py.File, key: str | None) -> tuple[str, list[h5py.Dataset]]:
-    key = _choose_key(file) if key is None else key
+def _find_parts(file: h5py.File, key: str) -> list[h5py.Dataset]:
     if parts := _parts_at(file, key) or _parts_linked_to(file, key):
-        return key, parts
+        return parts
     raise choice.missing("key", key, _datasets(file))
 
 

@@ -73,7 +73,7 @@ class NpzReader(Reader):
     def _settled(self, archive: Archive, path: str) -> "NpzReader":
         if self.spec is not None:
             return self
-        key = _choose_key(archive) if self.options.key is None else _existing(archive, "key", self.options.key)
+        key = _existing(archive, "key", self.options.key or _choose_key(archive, self.options.label_key))
         header = archive.header(key)
         axis = self.options.sample_axis
         if axis == "auto" and key == "x" and _has_dlio_layout(archive, header.shape, path):
@@ -130,13 +130,13 @@ def _existing(archive: Archive, setting: str, name: str) -> str:
     return key
 
 
-def _choose_key(archive: Archive) -> str:
+def _choose_key(archive: Archive, label_key: str | None) -> str:
     headers = {key: archive.header(key) for key in archive.infos}
     others = {key: content for key, header in headers.items() if (content := non_numeric(header.dtype))}
     minor = {
         key for key, header in headers.items() if header.data_bytes <= header.dtype.itemsize and len(header.shape) < 2
     }
-    return choice.choose_key([key for key in headers if key not in others], minor, others)
+    return choice.choose_key([key for key in headers if key not in others], minor, others, label_key)
 
 
 def _has_dlio_layout(archive: Archive, shape: tuple[int, ...], path: str) -> bool:

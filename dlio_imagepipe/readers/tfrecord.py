@@ -50,7 +50,7 @@ class TfRecordReader(Reader):
             if record is None:
                 raise BadFile("holds no records. Remove the file.")
             features = {name: Feature.parse(message) for name, message in example.features(record).items()}
-            key = _choose_key(features) if self.options.key is None else self.options.key
+            key = self.options.key or _choose_key(features, self.options.label_key)
             if key not in features:
                 raise choice.missing("key", key, features)
             label_key = self.options.label_key or _choose_label(key, features)
@@ -196,9 +196,9 @@ def _is_text(feature: Feature) -> bool:
         return False
 
 
-def _choose_key(features: Mapping[str, Feature]) -> str:
+def _choose_key(features: Mapping[str, Feature], label_key: str | None) -> str:
     if images := [name for name, feature in features.items() if _spec(feature).encoded]:
-        return choice.choose_key(images, (), {})
+        return choice.choose_key(images, (), {}, label_key)
     for name in _IMAGE_NAMES:
         if name in features and features[name].kind == Kind.BYTES:
             return name
@@ -206,7 +206,7 @@ def _choose_key(features: Mapping[str, Feature]) -> str:
     others = {name: "text" for name, feature in features.items() if _is_text(feature)}
     others |= {name: "empty" for name in features if not sizes[name]}
     scalars = {name for name in features if sizes[name] == 1}
-    return choice.choose_key([name for name in features if name not in others], scalars, others)
+    return choice.choose_key([name for name in features if name not in others], scalars, others, label_key)
 
 
 def _choose_label(key: str, features: Mapping[str, Feature]) -> str | None:

@@ -1,0 +1,79 @@
+import struct
+import warnings
+import zlib
+
+import numpy as np
+import pytest
+from files import encoded_image, png_bytes, png_chunk, png_file
+from PIL import Image, ImageFile
+
+from dlio_imagepipe.errors import DataError
+from dlio_imagepipe.readers.image import decode_image
+
+
+def with_frame_header(marker=0xC0, bits=8, height=24, width=40):
+    data = encoded_image()[0]
+    at = data.index(b"\xff\xc0")
+    return data[: at + 1] + struct.pack(">BHBHH", marker, 17, bits, height, width) + data[at + 9 :]
+
+
+@pytest.mark.parametrize("settings", [{}, {"progressive": True}, {"format": "PNG", "size": (8, 8)}])
+def test_every_truncation_is_an_error_whatever_pillow_is_told(settings, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    data = encoded_image(**settings)[0]
+    for length in range(len(data)):
+        with pytest.raises(DataError, match=r"^photo is (damaged or truncated|neither a JPEG nor a PNG)"):
+            decode_image(data[:length], "photo")
+
+
+def test_thumbnails_end_marker_does_not_hide_truncation():
+    data = encoded_image(comment=encoded_image()[0])[0]
+    with pytest.raises(DataError, match="no end-of-image marker"):
+        decode_image(data[:-2], "photo")
+
+
+@pytest.mark.parametrize("interlaced", [False, True])
+def test_png_with_too_few_rows_is_an_error(interlaced):
+    with pytest.raises(DataError, match="damaged or truncated"):
+        decode_image(png_bytes(4, 4, 8, 0, zlib.compress(b"\0\1\1\1\1" * 3), interlaced), "photo")
+
+
+def test_black_png_is_whole():
+    assert not np.asarray(decode_image(png_bytes(4, 4, 8, 0, zlib.compress(bytes(20))), "photo")).any()
+
+
+def test_only_critical_png_chunks_need_a_good_crc(tmp_path):
+    expected = png_file(tmp_path, "rgb", 8)
+    data = expected.path.read_bytes()
+    bad_text = png_chunk(b"tEXt", b"a\0b")[:-4] + bytes(4)
+    np.testing.assert_array_equal(decode_image(data[:33] + bad_text + data[33:] + b"x", "photo"), expected.samples[0])
+    with pytest.raises(DataError, match="CRC of its 'IDAT' chunk"):
+        decode_image(data[:-16] + bytes(4) + data[-12:], "photo")
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (with_frame_header(marker=0xC3), "lossless JPEG"),
+        (with_frame_header(marker=0xC1, bits=12), "12-bit JPEG"),
+        (with_frame_header(height=20_000, width=20_000), "past the limit"),
+        (png_bytes(65_536, 1, 8, 0, zlib.compress(bytes(65_537))), "past the limit"),
+        (png_bytes(16_000, 16_000, 8, 2, zlib.compress(bytes(100))), "cannot inflate"),
+        (png_bytes(1, 1, 8, 3, zlib.compress(bytes(2))), "lacks its palette"),
+        (b"GIF89a", "neither a JPEG nor a PNG"),
+    ],
+    ids=range(7),
+)
+def test_refusal_names_the_cause(data, message):
+    with pytest.raises(DataError, match=message):
+        decode_image(data, "photo")
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+def test_pillows_own_limit_is_neither_applied_nor_changed(format, monkeypatch):
+    data, pixels = encoded_image(format)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        np.testing.assert_array_equal(decode_image(data, "photo"), pixels)
+    assert Image.MAX_IMAGE_PIXELS == 100
