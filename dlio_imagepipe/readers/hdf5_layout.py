@@ -161,7 +161,7 @@ def _may_have_raw_edges(layout: ArrayLayout) -> bool:
     table = layout.chunks.reshape(*_grid(layout.shape, layout.chunk_shape), 3)
     for axis, (side, chunk_side) in enumerate(zip(layout.shape, layout.chunk_shape, strict=True)):
         if side % chunk_side:
-            edge = table.take(-1, axis)
+            edge = table.take([-1], axis)
             if ((edge[..., 1] == _chunk_bytes(layout)) & (edge[..., 2] == 0)).any():
                 return True
     return False
