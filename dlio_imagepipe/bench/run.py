@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..config.schema import Config
-from ..dataset.index import Index
 from ..dataset.plan import check_size
 from ..dataset.splits import eval_folder
 from ..errors import ConfigError, DataError
@@ -21,7 +20,7 @@ from .accelerator import make_accelerators
 from .alarm import Ending
 from .context import gather_context
 from .eviction import evict, flush_servers
-from .feed import make_feed
+from .feed import Feed, make_feed
 from .jobs import make_job, open_loader
 from .machine import core_budget, whereabouts
 from .recorder import Recorder
@@ -46,8 +45,8 @@ def run(config: Config, world: World, folder: Path, *, quiet: bool = False) -> d
         started = False
         try:
             recorder.claim()
-            if not config.workload.workflow.train:
-                return _checkpoints_alone(config, world, recorder)
+            if not (config.workload.workflow.train or config.workload.workflow.evaluation):
+                return _finish_without_training(config, world, recorder)
             training = _prepare(config, world, recorder, stack)
             started = True
             return training.run()
@@ -58,13 +57,12 @@ def run(config: Config, world: World, folder: Path, *, quiet: bool = False) -> d
             world.alarm.end(Ending.of(error, whereabouts(world)))
 
 
-def _checkpoints_alone(config: Config, world: World, recorder: Recorder) -> dict[str, Any]:
-    from .checkpoint import checkpoint_only
+def _finish_without_training(config: Config, world: World, recorder: Recorder) -> dict[str, Any]:
+    if config.workload.workflow.checkpoint:
+        from .checkpoint import checkpoint_only
 
-    if not config.workload.workflow.checkpoint:
-        raise ConfigError("workload.workflow.train=false leaves nothing to measure. Turn on train or checkpoint.")
-    recorder.course.checkpoint = checkpoint_only(config.workload, world)
-    return recorder.complete(ran_epochs=False)
+        recorder.course.checkpoint = checkpoint_only(config.workload, world)
+    return recorder.complete(ran_epochs=config.workload.workflow.evaluation)
 
 
 def _prepare(config: Config, world: World, recorder: Recorder, stack: ExitStack) -> "_Training":
@@ -75,29 +73,29 @@ def _prepare(config: Config, world: World, recorder: Recorder, stack: ExitStack)
     feed = stack.enter_context(closing(world.together(lambda: make_feed(config))))
     accelerators = {
         training: stack.enter_context(closing(world.together(partial(make_accelerators, config, world.rank, training))))
-        for training in ([True, False] if workload.workflow.evaluation else [True])
+        for training, wanted in ((True, workload.workflow.train), (False, workload.workflow.evaluation))
+        if wanted
     }
     checkpointer = None
-    if workload.workflow.checkpoint:
+    if workload.workflow.checkpoint and workload.workflow.train:
         from .checkpoint import Checkpointer
 
         checkpointer = Checkpointer(workload, world)
     folder, cores = data.locate(config, world), core_budget(world)
     watchdog = stack.enter_context(Watchdog(world, workload.reader.timeout))
 
-    def loop_over(index: Index, *, training: bool) -> StepLoop:
+    def loop_over(training: bool) -> StepLoop:
+        index = data.open_split(config, world, folder if training else _eval_folder(world, folder))
         job = world.together(lambda: make_job(config, index, world.size, cores, training=training))
         check_size(job)
         loader = world.together(lambda: stack.enter_context(closing(open_loader(config, job))))
         stack.enter_context(world.alarm.last_words(lambda _: kill_workers(loader)))
         return StepLoop(world, loader, feed, accelerators[training], watchdog)
 
-    train, evaluation = loop_over(data.open_split(config, world, folder), training=True), None
-    if workload.workflow.evaluation:
-        evaluation = loop_over(data.open_split(config, world, _eval_folder(world, folder)), training=False)
-    eval_files = evaluation.loader.job.index.file_count if evaluation else 0
-    context = gather_context(config, world, train.loader, feed.name, cores, eval_files)
-    return _Training(config, world, recorder, context, train, evaluation, checkpointer)
+    loops = {training: loop_over(training) for training in accelerators}
+    eval_files = loops[False].loader.job.index.file_count if False in loops else 0
+    context = gather_context(config, world, next(iter(loops.values())).loader, feed.name, cores, eval_files)
+    return _Training(config, world, recorder, context, feed, loops.get(True), loops.get(False), checkpointer)
 
 
 def _eval_folder(world: World, folder: str) -> str:
@@ -115,7 +113,8 @@ class _Training:
     world: World
     recorder: Recorder
     context: Context | None
-    train: StepLoop
+    feed: Feed
+    train: StepLoop | None
     evaluation: StepLoop | None
     checkpointer: "Checkpointer | None"
     steps: int = 0
@@ -123,30 +122,39 @@ class _Training:
     compute_seconds: float = 0.0
 
     def run(self) -> dict[str, Any]:
-        world, course, settings = self.world, self.recorder.course, self.config.workload.train
-        course.gpu, course.gpu_reason = self.train.feed.figures()
+        course = self.recorder.course
+        course.gpu, course.gpu_reason = self.feed.figures()
         self.recorder.begin(self.context)
         forget_peak_rss()
+        if self.train:
+            self._epochs(self.train)
+        elif self.evaluation:
+            self._pass(self.evaluation, 1, "Evaluation")
+        course.gpu, course.gpu_reason = self.feed.figures()
+        if self.train is None:
+            return _finish_without_training(self.config, self.world, self.recorder)
+        if self.checkpointer:
+            course.checkpoint = self.checkpointer.finish()
+        compute_seconds = float(self.world.sum(np.array([self.compute_seconds]))[0]) / self.world.size
+        course.synthetic_rate = synthetic_rate(self.train, self.world.first(lambda: compute_seconds / self.steps))
+        return self.recorder.complete(ran_epochs=True)
+
+    def _epochs(self, loop: StepLoop) -> None:
+        settings = self.config.workload.train
         for epoch in range(1, settings.epochs + 1):
-            self._epoch(epoch)
+            self._epoch(loop, epoch)
             if self.checkpointer and self.checkpointer.due_after_epoch(epoch):
                 self.checkpointer.write(f"epoch-{epoch}")
             if self.evaluation and self._evaluation_is_due(epoch):
                 self._pass(self.evaluation, epoch, "Evaluation")
-            if settings.duration is not None and world.any(self.seconds >= settings.duration):
-                course.notes.append(f"train.duration ended the run in epoch {epoch}, after {self.steps:,} steps.")
-                break
-        course.gpu, course.gpu_reason = self.train.feed.figures()
-        if self.checkpointer:
-            course.checkpoint = self.checkpointer.finish()
-        mean_step = float(world.sum(np.array([self.compute_seconds]))[0]) / world.size / self.steps
-        course.synthetic_rate = synthetic_rate(self.train, world.first(lambda: mean_step))
-        return self.recorder.complete(ran_epochs=True)
+            if settings.duration is not None and self.world.any(self.seconds >= settings.duration):
+                self.recorder.course.notes.append(f"train.duration ended the run after {self.steps:,} steps.")
+                return
 
-    def _epoch(self, epoch: int) -> None:
+    def _epoch(self, loop: StepLoop, epoch: int) -> None:
         settings = self.config.workload.train
         record = self._pass(
-            self.train,
+            loop,
             epoch,
             f"Epoch {epoch}/{settings.epochs}",
             seconds=None if settings.duration is None else settings.duration - self.seconds,

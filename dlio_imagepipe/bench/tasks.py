@@ -38,12 +38,6 @@ def perform(command: Command, world: World) -> int:
 def _run(config: Config, world: World) -> int:
     from .run import run
 
-    workflow = config.workload.workflow
-    if not workflow.train and workflow.generate_data:
-        if not workflow.checkpoint:
-            return _generate(config, world)
-        if config.workload.dataset.data_folder:  # as in DLIO; checkpoints alone need no dataset
-            _generate(config, world)
     folder = new_folder(config, world)
     try:
         summary = run(config, world, folder)
@@ -52,7 +46,7 @@ def _run(config: Config, world: World) -> int:
         raise
     _write_report([folder], folder, world)
     world.say(f"{'Results':<13}{folder}")
-    if config.strict and workflow.train and not summary["result"]["au_meets_threshold"]:
+    if config.strict and config.workload.workflow.train and not summary["result"]["au_meets_threshold"]:
         au, threshold = summary["result"]["au_percent"], summary["setup"]["au_threshold_percent"]
         found = "could not be measured" if au is None else f"is {au:.2f}%"
         world.first(lambda: complain(f"Utilisation {found}, and strict=true demands {threshold:g}%."))
@@ -82,11 +76,10 @@ def _inspect(config: Config, world: World) -> int:
 
 
 def _report(config: Config, world: World) -> int:
-    if not config.results:
-        raise ConfigError("task=report needs the folders to compare: results=[FOLDER,FOLDER].")
-    folder = new_folder(config, world)
+    """Without `results`, the report of `output` is rebuilt in place."""
+    folder = new_folder(config, world) if config.results else Path(config.output or "").absolute()
     try:
-        _write_report([Path(name) for name in config.results], folder, world)
+        _write_report([Path(name) for name in config.results] or [folder], folder, world)
     except (ConfigError, DataError):
         _remove_if_ours(folder, config, world)
         raise

@@ -1,0 +1,203 @@
+"""Whatever goes wrong, all ranks end soon, one message says why, and summary.json stays true."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from launch import finish
+
+ENDLESS = {"train__epochs": 100_000, "reader__batch_size": 8, "train__computation_time": 0.01}
+
+
+def processes_in(folder):
+    """The command's processes, by the working folder that only this test uses, with their MPI ranks."""
+    found = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (process / "cwd").readlink() == folder.resolve():
+                pairs = (line.partition(b"=")[::2] for line in (process / "environ").read_bytes().split(b"\0"))
+                variables = dict(pairs)
+                found[int(process.name)] = variables.get(b"PMI_RANK") or variables.get(b"OMPI_COMM_WORLD_RANK")
+    return found
+
+
+def pid_of_rank(bench, rank):
+    return next(pid for pid, its_rank in processes_in(bench.folder).items() if its_rank == str(rank).encode())
+
+
+def wait_until(condition, seconds):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.fixture(autouse=True)
+def no_process_is_left(bench):
+    yield
+    try:
+        wait_until(lambda: not processes_in(bench.folder), 5)
+    finally:
+        for pid in processes_in(bench.folder):
+            os.kill(pid, signal.SIGKILL)
+
+
+def after_an_epoch(bench, data, **settings):
+    process = bench.start(f"data={data}", **ENDLESS, **settings)
+    wait_until(lambda: (bench.output / "summary.json").exists() and bench.summary()["per_epoch"], 90)
+    return process
+
+
+def the_message(done):
+    assert done.stderr.count("Error: ") == 1, done.stderr
+    assert "Traceback" not in done.stderr
+    return done.stderr
+
+
+def test_a_killed_rank(bench, photos):
+    process = after_an_epoch(bench, photos, ranks=2)
+    os.kill(pid_of_rank(bench, 1), signal.SIGKILL)
+    assert finish(process, timeout=10).returncode != 0
+    assert (bench.summary()["status"], bench.summary()["per_epoch"][0]["samples"]) == ("failed", 144)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "target", "number"),
+    [(1, None, signal.SIGINT), (2, None, signal.SIGTERM), (2, 1, signal.SIGTERM)],
+    ids=["alone", "launcher", "one rank"],
+)
+def test_a_signal(bench, photos, ranks, target, number):
+    process = after_an_epoch(bench, photos, ranks=ranks)
+    os.kill(process.pid if target is None else pid_of_rank(bench, target), number)
+    done = finish(process, timeout=10)
+    assert done.returncode == 1
+    assert number.name in the_message(done)
+    summary = bench.summary()
+    assert (summary["status"], summary["result"]["percent_of_synthetic"]) == ("interrupted", None)
+    assert summary["result"]["samples_per_second"] > 0
+    assert "result.percent_of_synthetic" in summary["unavailable"]
+
+
+def test_a_signal_during_a_hung_read(bench, photos, slow_io):
+    process = after_an_epoch(bench, photos, env=slow_io(photos / "train" / "class1", stall_at=70))
+    time.sleep(0.5)
+    process.terminate()
+    assert finish(process, timeout=10).returncode == 1
+    assert bench.summary()["status"] == "interrupted"
+
+
+def test_a_hung_read_is_named(bench, photos, slow_io):
+    hang = slow_io(photos / "train" / "class1", stall_at=70, rank=1)
+    done = finish(after_an_epoch(bench, photos, ranks=2, env=hang, reader__timeout=3), timeout=20)
+    message = the_message(done)
+    assert done.returncode == 1
+    assert "Rank 1" in message
+    assert f"read of {photos}/train/class1/" in message
+    assert bench.summary()["status"] == "failed"
+    assert bench.summary()["error"] in message
+
+
+def test_a_hang_in_an_outside_loader_that_cannot_tell_is_named_and_its_worker_is_ended(bench, photos):
+    (bench.folder / "stuck.py").write_text("""
+import subprocess, time
+from dlio_imagepipe.loaders.base import Loader, Stream
+
+class Stuck(Loader, Stream):
+    name = route = "stuck"
+    worker = None
+
+    def stream(self, epoch, shard, start_step=0):
+        self.worker = subprocess.Popen(["sleep", "600"], stdin=open(self.job.index.path(7)))
+        return self
+
+    def __next__(self):
+        time.sleep(600)
+
+    def worker_pids(self):
+        return [self.worker.pid] if self.worker else []
+""")
+    (bench.folder / "conf" / "loader").mkdir(parents=True)
+    (bench.folder / "conf" / "loader" / "stuck.yaml").write_text("_target_: stuck.Stuck\n")
+    done = bench.run(f"data={photos}", "--config-dir=conf", "loader=stuck", reader__timeout=1)
+    assert done.returncode == 1
+    assert "waiting for a batch" in the_message(done)
+    assert f"{photos}/train/class0/0021.jpg" in done.stderr
+
+
+def test_a_hang_while_indexing_is_named(bench, tmp_path, slow_io):
+    (tmp_path / "arrays").mkdir()
+    np.save(tmp_path / "arrays" / "a.npy", np.zeros((8, 4)))
+    hang = slow_io(tmp_path / "arrays", stall_at=1)
+    done = bench.run("workload=detector", f"data={tmp_path / 'arrays'}", env=hang, reader__timeout=1)
+    assert done.returncode == 1
+    assert "while indexing" in the_message(done)
+    assert "a.npy" in done.stderr
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: os.truncate(path, 3000)], ids=["vanishes", "shrinks"])
+def test_a_file_changes_during_the_run(bench, own_photos, damage):
+    process = after_an_epoch(bench, own_photos, ranks=2)
+    damage(own_photos / "class1" / "0031.jpg")
+    done = finish(process, timeout=15)
+    assert (done.returncode, bench.summary()["status"]) == (1, "failed")
+    assert "0031.jpg" in the_message(done)
+    assert bench.summary()["per_epoch"][0]["samples"] == 64
+
+
+def test_a_damaged_file_can_be_skipped_and_is_listed(bench, own_photos):
+    os.truncate(own_photos / "class1" / "0031.jpg", 3000)
+    summary = bench.measure(f"data={own_photos}", ranks=2, reader__on_error="skip", train__epochs=2)
+    assert [(epoch["samples"], epoch["samples_skipped"]) for epoch in summary["per_epoch"]] == [(64, 1)] * 2
+    assert ["0031.jpg" in sample["reason"] for sample in summary["skipped"]] == [True]
+
+
+def test_the_disk_fills_while_results_are_written(bench, photos, slow_io):
+    done = bench.run(f"data={photos}", ranks=2, env=slow_io(bench.output, writes_left=8), **ENDLESS)
+    assert done.returncode == 1
+    assert "No space left" in the_message(done)
+    assert (bench.summary()["status"], bench.summary()["per_epoch"][0]["samples"]) == ("failed", 144)
+    assert not list(bench.output.glob(".*"))
+
+
+def test_a_read_only_dataset_can_be_indexed_and_evicted(bench, own_photos):
+    mount = ("unshare", "-rm", "sh", "-c", f'mount -o bind,ro {own_photos} {own_photos} && exec "$@"', "sh")
+    if subprocess.run([*mount, "true"], capture_output=True).returncode:
+        pytest.skip("mounts are not permitted")
+    summary = bench.measure(f"data={own_photos}", prefix=mount, reader__cache="evict")
+    assert summary["status"] == "complete"
+    assert summary["dataset"]["file_system"]["options"].startswith("ro")
+
+
+@pytest.mark.parametrize(
+    ("override", "words"),
+    [
+        ("workload.reader.batchsize=3", "batch_size"),
+        ("data=no such [folder]", "no such [folder]"),
+        ("workload.reader.batch_size=100", "145"),
+    ],
+)
+def test_bad_input_gets_one_message_and_leaves_no_results(bench, photos, override, words):
+    done = bench.run(f"data={photos}", override, ranks=2)
+    assert done.returncode == 2
+    assert words in the_message(done)
+    assert not list(bench.output.glob("*"))
+
+
+def test_results_are_never_written_into_the_data(bench, own_photos):
+    done = bench.run(f"data={own_photos}", f"output={own_photos / 'results'}")
+    assert (done.returncode, (own_photos / "results").exists()) == (2, False)
+
+
+def test_a_launcher_of_another_mpi(bench, photos):
+    processes = [
+        bench.start(f"data={photos}", env={"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": str(rank)}) for rank in range(2)
+    ]
+    first, second = map(finish, processes)
+    assert (first.returncode, second.returncode, second.stderr) == (2, 2, "")
+    assert "started 2 ranks" in the_message(first)
+    assert not bench.output.exists()
