@@ -126,7 +126,9 @@ def _check_pictures(recipe: Recipe) -> None:
 def _thread_count(content: Content, asked: int | None, group: Group) -> int:
     seat = (socket.gethostname(), frozenset(os.sched_getaffinity(0)))
     neighbours = group.each(lambda: seat).count(seat)
-    held = content.decoded_bytes * (1 if content.recipe.format == "tfrecord" else content.recipe.num_samples_per_file)
+    recipe = content.recipe
+    samples_last = recipe.write.dlio_layout and recipe.format in ("npy", "npz")  # such a file is written in one piece
+    held = content.decoded_bytes * (recipe.num_samples_per_file if samples_last else recipe.write.chunk_samples or 1)
     return max(min(asked or len(seat[1]) // neighbours, int(_MEMORY_BYTES / held)), 1)
 
 
