@@ -31,6 +31,7 @@ def made_up_context(ranks: int) -> Context:
             **dict.fromkeys(("prefetch_size", "read_threads", "computation_threads")),
             **{"loader": "native", "cache": "keep", "access": "random", "bytes_counted": "reads", "decode": True},
             **{"ranks": ranks, "accelerators_per_rank": 1, "cores": 8 * ranks, "au_threshold_percent": 90},
+            "batch_size": BATCH,
         },
         dataset={
             "files": samples,

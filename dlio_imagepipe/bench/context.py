@@ -46,13 +46,14 @@ def gather_context(
         cores_of_rank=seats[:, 1],
         versions=_versions(world),
         eval_files=eval_files,
+        lookahead_samples=loader.concurrency.lookahead_samples,
         preprocess_seconds=config.workload.reader.preprocess_time.mean,
         warnings=(*config.warnings, *_dataset_warnings(config, index)),
     )
 
 
 def _setup(config: Config, loader: Loader, feed: str, ranks: int, cores: float) -> dict[str, Any]:
-    workload, job = config.workload, loader.job
+    workload, job, concurrency = config.workload, loader.job, loader.concurrency
     return {
         "workload": workload.name,
         "accelerator": config.accelerator,
@@ -61,7 +62,7 @@ def _setup(config: Config, loader: Loader, feed: str, ranks: int, cores: float) 
         "bytes_counted": loader.bytes_counted,
         "access": job.access,
         "decode": job.decode,
-        "checksum": workload.reader.checksum and job.index.reader.has_checksums,
+        "checksum": job.checks_checksums,
         "cache": workload.reader.cache,
         "feed": feed,
         "compute": config.compute,
@@ -69,9 +70,9 @@ def _setup(config: Config, loader: Loader, feed: str, ranks: int, cores: float) 
         "step_seconds": workload.train.computation_time.mean,
         "ranks": ranks,
         "accelerators_per_rank": config.accelerators_per_rank,
-        "read_threads": job.read_threads,
-        "computation_threads": job.decode_threads,
-        "prefetch_size": job.prefetch,
+        "read_threads": concurrency.read_threads,
+        "computation_threads": concurrency.decode_threads,
+        "prefetch_size": concurrency.prefetch,
         "transfer_size": job.transfer_bytes,
         "cores": cores,
         "au_threshold_percent": round(100 * workload.metric.au, 9),

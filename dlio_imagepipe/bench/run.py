@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..config.schema import Config
-from ..dataset.plan import check_size
 from ..dataset.splits import eval_folder
 from ..errors import ConfigError, DataError
 from ..results.ledger import Context
@@ -87,7 +86,6 @@ def _prepare(config: Config, world: World, recorder: Recorder, stack: ExitStack)
     def loop_over(training: bool) -> StepLoop:
         index = data.open_split(config, world, folder if training else _eval_folder(world, folder))
         job = world.together(lambda: make_job(config, index, world.size, cores, training=training))
-        check_size(job)
         loader = world.together(lambda: stack.enter_context(closing(open_loader(config, job))))
         stack.enter_context(world.alarm.last_words(lambda _: kill_workers(loader)))
         return StepLoop(world, loader, feed, accelerators[training], watchdog)
@@ -170,7 +168,7 @@ class _Training:
         epoch: int,
         label: str,
         seconds: float | None = None,
-        checkpoint: Callable[[int], None] | None = None,
+        checkpoint: Callable[[int], bool] | None = None,
     ) -> RankPass:
         evicted = self._set_caches(loop)
         with self.world.console.progress(label) as advance:
@@ -197,10 +195,12 @@ class _Training:
             flush_servers(reader.flush_command, self.world)
         return evicted
 
-    def _checkpoint_if_due(self, steps_of_epoch: int) -> None:
+    def _checkpoint_if_due(self, steps_of_epoch: int) -> bool:
         step = self.steps + steps_of_epoch
-        if self.checkpointer and self.checkpointer.due_after_step(step):
-            self.checkpointer.write(f"step-{step}")
+        if not (self.checkpointer and self.checkpointer.due_after_step(step)):
+            return False
+        self.checkpointer.write(f"step-{step}")
+        return True
 
     def _evaluation_is_due(self, epoch: int) -> bool:
         settings = self.config.workload.evaluation

@@ -59,9 +59,9 @@ class StepLoop:
         seconds: float | None = None,
         logged_steps: int = 0,
         advance: Callable[[int, int], None] = lambda done, total: None,
-        checkpoint: Callable[[int], None] | None = None,
+        checkpoint: Callable[[int], bool] | None = None,
     ) -> RankPass:
-        """All ranks stop at the first step after `seconds`. `checkpoint` is called with the steps done so far."""
+        """All ranks stop at the first step after `seconds`. `checkpoint(steps done)` tells whether it wrote one."""
         loader, steps = self.loader, self.loader.job.steps
         record = RankPass(np.zeros((min(steps, SPANS_A_PASS), 3)))
         loader.take_tally()
@@ -93,7 +93,7 @@ class StepLoop:
         seconds: float | None,
         logged_steps: int,
         advance: Callable[[int, int], None],
-        checkpoint: Callable[[int], None] | None,
+        checkpoint: Callable[[int], bool] | None,
     ) -> tuple[float, bool]:
         """Returns the step's end, which is the next one's start, and whether time is up."""
         figures, steps = record.figures, self.loader.job.steps
@@ -111,8 +111,7 @@ class StepLoop:
         computed = time.monotonic()
         out_of_time = self._synchronise(None if seconds is None else computed - record.began >= seconds)
         end = synchronised = time.monotonic()
-        if checkpoint:
-            checkpoint(record.steps + 1)
+        if checkpoint and checkpoint(record.steps + 1):
             end = time.monotonic()
         barrier = idle + synchronised - computed
         figures.compute += compute

@@ -69,7 +69,9 @@ def unavailable(summary: dict[str, Any], gpu_reason: str) -> dict[str, str]:
         for key, value in section.items()
         if value is None
     }
-    return reasons | {f"gpu.{key}": gpu_reason for key, value in summary.get("gpu", {}).items() if value is None}
+    for name, reason in (("gpu", gpu_reason), ("checkpoint", "that part of checkpointing did not run")):
+        reasons |= {f"{name}.{key}": reason for key, value in (summary.get(name) or {}).items() if value is None}
+    return reasons
 
 
 def _reason(summary: dict[str, Any], name: str, key: str, section: dict[str, Any]) -> str:

@@ -25,6 +25,7 @@ class Context:
     cores_of_rank: NDArray[np.float64]
     versions: dict[str, Any]
     eval_files: int = 0
+    lookahead_samples: int = 0  # how far the loader can read ahead of one accelerator
     preprocess_seconds: float = 0.0
     warnings: tuple[str, ...] = ()
 

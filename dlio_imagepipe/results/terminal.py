@@ -122,4 +122,13 @@ def _reading(result: dict[str, Any], setup: dict[str, Any]) -> str:
 
 
 def _checkpoint(section: dict[str, Any]) -> str:
-    return ", ".join(f"{key} {value}" for key, value in section.items())
+    parts = [f"{units.size(section['bytes'])} on {section['file_system']}"]
+    if section["writes"]:
+        parts.append(f"{section['writes']:,} written at {units.size(section['write_bytes_per_second'])}/s")
+    if section["reads"]:
+        parts.append(
+            f"{section['reads']:,} read {section['cache']} at {units.size(section['read_bytes_per_second'])}/s"
+        )
+    if section["training_seconds_lost"]:
+        parts.append(f"{units.duration(section['training_seconds_lost'])} of training lost")
+    return ", ".join(parts) if section["writes"] or section["reads"] else "none was due"

@@ -11,7 +11,7 @@ from .histogram import percentile
 from .ledger import Ledger
 
 _QUEUES_AN_EPOCH = 4
-_USUAL_PREFETCH = 4  # batches, where the loader chose and its queue was never seen to hold more
+_USUAL_PREFETCH = 4  # batches, where the loader does not tell
 _BUSY = 0.8
 _EXPLAINS = 0.5  # a cause is named when it accounts for this share of the time in question
 _STRAGGLER_WAIT, _STRAGGLER_COST = 3.0, 1.5
@@ -65,6 +65,9 @@ class _Case:
     def too_short(self) -> Verdict | None:
         steps = max(epoch["steps"] for epoch in self.ledger.per_epoch)
         queue = max(self.setup["prefetch_size"] or _USUAL_PREFETCH, round(self.ranks.peak_ready.max()))
+        if self.au and self.au >= self.setup["au_threshold_percent"] > 100 * self.slow.compute / self.slow.wall:
+            # It passes only without its first step, so all that can be read ahead during that step counts as queue.
+            queue = max(queue, -(-self.context.lookahead_samples // self.setup["batch_size"]))
         if steps >= _QUEUES_AN_EPOCH * queue:
             return None
         return Verdict(
