@@ -102,7 +102,7 @@ class Photos(_Pictures):
             return self.pixels * self.bytes_a_pixel
         if self.recipe.format == "png":
             return self.decoded_bytes * 0.5
-        return self.decoded_bytes * (0.9 if self.recipe.write.compression == "gzip" else 1)
+        return self.decoded_bytes * (0.72 if self.recipe.write.compression == "gzip" else 1)
 
     @property
     def seconds(self) -> float:
