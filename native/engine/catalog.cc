@@ -1,0 +1,50 @@
+#include "engine/catalog.h"
+
+#include <algorithm>
+
+namespace dlio {
+namespace {
+
+std::string padded(int64_t number, int64_t count) {
+  const std::string digits = std::to_string(number);
+  return std::string(std::to_string(count).size() - digits.size(), '0') + digits;
+}
+
+template <class T>
+View<T> entry(View<T> items, Words starts, int64_t index) {
+  const Words bounds = starts.slice(index, 2);
+  return items.slice(0, bounds[1]).from(bounds[0]);
+}
+
+}  // namespace
+
+Span Catalog::locate(int64_t id) const {
+  if (!has_layouts()) return {id, 0, 1};
+  const int64_t file = std::upper_bound(first_ids.begin(), first_ids.end(), id) - first_ids.begin() - 1;
+  return {file, id - first_id(file), 1};
+}
+
+std::pair<int64_t, int64_t> Catalog::folder_and_number(int64_t file) const {
+  if (folders == 0) return {-1, file};
+  const int64_t least = file_count / folders, fuller = file_count % folders, in_fuller = fuller * (least + 1);
+  const int64_t folder = file < in_fuller ? file / (least + 1) : fuller + (file - in_fuller) / least;
+  const int64_t place = file < in_fuller ? file % (least + 1) : (file - in_fuller) % least;
+  return {folder, place * folders + folder};
+}
+
+std::string Catalog::path(int64_t file) const {
+  std::string path = root.empty() || root.back() == '/' ? root : root + '/';
+  if (!name_offsets.empty()) return path.append(as_text(entry(name_blob, name_offsets, file)));
+  const auto [folder, number] = folder_and_number(file);
+  if (folders) path += padded(folder, folders) + '/';
+  return path + prefix + '_' + padded(number, file_count) + "_of_" + std::to_string(file_count) + suffix;
+}
+
+Layout Catalog::layout(int64_t file) const { return Layout(entry(layout_words, layout_starts, file)); }
+
+int64_t Catalog::folder_label(int64_t file) const {
+  if (!file_labels.empty()) return file_labels.slice(file, 1)[0];
+  return name_offsets.empty() ? folder_and_number(file).first : -1;
+}
+
+}  // namespace dlio

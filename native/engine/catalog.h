@@ -1,0 +1,46 @@
+// The engine's view of dlio_imagepipe/dataset/index.py. The arrays are not copied, and must outlive it.
+#pragma once
+
+#include <string>
+#include <utility>
+
+#include "engine/layout.h"
+
+namespace dlio {
+
+// Consecutive samples of one file, which are fetched together.
+struct Span {
+  int64_t file;
+  int64_t first;
+  int64_t count;
+};
+
+struct Catalog {
+  std::string root;
+  int64_t file_count = 0;
+  int64_t mean_file_bytes = 0;
+
+  Bytes name_blob;
+  Words name_offsets;  // empty: names are computed from the next three
+  std::string prefix, suffix;
+  int64_t folders = 0;
+
+  Words first_ids;  // empty: one sample a file, and no layouts
+  Words layout_words, layout_starts;
+
+  Words sample_labels;
+  View<int32_t> file_labels;
+
+  bool has_layouts() const { return !first_ids.empty(); }
+  int64_t sample_count() const { return has_layouts() ? first_ids.slice(file_count, 1)[0] : file_count; }
+  int64_t first_id(int64_t file) const { return has_layouts() ? first_ids.slice(file, 1)[0] : file; }
+  Span locate(int64_t id) const;
+  std::string path(int64_t file) const;
+  Layout layout(int64_t file) const;
+  int64_t folder_label(int64_t file) const;
+
+ private:
+  std::pair<int64_t, int64_t> folder_and_number(int64_t file) const;
+};
+
+}  // namespace dlio

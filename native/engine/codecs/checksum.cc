@@ -1,0 +1,100 @@
+#include "engine/codecs/checksum.h"
+
+#include <algorithm>
+#include <array>
+
+#if defined(DLIO_LIBDEFLATE)
+#include <libdeflate.h>
+#else
+#include <zlib.h>
+#endif
+#if defined(__x86_64__)
+#include <nmmintrin.h>
+#endif
+
+namespace dlio {
+namespace {
+
+using Table = std::array<uint32_t, 256>;
+
+uint32_t crc32c_portable(uint32_t state, Bytes bytes) {
+  static const Table table = [] {
+    Table entries;
+    for (uint32_t byte = 0; byte < 256; ++byte) {
+      entries[byte] = byte;
+      for (int bit = 0; bit < 8; ++bit) entries[byte] = entries[byte] >> 1 ^ (entries[byte] & 1 ? 0x82F63B78 : 0);
+    }
+    return entries;
+  }();
+  for (uint8_t byte : bytes) state = table[(state ^ byte) & 0xFF] ^ state >> 8;
+  return state;
+}
+
+#if defined(__x86_64__)
+constexpr int64_t kLaneBytes = 1024;
+
+// The state after a lane of zeros. That is linear in the state, so four tables hold it.
+uint32_t skip_lane(uint32_t state) {
+  static const std::array<Table, 4> tables = [] {
+    const std::array<uint8_t, kLaneBytes> zeros{};
+    std::array<Table, 4> entries;
+    for (uint32_t i = 0; i < 4 * 256; ++i) {
+      entries[i / 256][i % 256] = crc32c_portable(i % 256 << 8 * (i / 256), {zeros.data(), kLaneBytes});
+    }
+    return entries;
+  }();
+  return tables[0][state & 0xFF] ^ tables[1][state >> 8 & 0xFF] ^ tables[2][state >> 16 & 0xFF] ^
+         tables[3][state >> 24];
+}
+
+// The instruction takes three cycles, so three lanes run at once.
+__attribute__((target("sse4.2"))) uint32_t crc32c_hardware(uint64_t state, Bytes bytes) {
+  const uint8_t* at = bytes.data;
+  for (; bytes.end() - at >= 3 * kLaneBytes; at += 3 * kLaneBytes) {
+    uint64_t second = 0, third = 0;
+    for (int64_t i = 0; i < kLaneBytes; i += 8) {
+      state = _mm_crc32_u64(state, load<uint64_t>(at + i));
+      second = _mm_crc32_u64(second, load<uint64_t>(at + kLaneBytes + i));
+      third = _mm_crc32_u64(third, load<uint64_t>(at + 2 * kLaneBytes + i));
+    }
+    state = skip_lane(skip_lane(state) ^ second) ^ third;
+  }
+  for (; bytes.end() - at >= 8; at += 8) state = _mm_crc32_u64(state, load<uint64_t>(at));
+  return crc32c_portable(state, {at, bytes.end() - at});
+}
+#endif
+
+}  // namespace
+
+uint32_t crc32(Bytes bytes, uint32_t so_far) {
+  if (bytes.empty()) return so_far;  // both libraries take a null pointer as a request for the initial value
+#if defined(DLIO_LIBDEFLATE)
+  return libdeflate_crc32(so_far, bytes.data, bytes.size);
+#else
+  return crc32_z(so_far, bytes.data, bytes.size);
+#endif
+}
+
+uint32_t crc32c(Bytes bytes) {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("sse4.2")) return ~crc32c_hardware(UINT32_MAX, bytes);
+#endif
+  return ~crc32c_portable(UINT32_MAX, bytes);
+}
+
+uint32_t fletcher32(Bytes bytes) {
+  // Sums are kept modulo 65535, except that a sum that was ever positive never returns to zero.
+  const auto reduce = [](uint64_t sum) { return sum == 0 ? 0 : (sum - 1) % 65535 + 1; };
+  uint64_t low = 0, high = 0;
+  for (int64_t at = 0; at < bytes.size;) {
+    for (const int64_t end = std::min(bytes.size, at + (1 << 20)); at < end; at += 2) {
+      low += bytes[at] << 8 | (at + 1 < bytes.size ? bytes[at + 1] : 0);
+      high += low;
+    }
+    low = reduce(low);
+    high = reduce(high);
+  }
+  return high << 16 | low;
+}
+
+}  // namespace dlio

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "engine/layout.h"
+#include "engine/memory.h"
+
+namespace dlio {
+
+// Undoes the filters that a chunk of `size` bytes went through. The result lies in `stored` if there was nothing
+// to undo, else in `preferred` if that is given and has the exact room, else in memory that `owner` then holds.
+Bytes undo_filters(const ArrayLayout& layout, const Chunk& chunk, Bytes stored, int64_t size, Pool& pool, Buffer& owner,
+                   uint8_t* preferred);
+
+void swap_byte_order(uint8_t* data, int64_t size, DType dtype);
+
+}  // namespace dlio

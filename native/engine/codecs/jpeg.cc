@@ -1,0 +1,139 @@
+#include <algorithm>
+#include <csetjmp>
+#include <cstdio>
+#include <vector>
+
+// clang-format off: jpeglib.h needs <cstdio>, and jerror.h needs jpeglib.h
+#include <jpeglib.h>
+#include <jerror.h>
+// clang-format on
+
+#include "engine/codecs/image.h"
+#include "engine/limits.h"
+#include "engine/memory.h"
+
+#if !defined(LIBJPEG_TURBO_VERSION)
+#error "The JPEG headers must be libjpeg-turbo's: only it can decode a crop."
+#endif
+
+namespace dlio {
+namespace {
+
+constexpr int kMaxScans = 500;
+
+// Decoding stops after the crop's last row, so the file's end is looked for here.
+void check_whole(Bytes file) {
+  int scans = 0;
+  for (int64_t at = 2; at + 1 < file.size;) {
+    const void* found = std::memchr(file.data + at, 0xFF, file.size - 1 - at);
+    if (!found) break;
+    at = static_cast<const uint8_t*>(found) - file.data + 1;
+    const uint8_t marker = file[at];
+    const bool has_no_segment = marker < 0xC0 || marker == 0xFF || (marker >= 0xD0 && marker <= 0xD8);
+    if (has_no_segment) continue;
+    if (marker == 0xD9) return;
+    if (marker == 0xC3 || marker == 0xC7 || marker == 0xCB || marker == 0xCF) {
+      fail("it is a lossless JPEG, which is not supported. Convert it to PNG");
+    }
+    if (marker == 0xDA && ++scans > kMaxScans) fail("the JPEG has more than the limit of ", kMaxScans, " scans");
+    if (at + 3 > file.size) break;
+    at += 1 + big_endian(file, at + 1, 2);
+  }
+  fail("the JPEG is truncated: it has no end-of-image marker");
+}
+
+// As Pillow converts it. JPEG files hold CMYK inverted.
+void cmyk_to_rgb(uint8_t* row, int64_t width) {
+  for (int64_t x = 0; x < width; ++x) {
+    const int black = row[4 * x + 3];
+    for (int channel = 0; channel < 3; ++channel) {
+      const int ink = (255 - row[4 * x + channel]) * black + 128;
+      row[3 * x + channel] = black - ((ink + (ink >> 8)) >> 8);
+    }
+  }
+}
+
+class Jpeg : public Image {
+ public:
+  Jpeg() {
+    state_.err = jpeg_std_error(&errors_);
+    state_.client_data = &escape_;
+    errors_.error_exit = [](j_common_ptr state) { std::longjmp(*static_cast<std::jmp_buf*>(state->client_data), 1); };
+    // On these warnings libjpeg would go on with made-up pixels.
+    errors_.emit_message = [](j_common_ptr state, int level) {
+      const int code = state->err->msg_code;
+      if (level < 0 && (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE ||
+                        code == JWRN_MUST_RESYNC)) {
+        state->err->error_exit(state);
+      }
+    };
+  }
+  ~Jpeg() override { jpeg_destroy_decompress(&state_); }
+
+  void read_header(Bytes file) {
+    guarded([&] {
+      jpeg_create_decompress(&state_);
+      jpeg_mem_src(&state_, file.data, file.size);
+      jpeg_read_header(&state_, TRUE);
+    });
+    check_image_size(height = state_.image_height, width = state_.image_width);
+  }
+
+  Array decode(const Box& box) override {
+    const bool cmyk = state_.num_components == 4;
+    state_.out_color_space = cmyk ? JCS_CMYK : JCS_RGB;
+    // Chroma is interpolated from its neighbours, so a margin keeps the crop's edge equal to a full decode.
+    const int64_t margin = state_.max_h_samp_factor > 1 ? 3 * state_.max_h_samp_factor : 0;
+    JDIMENSION left = std::max<int64_t>(box.left - margin, 0);
+    JDIMENSION columns = std::min(box.left + box.width + margin, width) - left;
+    guarded([&] {
+      jpeg_start_decompress(&state_);
+      jpeg_crop_scanline(&state_, &left, &columns);
+    });
+
+    thread_local Scratch scratch;
+    const int64_t stride = round_up(int64_t{columns} * state_.output_components, 32);
+    uint8_t* pixels = scratch.reserve(stride * box.height);
+    std::vector<JSAMPROW> rows(box.height);
+    for (int64_t y = 0; y < box.height; ++y) rows[y] = pixels + y * stride;
+    guarded([&] {
+      jpeg_skip_scanlines(&state_, box.top);
+      for (int64_t y = 0; y < box.height;) y += jpeg_read_scanlines(&state_, &rows[y], box.height - y);
+    });
+    if (cmyk) {
+      for (JSAMPROW row : rows) cmyk_to_rgb(row, columns);
+    }
+    return {pixels + 3 * (box.left - left), kUint8, {box.height, box.width, 3}, {stride, 3, 1}};
+  }
+
+ private:
+  // libjpeg reports errors by longjmp, so `calls` must own nothing that has a destructor.
+  template <class Calls>
+  __attribute__((noinline)) void guarded(const Calls& calls) {
+    if (setjmp(escape_) == 0) return calls();
+    char message[JMSG_LENGTH_MAX];
+    errors_.format_message(reinterpret_cast<j_common_ptr>(&state_), message);
+    fail("the JPEG is damaged or of an unsupported kind: ", message);
+  }
+
+  jpeg_decompress_struct state_{};
+  jpeg_error_mgr errors_{};
+  std::jmp_buf escape_;
+};
+
+}  // namespace
+
+std::unique_ptr<Image> open_jpeg(Bytes file) {
+  check_whole(file);
+  auto image = std::make_unique<Jpeg>();
+  image->read_header(file);
+  return image;
+}
+
+std::string jpeg_library_name() {
+  constexpr int kVersion = LIBJPEG_TURBO_VERSION_NUMBER;
+  return "libjpeg-turbo " + std::to_string(kVersion / 1000000) + '.' + std::to_string(kVersion / 1000 % 1000) + '.' +
+         std::to_string(kVersion % 1000);
+}
+
+}  // namespace dlio

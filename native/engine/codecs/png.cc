@@ -1,0 +1,152 @@
+// PNG is decoded here rather than by libpng, so that it can be inflated in one call and unfiltered only up to the crop.
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "engine/codecs/checksum.h"
+#include "engine/codecs/image.h"
+#include "engine/codecs/inflate.h"
+#include "engine/codecs/png_filters.h"
+#include "engine/limits.h"
+#include "engine/memory.h"
+
+namespace dlio {
+namespace {
+
+enum Colour { kGrey = 0, kRgb = 2, kPalette = 3, kGreyAlpha = 4, kRgba = 6 };
+
+// The pixels at (top + i * row_step, left + j * column_step).
+struct Pass {
+  int top, left, row_step, column_step;
+
+  int64_t rows_above(int64_t y) const { return y > top ? ceil_div(y - top, row_step) : 0; }
+  int64_t columns_before(int64_t x) const { return x > left ? ceil_div(x - left, column_step) : 0; }
+};
+
+constexpr Pass kWhole[] = {{0, 0, 1, 1}};
+constexpr Pass kAdam7[] = {{0, 0, 8, 8}, {0, 4, 8, 8}, {4, 0, 8, 4}, {0, 2, 4, 4},
+                           {2, 0, 4, 2}, {0, 1, 2, 2}, {1, 0, 2, 1}};
+
+class Png : public Image {
+ public:
+  explicit Png(Bytes file) {
+    for (int64_t at = 8;;) {
+      const int64_t size = file.size - at >= 12 ? big_endian(file, at, 4) : INT64_MAX;
+      if (size > file.size - at - 12) fail("the PNG is truncated");
+      const std::string_view type = as_text(file.slice(at + 4, 4));
+      const Bytes body = file.slice(at + 8, size);
+      const bool critical = !(type[0] & 0x20);
+      if (critical && crc32(file.slice(at + 4, size + 4)) != big_endian(file, at + 8 + size, 4)) {
+        fail("the PNG is damaged: the chunk at byte ", at, " fails its checksum");
+      }
+      if ((at == 8) != (type == "IHDR")) fail("the PNG is damaged: it must have one header, at its start");
+      if (type == "IHDR") read_header(body);
+      if (type == "PLTE") std::copy_n(body.data, std::min<size_t>(size, palette_.size()), palette_.data());
+      if (type == "IDAT") data_chunks_.push_back(body);
+      if (type == "IEND") break;
+      at += size + 12;
+    }
+  }
+
+  Array decode(const Box& box) override {
+    uint8_t* rows = inflate_rows();
+    const int64_t bottom = box.top + box.height, right = box.left + box.width;
+    if (depth_ == 8 && colour_ == kRgb && passes_.size == 1) {
+      unfilter(rows, stride(width), bottom, right);
+      return {
+          rows + box.top * stride(width) + 1 + 3 * box.left, kUint8, {box.height, box.width, 3}, {stride(width), 3, 1}};
+    }
+    thread_local Scratch scratch;
+    uint8_t* pixels = scratch.reserve(3 * box.height * box.width);
+    for (const Pass& pass : passes_) {
+      const int64_t step = stride(pass.columns_before(width)), columns = pass.columns_before(right);
+      if (columns) unfilter(rows, step, pass.rows_above(bottom), columns);
+      for (int64_t i = pass.rows_above(box.top); i < pass.rows_above(bottom); ++i) {
+        uint8_t* line = pixels + 3 * box.width * (pass.top + i * pass.row_step - box.top);
+        for (int64_t j = pass.columns_before(box.left); j < columns; ++j) {
+          to_rgb(rows + i * step + 1, j, line + 3 * (pass.left + j * pass.column_step - box.left));
+        }
+      }
+      rows += step * pass.rows_above(height);
+    }
+    return Array::dense(pixels, kUint8, {box.height, box.width, 3});
+  }
+
+ private:
+  void read_header(Bytes header) {
+    check_image_size(height = big_endian(header, 4, 4), width = big_endian(header, 0, 4));
+    const Bytes fields = header.slice(8, 5);
+    depth_ = fields[0];
+    colour_ = fields[1];
+    channels_ = colour_ == kRgb ? 3 : colour_ == kGreyAlpha ? 2 : colour_ == kRgba ? 4 : 1;
+    const bool packed = depth_ == 1 || depth_ == 2 || depth_ == 4, bytes = depth_ == 8 || depth_ == 16;
+    const bool valid = colour_ == kGrey      ? packed || bytes
+                       : colour_ == kPalette ? packed || depth_ == 8
+                                             : channels_ > 1 && bytes;
+    if (!valid || fields[2] != 0 || fields[3] != 0 || fields[4] > 1) fail("the PNG is damaged: its header is invalid");
+    passes_ = fields[4] ? View<Pass>{kAdam7, 7} : View<Pass>{kWhole, 1};
+  }
+
+  int64_t row_bytes(int64_t columns) const { return ceil_div(columns * channels_ * depth_, 8); }
+  // A row starts with its filter's number. A pass without columns has no rows at all.
+  int64_t stride(int64_t columns) const { return columns ? 1 + row_bytes(columns) : 0; }
+
+  Bytes joined_data() const {
+    if (data_chunks_.size() == 1) return data_chunks_[0];
+    thread_local Scratch scratch;
+    int64_t size = 0;
+    for (Bytes chunk : data_chunks_) size += chunk.size;
+    uint8_t *start = scratch.reserve(size), *end = start;
+    for (Bytes chunk : data_chunks_) end = std::copy(chunk.begin(), chunk.end(), end);
+    return {start, size};
+  }
+
+  uint8_t* inflate_rows() const {
+    int64_t size = 0;
+    for (const Pass& pass : passes_) size += stride(pass.columns_before(width)) * pass.rows_above(height);
+    const Bytes data = joined_data();
+    check_inflatable(data.size, size);
+    thread_local Scratch scratch;
+    uint8_t* rows = scratch.reserve(size + kPngRowSlack);
+    if (inflate(data, Wrapper::kZlib, rows, size) != size) fail("the PNG is truncated: rows are missing");
+    return rows;
+  }
+
+  // No pixel depends on one to its right or below it.
+  void unfilter(uint8_t* rows, int64_t step, int64_t count, int64_t columns) const {
+    const std::vector<uint8_t> zeros(row_bytes(columns) + kPngRowSlack);
+    const uint8_t* above = zeros.data();
+    for (uint8_t* row = rows; count-- > 0; above = row + 1, row += step) {
+      unfilter_png_row(row[0], row + 1, above, row_bytes(columns), row_bytes(1));
+    }
+  }
+
+  void to_rgb(const uint8_t* row, int64_t column, uint8_t* rgb) const {
+    const int64_t bit = column * channels_ * depth_;
+    const uint8_t* pixel = row + bit / 8;  // of 16 bits, the high byte comes first
+    if (channels_ >= 3) {
+      for (int channel = 0; channel < 3; ++channel) rgb[channel] = pixel[channel * depth_ / 8];
+      return;
+    }
+    const int bits = std::min(depth_, 8), largest = (1 << bits) - 1;
+    const int value = *pixel >> (8 - bits - bit % 8) & largest;
+    if (colour_ == kPalette) {
+      std::copy_n(&palette_[3 * value], 3, rgb);
+    } else {
+      std::fill_n(rgb, 3, bits == 8 ? value : value * 255 / largest);
+    }
+  }
+
+  int depth_ = 0;
+  int colour_ = 0;
+  int channels_ = 0;
+  View<Pass> passes_;
+  std::array<uint8_t, 3 * 256> palette_{};
+  std::vector<Bytes> data_chunks_;
+};
+
+}  // namespace
+
+std::unique_ptr<Image> open_png(Bytes file) { return std::make_unique<Png>(file); }
+
+}  // namespace dlio

@@ -1,0 +1,56 @@
+// What the streams of one pipeline share. It lives as long as any of their tasks.
+#pragma once
+
+#include <memory>
+
+#include "engine/fetch.h"
+#include "engine/plan.h"
+#include "engine/workers.h"
+
+namespace dlio {
+
+struct Options {
+  PlanOptions plan;
+  ReadOptions read;
+  Renderer renderer;
+  std::optional<DType> stored_dtype;  // every sample must have it, unless the renderer casts
+  DType empty_dtype;                  // of a batch without samples
+  Shape empty_shape;
+  double preprocess_mean = 0, preprocess_deviation = 0;  // seconds of sleep for each sample
+  bool skip_damaged = false;
+  bool direct = false;
+  bool trace = false;
+  int64_t transfer_bytes = 4 << 20;
+  int read_threads = 1;
+  int decode_threads = 1;
+  int prefetch = 2;  // batches that are filling or ready
+};
+
+// Work for a Python thread: a file that only its library can describe or read. Call one of the functions, once.
+struct Request {
+  Span span;
+  bool wants_layout;
+  std::function<bool()> is_wanted;
+  std::function<void(std::vector<int64_t> words, std::vector<int64_t> labels)> give_layout;
+  std::function<void(Loaded)> give_samples;
+  std::function<void(std::exception_ptr)> give_error;
+};
+
+struct Context {
+  Context(Catalog catalog_, Options options_)
+      : catalog(std::move(catalog_)), options(std::move(options_)), monitor(options.trace) {}
+
+  const Catalog catalog;
+  const Options options;
+  Monitor monitor;
+  const std::shared_ptr<Pool> staging = std::make_shared<Pool>(4, 64 << 20);
+  // Besides those in the queue, a consumer holds one batch and often the one before.
+  const std::shared_ptr<Pool> batches = std::make_shared<Pool>(options.prefetch + 2, 0);
+  const std::shared_ptr<Pool> tags = std::make_shared<Pool>(0, 4 << 20);
+  const std::unique_ptr<Storage> storage = posix_storage(*staging, monitor, options.transfer_bytes, options.direct);
+  const std::shared_ptr<TaskQueue> reads = std::make_shared<TaskQueue>();
+  const std::shared_ptr<TaskQueue> decodes = std::make_shared<TaskQueue>();
+  Queue<Request> requests;
+};
+
+}  // namespace dlio

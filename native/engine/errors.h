@@ -1,0 +1,26 @@
+#pragma once
+
+#include <sstream>
+#include <stdexcept>
+#include <string>
+
+namespace dlio {
+
+// Bad data, as opposed to a fault of ours. The stream puts the file's path in front.
+struct DataError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// A sound sample that does not fit the job. Skipping it would hide a wrong setting.
+struct Misfit : DataError {
+  using DataError::DataError;
+};
+
+template <class Error = DataError, class... Parts>
+[[noreturn]] void fail(const Parts&... parts) {
+  std::ostringstream message;
+  (message << ... << parts);
+  throw Error(message.str());
+}
+
+}  // namespace dlio

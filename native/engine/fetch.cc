@@ -1,0 +1,149 @@
+#include "engine/fetch.h"
+
+#include <algorithm>
+
+#include "engine/codecs/npy.h"
+#include "engine/codecs/tfrecord.h"
+#include "engine/transforms/convert.h"
+
+namespace dlio {
+namespace {
+
+Array flat(Bytes bytes, DType dtype = kUint8) { return Array::dense(bytes.data, dtype, {bytes.size / dtype.size}); }
+
+std::vector<Extent> read_ranges(Source& file, const ChunkedRead& chunks) {
+  std::vector<Extent> stored;
+  for (const ByteRange& range : chunks.ranges()) stored.push_back(file.read(range.offset, range.size));
+  return stored;
+}
+
+}  // namespace
+
+Item Loaded::item(int64_t index) const {
+  if (!block) return items.at(index);
+  return {{block->item(index)}, block_labels.empty() ? std::nullopt : std::optional(block_labels.at(index)), nullptr};
+}
+
+void Loaded::add_copy(Sample sample, std::optional<int64_t> label, Pool& pool) {
+  owners.push_back(pool.take(sample.array.bytes()));
+  copy(sample.array, owners.back()->data());
+  sample.array = Array::dense(owners.back()->data(), sample.array.dtype, sample.array.shape);
+  items.push_back({std::move(sample), label, nullptr});
+}
+
+int64_t Loaded::held_bytes() const {
+  int64_t bytes = 0;
+  for (const Buffer& owner : owners) bytes += owner ? owner->size() : 0;
+  return bytes;
+}
+
+void Fetch::read(Source& file, const Layout& layout, const Shortcut& shortcut) {
+  if (layout.kind == Layout::kArray) return read_array(file, layout.array(), shortcut);
+  read_records(file, layout.record_offsets().slice(span_.first, span_.count + 1));
+}
+
+void Fetch::read_unindexed(Source& file, int64_t transfer_bytes, const Shortcut& shortcut) {
+  if (options_.parser == ReadOptions::kTfRecord) {
+    const int64_t offsets[] = {0, file.size()};
+    return read_records(file, {offsets, 2});
+  }
+  if (!options_.decode) return skim(file, {{0, file.size()}});
+  if (options_.parser == ReadOptions::kImage) {
+    const Extent content = file.read(0, file.size());
+    loaded.owners.push_back(content.owner);
+    return add_bytes(content.bytes, true);
+  }
+  // A small file takes one request, not one for each of its headers.
+  std::optional<MemorySource> whole;
+  Source& source = file.size() <= transfer_bytes ? whole.emplace(file.read(0, file.size())) : file;
+  const bool zipped = options_.parser == ReadOptions::kNpz;
+  ArrayLayout layout = zipped ? describe_npz(source, options_.key, options_.checksum) : describe_npy(source);
+  if (options_.sample_axis) set_single_sample_axis(layout, *options_.sample_axis);
+  if (zipped && options_.label_key) loaded.block_labels = {read_npz_label(source)};
+  read_array(source, std::move(layout), shortcut);
+}
+
+int64_t Fetch::read_npz_label(Source& file) {
+  const ChunkedRead chunks(describe_npz(file, *options_.label_key, options_.checksum), 0, 1);
+  const int64_t count = chunks.region_bytes() / chunks.dtype().size;
+  if (count != 1) fail("its array ", *options_.label_key, " holds ", count, " labels for one sample");
+  Buffer owner;
+  const Array labels = chunks.assemble(read_ranges(file, chunks), pool_, owner);
+  int64_t label;
+  convert({labels.data, labels.dtype, {}, {}}, nullptr, kInt64, reinterpret_cast<uint8_t*>(&label), {});
+  return label;
+}
+
+void Fetch::read_array(Source& file, ArrayLayout layout, const Shortcut& shortcut) {
+  ChunkedRead chunks(std::move(layout), span_.first, span_.count);
+  if (!options_.decode) return skim(file, chunks.ranges());
+  if (chunks.is_verbatim()) {
+    Shape shape = chunks.sample_shape();
+    if (uint8_t* slots = shortcut(chunks.dtype(), shape)) {
+      file.read_into(chunks.ranges()[0].offset, chunks.ranges()[0].size, slots);
+      shape.insert(shape.begin(), span_.count);
+      loaded.block = Array::dense(slots, chunks.dtype(), shape);
+      loaded.in_batch = true;
+      return;
+    }
+  }
+  const bool needs_decoding = chunks.needs_decoding();
+  std::vector<Extent> stored = read_ranges(file, chunks);
+  unpack_ = [this, chunks = std::move(chunks), stored = std::move(stored)] {
+    loaded.block = chunks.assemble(stored, pool_, loaded.owners.emplace_back());
+  };
+  if (!needs_decoding) unpack();
+}
+
+void Fetch::read_records(Source& file, Words offsets) {
+  if (offsets[0] < 0 || !std::is_sorted(offsets.begin(), offsets.end())) fail("its index entry is damaged");
+  const ByteRange range{offsets[0], offsets[span_.count] - offsets[0]};
+  if (!options_.decode && !options_.checksum) return skim(file, {range});
+  const Extent frames = file.read(range.offset, range.size);
+  loaded.owners.push_back(frames.owner);
+  // Checksums are far quicker here, while the bytes are in this core's cache, than on a decode thread.
+  parse_records(frames.bytes, offsets);
+}
+
+void Fetch::parse_records(Bytes frames, Words offsets) {
+  for (int64_t i = 0; i < span_.count; ++i) {
+    try {
+      const Bytes record =
+          unframe_record(frames.slice(offsets[i] - offsets[0], offsets[i + 1] - offsets[i]), options_.checksum);
+      if (!options_.decode) {
+        add_bytes(record, false);
+        continue;
+      }
+      std::optional<int64_t> label;
+      if (options_.label_key) {
+        const Feature labels = find_feature(record, *options_.label_key);
+        if (labels.dtype != kInt64) fail("the feature ", *options_.label_key, " holds no integers");
+        if (!labels.numbers.empty()) label = load<int64_t>(labels.numbers.data());
+      }
+      const Feature feature = find_feature(record, options_.key);
+      if (feature.dtype == kUint8) {
+        add_bytes(feature.string, options_.encoded);
+        loaded.items.back().label = label;
+      } else {
+        loaded.add_copy({flat(feature.bytes(), feature.dtype)}, label, pool_);
+      }
+    } catch (const DataError&) {
+      loaded.items.push_back({{}, std::nullopt, std::current_exception()});
+    }
+  }
+}
+
+// The samples stand in for decoded ones: equal shares of the first bytes fetched.
+void Fetch::skim(Source& file, const std::vector<ByteRange>& ranges) {
+  Extent kept;
+  for (const ByteRange& range : ranges) {
+    const Extent extent = file.skim(range.offset, range.size, kept.owner ? 0 : span_.count * options_.handed_bytes);
+    if (!kept.owner) kept = extent;
+  }
+  loaded.owners.push_back(kept.owner);
+  loaded.block = Array::dense(kept.bytes.data, kUint8, {span_.count, kept.bytes.size / span_.count});
+}
+
+void Fetch::add_bytes(Bytes bytes, bool encoded) { loaded.items.push_back({{flat(bytes), encoded}, {}, nullptr}); }
+
+}  // namespace dlio

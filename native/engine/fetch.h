@@ -1,0 +1,81 @@
+// Brings one span of samples from its file into memory.
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "engine/catalog.h"
+#include "engine/codecs/chunks.h"
+#include "engine/storage.h"
+#include "engine/transforms/render.h"
+
+namespace dlio {
+
+struct ReadOptions {
+  // For files that have no layout in the index. See `Reader.engine_parser`.
+  enum Parser { kImage, kNpy, kNpz, kTfRecord, kDescribed, kLibrary };
+
+  Parser parser = kImage;
+  std::string key;
+  std::optional<std::string> label_key;
+  std::optional<int> sample_axis;
+  bool encoded = false;  // a record's bytes are an image file
+  bool checksum = true;
+  bool decode = true;
+  int64_t handed_bytes = 0;  // of each sample, when not decoding
+};
+
+struct Item {
+  Sample sample;
+  std::optional<int64_t> label;
+  std::exception_ptr error;  // of this sample alone
+};
+
+// A span's samples: a block with samples on its first axis, or else items.
+struct Loaded {
+  std::optional<Array> block;
+  std::vector<int64_t> block_labels;
+  std::vector<Item> items;
+  std::vector<Buffer> owners;
+  bool in_batch = false;  // the block was read straight into its slots
+
+  Item item(int64_t index) const;
+  void add_copy(Sample sample, std::optional<int64_t> label, Pool& pool);
+  int64_t held_bytes() const;
+};
+
+class Fetch {
+ public:
+  // Offers the slots of a batch for samples of this type and shape, or null.
+  using Shortcut = std::function<uint8_t*(DType, const Shape&)>;
+
+  Fetch(const ReadOptions& options, Pool& pool, const Span& span) : options_(options), pool_(pool), span_(span) {}
+
+  // Both run on a read thread. One of them is called.
+  void read(Source& file, const Layout& layout, const Shortcut& shortcut);
+  void read_unindexed(Source& file, int64_t transfer_bytes, const Shortcut& shortcut);
+
+  bool needs_unpacking() const { return bool(unpack_); }
+  // Runs on a decode thread.
+  void unpack() { std::exchange(unpack_, nullptr)(); }
+
+  Loaded loaded;
+
+ private:
+  void read_array(Source& file, ArrayLayout layout, const Shortcut& shortcut);
+  void read_records(Source& file, Words offsets);
+  void parse_records(Bytes frames, Words offsets);
+  void skim(Source& file, const std::vector<ByteRange>& ranges);
+  int64_t read_npz_label(Source& file);
+  void add_bytes(Bytes bytes, bool encoded);
+
+  const ReadOptions& options_;
+  Pool& pool_;
+  const Span span_;
+  std::function<void()> unpack_;
+};
+
+}  // namespace dlio

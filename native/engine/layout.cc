@@ -1,0 +1,80 @@
+#include "engine/layout.h"
+
+#include "engine/limits.h"
+
+namespace dlio {
+namespace {
+
+constexpr int64_t kHuge = int64_t{1} << 60;
+
+int64_t within(int64_t word, int64_t least, int64_t most) {
+  if (word < least || word > most) fail("its index entry holds ", word, ", outside the limits ", least, " to ", most);
+  return word;
+}
+
+class WordReader {
+ public:
+  explicit WordReader(Words words) : rest_(words) {}
+
+  int64_t next(int64_t least = INT64_MIN, int64_t most = INT64_MAX) {
+    const int64_t word = rest_.slice(0, 1)[0];
+    rest_ = rest_.from(1);
+    return within(word, least, most);
+  }
+  Words rest() const { return rest_; }
+
+ private:
+  Words rest_;
+};
+
+}  // namespace
+
+Layout::Layout(Words words) {
+  WordReader reader(words);
+  kind = static_cast<Kind>(reader.next(kArray, kOpaque));
+  count = reader.next(0, kHuge);
+  unit_samples = reader.next(1, kHuge >> 8);
+  sample_bytes = reader.next(0, kHuge);
+  by_library = reader.next();
+  body = reader.rest();
+}
+
+ArrayLayout Layout::array() const {
+  WordReader reader(body);
+  ArrayLayout array;
+  const int64_t dtype_kind = reader.next();
+  array.dtype = numeric_dtype(dtype_kind, reader.next());
+  array.swapped = reader.next();
+  array.sample_axis = reader.next(-1, kMaxAxes);
+  array.transposed = reader.next();
+  array.header_bytes = reader.next(0, kMaxExtentBytes);
+  if (const int64_t crc = reader.next(-1, UINT32_MAX); crc >= 0) array.crc32 = crc;
+  array.fill = reader.next();
+  array.filters.resize(reader.next(0, 32));
+  for (Filter& filter : array.filters) filter = Filter(reader.next(int(Filter::kZlib), int(Filter::kRawDeflate)));
+  if (by_library) array.filters.push_back(Filter::kForeign);
+  array.shape.resize(reader.next(array.sample_axis + 1, kMaxAxes));
+  for (int64_t& side : array.shape) side = reader.next(0, kHuge);
+  for (int64_t side : array.shape) array.chunk_shape.push_back(std::max<int64_t>(reader.next(side > 0, kHuge), 1));
+  byte_count(array.shape, array.dtype.size);
+  byte_count(array.chunk_shape, array.dtype.size);
+  array.chunk_table = reader.rest().slice(0, byte_count(array.grid(), 3));
+  const int64_t samples = array.sample_axis < 0 ? 1 : array.shape[array.sample_axis];
+  within(count, samples, samples);
+  return array;
+}
+
+Shape ArrayLayout::grid() const {
+  Shape chunks(shape.size());
+  for (size_t axis = 0; axis < shape.size(); ++axis) chunks[axis] = ceil_div(shape[axis], chunk_shape[axis]);
+  return chunks;
+}
+
+Chunk ArrayLayout::chunk(int64_t index) const {
+  if (chunk_table.empty()) return only_chunk;
+  const Words entry = chunk_table.slice(3 * index, 3);
+  if (entry[1] == 0) return {};
+  return {within(entry[0], 0, kHuge), within(entry[1], 0, kHuge), entry[2]};
+}
+
+}  // namespace dlio

@@ -1,0 +1,53 @@
+// Where the samples of one file lie. dlio_imagepipe/readers/layout.py writes these words and explains the fields.
+#pragma once
+
+#include <optional>
+
+#include "engine/array.h"
+#include "engine/bytes.h"
+
+namespace dlio {
+
+enum class Filter { kZlib = 1, kShuffle, kFletcher32, kRawDeflate, kForeign };
+
+struct Chunk {
+  int64_t offset = 0;
+  int64_t size = 0;  // 0: never written
+  int64_t skipped_filters = 0;
+};
+
+struct ArrayLayout {
+  DType dtype;
+  bool swapped = false;
+  int sample_axis = -1;  // -1: the whole array is one sample
+  bool transposed = false;
+  int64_t header_bytes = 0;
+  std::optional<uint32_t> crc32;
+  int64_t fill = 0;
+  std::vector<Filter> filters;
+  Shape shape;
+  Shape chunk_shape;
+  Words chunk_table;  // empty: `only_chunk` is the array
+  Chunk only_chunk;
+
+  Shape grid() const;
+  Chunk chunk(int64_t index) const;
+};
+
+struct Layout {
+  enum Kind { kArray = 1, kRecords, kOpaque };
+
+  // The words must outlive the layout. They come from a cache file, so nothing in them is trusted.
+  explicit Layout(Words words);
+  ArrayLayout array() const;
+  Words record_offsets() const { return body.slice(0, count + 1); }
+
+  Kind kind;
+  int64_t count;
+  int64_t unit_samples;
+  int64_t sample_bytes;
+  bool by_library;
+  Words body;
+};
+
+}  // namespace dlio

@@ -1,0 +1,87 @@
+#include "engine/memory.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <new>
+
+#include "engine/bytes.h"
+
+namespace dlio {
+namespace {
+
+// Below this, malloc. Above it, malloc's arenas would keep what is freed, and memory would creep over epochs.
+#if defined(DLIO_SANITIZED)
+constexpr int64_t kMappedBytes = INT64_MAX;
+#else
+constexpr int64_t kMappedBytes = 64 << 10;
+#endif
+constexpr int64_t kHugePageBytes = 2 << 20;
+
+// Eight sizes an octave, so that buffers for files of similar size can stand in for each other.
+int64_t size_class(int64_t bytes) {
+  const int octave = 63 - __builtin_clzll(std::max(bytes, 8 * kPageBytes));
+  return round_up(std::max<int64_t>(bytes, 1), int64_t{1} << (octave - 3));
+}
+
+}  // namespace
+
+Allocation::Allocation(int64_t bytes) : size_(size_class(bytes)) {
+  void* memory = size_ < kMappedBytes
+                     ? std::aligned_alloc(kPageBytes, size_)
+                     : mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == nullptr || memory == MAP_FAILED) throw std::bad_alloc();
+  if (size_ >= kHugePageBytes) madvise(memory, size_, MADV_HUGEPAGE);  // only a hint
+  data_ = static_cast<uint8_t*>(memory);
+}
+
+Allocation::~Allocation() {
+  if (size_ < kMappedBytes) {
+    std::free(data_);
+  } else {
+    munmap(data_, size_);
+  }
+}
+
+Buffer Pool::take(int64_t bytes) {
+  std::shared_ptr<Allocation> allocation;
+  {
+    std::lock_guard lock(mutex_);
+    const int64_t wasteful = std::max<int64_t>(4 * bytes, 256 << 10);
+    const auto found = std::find_if(idle_.rbegin(), idle_.rend(), [&](const auto& idle) {
+      return idle->size() >= bytes && idle->size() <= wasteful;
+    });
+    if (found != idle_.rend()) {
+      allocation = std::move(*found);
+      idle_.erase(std::next(found).base());
+      idle_bytes_ -= allocation->size();
+    }
+  }
+  if (!allocation) allocation = std::make_shared<Allocation>(bytes);
+  return Buffer(allocation.get(), [allocation, pool = weak_from_this()](Allocation*) mutable {
+    if (auto alive = pool.lock()) alive->give_back(std::move(allocation));
+  });
+}
+
+void Pool::give_back(std::shared_ptr<Allocation> allocation) {
+  std::vector<std::shared_ptr<Allocation>> surplus;  // unmapped after the lock is released
+  std::lock_guard lock(mutex_);
+  idle_bytes_ += allocation->size();
+  idle_.push_back(std::move(allocation));
+  while (idle_.size() > max_idle_count_ && idle_bytes_ > max_idle_bytes_) {
+    idle_bytes_ -= idle_.front()->size();
+    surplus.push_back(std::move(idle_.front()));
+    idle_.erase(idle_.begin());
+  }
+}
+
+uint8_t* Scratch::reserve(int64_t bytes) {
+  if (!allocation_ || allocation_->size() < bytes) {
+    allocation_.reset();
+    allocation_ = std::make_unique<Allocation>(bytes);
+  }
+  return allocation_->data();
+}
+
+}  // namespace dlio

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+namespace dlio {
+
+constexpr int64_t kPageBytes = 4096;
+
+// Whole pages of its own, as O_DIRECT, page-locking and TensorFlow's alignment all want.
+class Allocation {
+ public:
+  explicit Allocation(int64_t bytes);
+  ~Allocation();
+  Allocation(const Allocation&) = delete;
+  Allocation& operator=(const Allocation&) = delete;
+
+  uint8_t* data() const { return data_; }
+  int64_t size() const { return size_; }
+
+ private:
+  uint8_t* data_ = nullptr;
+  int64_t size_;
+};
+
+// A loan. The last copy gives the memory back to its pool, or frees it if the pool is gone.
+using Buffer = std::shared_ptr<Allocation>;
+
+// Recycles memory, since fresh pages cost more to touch than to fill. It never waits for a buffer to come back.
+class Pool : public std::enable_shared_from_this<Pool> {
+ public:
+  // The pool keeps idle buffers while they are within either bound.
+  Pool(size_t idle_count, int64_t idle_bytes) : max_idle_count_(idle_count), max_idle_bytes_(idle_bytes) {}
+
+  Buffer take(int64_t bytes);
+
+ private:
+  void give_back(std::shared_ptr<Allocation> allocation);
+
+  const size_t max_idle_count_;
+  const int64_t max_idle_bytes_;
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Allocation>> idle_;  // the last was used last, and is the likeliest to be in cache
+  int64_t idle_bytes_ = 0;
+};
+
+// One thread's working memory. Its content does not survive growth.
+class Scratch {
+ public:
+  uint8_t* reserve(int64_t bytes);
+
+ private:
+  std::unique_ptr<Allocation> allocation_;
+};
+
+}  // namespace dlio

@@ -1,0 +1,77 @@
+// Counts what the engine's threads do, where they do it.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace dlio {
+
+enum class Phase { kOpen, kRead, kDecode };
+const char* name(Phase phase);
+
+int64_t monotonic_ns();
+
+// Bucket i counts times from 2^(i/8) up to 2^((i+1)/8) ns, as in dlio_imagepipe/loaders/base.py.
+using Histogram = std::array<int64_t, 44 * 8>;
+
+struct Event {
+  Phase phase;
+  int thread;
+  int64_t start_ns;
+  int64_t duration_ns;
+};
+
+struct Tally {
+  int64_t bytes_read = 0;
+  int64_t decoded_bytes = 0;
+  int64_t io_ns = 0;
+  Histogram open_latency{}, read_latency{};
+  int64_t skipped_count = 0;
+  std::vector<std::pair<int64_t, std::string>> skipped;
+  std::vector<Event> trace;
+};
+
+struct Activity {
+  Phase phase;
+  std::string path;
+  int64_t duration_ns;
+};
+
+class Monitor {
+ public:
+  // Times one open, read or decode, and shows it to the watchdog meanwhile.
+  class Scope {
+   public:
+    Scope(Monitor& monitor, Phase phase, const std::string& path);
+    ~Scope();
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+
+    int64_t bytes = 0;  // read, or decoded
+
+   private:
+    friend class Monitor;
+    Monitor& monitor_;
+    const Phase phase_;
+    const std::string& path_;
+    int64_t start_ns_;
+  };
+
+  explicit Monitor(bool tracing) : tracing_(tracing) {}
+
+  void count_skipped(int64_t id, const std::string& reason);
+  Tally take();
+  std::optional<Activity> oldest_activity();
+
+ private:
+  const bool tracing_;
+  std::mutex mutex_;
+  Tally tally_;
+  std::vector<const Scope*> open_scopes_;  // oldest first
+};
+
+}  // namespace dlio

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <algorithm>
+#include <list>
+#include <mutex>
+
+#include "engine/storage.h"
+
+namespace dlio {
+
+// Keeps the last few files of many samples open, so that each is opened once and not for every span.
+class OpenFiles {
+ public:
+  std::shared_ptr<Source> open(Storage& storage, const std::string& path) {
+    std::unique_lock lock(mutex_);
+    const auto found = std::find_if(files_.begin(), files_.end(), [&](const auto& file) { return file->path == path; });
+    if (found == files_.end()) {
+      files_.emplace_front(std::make_shared<File>())->path = path;
+      if (files_.size() > kMostFiles) files_.pop_back();
+    } else {
+      files_.splice(files_.begin(), files_, found);
+    }
+    const std::shared_ptr<File> file = files_.front();
+    lock.unlock();
+
+    std::lock_guard opening(file->mutex);
+    if (!file->source) file->source = storage.open(path);
+    return file->source;
+  }
+
+  void clear() {
+    std::lock_guard lock(mutex_);
+    files_.clear();
+  }
+
+ private:
+  static constexpr size_t kMostFiles = 16;
+
+  struct File {
+    std::string path;
+    std::mutex mutex;
+    std::shared_ptr<Source> source;
+  };
+
+  std::mutex mutex_;
+  std::list<std::shared_ptr<File>> files_;
+};
+
+}  // namespace dlio

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "engine/stream.h"
+
+namespace dlio {
+
+// The threads that serve the streams of one dataset.
+class Pipeline {
+ public:
+  Pipeline(Catalog catalog, Options options);
+  ~Pipeline() { close(); }
+
+  std::shared_ptr<Stream> open(uint32_t epoch, int64_t shard, int64_t start_step);
+  // False if a stuck thread was left behind. The catalog's arrays must then stay valid for ever.
+  bool close();
+
+  Context& context() { return *context_; }
+  // Since the pipeline began: of read threads, and of decode threads.
+  std::pair<double, double> cpu_seconds();
+
+ private:
+  const std::shared_ptr<Context> context_;
+  std::mutex mutex_;
+  Workers readers_, decoders_;
+  std::vector<std::weak_ptr<Stream>> streams_;
+  bool closed_ = false;
+};
+
+// One shard's epochs, for a consumer that can hold only a number: a TensorFlow graph.
+class Feed {
+ public:
+  static std::shared_ptr<Feed> create(const std::shared_ptr<Pipeline>& pipeline, int64_t shard);
+  static std::shared_ptr<Feed> find(int64_t handle);
+  ~Feed();
+
+  int64_t handle() const { return handle_; }
+  // 0, then 1, and so on.
+  int64_t next_epoch() { return epochs_begun_++; }
+  // The stream whose next batch is this one. It is started if there is none.
+  std::shared_ptr<Stream> stream_at(uint32_t epoch, int64_t step);
+
+ private:
+  Feed(const std::shared_ptr<Pipeline>& pipeline, int64_t shard, int64_t handle)
+      : pipeline_(pipeline), shard_(shard), handle_(handle) {}
+
+  const std::weak_ptr<Pipeline> pipeline_;
+  const int64_t shard_;
+  const int64_t handle_;
+  std::atomic<int64_t> epochs_begun_{0};
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Stream>> streams_;  // the last was used last
+};
+
+}  // namespace dlio

@@ -1,0 +1,167 @@
+// The bookkeeping of a stream. stream_tasks.cc has what its threads run.
+#include "engine/stream.h"
+
+#include <algorithm>
+#include <thread>
+
+namespace dlio {
+namespace {
+
+// Plain copies are grouped into tasks of about this size.
+constexpr int64_t kTaskBytes = 256 << 10;
+
+int64_t samples_per_task(const Options& options, const Work& work) {
+  const Loaded& loaded = work.fetch.loaded;
+  if (work.error || loaded.in_batch) return work.span.count;
+  if (!is_plain_copy(options, loaded)) return 1;
+  const int64_t bytes = options.read.decode ? loaded.block->bytes() / work.span.count : options.read.handed_bytes;
+  return std::max<int64_t>(kTaskBytes / std::max<int64_t>(bytes, 1), 1);
+}
+
+}  // namespace
+
+Stream::Stream(std::shared_ptr<Context> context, uint32_t epoch, int64_t shard, int64_t start_step)
+    : context_(std::move(context)),
+      options_(context_->options),
+      epoch_(epoch),
+      first_position_(start_step * options_.plan.batch_size),
+      plan_(context_->catalog, options_.plan, epoch, shard, start_step),
+      read_ahead_(*context_),
+      next_step_(start_step) {}
+
+void Stream::start() {
+  Lock lock(mutex_);
+  open_batches();
+}
+
+Stream::State Stream::state() const {
+  if (closed_ || batches_.empty()) return State::kOver;
+  if (failure_) std::rethrow_exception(failure_);
+  if (batches_.front()->missing > 0) return State::kFilling;
+  batches_.front()->throw_error();
+  return State::kReady;
+}
+
+Stream::State Stream::wait(std::chrono::milliseconds timeout) {
+  Lock lock(mutex_);
+  changed_.wait_for(lock, timeout, [&] { return state() != State::kFilling; });
+  return state();
+}
+
+std::optional<Batch> Stream::take() {
+  Lock lock(mutex_);
+  changed_.wait(lock, [&] { return state() != State::kFilling; });
+  if (state() == State::kOver) return std::nullopt;
+  Batch batch = std::move(batches_.front()->batch);
+  batches_.pop_front();
+  ++next_step_;
+  std::vector<Delivery> deliveries = open_batches();
+  if (batches_.empty()) open_files_.clear();
+  lock.unlock();
+  dispatch(std::move(deliveries), false);
+  if (!batch.data) {
+    batch.data = std::make_shared<Allocation>(0);
+    batch.dtype = options_.empty_dtype;
+    batch.sample_shape = options_.empty_shape;
+  }
+  return batch;
+}
+
+int64_t Stream::ready() {
+  Lock lock(mutex_);
+  return std::find_if(batches_.begin(), batches_.end(), [](const auto& batch) { return batch->missing > 0; }) -
+         batches_.begin();
+}
+
+bool Stream::is_at(uint32_t epoch, int64_t step) {
+  Lock lock(mutex_);
+  return !closed_ && epoch_ == epoch && next_step_ == step;
+}
+
+void Stream::close() {
+  {
+    Lock lock(mutex_);
+    if (closed_.exchange(true)) return;
+    batches_.clear();
+    planned_.clear();
+    waiting_.clear();
+  }
+  changed_.notify_all();
+  const auto deadline = std::chrono::steady_clock::now() + kClosingPatience;
+  while (running_tasks_ > 0 && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
+  open_files_.clear();
+}
+
+std::vector<Delivery> Stream::open_batches() {
+  const int64_t batch_size = options_.plan.batch_size;
+  const int64_t end_step = std::min(next_step_ + options_.prefetch, options_.plan.steps);
+  for (int64_t step = next_step_ + batches_.size(); step < end_step; ++step) {
+    const int64_t start = step * batch_size, size = std::min(plan_.size() - start, batch_size);
+    batches_.push_back(std::make_shared<FillingBatch>(start, size, *context_->tags));
+  }
+  std::vector<Delivery> deliveries;
+  while (!waiting_.empty() && waiting_.begin()->first < end_step * batch_size) {
+    schedule(waiting_.extract(waiting_.begin()).mapped(), deliveries);
+  }
+  admit_work();
+  return deliveries;
+}
+
+void Stream::admit_work() {
+  const int64_t open_end = (next_step_ + batches_.size()) * options_.plan.batch_size;
+  while (true) {
+    while (planned_.empty()) {
+      const std::optional<Window> window = plan_.next();
+      if (!window) return;
+      for (WorkPointer& work : split_window(*context_, *window, first_position_)) planned_.push_back(std::move(work));
+    }
+    const WorkPointer work = planned_.front();
+    if (!read_ahead_.try_admit(*work, work->placements[0].position < open_end)) return;
+    planned_.pop_front();
+    context_->reads->push(task([work](Stream& stream) { stream.read(work); }));
+  }
+}
+
+// Makes tasks of the placements whose batches are open. The work waits for the rest.
+void Stream::schedule(const WorkPointer& work, std::vector<Delivery>& deliveries) {
+  const int64_t grain = samples_per_task(options_, *work);
+  int64_t room = 0;
+  for (; work->next_placement < work->placements.size(); ++work->next_placement) {
+    const Placement& placement = work->placements[work->next_placement];
+    const size_t place = placement.position / options_.plan.batch_size - next_step_;
+    if (place >= batches_.size()) return void(waiting_.emplace(placement.position, work));
+    for (int64_t done = 0; done < placement.count;) {
+      if (room == 0 || deliveries.back().batch != batches_[place]) {
+        deliveries.push_back({work, batches_[place], {}});
+        room = grain;
+      }
+      const int64_t count = std::min(room, placement.count - done);
+      deliveries.back().placements.push_back({placement.position + done, placement.index + done, count});
+      room -= count;
+      done += count;
+    }
+  }
+}
+
+// Starts the read of another sample for a damaged one's slot.
+void Stream::replace(const Work& work, const Placement& placement, const std::string& reason) {
+  const Catalog& catalog = context_->catalog;
+  const int64_t id = catalog.first_id(work.span.file) + work.span.first + placement.index;
+  // When a span fails as a whole, some of its samples may still be readable alone.
+  const bool retry = work.error && work.span.count > 1;
+  if (!retry) damaged_.add(id);
+  if (!retry && !work.is_replacement) context_->monitor.count_skipped(id, reason);
+  const std::optional<int64_t> next = retry ? id : damaged_.next_sound(id, catalog.sample_count());
+  if (!next) fail("No sample of the dataset is readable. The last was ", reason);
+
+  const auto substitute = std::make_shared<Work>(*context_, catalog.locate(*next), work.window);
+  substitute->is_replacement = !retry;
+  substitute->placements = {{placement.position, 0, 1}};
+  substitute->undelivered = 1;
+  read_ahead_.admit(*substitute);
+  context_->reads->push(task([substitute](Stream& stream) { stream.read(substitute); }));
+}
+
+}  // namespace dlio

@@ -1,0 +1,172 @@
+#include "engine/work.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <thread>
+
+namespace dlio {
+namespace {
+
+void append(Work& work, Placement placement, int64_t from, int64_t batch_size) {
+  const int64_t passed = std::clamp<int64_t>(from - placement.position, 0, placement.count);
+  for (int64_t done = passed; done < placement.count;) {
+    const int64_t position = placement.position + done;
+    const int64_t count = std::min(placement.count - done, batch_size - position % batch_size);
+    work.placements.push_back({position, placement.index + done, count});
+    work.undelivered += count;
+    done += count;
+  }
+}
+
+void emulate_preprocessing(const Options& options, const SampleKey& key) {
+  const double radius = std::sqrt(-2 * std::log(1 - key.draw(kPreprocessTime, 0)));
+  const double normal = radius * std::cos(2 * M_PI * key.draw(kPreprocessTime, 1));
+  std::this_thread::sleep_for(
+      std::chrono::duration<double>(options.preprocess_mean + options.preprocess_deviation * normal));
+}
+
+// Fills one delivery's slots.
+class Filler {
+ public:
+  Filler(Context& context, uint32_t epoch, const Delivery& delivery)
+      : context_(context),
+        options_(context.options),
+        epoch_(epoch),
+        work_(*delivery.work),
+        loaded_(work_.fetch.loaded),
+        batch_(*delivery.batch),
+        first_id_(context.catalog.first_id(work_.span.file) + work_.span.first),
+        folder_label_(context.catalog.folder_label(work_.span.file)) {}
+
+  int64_t copy_block(const std::vector<Placement>& placements) {
+    Array part = *loaded_.block;
+    check_stored_dtype(options_, part.dtype);
+    const Shape shape(part.shape.begin() + 1, part.shape.end()), strides = dense_strides(part.shape, part.dtype.size);
+    uint8_t* slots = slot(batch_.start, part.dtype, shape);
+    const bool dense = part.strides == strides;
+    int64_t bytes = 0;
+    for (const Placement& placement : placements) {
+      uint8_t* to = slots + (placement.position - batch_.start) * strides[0];
+      part.data = loaded_.block->data + placement.index * part.strides[0];
+      part.shape[0] = placement.count;
+      if (!loaded_.in_batch) dense ? void(std::copy_n(part.data, placement.count * strides[0], to)) : copy(part, to);
+      bytes += placement.count * strides[0];
+      tag(placement, std::nullopt);
+    }
+    return bytes;
+  }
+
+  int64_t fill_one(const Placement& placement) {
+    if (work_.error) std::rethrow_exception(work_.error);
+    const Item item = loaded_.item(placement.index);
+    if (item.error) std::rethrow_exception(item.error);
+    tag(placement, item.label);
+    const SampleKey key{options_.plan.seed, epoch_, uint64_t(first_id_ + placement.index)};
+    if (options_.preprocess_mean > 0) emulate_preprocessing(options_, key);
+    if (!options_.read.decode) {
+      hand_on(item.sample.array, placement.position);
+      return 0;
+    }
+    check_stored_dtype(options_, item.sample.array.dtype);
+    return options_.renderer.render(
+        item.sample, key, [&](DType dtype, const Shape& shape) { return slot(placement.position, dtype, shape); });
+  }
+
+ private:
+  uint8_t* slot(int64_t position, DType dtype, const Shape& shape) {
+    return batch_.slot(position, dtype, shape, work_.path, *context_.batches);
+  }
+
+  // Without decoding, samples are dense.
+  void hand_on(const Array& stored, int64_t position) {
+    const int64_t size = options_.read.handed_bytes, copied = std::min(size, stored.bytes());
+    std::fill_n(std::copy_n(stored.data, copied, slot(position, kUint8, {size})), size - copied, 0);
+  }
+
+  void tag(const Placement& placement, std::optional<int64_t> own_label) {
+    const int64_t first_slot = placement.position - batch_.start, id = first_id_ + placement.index;
+    int64_t *ids = batch_.batch.ids() + first_slot, *labels = batch_.batch.labels() + first_slot;
+    std::iota(ids, ids + placement.count, id);
+    if (const Words& indexed = context_.catalog.sample_labels; !indexed.empty()) {
+      std::copy_n(indexed.slice(id, placement.count).data, placement.count, labels);
+    } else if (!loaded_.block_labels.empty()) {
+      const Words stored{loaded_.block_labels.data(), int64_t(loaded_.block_labels.size())};
+      std::copy_n(stored.slice(placement.index, placement.count).data, placement.count, labels);
+    } else {
+      std::fill_n(labels, placement.count, own_label.value_or(folder_label_));
+    }
+  }
+
+  Context& context_;
+  const Options& options_;
+  const uint32_t epoch_;
+  const Work& work_;
+  const Loaded& loaded_;
+  FillingBatch& batch_;
+  const int64_t first_id_;
+  const int64_t folder_label_;
+};
+
+}  // namespace
+
+std::vector<std::shared_ptr<Work>> split_window(const Context& context, const Window& window, int64_t from) {
+  const int64_t batch_size = context.options.plan.batch_size;
+  std::vector<std::shared_ptr<Work>> works;
+  std::vector<int64_t> starts;
+  int64_t start = 0;
+  for (const Span& span : window.spans) {
+    works.push_back(std::make_shared<Work>(context, span, window.start));
+    works.back()->in_shuffled_window = !window.order.empty();
+    if (window.order.empty()) append(*works.back(), {window.start + start, 0, span.count}, from, batch_size);
+    starts.push_back(std::exchange(start, start + span.count));
+  }
+  for (size_t i = 0; i < window.order.size(); ++i) {
+    const size_t owner = std::upper_bound(starts.begin(), starts.end(), window.order[i]) - starts.begin() - 1;
+    append(*works[owner], {int64_t(window.start + i), window.order[i] - starts[owner], 1}, from, batch_size);
+  }
+  works.erase(std::remove_if(works.begin(), works.end(), [](const auto& work) { return work->undelivered == 0; }),
+              works.end());
+  return works;
+}
+
+bool is_plain_copy(const Options& options, const Loaded& loaded) {
+  if (options.preprocess_mean > 0) return false;
+  return !options.read.decode ||
+         (loaded.block && options.renderer.leaves_unchanged(loaded.block->dtype, loaded.block->shape.size() - 1));
+}
+
+void check_stored_dtype(const Options& options, DType dtype) {
+  if (options.renderer.dtype || dtype == options.stored_dtype.value_or(dtype)) return;
+  fail<Misfit>("it holds ", dtype.name(), ", but the dataset's first file holds ", options.stored_dtype->name(),
+               ". Nothing is cast unless a dtype is given");
+}
+
+void fill_slots(Context& context, uint32_t epoch, const Delivery& delivery,
+                const std::function<void(const Placement&)>& on_error) {
+  const Work& work = *delivery.work;
+  Filler filler(context, epoch, delivery);
+  std::optional<Monitor::Scope> scope;
+  if (context.options.read.decode) scope.emplace(context.monitor, Phase::kDecode, work.path);
+  if (scope && !work.error && is_plain_copy(context.options, work.fetch.loaded)) {
+    try {
+      scope->bytes = filler.copy_block(delivery.placements);
+    } catch (...) {
+      on_error({delivery.placements[0].position, delivery.placements[0].index, 1});
+    }
+    return;
+  }
+  for (const Placement& placement : delivery.placements) {
+    for (int64_t i = 0; i < placement.count; ++i) {
+      const Placement one{placement.position + i, placement.index + i, 1};
+      try {
+        const int64_t decoded = filler.fill_one(one);
+        if (scope) scope->bytes += decoded;
+      } catch (...) {
+        on_error(one);
+      }
+    }
+  }
+}
+
+}  // namespace dlio

@@ -1,0 +1,78 @@
+// dlio_imagepipe/_engine.pyi describes this module.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+
+#include "engine/codecs/checksum.h"
+#include "engine/codecs/image.h"
+#include "engine/codecs/inflate.h"
+#include "engine/random.h"
+#include "engine/transforms/resize.h"
+#include "python/bindings.h"
+
+namespace dlio::python {
+namespace {
+
+using namespace nb::literals;
+
+void translate_data_error(const std::exception_ptr& error, void*) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const DataError& cause) {
+    const nb::object type = nb::module_::import_("dlio_imagepipe.errors").attr("DataError");
+    PyErr_SetObject(type.ptr(), from_file_system(cause.what()).ptr());
+  }
+}
+
+// Lets tests compare the instruction sets, of which a pipeline always takes the best.
+auto resize_bytes(nb::ndarray<const uint8_t, nb::ndim<3>, nb::c_contig, nb::device::cpu> image, size_t height,
+                  size_t width, bool portable) {
+  std::vector<uint8_t> resized(height * width * image.shape(2));
+  const int64_t rows = height, columns = width;
+  resize(Array::dense(image.data(), kUint8, {image.shape_ptr(), image.shape_ptr() + 3}), {rows, 0, rows},
+         {columns, 0, columns}, resized.data(), portable ? Instructions::kPortable : best_instructions());
+  return to_numpy(std::move(resized), {height, width, image.shape(2)});
+}
+
+void bind_bytes(nb::module_& module) {
+  module.def(
+      "crc32",
+      [](nb::handle data, uint32_t start) {
+        const HeldBytes held(data);
+        nb::gil_scoped_release released;
+        return crc32(held.bytes(), start);
+      },
+      "data"_a, "start"_a = 0);
+  module.def("crc32c", [](nb::handle data) {
+    const HeldBytes held(data);
+    nb::gil_scoped_release released;
+    return crc32c(held.bytes());
+  });
+  module.def(
+      "fill_random",
+      [](nb::handle buffer, uint64_t seed, uint64_t stream) {
+        const HeldBytes held(buffer, true);
+        nb::gil_scoped_release released;
+        fill_random(held.data(), held.bytes().size, seed, stream);
+      },
+      "buffer"_a, "seed"_a, "stream"_a);
+}
+
+}  // namespace
+}  // namespace dlio::python
+
+NB_MODULE(_engine, module) {
+  using namespace dlio;
+  using namespace dlio::python;
+  nb::set_leak_warnings(false);  // users may keep batches until the process ends
+  nb::register_exception_translator(translate_data_error);
+  bind_bytes(module);
+  bind_plan(module);
+  bind_pipeline(module);
+  module.def("resize_bytes", resize_bytes);
+  module.def("build_facts", [] {
+    return std::map<std::string, std::string>{
+        {"jpeg", jpeg_library_name()},
+        {"inflater", inflater_name()},
+        {"instructions", best_instructions() == Instructions::kAvx2 ? "avx2" : "portable"}};
+  });
+}

@@ -1,0 +1,16 @@
+// These read the library's own dataclasses.
+#pragma once
+
+#include "engine/context.h"
+#include "python/bindings.h"
+
+namespace dlio::python {
+
+// A catalog points into its index, which must outlive it.
+Catalog catalog_of(nb::handle index);
+PlanOptions plan_options_of(nb::handle job);
+Options options_of(nb::handle job);
+DType dtype_of(nb::handle numpy_dtype);
+std::vector<Transform> transforms_of(nb::handle transforms);
+
+}  // namespace dlio::python
