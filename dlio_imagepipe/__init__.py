@@ -1,1 +1,25 @@
-"""A storage benchmark and a training input pipeline."""
+"""A storage benchmark and a training input pipeline.
+
+Public are the names below, and those in `__all__` of `transforms`, `tf_ops` and `plugins`. The rest may change.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .errors import DataError
+
+if TYPE_CHECKING:
+    from . import transforms
+    from .loaders.base import Batch
+    from .pipe import ImagePipe
+
+__all__ = ["Batch", "DataError", "ImagePipe", "transforms"]
+
+
+def __getattr__(name: str) -> Any:
+    """NumPy and the engine load on first use, so that `--help` and a mistyped key are answered at once."""
+    if name in ("transforms", "tf_ops"):
+        return importlib.import_module(f".{name}", __name__)
+    if name in ("Batch", "ImagePipe"):
+        return getattr(importlib.import_module(".pipe", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from ..dataset.plan import check_size
 from .job import Job
 
 # Bucket i of a latency histogram counts times from 2^(i/8) up to 2^((i+1)/8) nanoseconds.
@@ -50,6 +51,16 @@ class Activity:
     seconds: float
 
 
+@dataclass(frozen=True)
+class Concurrency:
+    """What a loader really runs with. None: the backend decides, or has no such thing."""
+
+    read_threads: int | None = None
+    decode_threads: int | None = None
+    prefetch: int | None = None  # batches
+    lookahead_samples: int = 0  # roughly how far reading can get ahead of the consumer
+
+
 class Stream(ABC):
     """One shard's epoch. Reading starts when it is made, never goes past the epoch's end, and stops at `close`."""
 
@@ -73,9 +84,10 @@ class Loader(ABC):
 
     name: ClassVar[str]
     can_skip: ClassVar[bool] = False  # on_error="skip"
-    can_read_direct: ClassVar[bool] = False
+    can_read_direct = False
 
     def __init__(self, job: Job) -> None:
+        check_size(job)
         job.check_supported(self.name, can_skip=self.can_skip, can_read_direct=self.can_read_direct)
         self.job = job
 
@@ -88,6 +100,10 @@ class Loader(ABC):
     def bytes_counted(self) -> Literal["reads", "rchar"]:
         """Whether `Tally.bytes_read` is whole, or the kernel's count for this process and its workers must serve."""
         return "rchar"
+
+    @property
+    def concurrency(self) -> Concurrency:
+        return Concurrency(lookahead_samples=self.job.queue_batches * self.job.batch_size)
 
     @abstractmethod
     def stream(self, epoch: int, shard: int, start_step: int = 0) -> Stream:

@@ -1,16 +1,17 @@
 """Everything that a loader is asked to do, checked once."""
 
+import math
 import os
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..dataset.index import Index
 from ..errors import ConfigError
-
-if TYPE_CHECKING:
-    from ..transforms import Transform
+from ..readers.base import SampleSpec
+from ..transforms import Normalize, Resize, Transform
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Job:
     reshuffle: bool = True  # false: every epoch has the order of epoch 0
     drop_last: bool = True
     max_steps: int | None = None  # ends the epoch early
-    transforms: tuple["Transform", ...] = ()
+    transforms: tuple[Transform, ...] = ()
     layout: Literal["NHWC", "NCHW"] = "NHWC"
     dtype: np.dtype | None = None
     decode: bool = True
@@ -41,6 +42,40 @@ class Job:
     prefetch: int | None = None  # batches that are filling or ready, per shard
     trace: bool = False
 
+    def __post_init__(self) -> None:
+        if not self.decode and (self.transforms or self.dtype is not None):
+            raise ConfigError("Transforms and a dtype need decoded samples. Remove them, or turn decode on.")
+        if self.dtype is not None and (
+            self.dtype.kind not in "iuf" or self.dtype.itemsize > 8 or not self.dtype.isnative
+        ):
+            raise ConfigError(f"The dtype is {self.dtype}, but must be an integer or float type in native byte order.")
+        if self.normalizes and self.dtype is not None and self.dtype.kind != "f":
+            raise ConfigError(f"Normalize gives fractions, which {self.dtype} cannot hold. Use a float dtype.")
+
+    @property
+    def normalizes(self) -> bool:
+        return any(isinstance(transform, Normalize) for transform in self.transforms)
+
+    @property
+    def checks_checksums(self) -> bool:
+        """An NPZ checksum covers the decoded array, so without decoding only TFRecord's are checked."""
+        reader = self.index.reader
+        return reader.options.checksum and reader.has_checksums and (self.decode or reader.engine_parser != "npz")
+
+    @property
+    def decode_thread_count(self) -> int:
+        return self.decode_threads or self.cores
+
+    @property
+    def read_thread_count(self) -> int:
+        """Readers mostly wait. 32 of them keep an H100 fed with small files when each open and read takes 5 ms."""
+        return self.read_threads or min(24 + 8 * self.cores, 128)
+
+    @property
+    def queue_batches(self) -> int:
+        """Enough open slots to keep every decode thread busy while the oldest batch is finished."""
+        return self.prefetch or max(3, math.ceil(2 * self.decode_thread_count / self.batch_size) + 1)
+
     @property
     def steps(self) -> int:
         """Per epoch, the same for every shard."""
@@ -48,8 +83,47 @@ class Job:
         steps = whole + (rest > 0 and not self.drop_last)
         return steps if self.max_steps is None else min(steps, self.max_steps)
 
+    def batch_samples(self, step: int, shard: int) -> int:
+        """The batch size, except in the last step when the remainder is kept."""
+        left = self.index.sample_count - (step * self.shards + shard) * self.batch_size
+        return min(max(left, 0), self.batch_size)
+
+    def result_dtype(self, stored: np.dtype) -> np.dtype:
+        if self.dtype is not None:
+            return self.dtype
+        return np.dtype(np.float32) if self.normalizes and stored != np.float64 else stored
+
+    def output_spec(self) -> SampleSpec | None:
+        """What is known of a delivered sample without reading any. None: the reader does not say."""
+        stored = self.index.reader.spec
+        if not self.decode:
+            return SampleSpec(np.dtype(np.uint8), (self.handed_bytes,))
+        if stored is None:
+            return None
+        shape = stored.shape
+        for transform in self.transforms:
+            sides: tuple[int | None, ...] = transform._packed().size
+            if isinstance(transform, Resize) and len(sides) == 1:
+                sides = _with_shorter_side(shape[:2], transform._packed().size[0])
+            shape = (*sides, *shape[len(sides) :])
+        if self.layout == "NCHW" and len(shape) == 3:
+            shape = (shape[2], *shape[:2])
+        return SampleSpec(self.result_dtype(stored.dtype), shape)
+
+    def empty_data(self) -> NDArray:
+        spec = self.output_spec() or SampleSpec(np.dtype(np.uint8), ())
+        return np.empty((0, *(side or 0 for side in spec.shape)), spec.dtype)
+
     def check_supported(self, loader: str, *, can_skip: bool, can_read_direct: bool) -> None:
         if self.on_error == "skip" and not can_skip:
             raise ConfigError(f"The loader {loader} cannot skip damaged samples. Use the loader native or tf_native.")
         if self.direct and not can_read_direct:
-            raise ConfigError(f"The loader {loader} cannot read with O_DIRECT. Use the loader native or tf_native.")
+            raise ConfigError(
+                f"The loader {loader} cannot read these files with O_DIRECT: only the engine's own reads can. "
+                "Use reader.cache=evict, or the loader native on a layout that it reads itself."
+            )
+
+
+def _with_shorter_side(sides: tuple[int | None, ...], shorter: int) -> tuple[int | None, ...]:
+    known = [side for side in sides if side]
+    return tuple(shorter * side // min(known) for side in known) if len(known) == 2 else (None, None)

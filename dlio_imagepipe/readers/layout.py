@@ -120,3 +120,8 @@ Layout = ArrayLayout | RecordLayout | OpaqueLayout
 def record_offsets(words: Words) -> Words | None:
     """The frame offsets in a `RecordLayout`'s words; None for any other layout."""
     return words[5:] if words[0] == _RECORDS else None
+
+
+def needs_library(words: Words, starts: Words, *, decode: bool) -> bool:
+    """Whether any of the layouts that begin at `starts` is beyond the engine: to decode, or even to fetch."""
+    return bool(np.any(words[starts + 4] if decode else words[starts] == _OPAQUE))

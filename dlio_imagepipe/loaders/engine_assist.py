@@ -1,0 +1,46 @@
+"""Python threads that answer the engine about files which only a reader's library understands."""
+
+from contextlib import closing
+
+import numpy as np
+
+from .. import _engine
+from ..errors import DataError
+from ..readers.layout import ArrayLayout
+from .job import Job
+from .open_files import OpenFiles
+
+
+def serve_requests(pipeline: _engine.Pipeline, job: Job) -> None:
+    """Until the pipeline closes."""
+    with closing(OpenFiles(job.index)) as files:
+        while request := pipeline.next_request():
+            try:
+                if not (request.wants_layout and _give_layout(request, job)):
+                    _give_samples(request, files)
+            except DataError as error:
+                path = job.index.path(request.span[0])  # the engine puts it in front again
+                request.give_error("it " + str(error).removeprefix(path).lstrip(": ").rstrip("."), True)
+            except Exception as error:  # of a plug-in, say: the consumer must hear of it, not wait for ever
+                request.give_error(f"Reading {job.index.path(request.span[0])} failed: {error!r}", False)
+            del request
+
+
+def _give_layout(request: _engine.Request, job: Job) -> bool:
+    description = job.index.reader.describe(job.index.path(request.span[0]))
+    layout = description.layout
+    if not isinstance(layout, ArrayLayout) or layout.by_library or layout.count != 1:
+        return False
+    request.give_layout(layout.words(), [] if description.labels is None else description.labels.tolist())
+    return True
+
+
+def _give_samples(request: _engine.Request, files: OpenFiles) -> None:
+    samples = files.read(*request.span)
+    is_block = isinstance(samples.data, np.ndarray)
+    items = [samples.data] if isinstance(samples.data, np.ndarray) else samples.data
+    request.give_samples(
+        [item if isinstance(item, bytes) else np.asarray(item, order="C") for item in items],
+        is_block,
+        [] if samples.labels is None else samples.labels.tolist(),
+    )

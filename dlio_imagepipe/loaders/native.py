@@ -1,0 +1,125 @@
+"""The C++ engine, handing out its batch buffers as NumPy arrays."""
+
+import threading
+import weakref
+from typing import Literal
+
+import numpy as np
+
+from .. import _engine
+from ..readers.layout import needs_library
+from .base import Activity, Batch, Concurrency, Loader, Stream, Tally
+from .engine_assist import serve_requests
+from .job import Job
+
+_JOIN_SECONDS = 2.0
+_SPECULATIVE_BYTES = 64 << 20  # as in native/engine/read_ahead.cc
+
+
+def build_facts() -> dict[str, str]:
+    return _engine.build_facts()
+
+
+class NativeStream(Stream):
+    def __init__(self, loader: "NativeLoader", stream: _engine.Stream) -> None:
+        self._loader = loader  # which stops its threads when it is dropped
+        self._stream = stream
+
+    def __next__(self) -> Batch:
+        taken = self._stream.take()
+        if taken is None:
+            raise StopIteration
+        data, dtype, shape, tags, labels_at = taken
+        size = shape[0]
+        return Batch(
+            np.ndarray(shape, dtype, data),
+            np.ndarray(size, np.int64, tags, labels_at),
+            np.ndarray(size, np.int64, tags),
+        )
+
+    def ready(self) -> int:
+        return self._stream.ready()
+
+    def close(self) -> None:
+        self._stream.close()
+
+
+class NativeLoader(Loader):
+    name = "native"
+    can_skip = True
+
+    def __init__(self, job: Job) -> None:
+        self._assistance = _assistance(job)
+        self.can_read_direct = self._assistance is None
+        super().__init__(job)
+        self._pipeline = _engine.Pipeline(job)
+        self._cpu_seconds = (0.0, 0.0)
+        assistants = [
+            threading.Thread(target=serve_requests, args=(self._pipeline, job), name="dlio-assist", daemon=True)
+            for _ in range(job.decode_thread_count if self._assistance else 0)
+        ]
+        for thread in assistants:
+            thread.start()
+        self._stop = weakref.finalize(self, _stop, self._pipeline, assistants)  # at exit too
+
+    @property
+    def route(self) -> str:
+        work = "reads and decodes" if self.job.decode else "reads"
+        return f"the engine {work}" + (f"; {self._assistance}" if self._assistance else "")
+
+    @property
+    def bytes_counted(self) -> Literal["reads", "rchar"]:
+        return "rchar" if self._assistance else "reads"
+
+    @property
+    def concurrency(self) -> Concurrency:
+        job, index = self.job, self.job.index
+        spans = 2 * (job.read_thread_count + job.decode_thread_count) if job.access == "random" else index.sample_count
+        speculative = min(spans, _SPECULATIVE_BYTES * index.sample_count // max(index.stored_bytes, 1))
+        lookahead = job.queue_batches * job.batch_size + speculative
+        return Concurrency(job.read_thread_count, job.decode_thread_count, job.queue_batches, lookahead)
+
+    def stream(self, epoch: int, shard: int, start_step: int = 0) -> Stream:
+        return NativeStream(self, self._pipeline.open(epoch, shard, start_step))
+
+    def take_tally(self) -> Tally:
+        tally = Tally(**self._pipeline.take_tally())
+        before, self._cpu_seconds = self._cpu_seconds, self._pipeline.cpu_seconds()
+        tally.opens, tally.reads = (int(np.sum(counts)) for counts in (tally.open_latency, tally.read_latency))  # type: ignore[arg-type]
+        tally.io_cpu_seconds = min(self._cpu_seconds[0] - before[0], tally.io_seconds or 0.0)
+        tally.decode_cpu_seconds = self._cpu_seconds[1] - before[1]
+        if self._assistance:  # what the library opened, read and decoded is not among the engine's counts
+            return Tally(
+                decoded_bytes=tally.decoded_bytes,
+                skipped_count=tally.skipped_count,
+                skipped=tally.skipped,
+                trace=tally.trace,
+            )
+        return tally
+
+    def oldest_activity(self) -> Activity | None:
+        activity = self._pipeline.oldest_activity()
+        return Activity(*activity) if activity else None
+
+    def close(self) -> None:
+        self._stop()
+
+
+def _assistance(job: Job) -> str | None:
+    """What the engine needs the reader's library for."""
+    index, reader = job.index, job.index.reader
+    library = "h5py" if reader.name == "hdf5" else f"the Python {reader.name} reader"
+    if index.layouts is None:
+        if not job.decode or reader.engine_parser not in ("described", "library"):
+            return None
+        return f"{library} {'locates' if reader.engine_parser == 'described' else 'reads'} each file's sample when due"
+    if not needs_library(index.layouts.words, index.layouts.starts[:-1], decode=job.decode):
+        return None
+    return f"{library} reads files with: {', '.join(index.library_reasons) or 'no layout that the engine knows'}"
+
+
+def _stop(pipeline: _engine.Pipeline, assistants: list[threading.Thread]) -> None:
+    pipeline.close()
+    for thread in assistants:
+        if thread is not threading.current_thread():  # the garbage collector may run on any
+            thread.join(_JOIN_SECONDS / len(assistants))

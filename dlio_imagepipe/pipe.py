@@ -1,0 +1,177 @@
+"""The library's face: a dataset, its transforms and a loader, as batches."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ._arguments import check_choice, whole_number
+from .dataset.indexing import open_index
+from .errors import ConfigError
+from .launcher import launched_ranks
+from .loaders import LOADER_NAMES, make_loader
+from .loaders.base import Batch
+from .loaders.job import Job
+from .readers.base import ReadOptions
+from .transforms import Transform
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from .loaders.tf_native import TfNativeLoader
+
+_Path = str | os.PathLike[str]
+
+
+class ImagePipe:
+    """One rank's share of a dataset, in an order that depends only on the seed and the epoch.
+
+    docs/training.md describes each argument. A bad argument raises `ValueError`, and bad data `DataError`.
+    """
+
+    def __init__(
+        self,
+        source: _Path | Iterable[_Path],
+        batch_size: int = 64,
+        *,
+        format: str | None = None,
+        loader: str = "native",
+        transforms: Iterable[Transform] | None = (),
+        seed: int = 0,
+        shuffle: bool = True,
+        rank: int = 0,
+        world_size: int = 1,
+        drop_last: bool = True,
+        layout: Literal["NHWC", "NCHW"] = "NHWC",
+        dtype: DTypeLike | None = None,
+        key: str | None = None,
+        label_key: str | None = None,
+        sample_axis: int | Literal["auto"] | None = "auto",
+        threads: int | None = None,
+        prefetch: int | None = None,
+        access: Literal["random", "sequential"] = "random",
+        decode: bool = True,
+        checksum: bool = True,
+        on_error: Literal["stop", "skip"] = "stop",
+        classes: Sequence[str] | None = None,
+        label_file: _Path | None = None,
+    ) -> None:
+        check_choice("loader", loader, LOADER_NAMES)
+        check_choice("layout", layout, ("NHWC", "NCHW"))
+        check_choice("access", access, ("random", "sequential"))
+        check_choice("on_error", on_error, ("stop", "skip"))
+        if sample_axis not in ("auto", None):
+            sample_axis = whole_number("sample_axis", sample_axis, -32, 31)
+        world_size = whole_number("world_size", world_size, 1)
+        self._rank = whole_number("rank", rank, 0, world_size - 1)
+        _warn_of_unsharded_ranks(world_size)
+        index = open_index(
+            source,
+            format=format,
+            options=ReadOptions(key, label_key, sample_axis, bool(checksum)),
+            classes=classes,
+            label_file=label_file,
+            skip_damaged=on_error == "skip",
+        )
+        for message in index.damaged:
+            warnings.warn(f"Left out: {message}", stacklevel=2)
+        self._job = Job(
+            index,
+            batch_size=whole_number("batch_size", batch_size, 1),
+            shards=world_size,
+            seed=whole_number("seed", seed, 0, 2**64 - 1),
+            access=access,
+            shuffle_files=bool(shuffle),
+            shuffle_samples=bool(shuffle),
+            drop_last=bool(drop_last),
+            transforms=_checked_transforms(transforms),
+            layout=layout,
+            dtype=None if dtype is None else np.dtype(dtype),
+            decode=bool(decode),
+            on_error=on_error,
+            decode_threads=None if threads is None else whole_number("threads", threads, 1, 1024),
+            prefetch=None if prefetch is None else whole_number("prefetch", prefetch, 1, 65536),
+        )
+        self._loader = make_loader(loader, self._job)
+        self._tf_loader: TfNativeLoader | None = None
+        self._closed = False
+
+    @property
+    def classes(self) -> list[str]:
+        """A label is a position in this list."""
+        return list(self._job.index.classes)
+
+    def __len__(self) -> int:
+        """The batches in an epoch, which are as many on every rank."""
+        return self._job.steps
+
+    def locate(self, sample_id: int) -> tuple[str, int]:
+        """The path of the file that holds a sample, and the sample's index within it."""
+        file, position = self._job.index.locate(int(sample_id))
+        return self._job.index.path(file), position
+
+    def epoch(self, epoch: int, start_step: int = 0) -> Iterator[Batch]:
+        """The batches of an epoch, from `start_step` on. Earlier batches are not read."""
+        self._check_open()
+        return self._batches(whole_number("epoch", epoch, 0), whole_number("start_step", start_step, 0, len(self)))
+
+    def as_tf_dataset(self, start_epoch: int = 0) -> "tf.data.Dataset":
+        """(data, labels) from the native op, whatever the loader. Each pass over it is the next epoch.
+
+        TensorFlow does not say when it has finished with a graph, so its threads last until `close` or exit.
+        """
+        from .loaders.tf_native import TfNativeLoader
+
+        self._check_open()
+        self._tf_loader = self._tf_loader or TfNativeLoader(self._job)
+        return self._tf_loader.dataset(self._rank, whole_number("start_epoch", start_epoch, 0))
+
+    def close(self) -> None:
+        """Stop all threads and workers. Batches that were delivered stay valid."""
+        self._closed = True
+        self._loader.close()
+        if self._tf_loader:
+            self._tf_loader.close()
+
+    def __enter__(self) -> "ImagePipe":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise ValueError("The ImagePipe is closed.")
+
+    def _batches(self, epoch: int, start_step: int) -> Iterator[Batch]:
+        with closing(self._loader.stream(epoch, self._rank, start_step)) as stream:
+            for _ in range(start_step, len(self)):
+                batch = next(stream, None)
+                if batch is None:
+                    raise ValueError("The ImagePipe was closed during an epoch.")
+                yield batch
+        if self._job.on_error == "skip" and (tally := self._loader.take_tally()).skipped_count:
+            message = f"Epoch {epoch} replaced {tally.skipped_count} damaged samples, such as {tally.skipped[0][1]}"
+            warnings.warn(message, stacklevel=2)
+
+
+def _checked_transforms(transforms: Iterable[Transform] | None) -> tuple[Transform, ...]:
+    checked = (transforms,) if isinstance(transforms, Transform) else tuple(transforms or ())
+    for transform in checked:
+        if not isinstance(transform, Transform):
+            raise ConfigError(f"{transform!r} is not a transform. Give instances from dlio_imagepipe.transforms.")
+    return checked
+
+
+def _warn_of_unsharded_ranks(world_size: int) -> None:
+    ranks = launched_ranks() or 1
+    if world_size == 1 and ranks > 1:
+        warnings.warn(
+            f"This is one of {ranks} ranks, but its ImagePipe has world_size=1, so every rank will read the same "
+            "samples. Pass rank and world_size.",
+            stacklevel=3,
+        )
