@@ -25,6 +25,7 @@ from .recipe import Recipe
 
 _FLUSH_SECONDS = 0.1
 _STOP_SECONDS = 3.0
+_BUFFER_BYTES = 2 << 20  # gathers records into large writes
 
 
 @contextlib.contextmanager
@@ -136,7 +137,7 @@ class Writing:
         labels = sample_labels(self._recipe, task.split, task.position * count, count)
         samples = self._samples(sample_key(task.split, task.position * count), count)
         try:
-            with open(temporary_path(task.path), "w+b") as file:
+            with open(temporary_path(task.path), "w+b", _BUFFER_BYTES) as file:
                 self._reader.write(file, samples, labels, self._recipe.write)
                 size = file.seek(0, os.SEEK_END)
             if has_record_indexes(self._recipe):
