@@ -1,0 +1,2 @@
+# HDF5, contiguous or in chunks
+takes: [num_samples_per_file, record_element_type, compression, byte_shuffle, chunk_samples, chunk_shape]

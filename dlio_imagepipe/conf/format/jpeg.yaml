@@ -1,0 +1,2 @@
+# One picture a file
+takes: []

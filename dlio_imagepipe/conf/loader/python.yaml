@@ -1,0 +1,1 @@
+# Each format's usual Python library

@@ -1,0 +1,1 @@
+# No I/O: the ceiling that others are held against

@@ -1,0 +1,1 @@
+# The C++ engine, through its TensorFlow op

@@ -1,0 +1,3 @@
+defaults: [family/cosmoflow@_here_, _self_]
+
+accelerator: a100

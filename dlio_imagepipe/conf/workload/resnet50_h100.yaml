@@ -1,0 +1,3 @@
+defaults: [family/resnet50@_here_, _self_]
+
+accelerator: h100

@@ -1,0 +1,9 @@
+defaults: [family/unet3d@_here_, _self_]
+
+accelerator: b200
+
+workflow:
+  checkpoint: false
+
+dataset:
+  num_files_train: 7200

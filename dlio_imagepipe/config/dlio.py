@@ -1,0 +1,211 @@
+"""All that we know of DLIO's keys: other spellings of ours, keys that we translate, and keys that we do not honour."""
+
+import math
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ..errors import ConfigError
+from .keys import CHECKPOINT, DATASET, DEFAULTS, ELEMENT_BYTES, EVALUATION, MODEL, READER, TRAIN, WORKFLOW, Values
+from .values import natural, shown
+
+_TIMES = (TRAIN + "computation_time", EVALUATION + "eval_time", READER + "preprocess_time")
+
+SPELLINGS: Mapping[str, str] = {
+    "workload.model": MODEL + "name",
+    "workload.output.folder": "output",
+    MODEL + "model_size": MODEL + "model_size_bytes",
+    CHECKPOINT + "model_size": MODEL + "model_size_bytes",
+    CHECKPOINT + "model_size_bytes": MODEL + "model_size_bytes",
+    CHECKPOINT + "output_folder": CHECKPOINT + "checkpoint_folder",
+    DATASET + "record_length": DATASET + "record_length_bytes",
+    DATASET + "record_length_stdev": DATASET + "record_length_bytes_stdev",
+    DATASET + "record_length_resize": DATASET + "record_length_bytes_resize",
+    DATASET + "batch_size": READER + "batch_size",
+    DATASET + "batch_size_eval": READER + "batch_size_eval",
+    **{time: time + ".mean" for time in _TIMES},
+    **{time + "_stdev": time + ".stdev" for time in _TIMES},
+}
+
+# Keys that `translate_merged` and `translate_setting` turn into ours.
+TRANSLATED: Mapping[str, Any] = {
+    "workload.framework": Literal["tensorflow", "pytorch"],
+    "workload.storage.storage_root": str,
+    DATASET + "enable_chunking": bool,
+    DATASET + "chunk_size": int,
+    DATASET + "hdf5.chunk_dims": tuple[int, ...],
+    READER + "odirect": bool,
+    READER + "transformed_record_dims": tuple[int, ...],
+    READER + "transformed_record_element_type": str,
+}
+
+_SHUFFLES = {"seed": True, "random": True}
+_OUR_VALUES: Mapping[str, Mapping[str, Any]] = {
+    DATASET + "compression": {"zip": "gzip", "null": "none"},
+    READER + "data_loader": {"native_dali": "dali"},
+    READER + "file_shuffle": _SHUFFLES,
+    READER + "sample_shuffle": _SHUFFLES,
+    READER + "shuffle_size": {"0": None},
+    READER + "transfer_size": {"null": DEFAULTS[READER + "transfer_size"]},
+    READER + "read_threads": {"0": 1},
+    READER + "computation_threads": {"0": 1},
+    READER + "prefetch_size": {"0": 1},
+    TRAIN + "total_training_steps": {"-1": None},
+    CHECKPOINT + "steps_between_checkpoints": {"-1": None},
+    CHECKPOINT + "num_checkpoints_write": {"-1": DEFAULTS[CHECKPOINT + "num_checkpoints_write"]},
+    CHECKPOINT + "num_checkpoints_read": {"-1": 0},
+}
+
+
+@dataclass(frozen=True)
+class Unhonoured:
+    reason: str
+    matters: Literal["never", "always", "checkpointing"] = "never"
+    ours: tuple[Any, ...] = ()  # values that ask for what we do anyway
+
+
+def _each(prefix: str, names: str, rule: Unhonoured) -> dict[str, Unhonoured]:
+    return {prefix + name: rule for name in names.split()}
+
+
+_SHARES = "each rank writes an equal share of model.model_size_bytes"
+_LAYERS = "num_layers layer_parameters optimization_groups model_datatype optimizer_datatype"
+_PROFILING = Unhonoured("no outside profiler is started; trace=true writes a trace", ours=(False,))
+_PLUGIN = Unhonoured("DLIO's classes cannot run here; a plug-in is chosen with format= or loader=", "always")
+_BY_LOADER = Unhonoured("each loader decides this for itself")
+_FIRST_STEP = "utilisation leaves out the first step, and no other"
+
+UNHONOURED: Mapping[str, Unhonoured] = {
+    WORKFLOW + "profiling": _PROFILING,
+    WORKFLOW + "debug": Unhonoured("there is no debug log", ours=(False,)),
+    **_each("workload.profiling.", "profiler iostat_devices", _PROFILING),
+    "workload.output.log_file": Unhonoured("the log is always dlio.log", ours=("dlio.log",)),
+    "workload.output.metric.exclude_start_steps": Unhonoured(_FIRST_STEP, "always", (1,)),
+    "workload.output.metric.exclude_end_steps": Unhonoured(_FIRST_STEP, "always", (0,)),
+    "workload.metric.exclude_start_steps": Unhonoured(_FIRST_STEP, "always", (1,)),
+    "workload.metric.exclude_end_steps": Unhonoured(_FIRST_STEP, "always", (0,)),
+    "workload.storage.storage_type": Unhonoured("only file systems are read", "always", ("local_fs", "parallel_fs")),
+    "workload.storage.storage_options": Unhonoured("only file systems are read"),
+    DATASET + "keep_files": Unhonoured("a dataset is never deleted", ours=(True,)),
+    DATASET + "generation_buffer_size": Unhonoured("the generator sizes its own buffers"),
+    DATASET + "record_element_bytes": Unhonoured("record_element_type gives an element's size"),
+    DATASET + "hdf5.max_shape": Unhonoured("generated arrays never grow"),
+    DATASET + "hdf5.num_dset_per_record": Unhonoured("a sample lies in one array", "always", (1,)),
+    READER + "dont_use_mmap": Unhonoured("files are read, never mapped, so that bytes can be counted", ours=(True,)),
+    **_each(READER, "multiprocessing_context pin_memory persistent_workers data_loader_sampler", _BY_LOADER),
+    **_each(READER, "reader_classname data_loader_classname", _PLUGIN),
+    READER + "read_type": Unhonoured("every sample is read when it is due", "always", ("on_demand",)),
+    READER + "file_access": Unhonoured("ranks share out the samples of all files", "always", ("multi",)),
+    **{time + ".type": Unhonoured("times are constant or normal", "always", ("normal",)) for time in _TIMES},
+    **{
+        f"{time}.{name}": Unhonoured("times have a mean and a stdev", "always")
+        for time in _TIMES
+        for name in ("min", "max", "shape", "scale", "lam")
+    },
+    MODEL + "type": Unhonoured("a model is only its size and its step time"),
+    **_each(MODEL, _LAYERS + " transformer", Unhonoured(_SHARES, "checkpointing")),
+    **_each(CHECKPOINT, _LAYERS + " ksm checkpoint_mechanism_classname", Unhonoured(_SHARES, "checkpointing")),
+    **_each(MODEL + "parallelism.", "tensor pipeline", Unhonoured(_SHARES, "checkpointing", (1,))),
+    **_each(CHECKPOINT, "tensor_parallelism pipeline_parallelism", Unhonoured(_SHARES, "checkpointing", (1,))),
+    MODEL + "parallelism.data": Unhonoured(_SHARES, "checkpointing", (-1,)),
+    MODEL + "parallelism.zero_stage": Unhonoured(_SHARES, "checkpointing", (3,)),
+    CHECKPOINT + "type": Unhonoured(_SHARES, "checkpointing", ("all_ranks",)),
+    CHECKPOINT + "mode": Unhonoured(_SHARES, "checkpointing", ("default",)),
+    CHECKPOINT + "fsync": Unhonoured("checkpoints are always synced", "checkpointing", (True,)),
+    CHECKPOINT + "randomize_tensor": Unhonoured("checkpoints are always incompressible", "checkpointing", (True,)),
+    CHECKPOINT + "time_between_checkpoints": Unhonoured("there is no pause between them", "checkpointing", (-1, 0)),
+    CHECKPOINT + "rank_sync": Unhonoured("a checkpoint's time is always the slowest rank's", ours=(True,)),
+}
+
+
+def our_key(key: str) -> str:
+    key = key.replace("workload.data_reader.", READER, 1)
+    return SPELLINGS.get(key, key)
+
+
+def translate_setting(key: str, value: Any) -> tuple[Any, str | None]:
+    """Our value for one of DLIO's, and a warning where the two differ in meaning."""
+    typed = shown(value).lower()
+    if typed not in _OUR_VALUES.get(key, {}):
+        return value, None
+    ours = _OUR_VALUES[key][typed]
+    if typed == "random":
+        return ours, f"{key}=random shuffles by workload.train.seed, so that the run can be repeated."
+    return ours, f"{key}=0 runs as 1, the least that there can be." if (typed, ours) == ("0", 1) else None
+
+
+def translate_layer(layer: Values, below: Values) -> Values:
+    """What `odirect` in one file or command line means, given the values that it overrides."""
+    cache, odirect = READER + "cache", layer.get(READER + "odirect")
+    if odirect is None:
+        return {}
+    if cache in layer and odirect != (layer[cache] == "direct"):
+        raise ConfigError(f"{READER}odirect={shown(odirect)} and {cache}={layer[cache]} disagree. Give only one.")
+    if odirect:
+        return {cache: "direct"}
+    return {cache: "keep"} if below[cache] == "direct" else {}
+
+
+def translate_merged(values: Values, stated: Collection[str]) -> Values:
+    """Our settings for DLIO's keys that only mean something together. The user gave the keys in `stated`."""
+    ours = _chunking(values)
+    if "workload.framework" in values and READER + "data_loader" not in stated:
+        ours[READER + "data_loader"] = values["workload.framework"]
+    if root := values.get("workload.storage.storage_root"):
+        ours[DATASET + "data_folder"] = os.path.join(root, values[DATASET + "data_folder"] or "data")
+    if dims := values.get(READER + "transformed_record_dims"):
+        element = ELEMENT_BYTES[values.get(READER + "transformed_record_element_type", "uint8")]
+        ours[DATASET + "record_length_bytes_resize"] = math.prod(dims) * element
+    return ours
+
+
+def _chunking(values: Values) -> Values:
+    samples, shape = DATASET + "chunk_samples", DATASET + "chunk_shape"
+    axes = len(values[DATASET + "record_dims"]) or 2
+    if dims := values.get(DATASET + "hdf5.chunk_dims"):
+        return {samples: dims[0], shape: dims[1:]} if len(dims) > axes else {samples: 1, shape: dims}
+    if not values.get(DATASET + "enable_chunking"):
+        return {}
+    side = math.ceil(values.get(DATASET + "chunk_size", 0) ** (1 / axes) - 1e-9)
+    return {samples: 1, shape: (side,) * axes if side else None}
+
+
+def loader_for_odirect(values: Values, command: Collection[str]) -> tuple[Values, list[str]]:
+    """DLIO does O_DIRECT under its PyTorch loader, and we do it in the engine."""
+    loader = READER + "data_loader"
+    if values.get(READER + "odirect") and values[loader] in ("pytorch", "tensorflow") and loader not in command:
+        return {loader: "native"}, [f"odirect runs on the loader native, since {values[loader]} cannot use O_DIRECT."]
+    return {}, []
+
+
+def only_generates(values: Values, stated: Collection[str], command: Collection[str]) -> bool:
+    """Whether this is DLIO's `generate_data=True train=False`, which leaves the workload's other phases out too."""
+    if values[WORKFLOW + "train"] or not values[WORKFLOW + "generate_data"]:
+        return False
+    if values[WORKFLOW + "checkpoint"] and (
+        WORKFLOW + "checkpoint" in command or CHECKPOINT + "num_checkpoints_write" in stated
+    ):
+        return False
+    others = values[WORKFLOW + "checkpoint"] or values[WORKFLOW + "evaluation"]
+    return WORKFLOW + "generate_data" in stated or not others
+
+
+def review_unhonoured(values: Values) -> list[str]:
+    """Warn of each key that we leave aside, and refuse those that would change the result."""
+    warnings, errors = [], []
+    checkpointing = values[WORKFLOW + "checkpoint"] and values["task"] != "generate"
+    for key, rule in UNHONOURED.items():
+        value = natural(values.get(key))
+        if value is None or (value.lower() if isinstance(value, str) else value) in rule.ours:
+            continue
+        if rule.matters == "always" or (rule.matters == "checkpointing" and checkpointing):
+            errors.append(f"{key}={shown(value)} ({rule.reason})")
+        else:
+            warnings.append(f"{key}={shown(value)} is ignored: {rule.reason}.")
+    if errors:
+        raise ConfigError(
+            f"Not supported, and the result would differ from DLIO's: {'; '.join(errors)}. "
+            "Remove each, or set it to null."
+        )
+    return warnings

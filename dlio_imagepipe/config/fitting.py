@@ -1,0 +1,105 @@
+"""Fit a workload's dataset to what the user chose: existing data, another format or another size."""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+from ..errors import ConfigError
+from .keys import DATASET, DEFAULTS, MODEL, READER, WORKFLOW, Values
+from .values import shown
+
+QUICK_STEPS = 32
+QUICK_BYTES = 2 * 10**9
+QUICK_CHECKPOINT_BYTES = 64 << 20
+QUICK_BATCHES_A_FILE = 4
+EVAL_STEPS = 8
+
+FORMAT = DATASET + "format"
+FILES = DATASET + "num_files_train"
+EVAL_FILES = DATASET + "num_files_eval"
+PER_FILE = DATASET + "num_samples_per_file"
+LENGTH = DATASET + "record_length_bytes"
+_STORAGE_SETTINGS = ("compression", "byte_shuffle", "chunk_samples", "chunk_shape")
+
+
+def fit_to_data(values: Values, command: Values) -> list[str]:
+    """The files of `data` say what they hold, so the workload's description of its own dataset is dropped."""
+    folder = DATASET + "data_folder"
+    if values["task"] == "generate":
+        raise ConfigError(f"data={values['data']} is never written to. To generate there, give it as {folder}.")
+    if command.get(folder) not in (None, values["data"]):
+        raise ConfigError(f"data={values['data']} and {folder}={command[folder]} name two datasets. Give only one.")
+    values.update({WORKFLOW + "generate_data": False, folder: None, FILES: None, EVAL_FILES: 0})
+    values.update({key: command.get(key) for key in (PER_FILE, "size")})
+    if FORMAT not in command and values[DATASET + "reader"] is None:
+        values[FORMAT] = None
+    unused = [key for key in (FILES, EVAL_FILES) if command.get(key)]
+    return [
+        f"{key} is ignored: all of data is used. workload.train.total_training_steps ends an epoch early."
+        for key in unused
+    ]
+
+
+def fit_to_format(values: Values, traits: dict[str, Any], command: Values, stated: Collection[str]) -> list[str]:
+    """Drop the workload's settings that the format cannot take, and refuse those that the user asked for."""
+    if "takes" not in traits:
+        return []
+    name, takes = values[FORMAT], traits["takes"]
+    element = values[DATASET + "record_element_type"]
+    if "record_element_type" not in takes and (element != "uint8" or values[DATASET + "content"] == "counts"):
+        raise ConfigError(
+            f"The format {name} holds 8-bit pictures, not this workload's {element} {values[DATASET + 'content']}. "
+            "Use format=hdf5, npy or npz."
+        )
+    _fit_samples_per_file(values, traits, command)
+    warnings = []
+    for key in (DATASET + setting for setting in _STORAGE_SETTINGS if setting not in takes):
+        if values[key] == DEFAULTS[key]:
+            continue
+        if key in command:
+            raise ConfigError(f"The format {name} cannot take {key}={shown(values[key])}. Leave it out, or use hdf5.")
+        if key in stated:
+            warnings.append(f"{key}={shown(values[key])} is ignored: the format {name} has no such setting.")
+        values[key] = DEFAULTS[key]
+    return warnings
+
+
+def _fit_samples_per_file(values: Values, traits: dict[str, Any], command: Values) -> None:
+    per_file = values[PER_FILE] or 1
+    shapes_differ = values[DATASET + "content"] == "photo" and not values[DATASET + "record_dims"]
+    several = "num_samples_per_file" in traits["takes"]
+    if per_file == 1 or (several and (traits.get("mixed_shapes") or not shapes_differ)):
+        return
+    if PER_FILE in command or FORMAT not in command:
+        why = "samples of one shape, and the photos differ" if several else "one picture"
+        raise ConfigError(
+            f"{PER_FILE}={per_file} is impossible: a {values[FORMAT]} file holds {why}. Use 1, or format=tfrecord."
+        )
+    values[PER_FILE] = 1
+    for key in (FILES, EVAL_FILES):
+        if values[key] and key not in command:
+            values[key] *= per_file  # the workload keeps its number of samples
+
+
+def shrink(values: Values, command: Values) -> None:
+    """Make a large workload's files and checkpoints small enough for a laptop. The run chooses how many files."""
+    batch = values[READER + "batch_size"]
+    smaller = {MODEL + "model_size_bytes": QUICK_CHECKPOINT_BYTES} if values[WORKFLOW + "checkpoint"] else {}
+    smaller[PER_FILE] = QUICK_BATCHES_A_FILE * batch
+    resizable = values[DATASET + "content"] != "photo" and not values[DATASET + "record_dims"]
+    if resizable and LENGTH not in command and values[LENGTH] * batch * QUICK_STEPS > QUICK_BYTES:
+        length = max(QUICK_BYTES // (2 * batch * QUICK_STEPS), 1)  # leaves room for a second accelerator
+        smaller[LENGTH + "_stdev"] = round(values[LENGTH + "_stdev"] * length / values[LENGTH])
+        smaller[LENGTH] = smaller[LENGTH + "_resize"] = length
+    _limit(values, smaller, command)
+    _limit(values, {EVAL_FILES: eval_files(values)}, command)
+
+
+def _limit(values: Values, limits: dict[str, int], command: Values) -> None:
+    for key, limit in limits.items():
+        if key not in command and values[key] is not None:
+            values[key] = min(values[key], limit)
+
+
+def eval_files(values: Values) -> int:
+    return math.ceil(EVAL_STEPS * values[READER + "batch_size_eval"] / (values[PER_FILE] or 1))
