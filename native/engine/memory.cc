@@ -8,6 +8,10 @@
 
 #include "engine/bytes.h"
 
+#if defined(DLIO_SANITIZED)
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace dlio {
 namespace {
 
@@ -23,6 +27,15 @@ constexpr int64_t kHugePageBytes = 2 << 20;
 int64_t size_class(int64_t bytes) {
   const int octave = 63 - __builtin_clzll(std::max(bytes, 8 * kPageBytes));
   return round_up(std::max<int64_t>(bytes, 1), int64_t{1} << (octave - 3));
+}
+
+// Tells the address sanitizer how much of an allocation was asked for, since it would allow all of it.
+uint8_t* lend(const Allocation& allocation, [[maybe_unused]] int64_t bytes) {
+#if defined(DLIO_SANITIZED)
+  ASAN_POISON_MEMORY_REGION(allocation.data(), allocation.size());
+  ASAN_UNPOISON_MEMORY_REGION(allocation.data(), bytes);
+#endif
+  return allocation.data();
 }
 
 }  // namespace
@@ -59,12 +72,14 @@ Buffer Pool::take(int64_t bytes) {
     }
   }
   if (!allocation) allocation = std::make_shared<Allocation>(bytes);
+  lend(*allocation, bytes);
   return Buffer(allocation.get(), [allocation, pool = weak_from_this()](Allocation*) mutable {
     if (auto alive = pool.lock()) alive->give_back(std::move(allocation));
   });
 }
 
 void Pool::give_back(std::shared_ptr<Allocation> allocation) {
+  lend(*allocation, 0);
   std::vector<std::shared_ptr<Allocation>> surplus;  // unmapped after the lock is released
   std::lock_guard lock(mutex_);
   idle_bytes_ += allocation->size();
@@ -81,7 +96,7 @@ uint8_t* Scratch::reserve(int64_t bytes) {
     allocation_.reset();
     allocation_ = std::make_unique<Allocation>(bytes);
   }
-  return allocation_->data();
+  return lend(*allocation_, bytes);
 }
 
 }  // namespace dlio
