@@ -49,7 +49,9 @@ class Console:
 
     @contextmanager
     def progress(self, label: str) -> Iterator[Advance]:
-        """Nothing is shown for work that ends before the first interval."""
+        """The bar is made here, so that importing rich costs no timed step. A log shows only long work."""
+        if self.active and self.width:
+            self._bar = self._new_bar(label)
         interval = _BAR_SECONDS if self.width else _LOG_SECONDS
         due = time.monotonic() + interval
 
@@ -70,24 +72,26 @@ class Console:
         if bar:
             bar.stop()
 
-    def _draw(self, label: str, done: int, total: int) -> None:
-        if not self.width:
-            self.say(f"{label}: {done:,} of {total:,}")
-            return
-        if self._bar is None:
-            from rich import progress
+    def _new_bar(self, label: str) -> "rich.progress.Progress":
+        from rich import progress
 
-            self._bar = progress.Progress(
-                progress.TextColumn("{task.description}", markup=False),
-                progress.BarColumn(),
-                progress.MofNCompleteColumn(),
-                progress.TimeRemainingColumn(),
-                console=self._rich,
-                auto_refresh=False,  # its thread would take the GIL from the step loop at any moment
-                transient=True,
-                redirect_stdout=False,
-                redirect_stderr=False,
-            )
-            self._bar.add_task(printable(label), total=total)
-            self._bar.start()
-        self._bar.update(self._bar.task_ids[0], completed=done, total=total, refresh=True)
+        bar = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(),
+            console=self._rich,
+            auto_refresh=False,  # its thread would take the GIL from the step loop at any moment
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        bar.add_task(printable(label).ljust(12), total=None)
+        bar.start()
+        return bar
+
+    def _draw(self, label: str, done: int, total: int) -> None:
+        if bar := self._bar:
+            bar.update(bar.task_ids[0], completed=done, total=total, refresh=True)
+        else:
+            self.say(f"{label}: {done:,} of {total:,}")

@@ -7,28 +7,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import ConfigError
+from ..launcher import first_number, launched_ranks
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-# Slurm's come last: under mpirun they count its daemons, not the ranks.
-_SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID")
 _UNCOUNTED_LAUNCHERS = ("PMI_RANK", "PMI_ID", "PMIX_RANK", "PALS_RANKID")
 _LAUNCHER_PROGRAMS = ("mpirun", "mpiexec", "prterun", "orterun")
 
 
-def _first_number(variables: tuple[str, ...]) -> int | None:
-    return next((int(os.environ[name]) for name in variables if os.environ.get(name, "").isdigit()), None)
-
-
 def launched_rank() -> int:
-    return _first_number(_RANK_VARIABLES) or 0
+    return first_number(_RANK_VARIABLES) or 0
 
 
 def connect() -> "MPI.Intracomm | None":
     """The communicator of all ranks. None for a process that runs alone, which needs no MPI library."""
-    launched = _first_number(_SIZE_VARIABLES)
+    launched = launched_ranks()
     if launched == 1 or (launched is None and not any(name in os.environ for name in _UNCOUNTED_LAUNCHERS)):
         return None
     try:

@@ -22,21 +22,51 @@ from .watchdog import Watchdog
 from .world import World
 
 
+# When a step began, had its batches, had computed, had passed the barrier, and ended; then the seconds that its
+# accelerators computed and idled, and its samples.
+_Step = tuple[float, float, float, float, float, float, float, int]
+
+
 @dataclass
 class RankPass:
     """One rank's record of a pass. Its size does not depend on the number of steps."""
 
-    spans: NDArray[np.float64]
+    planned_steps: int
+    logged_steps: int
     steps: int = 0
     digest: int = 0
     began: float = 0.0  # time.monotonic()
     figures: RankFigures = field(default_factory=RankFigures)
     waits: NDArray[np.int64] = field(default_factory=lambda: np.zeros(LATENCY_BUCKETS, np.int64))
-    log: "array[float]" = field(default_factory=lambda: array("d"))  # a step's start, then its four parts' ends
+    spans: NDArray[np.float64] = field(default_factory=lambda: np.zeros((SPANS_A_PASS, 3)))
     tally: Tally = field(default_factory=Tally)
+    _log: "array[float]" = field(default_factory=lambda: array("d"))
 
     def step_times(self) -> NDArray[np.float64]:
-        return np.array(self.log, np.float64).reshape(-1, 5)
+        """A row for each logged step: its start, and the ends of its wait, compute, barrier and checkpoint."""
+        return np.array(self._log, np.float64).reshape(-1, 5)
+
+    def add(self, step: _Step) -> None:
+        start, fed, computed, synchronised, end, compute, idle, samples = step
+        figures, wait, barrier = self.figures, fed - start, idle + synchronised - computed
+        figures.wall = end - self.began
+        figures.samples += samples
+        figures.wait += wait
+        figures.peak_wait = max(figures.peak_wait, wait)
+        figures.compute += compute
+        figures.barrier += barrier
+        figures.checkpoint += end - synchronised
+        if self.steps:
+            figures.running += end - start
+            figures.running_compute += compute
+            figures.running_barrier += barrier
+        else:
+            figures.first_wait = wait
+        self.waits[bucket_of(wait)] += 1
+        self.spans[self.steps * SPANS_A_PASS // self.planned_steps] += (samples, compute, end - start)
+        if self.steps < self.logged_steps:
+            self._log.extend((start, fed, computed, synchronised, end))
+        self.steps += 1
 
 
 @dataclass(frozen=True)
@@ -62,106 +92,93 @@ class StepLoop:
         checkpoint: Callable[[int], bool] | None = None,
     ) -> RankPass:
         """All ranks stop at the first step after `seconds`. `checkpoint(steps done)` tells whether it wrote one."""
-        loader, steps = self.loader, self.loader.job.steps
-        record = RankPass(np.zeros((min(steps, SPANS_A_PASS), 3)))
+        loader = self.loader
+        record = RankPass(loader.job.steps, logged_steps)
         loader.take_tally()
         self.feed.take_exposed_seconds()
-        self.accelerators.settle()
         self.world.barrier()  # so that the meter does not count a long wait for a late rank
         meter = Meter(loader.worker_pids())
         with self.watchdog.loading(loader), ExitStack() as stack:
             self.world.barrier()
-            record.began = start = time.monotonic()
-            self.watchdog.waiting_for("batch")
+            record.began = time.monotonic()
+            self.watchdog.waiting = ("batch", record.began)
             streams = [stack.enter_context(closing(self.feed.wrap(loader.stream(epoch, n)))) for n in self.shards]
-            out_of_time = False
-            while record.steps < steps and not out_of_time:
-                start, out_of_time = self._step(record, streams, start, seconds, logged_steps, advance, checkpoint)
-            record.figures.wall = start - record.began
+            self._steps(record, streams, seconds, advance, checkpoint)
             # Before the streams close, since workers may end with them.
             usage, record.figures.peak_rss = meter.used(loader.worker_pids()), peak_rss_bytes(loader.worker_pids())
             record.tally = loader.take_tally()
-            self.watchdog.waiting_for("batch")
+            self.watchdog.waiting = ("batch", time.monotonic())
         self._add_counts(record.figures, record.tally, usage)
         return record
 
-    def _step(
+    def _steps(
         self,
         record: RankPass,
         streams: Sequence[Stream],
-        start: float,
         seconds: float | None,
-        logged_steps: int,
         advance: Callable[[int, int], None],
         checkpoint: Callable[[int], bool] | None,
-    ) -> tuple[float, bool]:
-        """Returns the step's end, which is the next one's start, and whether time is up."""
-        figures, steps = record.figures, self.loader.job.steps
-        self.watchdog.waiting_for("batch")
-        asked = time.monotonic() if record.steps else start
-        ready = [stream.ready() for stream in streams]
-        batches = [self._next(stream, record.steps) for stream in streams]
-        fed = time.monotonic()
-        self.accelerators.start(batches)
-        self.watchdog.waiting_for(None)
-        samples = self._count(record, batches, ready, fed - asked)  # while the accelerators compute
-        advance(record.steps, steps)
-        compute, idle = self.accelerators.finish()
-        del batches
-        computed = time.monotonic()
-        out_of_time = self._synchronise(None if seconds is None else computed - record.began >= seconds)
-        end = synchronised = time.monotonic()
-        if checkpoint and checkpoint(record.steps + 1):
-            end = time.monotonic()
-        barrier = idle + synchronised - computed
-        figures.compute += compute
-        figures.barrier += barrier
-        figures.checkpoint += end - synchronised
-        if record.steps:
-            figures.running += end - start
-            figures.running_compute += compute
-            figures.running_barrier += barrier
-        else:
-            figures.first_wait = fed - asked
-            self.accelerators.settle()
-        record.spans[record.steps * len(record.spans) // steps] += (samples, compute, end - start)
-        if record.steps < logged_steps:
-            record.log.extend((asked, fed, computed, synchronised, end))
-        record.steps += 1
-        return end, out_of_time
+    ) -> None:
+        """Between two computations 35 us are 1% of a short step, so all bookkeeping is done during them."""
+        accelerators, watchdog, world, now = self.accelerators, self.watchdog, self.world, time.monotonic
+        start = record.began
+        previous: _Step | None = None
+        resident = None  # a synthetic batch stands for data that is already there, so it is taken ahead of its step
+        for step in range(record.planned_steps):
+            ready, batches = resident or self._take(streams, step)
+            fed = now()
+            if step <= 1:  # utilisation leaves out the first step, and so its overshoot
+                accelerators.settle()
+            accelerators.start(batches)
 
-    def _next(self, stream: Stream, step: int) -> Batch:
-        batch = next(stream, None)
-        if batch is None:
-            raise DataError(
-                f"The loader {self.loader.name} ended after {step} of {self.loader.job.steps} steps. "
-                "Every shard must deliver a batch for each step."
-            )
-        return batch
+            watchdog.waiting = None
+            samples = self._count(record, step, batches, ready)
+            batches.clear()
+            if previous:
+                record.add(previous)
+            advance(step, record.planned_steps)
+            if self.loader.name == "synthetic" and step + 1 < record.planned_steps:
+                resident = self._take(streams, step + 1)
 
-    def _count(self, record: RankPass, batches: Sequence[Batch], ready: Sequence[int | None], wait: float) -> int:
+            compute, idle = accelerators.finish()
+            computed = now()
+            watchdog.waiting = ("ranks", computed)
+            if seconds is None:
+                world.barrier()
+            out_of_time = seconds is not None and world.any(computed - record.began >= seconds)
+            end = synchronised = now()
+            if checkpoint:
+                watchdog.waiting = None
+                end = now() if checkpoint(step + 1) else end
+            previous = (start, fed, computed, synchronised, end, compute, idle, samples)
+            if out_of_time:
+                break
+            start = end
+            watchdog.waiting = ("batch", start)
+        if previous:
+            record.add(previous)
+
+    def _take(self, streams: Sequence[Stream], step: int) -> tuple[list[int | None], list[Batch]]:
+        """How many batches each stream had ready, and its next one."""
+        ready, batches = [], []
+        for stream in streams:
+            ready.append(stream.ready())
+            if (batch := next(stream, None)) is None:
+                raise DataError(
+                    f"The loader {self.loader.name} ended after {step} of {self.loader.job.steps} steps. "
+                    "Every shard must deliver a batch for each step."
+                )
+            batches.append(batch)
+        return ready, batches
+
+    def _count(self, record: RankPass, step: int, batches: Sequence[Batch], ready: Sequence[int | None]) -> int:
         job, figures = self.loader.job, record.figures
         for shard, batch in zip(self.shards, batches, strict=True):
-            position = (record.steps * job.shards + shard) * job.batch_size
+            position = (step * job.shards + shard) * job.batch_size
             record.digest = (record.digest + order_digest(batch.ids, position)) % 2**64
-        samples = sum(len(batch.ids) for batch in batches)
-        depths = [math.nan if depth is None else depth for depth in ready]
-        figures.samples += samples
-        figures.ready += sum(depths) / len(depths)
+        figures.ready += sum(math.nan if depth is None else depth for depth in ready) / len(ready)
         figures.peak_ready = max(figures.peak_ready, *(depth or 0 for depth in ready))
-        figures.wait += wait
-        figures.peak_wait = max(figures.peak_wait, wait)
-        record.waits[bucket_of(wait)] += 1
-        return samples
-
-    def _synchronise(self, out_of_time: bool | None) -> bool:
-        self.watchdog.waiting_for("ranks")
-        if out_of_time is None:
-            self.world.barrier()
-        else:
-            out_of_time = self.world.any(out_of_time)
-        self.watchdog.waiting_for(None)
-        return bool(out_of_time)
+        return sum(len(batch.ids) for batch in batches)
 
     def _add_counts(self, figures: RankFigures, tally: Tally, usage: Usage) -> None:
         def number(count: float | None) -> float:

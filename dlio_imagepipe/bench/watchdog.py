@@ -48,7 +48,7 @@ class Watchdog:
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
         self._loader: tuple[Loader, str] | None = None
-        self._waiting: tuple[str, float] | None = None
+        self.waiting: tuple[Literal["batch", "ranks"], float] | None = None  # for what, and since when
         self._untimed: tuple[str, str] | None = None
         self._last_progress = (0.0, time.monotonic())
 
@@ -76,10 +76,7 @@ class Watchdog:
         try:
             yield
         finally:
-            self._loader = self._waiting = None
-
-    def waiting_for(self, what: Literal["batch", "ranks"] | None) -> None:
-        self._waiting = (what, time.monotonic()) if what else None
+            self._loader = self.waiting = None
 
     def _watch(self) -> None:
         while not self._stop.wait(min(self._timeout / 4, _LONGEST_POLL_SECONDS)):
@@ -98,7 +95,7 @@ class Watchdog:
         return f"has hung for {seconds:.0f} s while {phase} {folder}. {_open_files([os.getpid()], folder)} {_HINT}"
 
     def _hung_step(self) -> str | None:
-        watched, waiting = self._loader, self._waiting
+        watched, waiting = self._loader, self.waiting
         if watched is None:
             return None
         loader, folder = watched

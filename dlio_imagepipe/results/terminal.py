@@ -56,7 +56,7 @@ def opening(summary: dict[str, Any], width: int | None) -> list[Line]:
 
 def pass_line(name: str, entry: dict[str, Any]) -> str:
     parts = [f"{units.number(entry['samples_per_second'])} samples/s"]
-    if entry["read_bytes_per_second"] is not None:
+    if entry["read_bytes_per_second"]:
         parts.append(f"{units.size(entry['read_bytes_per_second'])}/s {entry['cache']}")
     if entry["au_percent"] is not None:
         parts.append(f"utilisation {entry['au_percent']:.1f}%")
