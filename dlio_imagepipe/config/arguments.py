@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Glob, Override, Transformer
+from hydra.core.override_parser.types import Glob, Override, QuotedString
 from hydra.errors import HydraException
 
 from ..errors import ConfigError, suggestion
@@ -45,7 +45,7 @@ class Overrides:
 
 
 def split_arguments(argv: Sequence[str]) -> Arguments:
-    """Flags may stand anywhere, which neither argparse nor Hydra allows."""
+    """Flags may stand anywhere, even between two overrides, where Hydra refuses them."""
     arguments = Arguments()
     words = iter(argv)
     for word in words:
@@ -158,17 +158,24 @@ def _parsed(key: str, text: str, multirun: bool, groups: Groups) -> list[Any]:
 
 
 def _swept(key: str, override: Override, groups: Groups) -> list[Any]:
-    sweep = override.value()
+    sweep: Any = override.value()
     if isinstance(sweep, Glob) and key in ("workload", "format", "loader"):
         values: list[Any] = sweep.filter(list(groups.files(key)))
     elif isinstance(sweep, Glob) or override.is_interval_sweep() or getattr(sweep, "shuffle", False):
         raise ConfigError(f"A sweep of {key} must list its values in a fixed order, as 1,2,4 or range(1,5) do.")
     else:
-        elements = itertools.islice(override.sweep_iterator(Transformer.identity), MAX_POINTS + 1)
-        values = [Override._convert_value(each) for each in elements]
+        values = [_unquoted(each) for each in itertools.islice(override.sweep_iterator(), MAX_POINTS + 1)]
     if not values:
         raise ConfigError(f"The sweep of {key} has no values.")
     return values
+
+
+def _unquoted(element: Any) -> Any:
+    if isinstance(element, list):
+        return [_unquoted(item) for item in element]
+    if isinstance(element, dict):
+        return {_unquoted(key): _unquoted(item) for key, item in element.items()}
+    return element.text if isinstance(element, QuotedString) else element
 
 
 def _needs_multirun(key: str, text: str) -> ConfigError:

@@ -114,7 +114,7 @@ def _choices(groups: Groups, sources: Sequence[Source]) -> dict[str, Collection[
 
 
 def _source_layer(sources: Sequence[Source], typed: Settings, choices: Mapping[str, Collection[str]]) -> Layer:
-    """The layer of the last source. A value that the command line replaces need not be valid."""
+    """The last source's layer. A format or loader that we lack may stand in it, if the command replaces it."""
     *earlier, source = sources
     if source.path is None:
         return make_layer(source.settings, choices)
@@ -125,6 +125,7 @@ def _source_layer(sources: Sequence[Source], typed: Settings, choices: Mapping[s
         if canonical(key) not in replaced or str(value).lower() in choices[canonical(key)]
     ]
     try:
-        return make_layer(interpolate(kept, (each for one in earlier for each in one.settings), typed), choices)
+        below = [setting for each in earlier for setting in each.settings]
+        return make_layer(kept if source.is_record else interpolate(kept, below, typed), choices)
     except ConfigError as error:
         raise ConfigError(f"{source.path}: {error}") from None

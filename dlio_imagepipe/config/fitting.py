@@ -81,23 +81,23 @@ def _fit_samples_per_file(values: Values, traits: dict[str, Any], command: Value
             values[key] *= per_file  # the workload keeps its number of samples
 
 
-def shrink(values: Values, command: Values) -> None:
+def shrink(values: Values, kept: Collection[str]) -> None:
     """Make a large workload's files and checkpoints small enough for a laptop. The run chooses how many files."""
     batch = values[READER + "batch_size"]
     smaller = {MODEL + "model_size_bytes": QUICK_CHECKPOINT_BYTES} if values[WORKFLOW + "checkpoint"] else {}
     smaller[PER_FILE] = QUICK_BATCHES_A_FILE * batch
     resizable = values[DATASET + "content"] != "photo" and not values[DATASET + "record_dims"]
-    if resizable and LENGTH not in command and values[LENGTH] * batch * QUICK_STEPS > QUICK_BYTES:
+    if resizable and LENGTH not in kept and values[LENGTH] * batch * QUICK_STEPS > QUICK_BYTES:
         length = max(QUICK_BYTES // (2 * batch * QUICK_STEPS), 1)  # leaves room for a second accelerator
         smaller[LENGTH + "_stdev"] = round(values[LENGTH + "_stdev"] * length / values[LENGTH])
         smaller[LENGTH] = smaller[LENGTH + "_resize"] = length
-    _limit(values, smaller, command)
-    _limit(values, {EVAL_FILES: eval_files(values)}, command)
+    _limit(values, smaller, kept)
+    _limit(values, {EVAL_FILES: eval_files(values)}, kept)
 
 
-def _limit(values: Values, limits: dict[str, int], command: Values) -> None:
+def _limit(values: Values, limits: dict[str, int], kept: Collection[str]) -> None:
     for key, limit in limits.items():
-        if key not in command and values[key] is not None:
+        if key not in kept and values[key] is not None:
             values[key] = min(values[key], limit)
 
 

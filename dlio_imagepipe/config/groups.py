@@ -26,6 +26,7 @@ class Source:
 
     path: Path | None  # None: a preset of ours
     settings: tuple[tuple[str, Any], ...]
+    is_record: bool = False  # of a run, so a `${` in it is part of a name
 
 
 class Groups:
@@ -82,7 +83,7 @@ class Groups:
         names = tree.pop("defaults", None) or []
         if not isinstance(names, list) or not all(isinstance(each, str) for each in names):
             raise ConfigError(f"{path}: defaults must be a list of workloads, such as [resnet50, _self_].")
-        own = Source(path, _settings(tree))
+        own = Source(path, _settings(tree), is_record="changes" in tree)
         sources = []
         for each in names if "_self_" in names else [*names, "_self_"]:
             sources += [own] if each == "_self_" else self._sources(self.workload_name(each), seen)

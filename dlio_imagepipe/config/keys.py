@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import ConfigError
 from ..limits import MAX_AXES, MAX_EXTENT_BYTES
+from ..transforms import from_config
 from .schema import Config
 from .values import choose, convert, shown
 
@@ -73,6 +74,8 @@ def checked(key: str, value: Any, kind: Any) -> Any:
         return None
     if name.endswith(("element_type", "dtype")):
         return choose(value, ELEMENT_BYTES)
+    if name in ("transforms", "transforms_eval"):
+        from_config(value)
     if name == "file_prefix" and ("/" in value or value.startswith(".")):
         raise ConfigError("It starts a file's name, so it cannot hold a slash or start with a dot.")
     return with_home(value) if key in PATHS else value

@@ -42,7 +42,8 @@ def resolve(preset: Layer, files: Sequence[Layer], command: Layer, groups: Group
         warnings += _fit_dataset(values, workload, stated, given, groups)
     changes = _changes(workload, values)
     if values["data"] is not None:
-        warnings += fitting.fit_to_data(values, given)
+        about_data = {} if "data" in given else next(each.values for each in files[::-1] if "data" in each.values)
+        warnings += fitting.fit_to_data(values, about_data | given)
         changes = {key: pair for key, pair in changes.items() if values[key] == pair[1]}
     if not values[READER + "decode"]:
         values |= {READER + "transforms": (), READER + "transforms_eval": ()}
@@ -111,8 +112,8 @@ def _choose_phases(values: Values, stated: set[str], given: Values) -> None:
 def _fit_dataset(values: Values, workload: Values, stated: set[str], given: Values, groups: Groups) -> list[str]:
     traits = groups.member("format", values[FORMAT]) if values[FORMAT] and not values[DATASET + "reader"] else {}
     warnings = fitting.fit_to_format(values, traits, given, stated)
-    if values["size"] == "quick" and "size" in stated and (workload["size"] != "quick" or "size" not in given):
-        fitting.shrink(values, given)
+    if values["size"] == "quick" and "size" in stated:
+        fitting.shrink(values, kept=stated if workload["size"] == "quick" else given)
     if values["size"] and values[WORKFLOW + "evaluation"] and not values[EVAL_FILES] and EVAL_FILES not in given:
         values[EVAL_FILES] = fitting.eval_files(values)
     return warnings
