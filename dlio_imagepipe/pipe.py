@@ -1,6 +1,7 @@
 """The library's face: a dataset, its transforms and a loader, as batches."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
@@ -12,7 +13,7 @@ from numpy.typing import DTypeLike
 from ._arguments import check_choice, whole_number
 from .dataset.indexing import open_index
 from .errors import ConfigError
-from .launcher import launched_ranks
+from .launcher import first_number, launched_ranks
 from .loaders import LOADER_NAMES, make_loader
 from .loaders.base import Batch
 from .loaders.job import Job
@@ -22,6 +23,8 @@ from .transforms import Transform
 if TYPE_CHECKING:
     import tensorflow as tf
 
+    from .cuda.copier import Copier
+    from .cuda.device_memory import Gpu
     from .loaders.tf_native import TfNativeLoader
 
 _Path = str | os.PathLike[str]
@@ -59,6 +62,7 @@ class ImagePipe:
         on_error: Literal["stop", "skip"] = "stop",
         classes: Sequence[str] | None = None,
         label_file: _Path | None = None,
+        device: str | None = None,
     ) -> None:
         check_choice("loader", loader, LOADER_NAMES)
         check_choice("layout", layout, ("NHWC", "NCHW"))
@@ -69,6 +73,7 @@ class ImagePipe:
         world_size = whole_number("world_size", world_size, 1)
         self._rank = whole_number("rank", rank, 0, world_size - 1)
         _warn_of_unsharded_ranks(world_size)
+        gpu = _gpu_named(device)
         index = open_index(
             source,
             format=format,
@@ -97,6 +102,11 @@ class ImagePipe:
             prefetch=None if prefetch is None else whole_number("prefetch", prefetch, 1, 65536),
         )
         self._loader = make_loader(loader, self._job)
+        self._copier: Copier | None = None
+        if gpu:
+            from .cuda import copier
+
+            self._copier = copier.Copier(gpu, self._loader)
         self._tf_loader: TfNativeLoader | None = None
         self._closed = False
 
@@ -119,21 +129,25 @@ class ImagePipe:
         self._check_open()
         return self._batches(whole_number("epoch", epoch, 0), whole_number("start_step", start_step, 0, len(self)))
 
-    def as_tf_dataset(self, start_epoch: int = 0) -> "tf.data.Dataset":
+    def as_tf_dataset(self, start_epoch: int = 0, *, to_gpu: bool = True) -> "tf.data.Dataset":
         """(data, labels) from the native op, whatever the loader. Each pass over it is the next epoch.
 
-        TensorFlow does not say when it has finished with a graph, so its threads last until `close` or exit.
+        Where TensorFlow sees a GPU it is prefetched there, and then allows no further step such as `map`: for those,
+        and for a distribution strategy, turn `to_gpu` off. TensorFlow does not say when it has finished with a graph,
+        so its threads last until `close` or exit.
         """
         from .loaders.tf_native import TfNativeLoader
 
         self._check_open()
         self._tf_loader = self._tf_loader or TfNativeLoader(self._job)
-        return self._tf_loader.dataset(self._rank, whole_number("start_epoch", start_epoch, 0))
+        return self._tf_loader.dataset(self._rank, whole_number("start_epoch", start_epoch, 0), bool(to_gpu))
 
     def close(self) -> None:
         """Stop all threads and workers. Batches that were delivered stay valid."""
         self._closed = True
         self._loader.close()
+        if self._copier:
+            self._copier.close()
         if self._tf_loader:
             self._tf_loader.close()
 
@@ -148,15 +162,31 @@ class ImagePipe:
             raise ValueError("The ImagePipe is closed.")
 
     def _batches(self, epoch: int, start_step: int) -> Iterator[Batch]:
-        with closing(self._loader.stream(epoch, self._rank, start_step)) as stream:
+        self._check_open()
+        stream = self._loader.stream(epoch, self._rank, start_step)
+        with closing(self._copier.wrap(stream) if self._copier else stream) as stream:
             for _ in range(start_step, len(self)):
-                batch = next(stream, None)
+                batch = None if self._closed else next(stream, None)
                 if batch is None:
                     raise ValueError("The ImagePipe was closed during an epoch.")
                 yield batch
         if self._job.on_error == "skip" and (tally := self._loader.take_tally()).skipped_count:
             message = f"Epoch {epoch} replaced {tally.skipped_count} damaged samples, such as {tally.skipped[0][1]}"
             warnings.warn(message, stacklevel=2)
+
+
+def _gpu_named(device: str | None) -> "Gpu | None":
+    if device is None or str(device) == "cpu":  # `str`, for a torch.device
+        return None
+    if not (named := re.fullmatch(r"cuda(?::([0-9]{1,4}))?", str(device))):
+        raise ConfigError(f"device is {device!r}, but must be None, 'cpu', 'cuda' or one GPU, such as 'cuda:1'.")
+    from .cuda.device_memory import open_gpu
+    from .cuda.driver import NoGpuError
+
+    try:
+        return open_gpu(int(named[1]) if named[1] else None)
+    except NoGpuError as reason:
+        raise ConfigError(f"device={str(device)!r} needs a GPU, but {reason}. Leave device out for NumPy.") from None
 
 
 def _checked_transforms(transforms: Iterable[Transform] | None) -> tuple[Transform, ...]:
@@ -168,7 +198,7 @@ def _checked_transforms(transforms: Iterable[Transform] | None) -> tuple[Transfo
 
 
 def _warn_of_unsharded_ranks(world_size: int) -> None:
-    ranks = launched_ranks() or 1
+    ranks = max(launched_ranks() or 1, first_number(("WORLD_SIZE",)) or 1)  # the second is torchrun's
     if world_size == 1 and ranks > 1:
         warnings.warn(
             f"This is one of {ranks} ranks, but its ImagePipe has world_size=1, so every rank will read the same "

@@ -82,6 +82,10 @@ class NativeLoader(Loader):
     def stream(self, epoch: int, shard: int, start_step: int = 0) -> Stream:
         return NativeStream(self, self._pipeline.open(epoch, shard, start_step))
 
+    def batch_pool(self) -> _engine.Pool:
+        """Where the batches' memory comes from, for page-locking."""
+        return self._pipeline.batch_pool()
+
     def take_tally(self) -> Tally:
         tally = Tally(**self._pipeline.take_tally())
         before, self._cpu_seconds = self._cpu_seconds, self._pipeline.cpu_seconds()

@@ -1,6 +1,9 @@
 """The engine behind a TensorFlow op, whose output tensor is the engine's batch buffer."""
 
 import atexit
+import math
+import warnings
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -8,11 +11,17 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from .. import _engine
+from ..cuda.device_memory import open_gpu
+from ..cuda.driver import NoGpuError, local_rank
+from ..cuda.page_locks import PageLocks
 from ..errors import ConfigError
 from .base import Batch, Stream
 from .job import Job
 from .native import NativeLoader, NativeStream
 from .tf_library import native_ops
+
+_DEVICE_BATCHES = 2
+_HELD_BY_TENSORFLOW = 4  # host buffers in its prefetch queues and copies
 
 
 class TfNativeStream(NativeStream):
@@ -55,6 +64,7 @@ class TfNativeLoader(NativeLoader):
         self.dtype = tf.as_dtype(spec.dtype)
         self._sample_shape = spec.shape
         self._graph_feeds: list[_engine.Feed] = []
+        self._page_locks: PageLocks | None = None
 
     @property
     def route(self) -> str:
@@ -63,7 +73,7 @@ class TfNativeLoader(NativeLoader):
     def stream(self, epoch: int, shard: int, start_step: int = 0) -> Stream:
         return TfNativeStream(self, self._pipeline.feed(shard), epoch, start_step)
 
-    def dataset(self, shard: int, start_epoch: int) -> tf.data.Dataset:
+    def dataset(self, shard: int, start_epoch: int, to_gpu: bool) -> tf.data.Dataset:
         """Each iterator takes the next epoch."""
         job, feed = self.job, self._pipeline.feed(shard)
         if not self._graph_feeds:
@@ -84,12 +94,45 @@ class TfNativeLoader(NativeLoader):
         options = tf.data.Options()
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF  # the plan shards
         dataset = tf.data.Dataset.range(1).flat_map(epoch_batches)
-        return dataset.apply(tf.data.experimental.assert_cardinality(job.steps)).with_options(options)
+        dataset = dataset.apply(tf.data.experimental.assert_cardinality(job.steps)).with_options(options)
+        if not (gpus := gpu_names()):
+            return dataset
+        self._lock_pages(shard, start_epoch)
+        if not to_gpu or tf.distribute.has_strategy():  # a strategy prefetches to its own devices
+            return dataset
+        on_gpu = dataset.apply(tf.data.experimental.prefetch_to_device(gpus[local_rank() % len(gpus)], _DEVICE_BATCHES))
+        on_gpu.cardinality = dataset.cardinality  # which the move forgets, and no GPU kernel can assert
+        return on_gpu
 
     def close(self) -> None:
         atexit.unregister(self.close)
         self._graph_feeds.clear()
         super().close()
+        if self._page_locks:
+            self._page_locks.close()
+
+    def _lock_pages(self, shard: int, epoch: int) -> None:
+        if self._page_locks:
+            return
+        try:
+            self._page_locks = PageLocks(open_gpu().driver, self.batch_pool())
+        except NoGpuError as reason:
+            warnings.warn(
+                f"Batches cannot be page-locked, so copies to the GPU will be slower: {reason}.", stacklevel=4
+            )
+            return
+        self._page_locks.reserve(self._batch_bytes(shard, epoch), self.job.queue_batches + _HELD_BY_TENSORFLOW)
+
+    def _batch_bytes(self, shard: int, epoch: int) -> int:
+        """Where only the files tell the shape, those of the first batch."""
+        if None not in self._sample_shape:
+            return self.job.batch_size * math.prod(side or 0 for side in self._sample_shape) * self.dtype.size
+        with closing(super().stream(epoch, shard)) as stream:
+            return next(stream).data.nbytes
+
+
+def gpu_names() -> list[str]:
+    return [device.name for device in tf.config.list_logical_devices("GPU")]
 
 
 class _Writable:

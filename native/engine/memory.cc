@@ -38,6 +38,15 @@ uint8_t* lend(const Allocation& allocation, [[maybe_unused]] int64_t bytes) {
   return allocation.data();
 }
 
+template <class Wanted>
+std::shared_ptr<Allocation> take_last(std::vector<std::shared_ptr<Allocation>>& from, const Wanted& wanted) {
+  const auto found = std::find_if(from.rbegin(), from.rend(), [&](const auto& idle) { return wanted(*idle); });
+  if (found == from.rend()) return nullptr;
+  std::shared_ptr<Allocation> allocation = std::move(*found);
+  from.erase(std::next(found).base());
+  return allocation;
+}
+
 }  // namespace
 
 Allocation::Allocation(int64_t bytes) : size_(size_class(bytes)) {
@@ -58,34 +67,61 @@ Allocation::~Allocation() {
 }
 
 Buffer Pool::take(int64_t bytes) {
+  const int64_t wasteful = std::max<int64_t>(4 * bytes, 256 << 10);
+  const auto fits = [&](const Allocation& idle) { return idle.size() >= bytes && idle.size() <= wasteful; };
   std::shared_ptr<Allocation> allocation;
   {
     std::lock_guard lock(mutex_);
-    const int64_t wasteful = std::max<int64_t>(4 * bytes, 256 << 10);
-    const auto found = std::find_if(idle_.rbegin(), idle_.rend(), [&](const auto& idle) {
-      return idle->size() >= bytes && idle->size() <= wasteful;
-    });
-    if (found != idle_.rend()) {
-      allocation = std::move(*found);
-      idle_.erase(std::next(found).base());
-      idle_bytes_ -= allocation->size();
-    }
+    allocation = take_last(idle_kept_, fits);
+    if (!allocation && (allocation = take_last(idle_, fits))) idle_bytes_ -= allocation->size();
   }
-  if (!allocation) allocation = std::make_shared<Allocation>(bytes);
+  if (!allocation) allocation = allocate(bytes);
   lend(*allocation, bytes);
   return Buffer(allocation.get(), [allocation, pool = weak_from_this()](Allocation*) mutable {
     if (auto alive = pool.lock()) alive->give_back(std::move(allocation));
   });
 }
 
+std::shared_ptr<Allocation> Pool::keep(const uint8_t* data) {
+  std::lock_guard lock(mutex_);
+  const auto found = members_.find(data);
+  if (found == members_.end()) return nullptr;
+  found->second.kept = true;
+  return found->second.allocation.lock();
+}
+
+std::shared_ptr<Allocation> Pool::keep_new(int64_t bytes) {
+  const std::shared_ptr<Allocation> allocation = allocate(bytes);
+  keep(allocation->data());
+  give_back(allocation);
+  return allocation;
+}
+
+void Pool::stop_keeping(const Allocation& allocation) {
+  std::lock_guard lock(mutex_);
+  const auto found = members_.find(allocation.data());
+  if (found == members_.end()) return;
+  found->second.kept = false;
+  if (take_last(idle_kept_, [&](const Allocation& idle) { return &idle == &allocation; })) members_.erase(found);
+}
+
+std::shared_ptr<Allocation> Pool::allocate(int64_t bytes) {
+  auto allocation = std::make_shared<Allocation>(bytes);
+  std::lock_guard lock(mutex_);
+  members_[allocation->data()] = {allocation};
+  return allocation;
+}
+
 void Pool::give_back(std::shared_ptr<Allocation> allocation) {
   lend(*allocation, 0);
-  std::vector<std::shared_ptr<Allocation>> surplus;  // unmapped after the lock is released
+  Allocations surplus;  // unmapped after the lock is released
   std::lock_guard lock(mutex_);
+  if (members_[allocation->data()].kept) return idle_kept_.push_back(std::move(allocation));
   idle_bytes_ += allocation->size();
   idle_.push_back(std::move(allocation));
   while (idle_.size() > max_idle_count_ && idle_bytes_ > max_idle_bytes_) {
     idle_bytes_ -= idle_.front()->size();
+    members_.erase(idle_.front()->data());
     surplus.push_back(std::move(idle_.front()));
     idle_.erase(idle_.begin());
   }

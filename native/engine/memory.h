@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -36,13 +37,28 @@ class Pool : public std::enable_shared_from_this<Pool> {
 
   Buffer take(int64_t bytes);
 
+  // For page-locking, which is too slow to repeat: a kept allocation is lent before any other, and is never surplus.
+  // The result is no loan, but holds the memory mapped. Null: no allocation of this pool starts at `data`.
+  std::shared_ptr<Allocation> keep(const uint8_t* data);
+  std::shared_ptr<Allocation> keep_new(int64_t bytes);
+  void stop_keeping(const Allocation& allocation);
+
  private:
+  using Allocations = std::vector<std::shared_ptr<Allocation>>;
+  struct Member {
+    std::weak_ptr<Allocation> allocation;
+    bool kept = false;
+  };
+
+  std::shared_ptr<Allocation> allocate(int64_t bytes);
   void give_back(std::shared_ptr<Allocation> allocation);
 
   const size_t max_idle_count_;
   const int64_t max_idle_bytes_;
   std::mutex mutex_;
-  std::vector<std::shared_ptr<Allocation>> idle_;  // the last was used last, and is the likeliest to be in cache
+  std::map<const uint8_t*, Member> members_;  // idle or lent
+  Allocations idle_kept_;
+  Allocations idle_;  // the last was used last, and is the likeliest to be in cache
   int64_t idle_bytes_ = 0;
 };
 

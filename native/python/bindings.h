@@ -47,5 +47,6 @@ std::string to_file_system(nb::handle text);
 
 void bind_plan(nb::module_& module);
 void bind_pipeline(nb::module_& module);
+void bind_device(nb::module_& module);
 
 }  // namespace dlio::python

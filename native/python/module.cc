@@ -68,6 +68,7 @@ NB_MODULE(_engine, module) {
   bind_bytes(module);
   bind_plan(module);
   bind_pipeline(module);
+  bind_device(module);
   module.def("resize_bytes", resize_bytes);
   module.def("build_facts", [] {
     return std::map<std::string, std::string>{

@@ -191,6 +191,7 @@ void bind_pipeline(nb::module_& module) {
       .def("open", [](OwnedPipeline& self, uint32_t epoch, int64_t shard,
                       int64_t start_step) { return new OpenStream(self.get()->open(epoch, shard, start_step)); })
       .def("feed", [](OwnedPipeline& self, int64_t shard) { return Feed::create(self.get(), shard); })
+      .def("batch_pool", [](OwnedPipeline& self) { return self.context().batches; })
       .def("next_request", next_request, Released())
       .def("take_tally", take_tally)
       .def("cpu_seconds", [](OwnedPipeline& self) { return self.get()->cpu_seconds(); })
