@@ -48,7 +48,7 @@ def fit_to_format(values: Values, traits: dict[str, Any], command: Values, state
     element = values[DATASET + "record_element_type"]
     if "record_element_type" not in takes and (element != "uint8" or values[DATASET + "content"] == "counts"):
         raise ConfigError(
-            f"The format {name} holds 8-bit pictures, not this workload's {element} {values[DATASET + 'content']}. "
+            f"The format {name} holds pictures or bytes, not this workload's {element} {values[DATASET + 'content']}. "
             "Use format=hdf5, npy or npz."
         )
     _fit_samples_per_file(values, traits, command)

@@ -151,7 +151,7 @@ def test_lists_can_be_swept():
 
 def test_a_sweep_refuses_an_impossible_point_but_fails_on_a_mistyped_one(error_of):
     refused, fine = parse_command(["workload=detector", "format=jpeg,npy", "--multirun"]).points
-    assert refused.config is None and "8-bit pictures" in refused.refusal
+    assert refused.config is None and "pictures or bytes" in refused.refusal
     assert fine.refusal is None and fine.config.workload.dataset.format == "npy"
     assert "Did you mean npy?" in error_of("-m workload=detector format=hdf5,npyy")
 

@@ -1,3 +1,3 @@
 # Records of encoded pictures or raw bytes
-takes: [num_samples_per_file, record_element_type, compression]
+takes: [num_samples_per_file, compression]
 mixed_shapes: true
