@@ -21,7 +21,6 @@ from .usage import Meter, Usage, peak_rss_bytes
 from .watchdog import Watchdog
 from .world import World
 
-
 # When a step began, had its batches, had computed, had passed the barrier, and ended; then the seconds that its
 # accelerators computed and idled, and its samples.
 _Step = tuple[float, float, float, float, float, float, float, int]

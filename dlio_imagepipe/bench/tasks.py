@@ -1,6 +1,7 @@
 """What each `task` of the command does. Each returns the exit status, on every rank."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ..config import Command, Config
@@ -32,6 +33,7 @@ def perform(command: Command, world: World) -> int:
         from .scale import scale
 
         return scale(config, world)
+    config = replace(config, resume=False)  # only a study may take over a folder
     return {"run": _run, "generate": _generate, "inspect": _inspect, "report": _report}[config.task](config, world)
 
 

@@ -1,5 +1,6 @@
 """The summary as lines to be taken in at a glance: what was measured, the figures, then the verdict."""
 
+import json
 import textwrap
 from typing import Any
 
@@ -25,9 +26,7 @@ def _rows(label: str, text: str, width: int | None, style: str = "") -> list[Lin
 
 
 def _value(value: Any) -> str:
-    if isinstance(value, dict) and value.keys() == {"mean", "stdev"}:
-        return f"{value['mean']:g}" + (f" +/- {value['stdev']:g}" if value["stdev"] else "")
-    return str(value).lower() if isinstance(value, bool) else "unset" if value is None else str(value)
+    return "unset" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def opening(summary: dict[str, Any], width: int | None) -> list[Line]:
@@ -47,7 +46,7 @@ def opening(summary: dict[str, Any], width: int | None) -> list[Line]:
         "Clients": f"{units.count(setup['ranks'], 'rank')} on {units.count(summary['num_hosts'], 'host')}, "
         f"{units.count(setup['cores'], 'core')}",
         "Changed": ", ".join(
-            f"{key.removeprefix('workload.')}={_value(new)} (was {_value(old)})"
+            f"{key.removeprefix('workload.').removesuffix('.mean')}={_value(new)} (was {_value(old)})"
             for key, (old, new) in setup["changes"].items()
         ),
     }

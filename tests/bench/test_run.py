@@ -133,6 +133,27 @@ def test_files_of_many_samples_are_read_in_sequence_and_stored_bytes_differ_from
     assert "no step time" in summary["unavailable"]["result.au_percent"]
 
 
+def test_evaluation_can_run_alone_on_node_local_data(bench, photos):
+    summary = bench.measure(
+        f"data={photos}", ranks=2, workflow__train=False, workflow__evaluation=True, dataset__node_local=True
+    )
+    assert (summary["per_epoch"], [entry["samples"] for entry in summary["per_eval"]]) == ([], [23])
+    assert nulls(summary) == set(summary["unavailable"])
+
+
+def test_a_checkpoint_between_steps_is_lost_time_but_no_data_wait(bench, photos, slow_io):
+    summary = bench.measure(
+        f"data={photos}",
+        env=slow_io(bench.folder / "checkpoints", open_us=700_000),
+        workflow__checkpoint=True,
+        model__model_size_bytes=4096,
+        checkpoint__steps_between_checkpoints=50,
+    )
+    result = summary["result"]
+    assert result["wait_max_seconds"] < 0.7 < result["checkpoint_seconds"] < summary["per_epoch"][0]["seconds"]
+    assert "of training lost" in bench.done.stdout
+
+
 def test_one_rank_needs_no_mpi_library(bench, photos):
     summary = bench.measure(f"data={photos}", env={"MPI4PY_LIBMPI": "/no/such/libmpi.so"}, reader__batch_size=64)
     assert summary["versions"]["mpi"] == "none"
@@ -156,7 +177,7 @@ def test_real_photos_run_without_a_verdict(bench, shared_data):
 
 def test_runs_in_one_process_leave_no_thread_or_open_file(tmp_path, photos):
     script = f"""
-import os, pathlib
+import os, pathlib, time
 from dlio_imagepipe.bench.run import run
 from dlio_imagepipe.bench.world import World
 from dlio_imagepipe.config import parse_command
@@ -164,6 +185,7 @@ config = parse_command(["workload=resnet50", "loader=native", "accelerator=none"
 world = World()
 for number in range(3):
     run(config, world, pathlib.Path(str(number)), quiet=True)
+    time.sleep(0.3)  # a thread is joined a moment before the kernel removes it
     print(len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd")))
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
