@@ -45,6 +45,7 @@ class Checkpointer:
         self._lost_seconds = 0.0
         self._guard = ExitStack()
         self._mover = Mover()
+        self._shared = True  # this rank sees rank 0's folder
         self._reads_only = not (workload.workflow.train or self._settings.num_checkpoints_write)
         parent = Path(self._settings.checkpoint_folder).expanduser().absolute()
         opener = Store.kept if self._reads_only else Store.new
@@ -157,7 +158,7 @@ class Checkpointer:
         store, world = self._store, self._world
 
         def attempt() -> None:
-            if world.rank and self._settings.recovery_rank_shift and not store.folder.is_dir():
+            if self._settings.recovery_rank_shift and not self._shared:
                 raise ConfigError(
                     f"{whereabouts(world)} does not share {store.folder.parent} with rank 0, so it cannot recover "
                     f"another rank's checkpoint. Choose a shared {FOLDER_KEY}, or leave out recovery_rank_shift."
@@ -173,6 +174,7 @@ class Checkpointer:
 
         try:
             world.first(attempt)
+            self._shared = world.together(store.folder.is_dir)
             world.together(attempt)
         except ConfigError:
             self._remove_folder()
@@ -197,8 +199,12 @@ class Checkpointer:
         self._world.barrier()
 
     def _abandon(self, ending: Ending) -> None:
-        keep = {"keep_whole": self._settings.keep_files}
-        cleaner = threading.Thread(target=self._store.remove_rest, kwargs=keep, daemon=True)
+        """Rank 0 acts after the cause has been told. Earlier, a rank that missed its file could be told instead."""
+        rank = self._world.rank
+        if rank and self._shared:
+            return
+        ranks = range(rank, rank + 1) if rank else range(self._world.size)
+        cleaner = threading.Thread(target=self._store.remove_rest, args=(ranks, self._settings.keep_files), daemon=True)
         cleaner.start()
         cleaner.join(_CLEAN_UP_SECONDS)
 

@@ -87,13 +87,13 @@ class Store:
         for number in range(len(self.labels)):
             self.share(number, rank).path.unlink(missing_ok=True)
 
-    def remove_rest(self, *, keep_whole: bool) -> None:
-        """Whichever rank wrote them. Any other file stays, and the folder with it."""
+    def remove_rest(self, ranks: range, keep_whole: bool) -> None:
+        """The files of these ranks. Any other file stays, and the folder with it."""
         labels = set(self.labels)
         with suppress(OSError):
             for name in os.listdir(self.folder):
                 match = _NAME.fullmatch(name)
-                ours = match and match["label"] in labels and int(match["rank"]) < self.ranks
+                ours = match and match["label"] in labels and int(match["rank"]) in ranks
                 if ours and (name.endswith(PARTIAL) or not keep_whole):
                     (self.folder / name).unlink(missing_ok=True)
             self.folder.rmdir()

@@ -118,8 +118,9 @@ def _loss(summary: dict[str, Any]) -> float:
 
 
 def _copies(summary: dict[str, Any]) -> float:
-    """Synthetic batches are always ready, so a wait for one is its copy."""
-    return summary["result"]["wait_seconds"] / _steps(summary) if summary["setup"]["feed"] == "cuda" else 0.0
+    """The time of a step's copy to the GPU that the step before did not hide."""
+    seconds, hidden = summary["gpu"]["copy_seconds"], summary["gpu"]["copy_hidden_percent"]
+    return seconds * (1 - hidden / 100) / _steps(summary) if seconds else 0.0
 
 
 def _slow_rank(summary: dict[str, Any]) -> float:
@@ -131,13 +132,15 @@ def _slow_rank(summary: dict[str, Any]) -> float:
 
 def _conclude(passes: dict[str, Summaries]) -> dict[str, Any]:
     lost = {name: statistics.median(map(_loss, summaries)) for name, summaries in passes.items()}
+    # Synthetic batches stay on the GPU and bytes-only ones are small, so those passes are charged the copies too.
+    copies = statistics.median(map(_copies, passes["cached"]))
     losses = Losses(
-        synthetic=lost["synthetic"],
-        cached_bytes=lost.get("cached bytes-only", lost["cached"]),
+        synthetic=lost["synthetic"] + copies,
+        cached_bytes=lost["cached bytes-only"] + copies if "cached bytes-only" in lost else lost["cached"],
         cached=lost["cached"],
-        cold_bytes=lost.get("bytes-only", lost["cold"]),
+        cold_bytes=lost["bytes-only"] + copies if "bytes-only" in lost else lost["cold"],
         cold=lost["cold"],
-        copies=statistics.median(map(_copies, passes["synthetic"])),
+        copies=copies,
         slow_rank=statistics.median(map(_slow_rank, passes["cold"])),
     )
     parts, cold = split(losses), sorted(passes["cold"], key=_loss)[len(passes["cold"]) // 2]

@@ -1,5 +1,6 @@
 """`task=scale`: the most accelerators that stay above the threshold, by doubling and then bisecting."""
 
+import math
 import statistics
 from dataclasses import replace
 from typing import Any
@@ -18,6 +19,7 @@ from .sweep_study import Study, Trial, too_short, with_settings
 from .world import World
 
 _KEY = "accelerators"
+_LEAST_SECONDS = 5.0  # of an epoch: short steps go with small batches, of which a queue holds many
 _MET, _MISSED, _TOO_SHORT, _REFUSED = "met", "missed", "too short", "refused"
 
 
@@ -72,7 +74,7 @@ def _check(config: Config) -> None:
 
 
 def _on_one_dataset(config: Config, world: World) -> Config:
-    """Where `size` chooses the files, there are enough for the largest count, and each count takes as many steps."""
+    """Where `size` chooses the files, there are enough for the largest count. Smaller counts read a part."""
     config = with_settings(replace(config, task="run", strict=False), workflow={"evaluation": False})
     workload = config.workload
     if config.data is not None or workload.dataset.num_files_train is not None:
@@ -89,10 +91,11 @@ def _on_one_dataset(config: Config, world: World) -> Config:
     least, largest = config.accelerators_per_rank, config.max_accelerators_per_rank
     if config.size == "quick":  # it stays small, so the largest counts may find it too short
         largest = max((count for count in range(least, largest + 1) if steps(count) >= QUICK_STEPS), default=least)
+    enough = max(steps(least), math.ceil(_LEAST_SECONDS / workload.train.computation_time.mean))
     sized = with_settings(
         config,
         dataset={"num_files_train": files(largest)},
-        train={"total_training_steps": workload.train.total_training_steps or steps(least)},
+        train={"total_training_steps": workload.train.total_training_steps or enough},
     )
     if not workload.workflow.generate_data:
         try:
@@ -163,4 +166,5 @@ def _describe(study: Study, trial: Trial) -> str:
     parts += [
         in_words(key, point[key]["median"]) for key in ("samples_per_second", "read_bytes_per_second") if point[key]
     ]
-    return f"With {trial.settings[_KEY]}: {', '.join(parts)}, cache {point['cache']}."
+    parts += [f"cache {point['cache']}"] if point["cache"] else []
+    return f"With {trial.settings[_KEY]}: {', '.join(parts)}."

@@ -220,7 +220,7 @@ class Study:
         figure = comparison.main_figure([last])
         parts = ["done" if last[figure] is None else comparison.in_words(figure, last[figure])]
         parts += [f"utilisation {last['au_percent']:.1f}%"] if last["au_percent"] is not None else []
-        parts += [f"cache {last['cache']}"] if last["cache"] and last["loader"] != "synthetic" else []
+        parts += [f"cache {last['cache']}"] if last["cache"] else []
         repeat = f" ({len(trial.runs)}/{self._config.repeats})" if self._config.repeats > 1 else ""
         return f"{trial.label}{repeat}: {', '.join(parts)}"
 

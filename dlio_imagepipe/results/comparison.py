@@ -26,8 +26,9 @@ FIGURES = (
 TRAITS = ("loader", "access", "decode", "cache", "bottleneck")
 
 _LEVEL = 0.01  # a smaller difference is never called one, however steady the runs
-_STUDENT_95 = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 6: 2.45, 8: 2.31, 10: 2.23, 15: 2.13, 30: 2.04}
+_STUDENT_95 = {2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 6: 2.45, 8: 2.31, 10: 2.23, 15: 2.13, 30: 2.04}
 _MOST_NAMED = 5
+_USABLE = ("complete", "unfinished")  # the latter has finished runs, but fewer than were asked for
 
 
 def run_row(summary: dict[str, Any], folder: str) -> Row:
@@ -40,7 +41,7 @@ def run_row(summary: dict[str, Any], folder: str) -> Row:
         "stored_bytes_per_sample": summary.get("dataset", {}).get("stored_bytes_per_sample"),
         **{f"checkpoint_{key}": checkpoint.get(key) for key in ("write_bytes_per_second", "read_bytes_per_second")},
         **{key: setup.get(key) for key in ("loader", "access", "decode")},
-        "cache": result.get("cache", checkpoint.get("cache")),
+        "cache": None if setup.get("loader") == "synthetic" else result.get("cache", checkpoint.get("cache")),
         "bottleneck": result["bottleneck"] if summary["per_epoch"] else None,
     }
 
@@ -98,28 +99,24 @@ def short_key(key: str) -> str:
 
 
 def within_noise(first: Sequence[float], second: Sequence[float]) -> bool | None:
-    """Welch's test at 95%. None where a side has a single run, which says nothing of its noise."""
+    """Student's test at 95% on the rates' logarithms. None where a side has one run, which says nothing of noise."""
     if min(len(first), len(second)) < 2:
         return None
-    difference = abs(statistics.fmean(first) - statistics.fmean(second))
-    if difference <= _LEVEL * max(*first, *second):
-        return True
-    errors = [(statistics.variance(side) / len(side), len(side) - 1) for side in (first, second)]
-    variance = sum(error for error, _ in errors)
-    if not variance:
-        return False
-    freedom = variance**2 / sum(error**2 / degrees for error, degrees in errors)
-    critical = _STUDENT_95[max(degrees for degrees in _STUDENT_95 if degrees <= freedom + 1e-9)]
-    return difference <= critical * math.sqrt(variance)
+    sides = [[math.log(rate) for rate in side] for side in (first, second)]
+    freedom = len(first) + len(second) - 2
+    variance = sum(statistics.variance(side) * (len(side) - 1) for side in sides) / freedom
+    critical = _STUDENT_95[max(degrees for degrees in _STUDENT_95 if degrees <= freedom)]
+    noise = critical * math.sqrt(variance * (1 / len(first) + 1 / len(second)))
+    return abs(statistics.fmean(sides[0]) - statistics.fmean(sides[1])) <= max(noise, _LEVEL)
 
 
 def conclude(points: Sequence[Row]) -> dict[str, Any]:
     """`best` and `within_noise` are positions in `points`. The synthetic loader is a ceiling, never a choice."""
     figure = main_figure(points)
-    measured = [place for place, point in enumerate(points) if point[figure] and point["status"] != "failed"]
+    measured = [place for place, point in enumerate(points) if point[figure] and point["status"] in _USABLE]
     entrants = [place for place in measured if points[place]["loader"] != "synthetic"] or measured
     if not entrants:
-        return {"headline": "Nothing was measured.", "evidence": [], "override": None, "best": None, "within_noise": []}
+        return {"headline": "No run has finished.", "evidence": [], "override": None, "best": None, "within_noise": []}
     first, *others = sorted(entrants, key=lambda place: -points[place][figure]["median"])
     best, rate = points[first], in_words(figure, points[first][figure]["median"])
     runs = _values(best["runs"], figure)

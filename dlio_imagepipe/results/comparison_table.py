@@ -50,9 +50,10 @@ def columns(points: Sequence[Row]) -> list[Column]:
         medians = column(heading, partial(median, figure=key), show)
         return [medians, column("spread", partial(spread, figure=key), percent)] if key == main else [medians]
 
-    main = main_figure(points)
+    main, all_complete = main_figure(points), all(point["status"] == "complete" for point in points)
     found = [
         *(column(short_key(key), partial(setting, key)) for key in swept_keys(points)),
+        column("status", lambda point: None if all_complete else point["status"]),
         *figure("samples/s", "samples_per_second", units.number),
         *figure("utilisation", "au_percent", percent),
         *figure("read", "read_bytes_per_second", per_second),
@@ -63,7 +64,6 @@ def columns(points: Sequence[Row]) -> list[Column]:
         *figure("samples/CPU-s", EFFICIENCY, units.number),
         column("bottleneck", itemgetter("bottleneck")),
         column("outcome", lambda point: point.get("outcome")),
-        column("status", lambda point: None if point["status"] == "complete" else point["status"]),
     ]
     return [each for each in found if set(each.cells) != {"-"}]
 

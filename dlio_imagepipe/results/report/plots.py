@@ -24,7 +24,7 @@ SERIES = (BLUE, ORANGE, GREEN, PURPLE, RED, "#2aa6b8", "#b09a2a", GREY)
 Format = Callable[[float], str]
 
 _WIDTH, _HEIGHT, _ROW, _LETTER = 5.0, 2.3, 0.27, 0.083  # inches
-_LONGEST_LABEL = 28
+_LONGEST_LABEL, _SHORT_TICK = 28, 6
 _INK = "#566173"
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -131,8 +131,11 @@ def bars(rows: Sequence[Bar], show: Format) -> Html:
         axes.hlines(places, values[:, 1], values[:, 2], color="#1c2430", linewidth=1.4)
         for place, row in enumerate(rows):
             axes.annotate(show(row.value), (row.most, place), (4, 0), textcoords="offset points", va="center", size=9)
+        if not all(row.label for row in rows):  # a bar without a label belongs to the one above
+            starts = [place - 0.5 for place, row in enumerate(rows) if place and row.label]
+            axes.hlines(starts, 0, 1, transform=axes.get_yaxis_transform(), color=GREY, linewidth=0.8)
         axes.set_xlim(0, 1.02 * values.max() or 1)
-        _ticks(axes.xaxis, show, 3)
+        _ticks(axes.xaxis, show, 4 if len(show(values.max())) <= _SHORT_TICK else 3)
         return _svg(axes)
 
 

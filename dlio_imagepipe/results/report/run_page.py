@@ -110,12 +110,19 @@ def _time_spent(summary: Summary) -> list[Html]:
     parts = {name: colour for name, colour in _PARTS.items() if summary["result"][f"{name}_seconds"]}
     svg = plots.shares(labels, {colour: [row[f"{name}_seconds"] for row in rows] for name, colour in parts.items()})
     legend = {"wait for data" if name == "wait" else name: colour for name, colour in parts.items()}
-    figures = [markup.figure("Each rank's time", svg, legend, remark), _latencies(summary["histograms"])]
-    return [*figures, _stragglers(summary, slowest[:_MOST_RANKS], remark)] if total > 1 else figures
+    parts_figure = markup.figure("Each rank's time", svg, legend, remark)
+    if total == 1:
+        return [parts_figure, _latencies(summary, "Latency distributions", *_LATENCIES)]
+    return [
+        parts_figure,
+        _stragglers(summary, slowest[:_MOST_RANKS], remark),
+        _latencies(summary, "Distribution of a step's wait for data", "wait"),
+        _latencies(summary, "Latency of opens and reads", "open", "read"),
+    ]
 
 
-def _latencies(histograms: dict[str, Any]) -> Html:
-    found = {name: histograms[name] for name in _LATENCIES if histograms.get(name)}
+def _latencies(summary: Summary, caption: str, *names: str) -> Html:
+    found = {name: summary["histograms"][name] for name in names if summary["histograms"][name]}
     if not found:
         return Html()
     legend = {
@@ -124,7 +131,7 @@ def _latencies(histograms: dict[str, Any]) -> Html:
         for name, each in found.items()
     }
     svg = plots.latencies({_LATENCIES[name]: each["buckets"] for name, each in found.items()})
-    return markup.figure("Latency distributions", svg, legend)
+    return markup.figure(caption, svg, legend)
 
 
 def _stragglers(summary: Summary, slowest: Sequence[dict[str, Any]], remark: str) -> Html:

@@ -48,7 +48,7 @@ def study_page(study: Study) -> tuple[str, Html]:
             markup.verdict(conclusion, _mood(kind, conclusion), advice) if conclusion else None,
             markup.grid(figures),
             markup.section("All points", markup.table(columns(points), chosen), _reasons(points)),
-            markup.bullets(summary.get("notes", []), "notes") if summary else None,
+            markup.section(f"Notes: {name}", markup.bullets(summary.get("notes", []), "notes")) if summary else None,
             run_details(summary, f": {name}") if summary else None,
         ]
     )
@@ -186,8 +186,8 @@ def _along(points: Sequence[Row], key: str, figure: str) -> Html:
             lines.setdefault(colour, []).append((number, _bar(point, figure, "", colour)))
         svg = plots.curves(lines, comparison.short_key(key), show)
     else:
-        by_value: dict[str, list[plots.Bar]] = {}
-        for point, colour in shown:
+        by_value: dict[str, list[plots.Bar]] = {point["settings"][key]: [] for point, _ in shown}
+        for point, colour in sorted(shown, key=lambda pair: plots.SERIES.index(pair[1])):
             rows = by_value.setdefault(point["settings"][key], [])
             rows.append(_bar(point, figure, "" if rows else point["settings"][key], colour))
         svg = plots.bars([row for rows in by_value.values() for row in rows], show)
