@@ -16,7 +16,21 @@ View<T> entry(View<T> items, Words starts, int64_t index) {
   return items.slice(0, bounds[1]).from(bounds[0]);
 }
 
+void check_index(bool is_consistent) {
+  if (!is_consistent) fail("The cached index is damaged: its sample counts disagree. Delete the index cache");
+}
+
 }  // namespace
+
+int64_t Catalog::first_id(int64_t file) const {
+  if (!has_layouts()) return file;
+  check_index(first_ids.size == file_count + 1 && first_ids[0] == 0);
+  const int64_t id = first_ids.slice(file, 1)[0];
+  check_index(id >= 0 && id <= first_ids[file_count]);
+  return id;
+}
+
+int64_t Catalog::samples_in(int64_t file) const { return first_id(file + 1) - first_id(file); }
 
 Span Catalog::locate(int64_t id) const {
   if (!has_layouts()) return {id, 0, 1};
@@ -40,7 +54,11 @@ std::string Catalog::path(int64_t file) const {
   return path + prefix + '_' + padded(number, file_count) + "_of_" + std::to_string(file_count) + suffix;
 }
 
-Layout Catalog::layout(int64_t file) const { return Layout(entry(layout_words, layout_starts, file)); }
+Layout Catalog::layout(int64_t file) const {
+  const Layout layout(entry(layout_words, layout_starts, file));
+  check_index(layout.count == samples_in(file));
+  return layout;
+}
 
 int64_t Catalog::folder_label(int64_t file) const {
   if (!file_labels.empty()) return file_labels.slice(file, 1)[0];

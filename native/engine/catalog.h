@@ -32,14 +32,15 @@ struct Catalog {
   View<int32_t> file_labels;
 
   bool has_layouts() const { return !first_ids.empty(); }
-  int64_t sample_count() const { return has_layouts() ? first_ids.slice(file_count, 1)[0] : file_count; }
-  int64_t first_id(int64_t file) const { return has_layouts() ? first_ids.slice(file, 1)[0] : file; }
+  int64_t sample_count() const { return first_id(file_count); }
+  int64_t first_id(int64_t file) const;
   Span locate(int64_t id) const;
   std::string path(int64_t file) const;
   Layout layout(int64_t file) const;
   int64_t folder_label(int64_t file) const;
 
  private:
+  int64_t samples_in(int64_t file) const;
   std::pair<int64_t, int64_t> folder_and_number(int64_t file) const;
 };
 

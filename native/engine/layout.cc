@@ -6,6 +6,8 @@ namespace dlio {
 namespace {
 
 constexpr int64_t kHuge = int64_t{1} << 60;
+// A unit is megabytes or 65,536 samples, so no real file comes near. The plan's memory grows with the units.
+constexpr int64_t kMaxUnits = 1 << 26;
 
 int64_t within(int64_t word, int64_t least, int64_t most) {
   if (word < least || word > most) fail("its index entry holds ", word, ", outside the limits ", least, " to ", most);
@@ -34,6 +36,9 @@ Layout::Layout(Words words) {
   kind = static_cast<Kind>(reader.next(kArray, kOpaque));
   count = reader.next(0, kHuge);
   unit_samples = reader.next(1, kHuge >> 8);
+  if (count / unit_samples > kMaxUnits) {
+    fail("it declares ", count, " samples; the limit for one such file is ", kMaxUnits * unit_samples);
+  }
   sample_bytes = reader.next(0, kHuge);
   by_library = reader.next();
   body = reader.rest();

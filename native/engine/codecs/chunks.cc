@@ -17,8 +17,9 @@ constexpr int64_t kJoinedGapBytes = 8 << 10;
 
 ChunkedRead::ChunkedRead(ArrayLayout layout, int64_t first, int64_t count)
     : layout_(std::move(layout)), start_(layout_.shape.size()), region_(layout_.shape) {
+  const int64_t held = layout_.sample_axis < 0 ? 1 : region_[layout_.sample_axis];
+  if (first < 0 || count < 0 || first > held - count) fail("it holds fewer samples than its index says");
   if (const int axis = layout_.sample_axis; axis >= 0) {
-    if (first < 0 || count < 0 || first > region_[axis] - count) fail("it holds fewer samples than its index says");
     start_[axis] = first;
     region_[axis] = count;
   }

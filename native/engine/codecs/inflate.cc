@@ -59,8 +59,8 @@ int64_t inflate(Bytes stream, Wrapper wrapper, uint8_t* to, int64_t capacity) {
   return progress.written;
 }
 
-int64_t inflate_prefix(Bytes start, uint8_t* to, int64_t capacity) {
-  return run_zlib(start, Wrapper::kRaw, to, capacity).written;
+int64_t inflate_prefix(Bytes start, Wrapper wrapper, uint8_t* to, int64_t capacity) {
+  return run_zlib(start, wrapper, to, capacity).written;
 }
 
 std::string inflater_name() {

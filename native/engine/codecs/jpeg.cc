@@ -77,6 +77,11 @@ class Jpeg : public Image {
       jpeg_read_header(&state_, TRUE);
     });
     check_image_size(height = state_.image_height, width = state_.image_width);
+    // Huffman coding spends at least a bit on each block. A progressive image would be allocated whole to find out.
+    const int64_t blocks = int64_t{state_.comp_info[0].width_in_blocks} * state_.comp_info[0].height_in_blocks;
+    if (!state_.arith_code && blocks / 8 > file.size) {
+      fail("the JPEG is truncated: ", file.size, " bytes cannot hold ", width, " x ", height, " pixels");
+    }
   }
 
   Array decode(const Box& box) override {

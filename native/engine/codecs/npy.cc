@@ -56,7 +56,9 @@ Shape parse_shape(std::string_view text) {
 // `start` is the beginning of an NPY file of `size` bytes.
 ArrayLayout parse_header(Bytes start, int64_t size) {
   if (!starts_with(start, "\x93NUMPY")) fail("it is not an NPY array");
-  const bool first_version = start.slice(6, 1)[0] == 1;
+  const int version = start.slice(6, 1)[0];
+  if (version < 1 || version > 3) fail("it has NPY version ", version, ", and only versions 1 to 3 are known");
+  const bool first_version = version == 1;
   const int64_t at = first_version ? 10 : 12;
   const int64_t length = first_version ? little_endian<uint16_t>(start, 8) : little_endian<uint32_t>(start, 8);
   if (at + length > kMaxHeaderBytes) fail("its NPY header is longer than the limit of ", kMaxHeaderBytes, " bytes");
@@ -86,7 +88,8 @@ ArrayLayout describe_deflated(Source& file, const ZipMember& member) {
   check_inflatable(member.stored_size, member.size);
   uint8_t start[kMaxHeaderBytes];
   const Extent stored = file.read(member.offset, std::min(member.stored_size, 2 * kMaxHeaderBytes));
-  ArrayLayout layout = parse_header({start, inflate_prefix(stored.bytes, start, sizeof start)}, member.size);
+  const int64_t inflated = inflate_prefix(stored.bytes, Wrapper::kRaw, start, sizeof start);
+  ArrayLayout layout = parse_header({start, inflated}, member.size);
   layout.only_chunk = {member.offset, member.stored_size};
   layout.filters = {Filter::kRawDeflate};
   return layout;

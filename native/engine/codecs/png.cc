@@ -30,6 +30,7 @@ constexpr Pass kAdam7[] = {{0, 0, 8, 8}, {0, 4, 8, 8}, {4, 0, 8, 4}, {0, 2, 4, 4
 class Png : public Image {
  public:
   explicit Png(Bytes file) {
+    bool has_palette = false;
     for (int64_t at = 8;;) {
       const int64_t size = file.size - at >= 12 ? big_endian(file, at, 4) : INT64_MAX;
       if (size > file.size - at - 12) fail("the PNG is truncated");
@@ -42,10 +43,12 @@ class Png : public Image {
       if ((at == 8) != (type == "IHDR")) fail("the PNG is damaged: it must have one header, at its start");
       if (type == "IHDR") read_header(body);
       if (type == "PLTE") std::copy_n(body.data, std::min<size_t>(size, palette_.size()), palette_.data());
+      has_palette |= type == "PLTE";
       if (type == "IDAT") data_chunks_.push_back(body);
       if (type == "IEND") break;
       at += size + 12;
     }
+    if (colour_ == kPalette && !has_palette) fail("the PNG is damaged: it lacks its palette");
   }
 
   Array decode(const Box& box) override {
@@ -108,8 +111,14 @@ class Png : public Image {
     check_inflatable(data.size, size);
     thread_local Scratch scratch;
     uint8_t* rows = scratch.reserve(size + kPngRowSlack);
-    if (inflate(data, Wrapper::kZlib, rows, size) != size) fail("the PNG is truncated: rows are missing");
-    return rows;
+    try {
+      if (inflate(data, Wrapper::kZlib, rows, size) == size) return rows;
+    } catch (const DataError&) {
+      // Some writers leave bytes after the last row, which libpng and Pillow ignore.
+      if (inflate_prefix(data, Wrapper::kZlib, rows, size + 1) > size) return rows;
+      throw;
+    }
+    fail("the PNG is truncated: rows are missing");
   }
 
   // No pixel depends on one to its right or below it.

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "engine/codecs/checksum.h"
+#include "engine/limits.h"
 
 namespace dlio {
 namespace {
@@ -52,13 +53,14 @@ Feature parse_feature(Bytes message, const std::string& key) {
   int strings = 0;
   for_each_field(message, [&](uint64_t kind, Bytes list) {
     if (kind < kBytesList || kind > kInt64List) return;
-    feature.dtype = kind == kBytesList ? kUint8 : kind == kFloatList ? kFloat32 : kInt64;
+    const DType dtype = kind == kBytesList ? kUint8 : kind == kFloatList ? kFloat32 : kInt64;
+    if (dtype != feature.dtype) feature = {dtype, {}, {}}, strings = 0;  // the kinds are a oneof: the last counts
     for_each_field(list, [&](uint64_t number, Bytes values) {
       if (number != 1) return;
       if (kind == kBytesList) ++strings, feature.string = values;
       if (kind == kFloatList) feature.numbers.insert(feature.numbers.end(), values.begin(), values.end());
       while (kind == kInt64List && !values.empty()) {
-        feature.numbers.resize(feature.numbers.size() + 8);
+        feature.numbers.resize(checked_extent(feature.numbers.size() + 8));
         store(&*(feature.numbers.end() - 8), take_varint(values));
       }
     });
@@ -91,9 +93,13 @@ Feature find_feature(Bytes example, const std::string& key) {
   std::optional<Bytes> found;
   for_each_field(example, [&](uint64_t part, Bytes features) {
     if (part != 1) return;
-    for_each_field(features, [&](uint64_t, Bytes entry) {
+    for_each_field(features, [&](uint64_t member, Bytes entry) {
+      if (member != 1) return;
       Bytes name, value;
-      for_each_field(entry, [&](uint64_t number, Bytes field) { (number == 1 ? name : value) = field; });
+      for_each_field(entry, [&](uint64_t number, Bytes field) {
+        if (number == 1) name = field;
+        if (number == 2) value = field;
+      });
       if (as_text(name) == key) found = value;
     });
   });

@@ -64,14 +64,16 @@ ZipMember read_member(Source& file, Bytes entry, Bytes extra) {
 
 ZipMember find_zip_member(Source& file, const std::string& name) {
   const Extent directory = find_directory(file);
+  Bytes found, found_extra;  // of members with one name, NumPy reads the last
   for (Bytes entry = directory.bytes; !entry.empty();) {
     if (!starts_with(entry, "PK\1\2")) fail("its ZIP directory is damaged");
     const Bytes entry_name = entry.slice(kEntryBytes, field16(entry, 28));
     const Bytes extra = entry.slice(kEntryBytes + entry_name.size, field16(entry, 30));
-    if (as_text(entry_name) == name) return read_member(file, entry, extra);
+    if (as_text(entry_name) == name) found = entry, found_extra = extra;
     entry = entry.from(kEntryBytes + entry_name.size + extra.size + field16(entry, 32));
   }
-  fail("it has no member ", name, ", unlike the dataset's first file");
+  if (found.empty()) fail("it has no member ", name, ", unlike the dataset's first file");
+  return read_member(file, found, found_extra);
 }
 
 }  // namespace dlio
