@@ -1,0 +1,109 @@
+// NPY, ZIP, TFRecord and chunk assembly, entered where a read thread enters them.
+#include <algorithm>
+
+#include "engine/fetch.h"
+#include "fuzz/fuzz.h"
+
+namespace dlio::fuzz {
+namespace {
+
+enum Switch { kChecksum = 1, kLabel = 2, kShortcut = 4, kFirstAxis = 8, kLastAxis = 16, kFramed = 32, kRaw = 64 };
+
+Pool& pool() {
+  static const auto shared = std::make_shared<Pool>(8, 0);
+  return *shared;
+}
+
+// Like a real file, it gives each read a buffer of its own.
+class CopyingSource : public Source {
+ public:
+  explicit CopyingSource(Bytes content) : content_(content) {}
+  int64_t size() const override { return content_.size; }
+  Extent read(int64_t offset, int64_t size) override {
+    const Bytes bytes = content_.slice(offset, size);
+    const Buffer buffer = pool().take(size);
+    std::copy(bytes.begin(), bytes.end(), buffer->data());
+    return {{buffer->data(), size}, buffer};
+  }
+
+ private:
+  Bytes content_;
+};
+
+ReadOptions options_from(int switches) {
+  ReadOptions options;
+  options.key = "x";
+  options.checksum = switches & kChecksum;
+  options.decode = !(switches & kRaw);
+  options.handed_bytes = 16;
+  if (switches & kLabel) options.label_key = "y";
+  if (switches & (kFirstAxis | kLastAxis)) options.sample_axis = switches & kFirstAxis ? 0 : -1;
+  return options;
+}
+
+// `start(fetch, shortcut)` reads. The samples are then unpacked and copied out.
+template <class Start>
+void fetch_samples(const ReadOptions& options, int switches, const Span& span, const Start& start) {
+  std::vector<uint8_t> slots;
+  Fetch fetch(options, pool(), span);
+  start(fetch, [&](DType dtype, const Shape& shape) -> uint8_t* {
+    const int64_t sample_bytes = byte_count(shape, dtype.size);
+    if (!(switches & kShortcut) || sample_bytes > kLargeBytes / span.count) return nullptr;
+    slots.resize(sample_bytes * span.count);
+    return slots.data();
+  });
+  if (fetch.needs_unpacking()) fetch.unpack();
+  const Loaded& loaded = fetch.loaded;
+  expect((loaded.block ? loaded.block->shape[0] : int64_t(loaded.items.size())) == span.count, "every sample comes");
+  for (int64_t i = 0; i < span.count; ++i) {
+    const Item item = loaded.item(i);
+    if (item.error) std::rethrow_exception(item.error);
+    dense_copy(item.sample.array);
+  }
+}
+
+void unindexed(ReadOptions::Parser parser, int switches, Bytes content) {
+  ReadOptions options = options_from(switches);
+  options.parser = parser;
+  CopyingSource file(content);
+  fetch_samples(options, switches, {0, 0, 1},
+                [&](Fetch& fetch, const Fetch::Shortcut& shortcut) { fetch.read_unindexed(file, 0, shortcut); });
+}
+
+}  // namespace
+
+void npy(Bytes input) {
+  const int switches = take_byte(input);
+  unindexed(ReadOptions::kNpy, switches, input);
+}
+
+void npz(Bytes input) {
+  const int switches = take_byte(input);
+  unindexed(ReadOptions::kNpz, switches, input);
+}
+
+// Unless it is `kFramed`, the input is a bare record, whose length a mutation may change freely.
+void tfrecord(Bytes input) {
+  const int switches = take_byte(input);
+  if (switches & kFramed) return unindexed(ReadOptions::kTfRecord, switches, input);
+  std::vector<uint8_t> frame(12 + input.size + 4);
+  store(frame.data(), input.size);
+  std::copy(input.begin(), input.end(), frame.begin() + 12);
+  unindexed(ReadOptions::kTfRecord, switches & ~kChecksum, view(frame));
+}
+
+void chunks(Bytes input) {
+  const int first = take_byte(input), count = 1 + take_byte(input), switches = take_byte(input);
+  const std::vector<int64_t> words = take_words(input);
+  const Layout layout(view(words));
+  if (layout.kind == Layout::kArray) {
+    const ArrayLayout array = layout.array();
+    if (ChunkedRead(array, first, count).region_bytes() > kLargeBytes) return;
+  }
+  const ReadOptions options = options_from(switches);
+  CopyingSource file(input);
+  fetch_samples(options, switches, {0, first, count},
+                [&](Fetch& fetch, const Fetch::Shortcut& shortcut) { fetch.read(file, layout, shortcut); });
+}
+
+}  // namespace dlio::fuzz

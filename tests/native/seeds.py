@@ -1,0 +1,138 @@
+"""Inputs for the fuzzer to start from, in the forms of native/fuzz/fuzz.h. `seeds.py FOLDER` writes them."""
+
+import dataclasses
+import io
+import itertools
+import struct
+import sys
+import tempfile
+import zlib
+from pathlib import Path
+
+import files
+import numpy as np
+
+from dlio_imagepipe.dataset.indexing import open_index
+from dlio_imagepipe.readers.base import ReadOptions
+from dlio_imagepipe.readers.layout import ArrayLayout, OpaqueLayout, RecordLayout
+
+TARGETS = ("npy", "npz", "tfrecord", "chunks", "png", "jpeg", "index")
+
+CHECKSUM, LABEL, SHORTCUT, FIRST_AXIS, LAST_AXIS, FRAMED = 1, 2, 4, 8, 16, 32
+REPAIR_CHECKSUMS, DEFLATE_ROWS = 1, 2
+CROP = bytes([1, 2, 3, 4])
+
+
+def counted(words):
+    return bytes([len(words)]) + np.asarray(words, np.int64).tobytes()
+
+
+def index_input(layouts, switches=7, first_ids=None):
+    words = [layout.words() if hasattr(layout, "words") else layout for layout in layouts]
+    first_ids = np.cumsum([0, *(one[1] for one in words)]) if first_ids is None else first_ids
+    lists = first_ids, np.cumsum([0, *map(len, words)]), np.concatenate(words), range(len(words) + 1)
+    return bytes([len(words), 0, 2, 1, 5, 4, switches]) + b"".join(map(counted, lists)) + b"abcdefgh"
+
+
+def _built(builders):
+    for builder in builders:
+        with tempfile.TemporaryDirectory() as folder:
+            yield builder(Path(folder))
+
+
+def _arrays():
+    return [
+        files.numbers((3, 4, 1), "u1"),
+        files.numbers((1, 5), ">u4"),
+        np.asfortranarray(files.numbers((2, 3, 1), "f2")),
+        files.numbers((), ">c8"),
+        files.numbers((1, 0), "?"),
+    ]
+
+
+def npy():
+    for array, version in itertools.product(_arrays(), [(1, 0), (2, 0)]):
+        file = io.BytesIO()
+        np.lib.format.write_array(file, array, version)
+        yield bytes([SHORTCUT * (version == (1, 0))]) + file.getvalue()
+
+
+def npz():
+    savers = np.savez, np.savez_compressed, files.arrays.save_zip64, files.arrays.save_streamed
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "seed.npz")
+        for array, save, checksum in itertools.product(_arrays(), savers, [0, CHECKSUM]):
+            save(path, y=np.ones(1, array.dtype if array.dtype.kind != "c" else "f8"), x=array)
+            yield bytes([LABEL | SHORTCUT | checksum]) + path.read_bytes()
+
+
+def tfrecord():
+    for value, packed in itertools.product([b"bytes", [0.5, 2.0], [-1, 300]], [True, False]):
+        record = files.example({"name": [b"a", b"b"], "x": value, "y": 7}, packed)
+        yield bytes([LABEL]) + record
+        yield bytes([LABEL | CHECKSUM | FRAMED]) + files.frame(record)
+
+
+def _chunks_alone(layout, file):
+    """Most mutations would fall on the file's own metadata, which the engine never reads."""
+    table = layout.chunks.reshape(-1, 3).copy()
+    stored = b"".join(file[offset : offset + size] for offset, size, _ in table)
+    table[:, 0] = np.cumsum(table[:, 1]) - table[:, 1]
+    return dataclasses.replace(layout, chunks=table).words(), stored
+
+
+def chunks():
+    for expected in _built([*files.HDF5.values(), *files.ARRAYS.values()]):
+        if expected.by_library:
+            continue
+        reader = open_index(expected.path, options=ReadOptions(**expected.options), cache=False).reader
+        words, stored = _chunks_alone(reader.describe(str(expected.path)).layout, expected.path.read_bytes())
+        if len(words) < 256:
+            first = len(expected.samples) // 3
+            count = min(len(expected.samples) - first, 3)
+            yield bytes([first, count - 1, SHORTCUT]) + counted(words) + stored
+    frame = files.frame(files.example({"x": [1, 2]}))
+    yield bytes([0, 1, 0]) + counted(RecordLayout(np.arange(3) * len(frame)).words()) + frame * 2
+
+
+def _with_plain_rows(png):
+    start = png.index(b"IDAT") - 4
+    stream, at = b"", start
+    while png[at + 4 : at + 8] == b"IDAT":
+        (size,) = struct.unpack_from(">I", png, at)
+        stream, at = stream + png[at + 8 : at + 8 + size], at + size + 12
+    return png[:start] + files.png_chunk(b"IDAT", zlib.decompress(stream)) + png[at:]
+
+
+def _images(kind):
+    return (one.path.read_bytes() for one in _built(b for name, b in files.IMAGES.items() if name.startswith(kind)))
+
+
+def png():
+    for data in _images("png"):
+        yield CROP + bytes([REPAIR_CHECKSUMS]) + data
+        yield CROP + bytes([REPAIR_CHECKSUMS | DEFLATE_ROWS]) + _with_plain_rows(data)
+
+
+def jpeg():
+    return (CROP + b"\0" + data for data in _images("jpeg"))
+
+
+def index():
+    array = ArrayLayout(np.dtype("u2"), (9, 1 << 20), 0, (9, 1 << 20), np.array([128, 18 << 20, 0]))
+    layouts = [array, RecordLayout(np.arange(4) * 50), OpaqueLayout(0), OpaqueLayout(70, 1 << 22)]
+    for switches in range(16):
+        yield index_input(layouts, switches)
+        yield bytes([23, switches % 4, 2, 1, 5, 0, switches]) + counted([]) * 4
+
+
+def write_seeds(folder, target):
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(globals()[target]()):
+        (folder / f"seed_{number}").write_bytes(seed)
+    return folder
+
+
+if __name__ == "__main__":
+    for target in TARGETS:
+        write_seeds(Path(sys.argv[1], target), target)
