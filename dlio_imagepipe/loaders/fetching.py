@@ -55,7 +55,7 @@ class Fetcher:
         if len(arrays) == len(parts) and _alike([(array.shape[1:], array.dtype) for array in arrays]):
             data = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
             in_order = np.array_equal(block.sources, np.arange(len(data)))
-            return Batch(np.require(data if in_order else data[block.sources], requirements="CW"), labels, ids)
+            return Batch(np.require(data if in_order else data[block.sources], requirements=("C", "W")), labels, ids)
         samples = [sample for part in parts for sample in part.data]
         chosen = [samples[source] for source in block.sources.tolist()]
         if not _alike([(sample.shape, sample.dtype) for sample in chosen]):

@@ -29,7 +29,7 @@ class OpenFiles:
     def read(self, file: int, first: int, count: int) -> Samples:
         """Arrays come in native byte order."""
         index = self._index
-        read, stack = self._open.pop(file, None) or self._enter(file)
+        read, stack = self._open.pop(file) if file in self._open else self._enter(file)
         with stack:
             samples = read(first, count)
             if index.first_id(file + 1) - index.first_id(file) > 1:
