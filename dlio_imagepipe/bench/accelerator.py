@@ -9,6 +9,7 @@ import numpy as np
 from ..config.schema import Config, Seconds
 from ..errors import ConfigError
 from ..loaders.base import Batch
+from .models import RealAccelerator
 
 # A later wake-up than this is a stall of the host, which shorter steps must not make up for.
 _MOST_CARRIED_SECONDS = 0.02
@@ -58,9 +59,14 @@ class Emulated:
         """It holds nothing."""
 
 
-def make_accelerators(config: Config, rank: int, training: bool) -> Accelerators:
-    if config.compute != "emulated":
-        raise ConfigError(f"compute={config.compute} is not available in this version. Use compute=emulated.")
+def make_accelerators(config: Config, rank: int, gpu: int | None, training: bool) -> Accelerators:
     workload = config.workload
+    if config.compute != "emulated":
+        if config.accelerators_per_rank > 1:
+            raise ConfigError(
+                f"compute={config.compute} runs one model a rank, but accelerators_per_rank is "
+                f"{config.accelerators_per_rank}. Start a rank for each GPU instead."
+            )
+        return RealAccelerator(config.compute, workload.model.name, workload.reader.layout, gpu, training)
     step_time = workload.train.computation_time if training else workload.evaluation.eval_time
     return Emulated(step_time, (workload.train.seed % 2**64, rank, training))

@@ -22,9 +22,10 @@ from .eviction import evict, flush_servers
 from .feed import Feed, make_feed
 from .jobs import make_job, open_loader
 from .machine import core_budget, whereabouts
+from .models import check_input
 from .recorder import Recorder
 from .steps import RankPass, StepLoop
-from .synthetic import synthetic_rate
+from .synthetic import resident_step, synthetic_rate
 from .usage import forget_peak_rss, process_age_seconds
 from .watchdog import Watchdog, kill_workers
 from .world import World
@@ -69,9 +70,10 @@ def _prepare(config: Config, world: World, recorder: Recorder, stack: ExitStack)
     workload = config.workload
     if config.strict and config.compute == "emulated" and not workload.train.computation_time.mean:
         raise ConfigError("strict=true judges utilisation, which needs a step time. Choose an accelerator.")
-    feed = stack.enter_context(closing(world.together(lambda: make_feed(config))))
+    feed = stack.enter_context(closing(make_feed(config, world)))
+    make = partial(make_accelerators, config, world.rank, feed.gpu)
     accelerators = {
-        training: stack.enter_context(closing(world.together(partial(make_accelerators, config, world.rank, training))))
+        training: stack.enter_context(closing(world.together(partial(make, training))))
         for training, wanted in ((True, workload.workflow.train), (False, workload.workflow.evaluation))
         if wanted
     }
@@ -86,6 +88,8 @@ def _prepare(config: Config, world: World, recorder: Recorder, stack: ExitStack)
     def loop_over(training: bool) -> StepLoop:
         index = data.open_split(config, world, folder if training else _eval_folder(world, folder))
         job = world.together(lambda: make_job(config, index, world.size, cores, training=training))
+        if config.compute != "emulated":
+            check_input(config.compute, workload.model.name, job)
         loader = world.together(lambda: stack.enter_context(closing(open_loader(config, job))))
         stack.enter_context(world.alarm.last_words(lambda _: kill_workers(loader)))
         return StepLoop(world, loader, feed, accelerators[training], watchdog)
@@ -122,6 +126,8 @@ class _Training:
     def run(self) -> dict[str, Any]:
         course = self.recorder.course
         course.gpu, course.gpu_reason = self.feed.figures()
+        if self.config.compute != "emulated":
+            self._measure_model()
         self.recorder.begin(self.context)
         forget_peak_rss()
         if self.train:
@@ -133,9 +139,24 @@ class _Training:
             return _finish_without_training(self.config, self.world, self.recorder)
         if self.checkpointer:
             course.checkpoint = self.checkpointer.finish()
-        compute_seconds = float(self.world.sum(np.array([self.compute_seconds]))[0]) / self.world.size
-        course.synthetic_rate = synthetic_rate(self.train, self.world.first(lambda: compute_seconds / self.steps))
+        if course.synthetic_rate is None:
+            compute_seconds = float(self.world.sum(np.array([self.compute_seconds]))[0]) / self.world.size
+            course.synthetic_rate = synthetic_rate(self.train, self.world.first(lambda: compute_seconds / self.steps))
         return self.recorder.complete(ran_epochs=True)
+
+    def _measure_model(self) -> None:
+        """Before the epochs, which then pay for no compilation. Its step time replaces the preset's."""
+        course, place = self.recorder.course, "CPU" if self.feed.gpu is None else "GPU"
+        for loop, key in ((self.evaluation, "evaluation.eval_time"), (self.train, "train.computation_time")):
+            if loop is None:
+                continue
+            seconds, rate = resident_step(loop)
+            course.synthetic_rate = rate if loop is self.train else None
+            course.notes.append(
+                f"The model ran on the {place}. To emulate its step on a resident batch: workload.{key}={seconds:.4g}"
+            )
+            if self.context:
+                self.context.setup.update(step_seconds=seconds, accelerator=place)
 
     def _epochs(self, loop: StepLoop) -> None:
         settings = self.config.workload.train

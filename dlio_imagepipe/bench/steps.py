@@ -101,7 +101,8 @@ class StepLoop:
             self.world.barrier()
             record.began = time.monotonic()
             self.watchdog.waiting = ("batch", record.began)
-            streams = [stack.enter_context(closing(self.feed.wrap(loader.stream(epoch, n)))) for n in self.shards]
+            opened = (self.feed.wrap(loader.stream(epoch, shard), loader) for shard in self.shards)
+            streams = [stack.enter_context(closing(stream)) for stream in opened]
             self._steps(record, streams, seconds, advance, checkpoint)
             # Before the streams close, since workers may end with them.
             usage, record.figures.peak_rss = meter.used(loader.worker_pids()), peak_rss_bytes(loader.worker_pids())

@@ -11,11 +11,34 @@ from .steps import StepLoop
 
 _SECONDS = 1.0
 _LEAST_STEPS, _MOST_STEPS = 3, 300
+_MODEL_PASSES = 3  # a real step varies, so it is measured for this many times as long
 
 
 def synthetic_rate(loop: StepLoop, step_seconds: float) -> float:
     """Samples a second. `step_seconds`, the same on all ranks, is the mean step time that the epochs had."""
-    steps = min(max(math.ceil(_SECONDS / step_seconds), _LEAST_STEPS), _MOST_STEPS) if step_seconds else _MOST_STEPS
+    job = loop.loader.job
+    seconds, compute = _mean_step(loop, _steps_for(step_seconds))
+    return job.batch_size * job.shards / (seconds - compute + step_seconds)
+
+
+def resident_step(loop: StepLoop) -> tuple[float, float]:
+    """Of a real model once it has warmed up: the seconds that a step computes, and samples a second.
+
+    The epochs' step time cannot serve here, since loading may slow the step itself.
+    """
+    job = loop.loader.job
+    _mean_step(loop, 1)  # compiles, and chooses kernels
+    warm = _mean_step(loop, 1)[0]
+    seconds, compute = _mean_step(loop, loop.world.first(lambda: _steps_for(warm / _MODEL_PASSES)))
+    return compute, job.batch_size * job.shards / seconds
+
+
+def _steps_for(step_seconds: float) -> int:
+    return min(max(math.ceil(_SECONDS / step_seconds), _LEAST_STEPS), _MOST_STEPS) if step_seconds else _MOST_STEPS
+
+
+def _mean_step(loop: StepLoop, steps: int) -> tuple[float, float]:
+    """The seconds that a step takes, and those that it computes."""
     job = loop.loader.job
     job = dataclasses.replace(
         job, max_steps=min(steps, job.steps), on_error="stop", direct=False, trace=False, preprocess_seconds=(0.0, 0.0)
@@ -25,4 +48,4 @@ def synthetic_rate(loop: StepLoop, step_seconds: float) -> float:
     # Starting up would weigh far more on so few steps than on an epoch, and flatter the real loader.
     mine = (figures.running, figures.running_compute) if job.steps > 1 else (figures.wall, figures.compute)
     seconds, compute = loop.world.sum(np.array(mine)) / loop.world.size / max(job.steps - 1, 1)
-    return float(job.batch_size * job.shards / (seconds - compute + step_seconds))
+    return float(seconds), float(compute)

@@ -46,6 +46,11 @@ def judge(ledger: Ledger) -> Verdict:
     return next(filter(None, (cause() for cause in causes)), None) or case.unexplained()
 
 
+def _blocked(ranks: np.recarray) -> np.ndarray:
+    """The least time that opens and reads waited for the storage: a busy host also makes them wait for a core."""
+    return np.maximum(ranks.io - np.nan_to_num(ranks.io_cpu) - ranks.queued, 0)
+
+
 class _Case:
     """Each method tests one cause. The rank that waited longest sets the pace, so it is the one examined."""
 
@@ -153,7 +158,7 @@ class _Case:
         if len(self.ranks) == 1:
             return None
         # The faster of two nearly equal ranks never waits either, so the cost of their samples must differ too.
-        costs = self.ranks.io + np.nan_to_num(self.ranks.decode_cpu)
+        costs = _blocked(self.ranks) + np.nan_to_num(self.ranks.io_cpu) + np.nan_to_num(self.ranks.decode_cpu)
         if np.isnan(costs).any():
             costs = self.ranks.first_wait
         usual_wait, usual_cost = (float(np.median(np.delete(values, self.rank))) for values in (self.waits, costs))
@@ -178,8 +183,7 @@ class _Case:
                 return None
             evidence = [self._waited(), self._cpu_use(), "This loader does not time its reads."]
             return Verdict("storage", "Storage-bound: the loader idles on reads.", evidence, "task=diagnose")
-        blocked = slow.io - np.nan_to_num(slow.io_cpu) - slow.queued
-        if blocked < _EXPLAINS * self.wait:
+        if _blocked(self.ranks)[self.rank] < _EXPLAINS * self.wait:
             return None
         depth = slow.io / slow.wall
         latencies = [
