@@ -11,49 +11,48 @@ from ..errors import ConfigError
 from ..loaders.base import Batch
 from .models import RealAccelerator
 
-# A later wake-up than this is a stall of the host, which shorter steps must not make up for.
-_MOST_CARRIED_SECONDS = 0.02
-
 
 class Accelerators(Protocol):
     """Those of one rank. They step together."""
 
-    def start(self, batches: Sequence[Batch]) -> None:
-        """Begin a step, with a batch for each. The host is free until `finish`."""
+    def start(self, batches: Sequence[Batch], carried: float) -> None:
+        """Begin a step, with a batch for each. The host is free until `finish`.
 
-    def finish(self) -> tuple[float, float]:
-        """Wait for the step's end. Returns the mean seconds that each computed, and then idled for the slowest."""
+        `carried` is the overshoot by which the job's last step ended late, and which this one is to make up.
+        """
 
-    def settle(self) -> None:
-        """A timed window begins: no earlier step may shorten a later one."""
+    def finish(self) -> tuple[float, float, float]:
+        """Wait for the step's end.
+
+        Returns the mean seconds that each computed, those that each then idled for the slowest, and the overshoot:
+        how much later than the step's end an emulation woke up. Real accelerators have none.
+        """
 
     def close(self) -> None: ...
 
 
 class Emulated:
-    """Sleeps for the step time. Only a sleep's overshoot is carried into the next, so that no stall is hidden."""
+    """Sleeps for the step time."""
 
     def __init__(self, step_time: Seconds, seed: Sequence[int]) -> None:
         self._step_time = step_time
         self._random = np.random.default_rng(seed)
-        self._overshoot = self._due = self._mean = self._longest = 0.0
+        self._due = self._mean = self._longest = 0.0
 
-    def start(self, batches: Sequence[Batch]) -> None:
-        now = time.perf_counter()
+    def start(self, batches: Sequence[Batch], carried: float) -> None:
+        now = time.monotonic()
         self._mean = self._longest = self._step_time.mean
         if self._step_time.stdev:
             drawn = self._random.normal(self._step_time.mean, self._step_time.stdev, len(batches)).clip(0)
             self._mean, self._longest = float(drawn.mean()), float(drawn.max())
-        self._due = now + self._longest - self._overshoot
+        self._due = now + self._longest - carried
 
-    def finish(self) -> tuple[float, float]:
-        if (rest := self._due - time.perf_counter()) > 0:
+    def finish(self) -> tuple[float, float, float]:
+        if not self._step_time.mean:
+            return 0.0, 0.0, 0.0
+        if (rest := self._due - time.monotonic()) > 0:
             time.sleep(rest)
-        self._overshoot = min(time.perf_counter() - self._due, _MOST_CARRIED_SECONDS)
-        return self._mean, self._longest - self._mean
-
-    def settle(self) -> None:
-        self._overshoot = 0.0
+        return self._mean, self._longest - self._mean, time.monotonic() - self._due
 
     def close(self) -> None:
         """It holds nothing."""

@@ -21,6 +21,7 @@ _CAUSES = {
     "transfer": ("transfer", "Copying to the GPU"),
     "synchronisation": ("sync", "Synchronisation"),
 }
+_SUSPECT = 0.9
 _CACHE_MARGIN = 2  # a pass may read more than it delivers
 
 
@@ -173,6 +174,10 @@ def _override(cause: str, passes: dict[str, Summaries]) -> str | None:
     return verdict["override"] if verdict["bottleneck"] == _CAUSES[cause][0] else None
 
 
+def _rate(summaries: Summaries) -> float:
+    return statistics.median(summary["result"]["samples_per_second"] for summary in summaries)
+
+
 def _caveats(passes: dict[str, Summaries]) -> list[str]:
     found = (
         [] if "bytes-only" in passes else ["This workload decodes nothing, so the cold pass is its bytes-only pass."]
@@ -180,6 +185,8 @@ def _caveats(passes: dict[str, Summaries]) -> list[str]:
     for name, wanted in (("cached", {"warm"}), ("cold", {"cold", "bypassed"})):
         if others := {summary["result"]["cache"] for summary in passes[name]} - wanted:
             found.append(f"The {name} pass is not proven {name}: its cache state was {' or '.join(sorted(others))}.")
+    if _rate(passes["cached"]) < _SUSPECT * _rate(passes["cold"]):
+        found.append("The cached pass was slower than the cold one, so the clients were disturbed. Use repeats=3.")
     if passes["cold"][0]["setup"]["feed"] != "cuda":
         found.append("Nothing was copied to a GPU, so transfer costs nothing here.")
     return found

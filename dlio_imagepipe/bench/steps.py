@@ -21,6 +21,9 @@ from .usage import Meter, Usage, peak_rss_bytes
 from .watchdog import Watchdog
 from .world import World
 
+# A later wake-up than this is a stall of the host, which shorter steps must not make up for.
+_MOST_CARRIED_SECONDS = 0.02
+
 # When a step began, had its batches, had computed, had passed the barrier, and ended; then the seconds that its
 # accelerators computed and idled, and its samples.
 _Step = tuple[float, float, float, float, float, float, float, int]
@@ -121,15 +124,13 @@ class StepLoop:
     ) -> None:
         """Between two computations 35 us are 1% of a short step, so all bookkeeping is done during them."""
         accelerators, watchdog, world, now = self.accelerators, self.watchdog, self.world, time.monotonic
-        start = record.began
+        start, carried = record.began, 0.0
         previous: _Step | None = None
         resident = None  # a synthetic batch stands for data that is already there, so it is taken ahead of its step
         for step in range(record.planned_steps):
             ready, batches = resident or self._take(streams, step)
             fed = now()
-            if step <= 1:  # utilisation leaves out the first step, and so its overshoot
-                accelerators.settle()
-            accelerators.start(batches)
+            accelerators.start(batches, carried)
 
             watchdog.waiting = None
             samples = self._count(record, step, batches, ready)
@@ -140,18 +141,21 @@ class StepLoop:
             if self.loader.name == "synthetic" and step + 1 < record.planned_steps:
                 resident = self._take(streams, step + 1)
 
-            compute, idle = accelerators.finish()
+            compute, idle, overshoot = accelerators.finish()
             computed = now()
             watchdog.waiting = ("ranks", computed)
-            if seconds is None:
-                world.barrier()
-            out_of_time = seconds is not None and world.any(computed - record.began >= seconds)
+            woke, due, elapsed = world.most(computed - start, computed - start - overshoot, computed - record.began)
             end = synchronised = now()
+            # Only what overshoot added to the slowest rank's step is carried, so a wait for data never is.
+            # Utilisation leaves out the first step, and so its overshoot.
+            carried = min(woke - due, _MOST_CARRIED_SECONDS) if step else 0.0
+            if carried > overshoot:  # the wait for another rank's late wake-up is paid back, so it is no barrier time
+                idle -= min(carried - overshoot, synchronised - computed)
             if checkpoint:
                 watchdog.waiting = None
                 end = now() if checkpoint(step + 1) else end
             previous = (start, fed, computed, synchronised, end, compute, idle, samples)
-            if out_of_time:
+            if seconds is not None and elapsed >= seconds:
                 break
             start = end
             watchdog.waiting = ("batch", start)
