@@ -1,0 +1,162 @@
+"""Stock tf.data. Python hands it the plan a block at a time, and the samples of formats that it has no op for."""
+
+import itertools
+import uuid
+import weakref
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from ..errors import ConfigError
+from ..readers.image import ImageReader
+from ..readers.tfrecord import TfRecordReader
+from .ahead import Ahead
+from .base import Batch, Concurrency
+from .fetching import fetches_by_library
+from .framework import BackendError, FrameworkLoader
+from .job import Job
+from .stored import planned_blocks
+from .tensorflow_sources import Fed, Files, Records, Source
+from .tensorflow_transforms import render, takes
+from .tf_native import as_numpy
+
+_CALLS_A_THREAD = 4  # so that one slow sample, which must be delivered in order, idles no thread
+
+
+@dataclass
+class _Pass:
+    """One iterator's input. An exception would lose its type inside TensorFlow, so it waits here."""
+
+    items: Iterable[Any]
+    epoch: int
+    error: Exception | None = None
+
+
+class TensorflowLoader(FrameworkLoader):
+    name = "tensorflow"
+    framework = "TensorFlow"
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        if self.spec.dtype.char in "gG":
+            raise ConfigError(f"TensorFlow has no type for {self.spec.dtype}. Use the loader native.")
+        self._check_transforms(takes)
+        self._source = _source_class(job)(job, self.spec, self.readers)
+        self.own_reader = self._source.name
+        self._passes: dict[int, _Pass] = {}
+        self._numbers = itertools.count()
+        with tf.device("/cpu:0"):
+            # The pools are shared by all streams, which keeps them to the job's budget together.
+            pools = (_thread_pool(self.readers), _thread_pool(job.decode_thread_count))
+            self._end_pools = weakref.finalize(self, _destroy, pools)
+            self._end_pools.atexit = False
+            # Traced once, so that no epoch pays for it.
+            build = tf.function(partial(_dataset, self._source, self._passes, *pools), autograph=False)
+            self._dataset = build.get_concrete_function(tf.TensorSpec([], tf.int64))
+
+    @property
+    def route(self) -> str:
+        reader = self.own_reader or f"from_generator, fed by the Python {self.job.index.reader.name} reader"
+        return f"tf.data: {reader}" + ("; TensorFlow's decoders" if self.spec.encoded else "")
+
+    @property
+    def concurrency(self) -> Concurrency:
+        job, threads = self.job, self.job.decode_thread_count
+        reading = 2 * self.readers if isinstance(self._source, Files) else (self.readers + 1) * job.batch_size
+        lookahead = self.depth * job.batch_size + _CALLS_A_THREAD * threads + reading
+        return Concurrency(self.readers, threads, self.depth, lookahead)
+
+    def close(self) -> None:
+        super().close()
+        self._end_pools()
+
+    def _pieces(self, epoch: int, shard: int, start_step: int) -> tuple[list[Ahead[Any]], Generator[Batch, None, None]]:
+        if self.own_reader:
+            return [], self._run(_Pass(planned_blocks(self.job, epoch, shard, start_step), epoch))
+        stored = self._stored(epoch, shard, start_step)
+        return [stored], self._run(_Pass(stored, epoch))
+
+    def _run(self, given: _Pass) -> Generator[Batch, None, None]:
+        number = next(self._numbers)
+        self._passes[number] = given
+        try:
+            with tf.device("/cpu:0"):
+                iterator = iter(self._dataset(tf.constant(number, tf.int64)).with_options(_options()))
+            for tensors in iterator:
+                yield Batch(*map(as_numpy, tensors))
+        except tf.errors.OpError as error:
+            raise BackendError(_gist(error.message)) from None
+        finally:
+            del self._passes[number]
+            iterator = None  # which stops its threads, although a traceback may keep this frame
+        if given.error:
+            raise given.error
+
+
+def _source_class(job: Job) -> type[Source]:
+    reader = job.index.reader
+    if job.preprocess_seconds[0]:  # TensorFlow has no op that sleeps
+        return Fed
+    if isinstance(reader, TfRecordReader) and reader.spec:
+        return Records
+    whole_files = job.index.layouts is None and not fetches_by_library(job)
+    return Files if whole_files or isinstance(reader, ImageReader) else Fed
+
+
+def _rows(source: Source, passes: dict[int, _Pass], number: int) -> Iterator[tuple[Any, ...]]:
+    if given := passes.get(int(number)):
+        try:
+            for item in given.items:
+                yield from source.rows(item, given.epoch)
+        except Exception as error:
+            given.error = error
+
+
+def _dataset(source: Source, passes: dict[int, _Pass], readers: Any, decoders: Any, number: Any) -> tf.data.Dataset:
+    def finish(stored: tf.Tensor, label: tf.Tensor, sample_id: tf.Tensor, draws: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        sample, label = source.parse(stored, label)
+        return render(source.job, sample, draws), label, sample_id
+
+    rows = tf.data.Dataset.from_generator(
+        partial(_rows, source, passes), output_signature=source.signature, args=(number,)
+    )
+    if isinstance(source, Fed) and not source.renders:
+        return _on_pool(rows.map(lambda data, labels, ids, draws: (data, labels, ids)), decoders)
+    calls = _CALLS_A_THREAD * source.job.decode_thread_count
+    samples = _on_pool(source.samples(rows), readers).map(finish, num_parallel_calls=calls)
+    return _on_pool(samples.batch(source.job.batch_size), decoders)
+
+
+def _options() -> tf.data.Options:
+    options = tf.data.Options()
+    options.autotune.enabled = False  # it would size the pipeline for all of the host's cores
+    options.experimental_optimization.inject_prefetch = False
+    options.deterministic = True
+    return options
+
+
+def _thread_pool(threads: int) -> Any:
+    return tf.raw_ops.ThreadPoolHandle(num_threads=threads, display_name="dlio", shared_name=uuid.uuid4().hex)
+
+
+def _on_pool(dataset: tf.data.Dataset, pool: Any) -> tf.data.Dataset:
+    specs = tf.nest.flatten(dataset.element_spec)
+    variant = tf.raw_ops.ThreadPoolDataset(
+        input_dataset=tf.data.experimental.to_variant(dataset),
+        thread_pool=pool,
+        output_types=[spec.dtype for spec in specs],
+        output_shapes=[spec.shape for spec in specs],
+    )
+    return tf.data.experimental.from_variant(variant, dataset.element_spec)
+
+
+def _destroy(pools: Iterable[Any]) -> None:
+    for pool in pools:
+        tf.raw_ops.DestroyResourceOp(resource=pool)
+
+
+def _gist(message: str) -> str:
+    return " ".join(message.rpartition("}} ")[2].partition("[Op:")[0].split())
