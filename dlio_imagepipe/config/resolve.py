@@ -126,6 +126,8 @@ def _changes(workload: Values, values: Values) -> dict[str, tuple[Any, Any]]:
 
 
 def _batch_warnings(workload: Values, values: Values, given: Values) -> list[str]:
+    if values["compute"] != "emulated":
+        return []
     timed = (
         _overlay(workload, {"accelerator": given["accelerator"]})
         if values[FIGURES] and "accelerator" in given
