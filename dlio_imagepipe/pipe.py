@@ -139,7 +139,7 @@ class ImagePipe:
         from .loaders.tf_native import TfNativeLoader
 
         self._check_open()
-        self._tf_loader = self._tf_loader or TfNativeLoader(self._job)
+        self._tf_loader = self._tf_loader or TfNativeLoader(self._job, for_graph=True)
         return self._tf_loader.dataset(self._rank, whole_number("start_epoch", start_epoch, 0), bool(to_gpu))
 
     def close(self) -> None:

@@ -82,7 +82,7 @@ class Fetcher:
         assert samples.labels is not None
         self._counter.preprocess(job.preprocess_seconds, count)
         if not job.decode:
-            return _Part(_heads(samples.data, job.handed_bytes), samples.labels, ids)
+            return _Part(_heads(samples.data, job), samples.labels, ids)
         with self._counter.timed("decode", path) as decoded_sizes:
             if isinstance(samples.data, np.ndarray) and self._renderer.leaves_unchanged(samples.data):
                 self._renderer.check_dtype(samples.data.dtype, path)
@@ -123,7 +123,7 @@ class Fetcher:
     def _skim(self, file: int, first: int, count: int) -> Samples:
         """Fetches every byte of a span, and gives its samples equal shares of the first."""
         path, layout = self._job.index.path(file), self._job.index.layout(file)
-        kept, wanted = bytearray(), count * self._job.handed_bytes
+        kept, wanted = bytearray(), count * self._job.head_bytes
         with reading(path), self._counter.open_unbuffered(path) as source:
             for offset, size in [[0, source.size]] if layout is None else _engine.byte_ranges(layout, first, count):
                 source.seek(offset)
@@ -141,9 +141,9 @@ def _alike(kinds: Sequence[object]) -> bool:
     return all(kind == kinds[0] for kind in kinds)
 
 
-def _heads(samples: NDArray | Sequence[NDArray | bytes], size: int) -> NDArray[np.uint8]:
-    heads = np.zeros((len(samples), size), np.uint8)
+def _heads(samples: NDArray | Sequence[NDArray | bytes], job: Job) -> NDArray[np.uint8]:
+    heads = np.zeros((len(samples), job.handed_bytes), np.uint8)
     for head, sample in zip(heads, samples, strict=True):
         stored = np.frombuffer(sample, np.uint8) if isinstance(sample, bytes) else np.ravel(sample).view(np.uint8)
-        head[: len(stored)] = stored[:size]
+        head[: min(len(stored), job.head_bytes)] = stored[: job.head_bytes]
     return heads

@@ -53,6 +53,11 @@ class Job:
             raise ConfigError(f"Normalize gives fractions, which {self.dtype} cannot hold. Use a float dtype.")
 
     @property
+    def head_bytes(self) -> int:
+        """How many of `handed_bytes` are fetched ones. The rest are zero, as in the engine's `head_bytes`."""
+        return min(self.handed_bytes, 4096)
+
+    @property
     def normalizes(self) -> bool:
         return any(isinstance(transform, Normalize) for transform in self.transforms)
 

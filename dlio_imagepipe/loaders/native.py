@@ -48,11 +48,12 @@ class NativeLoader(Loader):
     name = "native"
     can_skip = True
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, steps_together: int = 1) -> None:
         self._assistance = _assistance(job)
         self.can_read_direct = self._assistance is None
         super().__init__(job)
-        self._pipeline = _engine.Pipeline(job)
+        self._pipeline = _engine.Pipeline(job, steps_together)
+        self.steps_together = steps_together
         self._cpu_seconds = (0.0, 0.0)
         assistants = [
             threading.Thread(target=serve_requests, args=(self._pipeline, job), name="dlio-assist", daemon=True)
@@ -76,8 +77,8 @@ class NativeLoader(Loader):
         job, index = self.job, self.job.index
         spans = 2 * (job.read_thread_count + job.decode_thread_count) if job.access == "random" else index.sample_count
         speculative = min(spans, _SPECULATIVE_BYTES * index.sample_count // max(index.stored_bytes, 1))
-        lookahead = job.queue_batches * job.batch_size + speculative
-        return Concurrency(job.read_thread_count, job.decode_thread_count, job.queue_batches, lookahead)
+        queue = job.queue_batches * self.steps_together
+        return Concurrency(job.read_thread_count, job.decode_thread_count, queue, queue * job.batch_size + speculative)
 
     def stream(self, epoch: int, shard: int, start_step: int = 0) -> Stream:
         return NativeStream(self, self._pipeline.open(epoch, shard, start_step))

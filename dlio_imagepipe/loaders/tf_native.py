@@ -3,6 +3,7 @@
 import atexit
 import math
 import warnings
+from collections import deque
 from contextlib import closing
 from typing import Any
 
@@ -15,42 +16,66 @@ from ..cuda.device_memory import open_gpu
 from ..cuda.driver import NoGpuError, local_rank
 from ..cuda.page_locks import PageLocks
 from ..errors import ConfigError
+from ..readers.base import SampleSpec
 from .base import Batch, Stream
 from .job import Job
 from .native import NativeLoader, NativeStream
 from .tf_library import native_ops
 
+_CALL_BYTES = 256 << 10
+_MOST_STEPS_IN_A_CALL = 16
 _DEVICE_BATCHES = 2
 _HELD_BY_TENSORFLOW = 4  # host buffers in its prefetch queues and copies
 
 
 class TfNativeStream(NativeStream):
     def __init__(self, loader: "TfNativeLoader", feed: _engine.Feed, epoch: int, start_step: int) -> None:
-        super().__init__(loader, feed.stream_at(epoch, start_step))
+        job, together = loader.job, loader.steps_together
+        first_call, self._unwanted = divmod(start_step, together)
+        super().__init__(loader, feed.stream_at(epoch, first_call))
         self._feed = feed
         self._epoch = epoch
-        self._steps = iter(range(start_step, loader.job.steps))
+        self._calls = iter(range(first_call, math.ceil(job.steps / together)))
+        self._steps_left = job.steps - start_step
         self._dtype = loader.dtype
+        self._cut: deque[Batch] = deque()
 
     def __next__(self) -> Batch:
-        return Batch(*map(as_numpy, self.next_tensors()))
+        if self._steps_left <= 0:
+            raise StopIteration
+        if not self._cut:
+            self._cut_next_output()
+        self._steps_left -= 1
+        return self._cut.popleft()
 
     def next_tensors(self) -> Any:
-        step = next(self._steps)
+        call = next(self._calls)
         # Inside the op Ctrl-C is not heard, and a DataError would lose its type.
         if not self._stream.wait():
             raise StopIteration
-        return native_ops().dlio_imagepipe_next_batch(self._feed.handle, self._epoch, step, dtype=self._dtype)
+        return native_ops().dlio_imagepipe_next_batch(self._feed.handle, self._epoch, call, dtype=self._dtype)
+
+    def ready(self) -> int:
+        return min(len(self._cut) + super().ready() * self._loader.steps_together, self._steps_left)
 
     def close(self) -> None:
-        self._steps = iter(())
+        self._steps_left = 0
+        self._cut.clear()
         super().close()
+
+    def _cut_next_output(self) -> None:
+        data, labels, ids = map(as_numpy, self.next_tensors())
+        size = self._loader.job.batch_size
+        for step in range(self._unwanted, self._loader.steps_together):
+            part = slice(step * size, (step + 1) * size)
+            self._cut.append(Batch(data[part], labels[part], ids[part]))
+        self._unwanted = 0
 
 
 class TfNativeLoader(NativeLoader):
     name = "tf_native"
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, *, for_graph: bool = False) -> None:
         spec = job.output_spec()
         if spec is None:
             raise ConfigError(
@@ -60,7 +85,7 @@ class TfNativeLoader(NativeLoader):
         if spec.dtype.char in "gG":
             raise ConfigError(f"TensorFlow has no type for {spec.dtype}. Use the loader native.")
         native_ops()
-        super().__init__(job)
+        super().__init__(job, 1 if for_graph else _steps_in_one_call(job, spec))
         self.dtype = tf.as_dtype(spec.dtype)
         self._sample_shape = spec.shape
         self._graph_feeds: list[_engine.Feed] = []
@@ -68,7 +93,8 @@ class TfNativeLoader(NativeLoader):
 
     @property
     def route(self) -> str:
-        return f"TensorFlow op; {super().route}"
+        together = f", {self.steps_together} small batches a call" if self.steps_together > 1 else ""
+        return f"TensorFlow op{together}; {super().route}"
 
     def stream(self, epoch: int, shard: int, start_step: int = 0) -> Stream:
         return TfNativeStream(self, self._pipeline.feed(shard), epoch, start_step)
@@ -129,6 +155,14 @@ class TfNativeLoader(NativeLoader):
             return self.job.batch_size * math.prod(side or 0 for side in self._sample_shape) * self.dtype.size
         with closing(super().stream(epoch, shard)) as stream:
             return next(stream).data.nbytes
+
+
+def _steps_in_one_call(job: Job, spec: SampleSpec) -> int:
+    """Calling an op takes longer than filling a tiny batch from a chunk that is in memory anyway."""
+    if job.access == "random" or job.prefetch or not job.decode or None in spec.shape:
+        return 1
+    batch_bytes = job.batch_size * math.prod(side or 1 for side in spec.shape) * spec.dtype.itemsize
+    return min(max(_CALL_BYTES // batch_bytes, 1), _MOST_STEPS_IN_A_CALL)
 
 
 def gpu_names() -> list[str]:

@@ -23,7 +23,11 @@ struct Options {
   int64_t transfer_bytes = 4 << 20;
   int read_threads = 1;
   int decode_threads = 1;
-  int prefetch = 2;  // batches that are filling or ready
+  int64_t steps_together = 1;  // tiny batches are filled and handed out several at a time, as one
+  int prefetch = 2;            // batches that are filling or ready
+
+  int64_t batch_size() const { return plan.batch_size * steps_together; }
+  int64_t steps() const { return ceil_div(plan.steps, steps_together); }
 };
 
 // Work for a Python thread: a file that only its library can describe or read. Call one of the functions, once.

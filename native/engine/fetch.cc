@@ -137,7 +137,7 @@ void Fetch::parse_records(Bytes frames, Words offsets) {
 void Fetch::skim(Source& file, const std::vector<ByteRange>& ranges) {
   Extent kept;
   for (const ByteRange& range : ranges) {
-    const Extent extent = file.skim(range.offset, range.size, kept.owner ? 0 : span_.count * options_.handed_bytes);
+    const Extent extent = file.skim(range.offset, range.size, kept.owner ? 0 : span_.count * options_.head_bytes());
     if (!kept.owner) kept = extent;
   }
   loaded.owners.push_back(kept.owner);

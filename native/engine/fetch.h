@@ -1,6 +1,7 @@
 // Brings one span of samples from its file into memory.
 #pragma once
 
+#include <algorithm>
 #include <exception>
 #include <functional>
 #include <optional>
@@ -26,6 +27,9 @@ struct ReadOptions {
   bool checksum = true;
   bool decode = true;
   int64_t handed_bytes = 0;  // of each sample, when not decoding
+
+  // The rest of what is handed on is zero. Copying it all would cost a warm read as much again.
+  int64_t head_bytes() const { return std::min<int64_t>(handed_bytes, 4096); }
 };
 
 struct Item {

@@ -56,6 +56,7 @@ Allocation::Allocation(int64_t bytes) : size_(size_class(bytes)) {
   if (memory == nullptr || memory == MAP_FAILED) throw std::bad_alloc();
   if (size_ >= kHugePageBytes) madvise(memory, size_, MADV_HUGEPAGE);  // only a hint
   data_ = static_cast<uint8_t*>(memory);
+  if (size_ < kMappedBytes) std::fill_n(data_, size_, 0);
 }
 
 Allocation::~Allocation() {

@@ -10,7 +10,7 @@ namespace dlio {
 
 constexpr int64_t kPageBytes = 4096;
 
-// Whole pages of its own, as O_DIRECT, page-locking and TensorFlow's alignment all want.
+// Whole pages of its own, zero at first, as O_DIRECT, page-locking and TensorFlow's alignment all want.
 class Allocation {
  public:
   explicit Allocation(int64_t bytes);

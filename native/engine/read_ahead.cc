@@ -21,7 +21,7 @@ int64_t ReadAhead::estimate(const Work& work) const {
     bytes = std::max(bytes, double(context_.catalog.layout(work.span.file).sample_bytes) * work.span.count);
   }
   if (!options.read.decode && !options.read.checksum) {
-    bytes = std::min<double>(bytes, options.transfer_bytes + options.read.handed_bytes * work.span.count);
+    bytes = std::min<double>(bytes, options.transfer_bytes + options.read.head_bytes() * work.span.count);
   }
   return std::min<double>(bytes, 2.0 * kNeededBytes);
 }

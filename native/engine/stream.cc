@@ -14,7 +14,7 @@ int64_t samples_per_task(const Options& options, const Work& work) {
   const Loaded& loaded = work.fetch.loaded;
   if (work.error || loaded.in_batch) return work.span.count;
   if (!is_plain_copy(options, loaded)) return 1;
-  const int64_t bytes = options.read.decode ? loaded.block->bytes() / work.span.count : options.read.handed_bytes;
+  const int64_t bytes = options.read.decode ? loaded.block->bytes() / work.span.count : options.read.head_bytes();
   return std::max<int64_t>(kTaskBytes / std::max<int64_t>(bytes, 1), 1);
 }
 
@@ -24,8 +24,8 @@ Stream::Stream(std::shared_ptr<Context> context, uint32_t epoch, int64_t shard, 
     : context_(std::move(context)),
       options_(context_->options),
       epoch_(epoch),
-      first_position_(start_step * options_.plan.batch_size),
-      plan_(context_->catalog, options_.plan, epoch, shard, start_step),
+      first_position_(start_step * options_.batch_size()),
+      plan_(context_->catalog, options_.plan, epoch, shard, start_step * options_.steps_together),
       read_ahead_(*context_),
       next_step_(start_step) {}
 
@@ -95,8 +95,8 @@ void Stream::close() {
 }
 
 std::vector<Delivery> Stream::open_batches() {
-  const int64_t batch_size = options_.plan.batch_size;
-  const int64_t end_step = std::min(next_step_ + options_.prefetch, options_.plan.steps);
+  const int64_t batch_size = options_.batch_size();
+  const int64_t end_step = std::min(next_step_ + options_.prefetch, options_.steps());
   for (int64_t step = next_step_ + batches_.size(); step < end_step; ++step) {
     const int64_t start = step * batch_size, size = std::min(plan_.size() - start, batch_size);
     batches_.push_back(std::make_shared<FillingBatch>(start, size, *context_->tags));
@@ -110,7 +110,7 @@ std::vector<Delivery> Stream::open_batches() {
 }
 
 void Stream::admit_work() {
-  const int64_t open_end = (next_step_ + batches_.size()) * options_.plan.batch_size;
+  const int64_t open_end = (next_step_ + batches_.size()) * options_.batch_size();
   while (true) {
     while (planned_.empty()) {
       const std::optional<Window> window = plan_.next();
@@ -130,7 +130,7 @@ void Stream::schedule(const WorkPointer& work, std::vector<Delivery>& deliveries
   int64_t room = 0;
   for (; work->next_placement < work->placements.size(); ++work->next_placement) {
     const Placement& placement = work->placements[work->next_placement];
-    const size_t place = placement.position / options_.plan.batch_size - next_step_;
+    const size_t place = placement.position / options_.batch_size() - next_step_;
     if (place >= batches_.size()) return void(waiting_.emplace(placement.position, work));
     for (int64_t done = 0; done < placement.count;) {
       if (room == 0 || deliveries.back().batch != batches_[place]) {

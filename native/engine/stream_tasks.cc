@@ -17,7 +17,7 @@ bool is_quick(const Options& options, const Delivery& delivery) {
   const Work& work = *delivery.work;
   const Loaded& loaded = work.fetch.loaded;
   if (work.error || !is_plain_copy(options, loaded)) return false;
-  const int64_t bytes = options.read.decode ? loaded.block->bytes() / work.span.count : options.read.handed_bytes;
+  const int64_t bytes = options.read.decode ? loaded.block->bytes() / work.span.count : options.read.head_bytes();
   return loaded.in_batch || bytes * sample_count(delivery) <= kInlineBytes;
 }
 
@@ -108,7 +108,7 @@ uint8_t* Stream::direct_slots(Work& work, DType dtype, const Shape& shape) {
   }
   check_stored_dtype(options_, dtype);
   Lock lock(mutex_);
-  const size_t place = placement.position / options_.plan.batch_size - next_step_;
+  const size_t place = placement.position / options_.batch_size() - next_step_;
   if (place >= batches_.size()) return nullptr;
   work.filled_batch = batches_[place];
   lock.unlock();

@@ -78,10 +78,11 @@ class Filler {
     return batch_.slot(position, dtype, shape, work_.path, *context_.batches);
   }
 
-  // Without decoding, samples are dense.
+  // Without decoding, samples are dense. Buffers start as zeros, and nothing but the heads is ever written.
   void hand_on(const Array& stored, int64_t position) {
-    const int64_t size = options_.read.handed_bytes, copied = std::min(size, stored.bytes());
-    std::fill_n(std::copy_n(stored.data, copied, slot(position, kUint8, {size})), size - copied, 0);
+    const int64_t head = options_.read.head_bytes(), copied = std::min(head, stored.bytes());
+    uint8_t* to = slot(position, kUint8, {options_.read.handed_bytes});
+    std::fill_n(std::copy_n(stored.data, copied, to), head - copied, 0);
   }
 
   void tag(const Placement& placement, std::optional<int64_t> own_label) {
@@ -111,7 +112,7 @@ class Filler {
 }  // namespace
 
 std::vector<std::shared_ptr<Work>> split_window(const Context& context, const Window& window, int64_t from) {
-  const int64_t batch_size = context.options.plan.batch_size;
+  const int64_t batch_size = context.options.batch_size();
   std::vector<std::shared_ptr<Work>> works;
   std::vector<int64_t> starts;
   int64_t start = 0;

@@ -69,8 +69,9 @@ class OpenStream {
 // Keeps the job, whose index the engine points into.
 class OwnedPipeline {
  public:
-  explicit OwnedPipeline(nb::object job)
-      : job_(std::move(job)), pipeline_(std::make_shared<Pipeline>(catalog_of(job_.attr("index")), options_of(job_))) {}
+  OwnedPipeline(nb::object job, int64_t steps_together)
+      : job_(std::move(job)),
+        pipeline_(std::make_shared<Pipeline>(catalog_of(job_.attr("index")), options_of(job_, steps_together))) {}
   ~OwnedPipeline() {
     if (getpid() != owner_) {
       new std::shared_ptr<Pipeline>(pipeline_);  // a forked child has none of the threads, and cannot wait for them
@@ -187,7 +188,7 @@ void bind_pipeline(nb::module_& module) {
       .def("give_samples", &OpenRequest::give_samples)
       .def("give_error", &OpenRequest::give_error);
   nb::class_<OwnedPipeline>(module, "Pipeline")
-      .def(nb::init<nb::object>())
+      .def(nb::init<nb::object, int64_t>(), nb::arg("job"), nb::arg("steps_together") = 1)
       .def("open", [](OwnedPipeline& self, uint32_t epoch, int64_t shard,
                       int64_t start_step) { return new OpenStream(self.get()->open(epoch, shard, start_step)); })
       .def("feed", [](OwnedPipeline& self, int64_t shard) { return Feed::create(self.get(), shard); })

@@ -107,8 +107,9 @@ std::vector<Transform> transforms_of(nb::handle transforms) {
   return converted;
 }
 
-Options options_of(nb::handle job) {
+Options options_of(nb::handle job, int64_t steps_together) {
   Options options;
+  options.steps_together = steps_together;
   options.plan = plan_options_of(job);
   options.read = read_options_of(job);
   options.renderer.transforms = transforms_of(job.attr("transforms"));

@@ -138,13 +138,14 @@ def test_pixels_do_not_depend_on_threads_or_ranks(tmp_path):
     assert np.array_equal(alone, joined([batch for step in zip(*ranks, strict=True) for batch in step], "data"))
 
 
-@pytest.mark.parametrize("loader", ["native", "python"])
+@pytest.mark.parametrize("loader", ["native", "tf_native", "python"])
+@pytest.mark.parametrize("drop_last", [True, False])
 @pytest.mark.parametrize("access", ["random", "sequential"])
 @pytest.mark.parametrize("shape", [(), (300, 300)])
-def test_loaders_deliver_the_plan(tmp_path, loader, access, shape):
+def test_loaders_deliver_the_plan(tmp_path, loader, drop_last, access, shape):
     numbered_files(tmp_path, [37, 0, 1, 120, 64], shape)
-    with ImagePipe(tmp_path, 9, loader=loader, access=access, rank=1, world_size=2, prefetch=2) as pipe:
-        for start in (0, 5):
+    with ImagePipe(tmp_path, 5, loader=loader, access=access, rank=1, world_size=2, drop_last=drop_last) as pipe:
+        for start in (0, 5, 19):
             steps = list(pipe.epoch(2, start))
             ids = joined(steps, "ids")
             assert ids.tolist() == planned(pipe._job, 2, 1, start)
