@@ -36,6 +36,7 @@ class Losses:
     cold: float
     copies: float = 0.0  # of `synthetic`
     slow_rank: float = 0.0  # of `cold`
+    client_bound: bool = False  # the CPU limits `cached_bytes`, so its loss is not the storage's
 
 
 def split(losses: Losses) -> dict[str, float]:
@@ -44,7 +45,9 @@ def split(losses: Losses) -> dict[str, float]:
     transfer = min(losses.copies, harness)
     slow_rank = min(losses.slow_rank, losses.cold - harness)
     loading = losses.cold - harness - slow_rank
-    reads, decodes = max(losses.cold_bytes - losses.synthetic, 0.0), max(losses.cached - losses.cached_bytes, 0.0)
+    client = max(losses.cached_bytes - losses.synthetic, 0.0) if losses.client_bound else 0.0
+    reads = max(losses.cold_bytes - losses.synthetic - client, 0.0)
+    decodes = max(losses.cached - losses.cached_bytes, 0.0) + client
     decoding = loading * decodes / (reads + decodes) if decodes else 0.0
     return {
         "storage": loading - decoding,
@@ -118,6 +121,10 @@ def _loss(summary: dict[str, Any]) -> float:
     return (sum(epoch["seconds"] for epoch in summary["per_epoch"]) - result["compute_seconds"]) / _steps(summary)
 
 
+def _typical(summaries: Summaries) -> dict[str, Any]:
+    return sorted(summaries, key=_loss)[len(summaries) // 2]
+
+
 def _copies(summary: dict[str, Any]) -> float:
     """The time of a step's copy to the GPU that the step before did not hide."""
     seconds, hidden = summary["gpu"]["copy_seconds"], summary["gpu"]["copy_hidden_percent"]
@@ -143,10 +150,13 @@ def _conclude(passes: dict[str, Summaries]) -> dict[str, Any]:
         cold=lost["cold"],
         copies=copies,
         slow_rank=statistics.median(map(_slow_rank, passes["cold"])),
+        client_bound=_typical(passes.get("cached bytes-only", passes["cached"]))["verdict"]["bottleneck"] == "cpu",
     )
-    parts, cold = split(losses), sorted(passes["cold"], key=_loss)[len(passes["cold"]) // 2]
+    parts, cold = split(losses), _typical(passes["cold"])
     cause = max(parts, key=parts.__getitem__)
     bottleneck, subject = _CAUSES[cause]
+    if cause == "decoding" and not cold["setup"]["decode"]:
+        subject = "The loader's own work, counted as decoding,"
     verdict = cold["verdict"]
     each = ", ".join(f"{name} {units.duration(seconds)}" for name, seconds in parts.items())
     evidence = [f"Each step of the cold pass loses {units.duration(losses.cold)}: {each}.", *_caveats(passes)]
@@ -170,7 +180,7 @@ def _conclude(passes: dict[str, Summaries]) -> dict[str, Any]:
 def _override(cause: str, passes: dict[str, Summaries]) -> str | None:
     """That of the pass which isolates the cause, if its own verdict agrees."""
     name = {"storage": "bytes-only", "decoding": "cached"}.get(cause, "synthetic")
-    verdict = passes.get(name, passes["cold"])[0]["verdict"]
+    verdict = _typical(passes.get(name, passes["cold"]))["verdict"]
     return verdict["override"] if verdict["bottleneck"] == _CAUSES[cause][0] else None
 
 

@@ -134,7 +134,7 @@ def _conclude(study: Study, met: Trial | None, unmet: Trial | None, config: Conf
         override = None
     else:
         verdict = _typical(study, unmet)["verdict"]
-        evidence += [verdict["headline"], *verdict["evidence"]]
+        evidence.append(" ".join([verdict["headline"], *verdict["evidence"]] if exact else verdict["evidence"]))
         override = verdict["override"] if exact else None
     judged = [trial for trial in (met, unmet if exact else None) if trial]
     if any(len({run["au_percent"] >= threshold for run in trial.runs}) > 1 for trial in judged):

@@ -10,7 +10,7 @@ from dlio_imagepipe.config import parse_command
 PASSES = ["synthetic", "cached bytes-only", "cached", "bytes-only", "cold"]
 
 
-@given(st.builds(Losses, *[st.floats(0, 10, allow_subnormal=False)] * 7))
+@given(st.builds(Losses, *[st.floats(0, 10, allow_subnormal=False)] * 7, st.booleans()))
 def test_the_parts_are_the_cold_loss_and_none_is_negative(losses):
     parts = split(losses)
     assert sum(parts.values()) == pytest.approx(losses.cold)
@@ -22,6 +22,7 @@ def test_the_parts_are_the_cold_loss_and_none_is_negative(losses):
     [
         (Losses(1, 1, 1, 9, 9), (8, 0, 0, 1)),
         (Losses(0, 8, 8, 8, 8), (8, 0, 0, 0)),  # opens are slow even for cached files, as over a network
+        (Losses(0, 8, 8, 8, 8, client_bound=True), (0, 8, 0, 0)),
         (Losses(0, 0, 6, 3, 6), (2, 4, 0, 0)),
         (Losses(5, 5, 5, 5, 5, copies=4), (0, 0, 4, 1)),
     ],
@@ -43,7 +44,7 @@ def test_slow_storage(job, photos, slow_io):
 
 def test_heavy_decoding(job, make_photos):
     photos = make_photos(job.folder / "photos", 24, side=48)
-    heavy = "[{name:Resize,size:1500},{name:RandomRotation,angle:10}]"
+    heavy = "[{name:Resize,size:1500},{name:RandomRotation,angle:1}]"
     job.run(task="diagnose", data=photos, reader__transforms=heavy)
     results = job.results()
     assert [point["settings"]["pass"] for point in results["points"]] == PASSES

@@ -86,7 +86,8 @@ def _rows(labels: Sequence[str], right: float) -> Iterator[Axes]:
     height = 0.5 + _ROW * max(len(labels), 3)
     with _axes(height, 0.2 + _LETTER * max(map(len, labels)), right, bottom=0.3) as axes:
         axes.set_yticks(range(len(labels)), labels)
-        axes.set_ylim(len(labels) - 0.4, -0.6)
+        spare = max(3 - len(labels), 0) / 2
+        axes.set_ylim(len(labels) - 0.4 + spare, -0.6 - spare)
         axes.tick_params(axis="y", length=0)
         axes.grid(axis="x")
         yield axes

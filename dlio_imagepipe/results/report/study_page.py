@@ -1,12 +1,13 @@
 """A sweep, a diagnosis, a scaling curve, or a comparison of any runs and studies."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from .. import comparison, units
 from ..comparison import Row
-from ..comparison_table import columns, per_second, percent, swept_keys
+from ..comparison_table import columns, per_second, swept_keys
 from . import markup, plots
 from .markup import Html
 from .run_page import run_details
@@ -21,8 +22,9 @@ _FORMATS: dict[str, tuple[str, plots.Format]] = {
     comparison.CHECKPOINT_RATE: ("Checkpoint writes", per_second),
     "checkpoint_read_bytes_per_second": ("Checkpoint recovery", per_second),
     "read_bytes_per_second": ("Read rate", per_second),
-    "au_percent": ("Accelerator utilisation", percent),
+    "au_percent": ("Accelerator utilisation", lambda value: f"{units.number(value)}%"),
 }
+_BARE = re.compile(r"[\d.e+-]+|true|false")
 _MOST_BARS = 24
 _RANGES = "Medians; a line spans a point's lowest and highest run."
 
@@ -137,7 +139,12 @@ def _bar(point: Row, figure: str, label: str, colour: str = plots.BLUE) -> plots
 
 
 def _values_of(point: Row, without: str | None = None) -> str:
-    return ", ".join(value for key, value in point["settings"].items() if key != without)
+    """A bare number says nothing, so it comes with the last word of its key."""
+    return ", ".join(
+        f"{key.rpartition('.')[2]}={value}" if key != "run" and _BARE.fullmatch(value) else value
+        for key, value in point["settings"].items()
+        if key != without
+    )
 
 
 def _ranked(points: Sequence[Row], figure: str, *, in_order: bool = False) -> Html:
