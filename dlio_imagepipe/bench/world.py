@@ -3,7 +3,8 @@
 import pickle
 import time
 import traceback
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -82,6 +83,20 @@ class World:
         mine, total = np.ascontiguousarray(values), np.empty(values.shape, values.dtype)
         _wait(self._comm.Iallreduce(mine, total))
         return total
+
+    def most(self, *values: float) -> Sequence[float]:
+        """A barrier that also tells the largest of each value over all ranks. Cheap enough for every step."""
+        if self._comm is None:
+            return values
+        mine, largest = array("d", values), array("d", values)
+        _wait(self._comm.Iallreduce(mine, largest, self._max))
+        return largest
+
+    @cached_property
+    def _max(self) -> "MPI.Op":
+        from mpi4py import MPI
+
+        return MPI.MAX
 
     def any(self, flag: bool) -> bool:
         """A barrier that also tells whether any rank raised the flag."""

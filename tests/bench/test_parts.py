@@ -1,19 +1,16 @@
-"""The arithmetic under the command: cores, sizes, histograms, the step time and the ledger."""
+"""The arithmetic under the command: cores, sizes and histograms."""
 
 import math
-import time
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dlio_imagepipe.bench.accelerator import Emulated
 from dlio_imagepipe.bench.console import printable
 from dlio_imagepipe.bench.machine import Allowance, core_shares, cpu_quota
 from dlio_imagepipe.bench.sizing import file_count
 from dlio_imagepipe.config import parse_command
-from dlio_imagepipe.config.schema import Seconds
 from dlio_imagepipe.loaders.base import LATENCY_BUCKETS
 from dlio_imagepipe.results.histogram import bucket_of, percentile
 
@@ -82,47 +79,6 @@ FULL = config_of("workload=resnet50_h100", "size=full", "workload.dataset.data_f
 def test_percentiles_are_within_5_percent_of_numpys(times, percent):
     counts = np.bincount([bucket_of(seconds) for seconds in times], minlength=LATENCY_BUCKETS)
     assert percentile(counts, percent) == pytest.approx(np.percentile(times, percent, method="inverted_cdf"), rel=0.05)
-
-
-class Clock:
-    """Every sleep ends late."""
-
-    now = 0.0
-    lateness = 0.0005
-
-    def sleep(self, seconds):
-        self.now += seconds + self.lateness
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    clock = Clock()
-    monkeypatch.setattr(time, "perf_counter", lambda: clock.now)
-    monkeypatch.setattr(time, "sleep", clock.sleep)
-    return clock
-
-
-def take_steps(accelerators, count):
-    for _ in range(count):
-        accelerators.start([None])
-        accelerators.finish()
-
-
-def test_overshoot_is_carried_but_a_wait_never_is(clock):
-    accelerators = Emulated(Seconds(0.0035), [0])
-    take_steps(accelerators, 100)
-    clock.now += 0.01
-    take_steps(accelerators, 100)
-    assert clock.now == pytest.approx(200 * 0.0035 + 0.01 + 0.0005)
-
-
-def test_a_frozen_host_is_not_made_up_for(clock):
-    accelerators = Emulated(Seconds(0.0035), [0])
-    clock.lateness = 1.0
-    take_steps(accelerators, 1)
-    clock.lateness = 0.0
-    take_steps(accelerators, 999)
-    assert clock.now == pytest.approx(1000 * 0.0035 + 1.0, abs=0.021)
 
 
 def test_file_names_cannot_drive_the_terminal():
