@@ -15,18 +15,11 @@ from .models import RealAccelerator
 class Accelerators(Protocol):
     """Those of one rank. They step together."""
 
-    def start(self, batches: Sequence[Batch], carried: float) -> None:
-        """Begin a step, with a batch for each. The host is free until `finish`.
+    def start(self, batches: Sequence[Batch]) -> None:
+        """Begin a step, with a batch for each. The host is free until `finish`."""
 
-        `carried` is the overshoot by which the job's last step ended late, and which this one is to make up.
-        """
-
-    def finish(self) -> tuple[float, float, float]:
-        """Wait for the step's end.
-
-        Returns the mean seconds that each computed, those that each then idled for the slowest, and the overshoot:
-        how much later than the step's end an emulation woke up. Real accelerators have none.
-        """
+    def finish(self) -> tuple[float, float]:
+        """Wait for the step's end. Returns the mean seconds that each computed, and then idled for the slowest."""
 
     def close(self) -> None: ...
 
@@ -38,21 +31,24 @@ class Emulated:
         self._step_time = step_time
         self._random = np.random.default_rng(seed)
         self._due = self._mean = self._longest = 0.0
+        self.overshoot = 0.0  # how late the last sleep ended
+        self.carried = 0.0  # what the next is to make up; the step loop agrees it with the other ranks
 
-    def start(self, batches: Sequence[Batch], carried: float) -> None:
+    def start(self, batches: Sequence[Batch]) -> None:
         now = time.monotonic()
         self._mean = self._longest = self._step_time.mean
         if self._step_time.stdev:
             drawn = self._random.normal(self._step_time.mean, self._step_time.stdev, len(batches)).clip(0)
             self._mean, self._longest = float(drawn.mean()), float(drawn.max())
-        self._due = now + self._longest - carried
+        self._due = now + self._longest - self.carried
 
-    def finish(self) -> tuple[float, float, float]:
+    def finish(self) -> tuple[float, float]:
         if not self._step_time.mean:
-            return 0.0, 0.0, 0.0
+            return 0.0, 0.0
         if (rest := self._due - time.monotonic()) > 0:
             time.sleep(rest)
-        return self._mean, self._longest - self._mean, time.monotonic() - self._due
+        self.overshoot = time.monotonic() - self._due
+        return self._mean, self._longest - self._mean
 
     def close(self) -> None:
         """It holds nothing."""

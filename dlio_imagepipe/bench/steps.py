@@ -15,7 +15,7 @@ from ..errors import DataError
 from ..loaders.base import LATENCY_BUCKETS, Batch, Loader, Stream, Tally
 from ..results.figures import SPANS_A_PASS, RankFigures
 from ..results.histogram import bucket_of
-from .accelerator import Accelerators
+from .accelerator import Accelerators, Emulated
 from .feed import Feed
 from .usage import Meter, Usage, peak_rss_bytes
 from .watchdog import Watchdog
@@ -124,13 +124,16 @@ class StepLoop:
     ) -> None:
         """Between two computations 35 us are 1% of a short step, so all bookkeeping is done during them."""
         accelerators, watchdog, world, now = self.accelerators, self.watchdog, self.world, time.monotonic
+        emulated = accelerators if isinstance(accelerators, Emulated) else None
         start, carried = record.began, 0.0
         previous: _Step | None = None
         resident = None  # a synthetic batch stands for data that is already there, so it is taken ahead of its step
         for step in range(record.planned_steps):
             ready, batches = resident or self._take(streams, step)
             fed = now()
-            accelerators.start(batches, carried)
+            if emulated:
+                emulated.carried = carried
+            accelerators.start(batches)
 
             watchdog.waiting = None
             samples = self._count(record, step, batches, ready)
@@ -141,8 +144,8 @@ class StepLoop:
             if self.loader.name == "synthetic" and step + 1 < record.planned_steps:
                 resident = self._take(streams, step + 1)
 
-            compute, idle, overshoot = accelerators.finish()
-            computed = now()
+            compute, idle = accelerators.finish()
+            computed, overshoot = now(), emulated.overshoot if emulated else 0.0
             watchdog.waiting = ("ranks", computed)
             woke, due, elapsed = world.most(computed - start, computed - start - overshoot, computed - record.began)
             end = synchronised = now()
