@@ -78,8 +78,8 @@ class Copier:
             self._retire(leave=_COPIES_IN_FLIGHT * streams - 1)
             locked = bool(self._locks and self._locks.lock(address, self._host_buffers * streams))
             copy = _Copy(host, DeviceArray(self._gpu, host.shape, host.dtype, host.nbytes), locked)
-            self._in_flight.append(copy)
             copy.device._fill(address)
+            self._in_flight.append(copy)
             # After the copy is queued, so that it need not wait for the step that it is to overlap.
             self._gpu.reclaim(_IDLE_DEVICE_BUFFERS * streams)
             copy.held_seconds = time.perf_counter() - began

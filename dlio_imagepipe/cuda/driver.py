@@ -59,6 +59,10 @@ def gpu_count() -> int:
         raise NoGpuError(str(error)) from None
     if not count:
         raise NoGpuError("the NVIDIA driver sees no GPU")
+    if (major := _call(api, "cuDriverGetVersion") // 1000) < api.CUDA_VERSION // 1000:  # some calls would be missing
+        raise NoGpuError(
+            f'the driver is of CUDA {major}, which is older than cuda-bindings (pip install "cuda-bindings=={major}.*")'
+        )
     return count
 
 

@@ -25,7 +25,7 @@ from .tf_library import native_ops
 _CALL_BYTES = 256 << 10
 _MOST_STEPS_IN_A_CALL = 16
 _DEVICE_BATCHES = 2
-_HELD_BY_TENSORFLOW = 4  # host buffers in its prefetch queues and copies
+_HELD_BY_TENSORFLOW = 5  # host buffers in its prefetch queue, its copies and the step
 
 
 class TfNativeStream(NativeStream):
@@ -126,9 +126,7 @@ class TfNativeLoader(NativeLoader):
         self._lock_pages(shard, start_epoch)
         if not to_gpu or tf.distribute.has_strategy():  # a strategy prefetches to its own devices
             return dataset
-        on_gpu = dataset.apply(tf.data.experimental.prefetch_to_device(gpus[local_rank() % len(gpus)], _DEVICE_BATCHES))
-        on_gpu.cardinality = dataset.cardinality  # which the move forgets, and no GPU kernel can assert
-        return on_gpu
+        return _prefetched(dataset, gpus[local_rank() % len(gpus)])
 
     def close(self) -> None:
         atexit.unregister(self.close)
@@ -167,6 +165,14 @@ def _steps_in_one_call(job: Job, spec: SampleSpec) -> int:
 
 def gpu_names() -> list[str]:
     return [device.name for device in tf.config.list_logical_devices("GPU")]
+
+
+def _prefetched(dataset: tf.data.Dataset, device: str) -> tf.data.Dataset:
+    options = tf.data.Options()
+    options.experimental_optimization.inject_prefetch = False  # that queue would outgrow the page-locked buffers
+    moved = dataset.with_options(options).apply(tf.data.experimental.prefetch_to_device(device, _DEVICE_BATCHES))
+    moved.cardinality = dataset.cardinality  # which the move forgets, and no GPU kernel can assert
+    return moved
 
 
 class _Writable:

@@ -1,0 +1,91 @@
+"""Our crop against TensorFlow's, and our rotation against SciPy's, in interleaved rounds.
+
+    python benchmarks/tf_ops_speed.py [--rounds 7] [--images 256]
+
+Exits with 1 if a median ratio misses its target.
+"""
+
+import argparse
+import math
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from scipy import ndimage
+
+from dlio_imagepipe import ImagePipe, tf_ops
+from dlio_imagepipe import transforms as T
+
+ANGLE = 0.3
+LEVEL = 0.95  # of the stock op's rate, which is within the noise of two equal runs
+CROPS_AN_IMAGE = 40  # a crop is so quick that a round needs many
+
+Work = Callable[[], object]
+
+
+def mapped(image: np.ndarray, count: int, function: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]) -> Work:
+    """The results are dropped inside TensorFlow, so that Python's loop is not what is timed."""
+    dataset = tf.data.Dataset.from_tensors(image).repeat(count).enumerate().map(function, tf.data.AUTOTUNE)
+    return tf.function(lambda: dataset.reduce(0, lambda total, result: total + tf.size(result)), autograph=False)
+
+
+def scipy_rotation(_: tf.Tensor, image: tf.Tensor) -> tf.Tensor:
+    def rotate(eager: tf.Tensor) -> np.ndarray:
+        return ndimage.rotate(eager.numpy(), math.degrees(ANGLE), reshape=False, order=1)
+
+    return tf.py_function(rotate, [image], image.dtype)
+
+
+def compare(name: str, ours: Work, peer: Work, count: int, rounds: int, target: float) -> bool:
+    seconds: dict[Work, list[float]] = {ours: [], peer: []}
+    for round_ in range(rounds + 1):  # the first warms up
+        for work in (ours, peer) if round_ % 2 else (peer, ours):
+            began = time.perf_counter()
+            work()
+            seconds[work].append(time.perf_counter() - began)
+    ratios = [theirs / mine for mine, theirs in zip(seconds[ours][1:], seconds[peer][1:], strict=True)]
+    ratio, rates = statistics.median(ratios), [count / statistics.median(taken[1:]) for taken in seconds.values()]
+    print(
+        f"{name:<54} {rates[0]:8,.0f} against {rates[1]:8,.0f} images/s: {ratio:5.2f} x "
+        f"({min(ratios):.2f} to {max(ratios):.2f}), {'meets' if ratio >= target else 'MISSES'} {target} x",
+        flush=True,
+    )
+    return ratio >= target
+
+
+def measure(dtype: type, count: int, rounds: int, folder: Path) -> list[bool]:
+    image = np.random.default_rng(0).integers(0, np.iinfo(dtype).max, (256, 256, 3), dtype)
+    crops, label = count * CROPS_AN_IMAGE, image.dtype.name
+    crop = mapped(image, crops, lambda n, x: tf_ops.random_crop(x, (224, 224), (n, 0)))
+    stock = mapped(image, crops, lambda n, x: tf.image.stateless_random_crop(x, (224, 224, 3), tf.stack([n, 0])))
+    met = [compare(f"{label} random_crop / stateless_random_crop", crop, stock, crops, rounds, LEVEL)]
+    scipy = mapped(image, count, scipy_rotation)
+    np.save(folder / f"{label}.npy", np.broadcast_to(image, (count, *image.shape)))
+    transforms = [T.RandomRotation((ANGLE, ANGLE))]
+    with ImagePipe(folder / f"{label}.npy", 8, transforms=transforms, drop_last=False) as pipe:
+        rotations: dict[str, Work] = {
+            "the engine's rotation": lambda: sum(1 for _ in pipe.epoch(0)),
+            "tf_ops.rotate": mapped(image, count, lambda n, x: tf_ops.rotate(x, ANGLE)),
+        }
+        for name, work in rotations.items():
+            met.append(compare(f"{label} {name} / SciPy in py_function", work, scipy, count, rounds, 3))
+    return met
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--images", type=int, default=256, help="rotated in a round")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        met = [measure(dtype, arguments.images, arguments.rounds, Path(folder)) for dtype in (np.uint8, np.uint32)]
+    return int(not np.all(met))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
