@@ -10,13 +10,19 @@ namespace dlio {
 template <class T>
 class Queue {
  public:
-  void push(T item) {
+  // `last_act`: the caller has nothing slow left to do. If it serves this queue it will take the item itself, which
+  // spares a warm read the two context switches that would double its cost.
+  void push(T item, bool last_act = false) {
     {
       std::lock_guard lock(mutex_);
       if (closed_) return;
       items_.push_back(std::move(item));
     }
-    changed_.notify_one();
+    if (last_act && unclaimed_return_ == this) {
+      unclaimed_return_ = nullptr;
+    } else {
+      changed_.notify_one();
+    }
   }
 
   // Waits for an item. Nothing: the queue was closed.
@@ -26,6 +32,7 @@ class Queue {
     if (closed_) return std::nullopt;
     T item = std::move(items_.front());
     items_.pop_front();
+    unclaimed_return_ = this;
     return item;
   }
 
@@ -38,6 +45,9 @@ class Queue {
   }
 
  private:
+  // The queue to which this thread will come back, until an item counts on that.
+  inline static thread_local const Queue* unclaimed_return_ = nullptr;
+
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<T> items_;

@@ -120,7 +120,7 @@ void Stream::admit_work() {
     const WorkPointer work = planned_.front();
     if (!read_ahead_.try_admit(*work, work->placements[0].position < open_end)) return;
     planned_.pop_front();
-    context_->reads->push(task([work](Stream& stream) { stream.read(work); }));
+    context_->reads->push(task([work](Stream& stream) { stream.read(work); }), true);
   }
 }
 
