@@ -1,7 +1,9 @@
 """Every kind of file through the engine's own parsers, and through the Python path beside it."""
 
+import dataclasses
 import os
 import zlib
+from contextlib import closing
 
 import h5py
 import numpy as np
@@ -14,6 +16,7 @@ from reading import assert_same
 
 from dlio_imagepipe import DataError, ImagePipe, _engine
 from dlio_imagepipe import transforms as T
+from dlio_imagepipe.loaders import make_loader
 
 both = pytest.mark.parametrize("loader", ["native", "python"])
 
@@ -106,3 +109,16 @@ def test_checksums(size, offset):
     crc = _engine.crc32c(data)
     masked = ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
     assert masked.to_bytes(4, "little") == masked_crc32c(data)
+
+
+@pytest.mark.parametrize("kind", [kind for number, kind in enumerate(BUILDERS) if number % 3 == 0])
+def test_direct_and_tiny_transfers_give_the_same_samples(tmp_path, kind):
+    expected = BUILDERS[kind](tmp_path)
+    with ImagePipe(expected.path, 1, access="sequential", shuffle=False, **expected.options) as pipe:
+        job = dataclasses.replace(pipe._job, max_steps=20)
+    variants = [dataclasses.replace(job, transfer_bytes=100)]
+    if not expected.by_library:
+        variants.append(dataclasses.replace(job, direct=True, transfer_bytes=5000))
+    for variant in variants:
+        with closing(make_loader("native", variant)) as loader:
+            assert_same([np.asarray(batch.data[0]) for batch in loader.stream(0, 0)], expected.samples[:20])
