@@ -1,11 +1,18 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
 #include <optional>
 
 namespace dlio {
+
+// The untimed wait would bind us to GCC 12's libstdc++, which RHEL 9 and many conda environments lack.
+template <class Condition>
+void await(std::condition_variable& changed, std::unique_lock<std::mutex>& lock, const Condition& holds) {
+  while (!holds()) changed.wait_for(lock, std::chrono::hours(1));
+}
 
 template <class T>
 class Queue {
@@ -28,7 +35,7 @@ class Queue {
   // Waits for an item. Nothing: the queue was closed.
   std::optional<T> pop() {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return closed_ || !items_.empty(); });
+    await(changed_, lock, [&] { return closed_ || !items_.empty(); });
     if (closed_) return std::nullopt;
     T item = std::move(items_.front());
     items_.pop_front();

@@ -50,7 +50,7 @@ Stream::State Stream::wait(std::chrono::milliseconds timeout) {
 
 std::optional<Batch> Stream::take() {
   Lock lock(mutex_);
-  changed_.wait(lock, [&] { return state() != State::kFilling; });
+  await(changed_, lock, [&] { return state() != State::kFilling; });
   if (state() == State::kOver) return std::nullopt;
   Batch batch = std::move(batches_.front()->batch);
   batches_.pop_front();
