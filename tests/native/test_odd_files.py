@@ -13,7 +13,7 @@ import pytest
 from files.tfrecords import _field as field
 from PIL import Image
 
-from dlio_imagepipe import DataError, ImagePipe
+from dlio_imagepipe import DataError, ImagePipe, transforms
 
 ROWS = b"".join(b"\0" + bytes(range(y, y + 6)) for y in range(4))
 ARRAY = np.arange(6, dtype="u1")
@@ -114,3 +114,9 @@ def test_a_bad_file_is_refused_before_it_takes_memory(tmp_path, cause):
     with pytest.raises(DataError, match=rf"/1\.\w+: .*{cause}"):
         engine_reads(tmp_path, *REFUSED[cause])
     assert peak_bytes() - before < 32 << 20
+
+
+def test_a_thin_image_is_not_resized_past_the_limit(tmp_path):
+    Image.new("RGB", (1, 60000)).save(tmp_path / "thin.png")
+    with ImagePipe(tmp_path, 1, transforms=[transforms.Resize(256)]) as pipe, pytest.raises(DataError, match="limit"):
+        next(pipe.epoch(0))

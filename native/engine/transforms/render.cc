@@ -56,6 +56,7 @@ class Rendering {
   Array output(const Shape& leading_sides, uint8_t*& to) {
     Shape shape = view_.shape;
     std::copy(leading_sides.begin(), leading_sides.end(), shape.begin());
+    checked_extent(byte_count(shape, view_.dtype.size));  // resizing the shorter side of a thin image can be vast
     in_slot_ = next_ == steps_.size() && view_.dtype == result_dtype_ && !transposes();
     to = in_slot_ ? slot_(view_.dtype, shape) : take_scratch(view_.dtype, shape);
     return Array::dense(to, view_.dtype, shape);
