@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -129,7 +130,8 @@ def test_nothing_leaks_from_point_to_point(job, photos):
     """A batch has 4.8 MB, so a single one that was kept from each run would show."""
     settings = {"data": photos, "reader__batch_size": 32, "loader": "native,synthetic", "repeats": 8}
     command = [sys.executable, "-c", WATCHED, *job.arguments("-m", **settings)]
-    done = subprocess.run(command, cwd=job.folder, capture_output=True, text=True, check=True, timeout=180)
+    env = os.environ | {"MALLOC_ARENA_MAX": "1"}  # each arena keeps a little, and there are more on more cores
+    done = subprocess.run(command, cwd=job.folder, env=env, capture_output=True, text=True, check=True, timeout=180)
     threads, descriptors, resident = zip(*json.loads(done.stdout.splitlines()[-1]), strict=True)
     assert min(threads[-4:]) <= min(threads[:4]) and min(descriptors[-4:]) <= min(descriptors[:4])
     assert min(resident[-4:]) - max(resident[:4]) < 8e6
