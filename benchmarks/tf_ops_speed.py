@@ -7,7 +7,6 @@ Exits with 1 if a median ratio misses its target.
 
 import argparse
 import math
-import statistics
 import sys
 import tempfile
 import time
@@ -42,20 +41,23 @@ def scipy_rotation(_: tf.Tensor, image: tf.Tensor) -> tf.Tensor:
 
 
 def compare(name: str, ours: Work, peer: Work, count: int, rounds: int, target: float) -> bool:
-    seconds: dict[Work, list[float]] = {ours: [], peer: []}
-    for round_ in range(rounds + 1):  # the first warms up
-        for work in (ours, peer) if round_ % 2 else (peer, ours):
-            began = time.perf_counter()
-            work()
-            seconds[work].append(time.perf_counter() - began)
-    ratios = [theirs / mine for mine, theirs in zip(seconds[ours][1:], seconds[peer][1:], strict=True)]
-    ratio, rates = statistics.median(ratios), [count / statistics.median(taken[1:]) for taken in seconds.values()]
+    """Wall time is judged. CPU time is shown too, since other programs on the cores disturb it less."""
+    taken = np.empty((rounds + 1, 2, 2))  # round, ours or the peer's, wall or CPU
+    for round_ in range(rounds + 1):
+        for side in (0, 1) if round_ % 2 else (1, 0):
+            began = time.perf_counter(), time.process_time()
+            (ours, peer)[side]()
+            taken[round_, side] = np.subtract((time.perf_counter(), time.process_time()), began)
+    taken = taken[1:]  # the first round warms up
+    ratios, rates = taken[:, 1] / taken[:, 0], count / np.median(taken[:, :, 0], axis=0)
+    ratio, cpu_ratio = np.median(ratios, axis=0)
     print(
-        f"{name:<54} {rates[0]:8,.0f} against {rates[1]:8,.0f} images/s: {ratio:5.2f} x "
-        f"({min(ratios):.2f} to {max(ratios):.2f}), {'meets' if ratio >= target else 'MISSES'} {target} x",
+        f"{name:<54} {rates[0]:6,.0f} against {rates[1]:6,.0f} images/s: {ratio:5.2f} x "
+        f"({ratios[:, 0].min():.2f} to {ratios[:, 0].max():.2f}; by CPU time {cpu_ratio:.2f}), "
+        f"{'meets' if ratio >= target else 'MISSES'} {target} x",
         flush=True,
     )
-    return ratio >= target
+    return bool(ratio >= target)
 
 
 def measure(dtype: type, count: int, rounds: int, folder: Path) -> list[bool]:

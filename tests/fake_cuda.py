@@ -35,7 +35,6 @@ class FakeCuda:
     def __init__(self, gpus=1, version=12080):
         self.gpus, self.version = gpus, version
         self.can_page_lock = True
-        self.eager = False  # true: a copy has finished by the time that it is asked about
         self.calls = []  # (name, arguments, thread)
         self.locked = {}  # address: size
         self.most_locked = 0
@@ -148,8 +147,6 @@ class FakeCuda:
         return (OK,)
 
     def cuEventQuery(self, event):
-        if self.eager:
-            self.cuEventSynchronize(event)
         return (OK if self._reached(self._events[int(event)][0]) else real.CUresult.CUDA_ERROR_NOT_READY,)
 
     def cuEventSynchronize(self, event):
@@ -197,8 +194,7 @@ class FakeCuda:
             assert size <= len(self.memory[to]) and (source in self.locked or not locked)
             ctypes.memmove(to, source, size)
             self._clocks[int(stream)] += size / BYTES_PER_SECOND
-            if not self.eager:
-                time.sleep(size / BYTES_PER_SECOND)
+            time.sleep(size / BYTES_PER_SECOND)
 
         self.launch(int(stream), copy)
         return (OK,)

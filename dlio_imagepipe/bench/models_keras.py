@@ -54,7 +54,8 @@ def _build(name: str, policy: str) -> keras.Model:
     before = keras.config.dtype_policy()
     keras.config.set_dtype_policy(policy)
     try:
-        return _BUILDERS[name](weights=None, input_shape=(None, None, 3), classes=CLASSES, classifier_activation=None)
+        body = _BUILDERS[name](weights=None, include_top=False, pooling="avg")  # with Keras's top, one size only
+        return keras.Model(body.input, keras.layers.Dense(CLASSES)(body.output))
     finally:
         keras.config.set_dtype_policy(before)
 

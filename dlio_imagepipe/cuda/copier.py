@@ -29,7 +29,7 @@ class CopyTally:
     bytes: int = 0
     seconds: float = 0.0  # between CUDA events
     held_seconds: float = 0.0  # for which they held a waiting consumer up, page-locking and queueing included
-    exposed_seconds: float = 0.0  # the same, but no more for a copy than its own time
+    exposed_seconds: float = 0.0  # the part of `seconds` that a waiting consumer sat out
 
 
 @dataclass
@@ -38,6 +38,7 @@ class _Copy:
     device: DeviceArray
     page_locked: bool
     held_seconds: float = 0.0  # for which it has held the consumer up
+    exposed_seconds: float = 0.0  # the part of that in which it was under way
     seconds: float | None = None
 
 
@@ -78,7 +79,9 @@ class Copier:
             self._retire(leave=_COPIES_IN_FLIGHT * streams - 1)
             locked = bool(self._locks and self._locks.lock(address, self._host_buffers * streams))
             copy = _Copy(host, DeviceArray(self._gpu, host.shape, host.dtype, host.nbytes), locked)
+            queued = time.perf_counter()
             copy.device._fill(address)
+            copy.exposed_seconds = 0.0 if locked else time.perf_counter() - queued  # the driver stages in the call
             self._in_flight.append(copy)
             # After the copy is queued, so that it need not wait for the step that it is to overlap.
             self._gpu.reclaim(_IDLE_DEVICE_BUFFERS * streams)
@@ -92,9 +95,11 @@ class Copier:
             began = time.perf_counter()
             if copy.seconds is None and not copy.device._has_arrived():
                 copy.device._wait()
-                copy.held_seconds += time.perf_counter() - began
+                waited = time.perf_counter() - began
+                copy.held_seconds += waited
+                copy.exposed_seconds += waited
             self._retire(leave=len(self._in_flight))
-            self.tally.exposed_seconds += min(copy.held_seconds, copy.seconds or 0.0)
+            self.tally.exposed_seconds += min(copy.exposed_seconds, copy.seconds or 0.0)
             self.tally.held_seconds += copy.held_seconds
 
     def _retire(self, leave: int) -> None:
