@@ -83,7 +83,10 @@ def locate(config: Config, world: World, *, may_generate: bool = True) -> str:
     return _by_copy(config, world, lambda group: group.first(existing))
 
 
-def open_split(config: Config, world: World, folder: str, *, skip_damaged: bool | None = None) -> Index:
+def open_split(
+    config: Config, world: World, folder: str, *, training: bool = True, skip_damaged: bool | None = None
+) -> Index:
+    """As in DLIO, no more files of `data_folder` are used than the workload names. `data` is used whole."""
     dataset, reader = config.workload.dataset, config.workload.reader
     plugin = None
     if target := dataset.reader:
@@ -106,7 +109,8 @@ def open_split(config: Config, world: World, folder: str, *, skip_damaged: bool 
         index = _by_copy(config, world, index_with)
     if dataset.node_local:
         _check_copies_agree(index, world)
-    return index
+    asked = dataset.num_files_train if training else dataset.num_files_eval
+    return index.first_files(asked) if asked and config.data is None else index
 
 
 def _check_copies_agree(index: Index, world: World) -> None:

@@ -86,7 +86,7 @@ def _prepare(config: Config, world: World, recorder: Recorder, stack: ExitStack)
     watchdog = stack.enter_context(Watchdog(world, workload.reader.timeout))
 
     def loop_over(training: bool) -> StepLoop:
-        index = data.open_split(config, world, folder if training else _eval_folder(world, folder))
+        index = data.open_split(config, world, folder if training else _eval_folder(world, folder), training=training)
         job = world.together(lambda: make_job(config, index, world.size, cores, training=training))
         if config.compute != "emulated":
             check_input(config.compute, workload.model.name, job)

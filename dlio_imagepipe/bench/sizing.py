@@ -1,6 +1,7 @@
 """The dataset that a run generates: its recipe, and how many files `size` asks for."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,7 @@ _QUICK_STEPS = 32
 _QUICK_PHOTOS = 4096  # so that one rank and two share a dataset
 _QUICK_BYTES = 2e9
 _QUICK_LEAST_STEPS = 3
+_PILOT_FILES = 1000
 _SIZE_MARGIN = 1.06  # generated files may be 5% smaller than asked
 
 
@@ -31,9 +33,11 @@ def file_count(config: Config, accelerators: int, memory_bytes: int) -> int:
     global_batch = config.workload.reader.batch_size * accelerators
     per_file = dataset.num_samples_per_file or 1
     if config.size == "full":
-        samples = max(
-            STEPS_AN_EPOCH * global_batch, _SIZE_MARGIN * MEMORY_MULTIPLE * memory_bytes / _sample_bytes(dataset)
-        )
+        from ..dataset.generate import estimated_bytes
+
+        # What is stored counts, which compression or another format makes differ from a sample's size.
+        stored = estimated_bytes(replace(_recipe(dataset, _PILOT_FILES), num_files_eval=0)) / _PILOT_FILES / per_file
+        samples = max(STEPS_AN_EPOCH * global_batch, _SIZE_MARGIN * MEMORY_MULTIPLE * memory_bytes / stored)
     else:
         samples = max(_QUICK_STEPS * global_batch, _QUICK_PHOTOS if dataset.content == "photo" and per_file == 1 else 0)
         samples = max(min(samples, _QUICK_BYTES // _sample_bytes(dataset)), _QUICK_LEAST_STEPS * global_batch)
@@ -41,7 +45,10 @@ def file_count(config: Config, accelerators: int, memory_bytes: int) -> int:
 
 
 def recipe_for(config: Config, accelerators: int, memory_bytes: int) -> Recipe:
-    dataset = config.workload.dataset
+    return _recipe(config.workload.dataset, file_count(config, accelerators, memory_bytes))
+
+
+def _recipe(dataset: Dataset, files: int) -> Recipe:
     if dataset.format is None or dataset.reader is not None:
         raise ConfigError(
             "Only the built-in formats can be generated. Choose one with format=NAME, or give an existing dataset "
@@ -50,7 +57,7 @@ def recipe_for(config: Config, accelerators: int, memory_bytes: int) -> Recipe:
     return Recipe(
         format=dataset.format,
         content=dataset.content,
-        num_files_train=file_count(config, accelerators, memory_bytes),
+        num_files_train=files,
         num_files_eval=dataset.num_files_eval,
         num_samples_per_file=dataset.num_samples_per_file or 1,
         num_subfolders_train=dataset.num_subfolders_train,

@@ -186,7 +186,7 @@ class Study:
             root if workflow.train else None,
             world.first(lambda: eval_folder(root)) if workflow.evaluation else None,
         ]
-        return [data.open_split(config, world, folder) for folder in folders if folder]
+        return [data.open_split(config, world, folder, training=folder is folders[0]) for folder in folders if folder]
 
     def _run(self, trial: Trial, config: Config) -> Row:
         world = self._world

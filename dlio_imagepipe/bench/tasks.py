@@ -65,7 +65,8 @@ def _generate(config: Config, world: World) -> int:
 def _inspect(config: Config, world: World) -> int:
     from ..dataset.inspection import failing_files, inspect_dataset
 
-    index = data.open_split(config, world, data.locate(config, world, may_generate=False), skip_damaged=True)
+    folder = data.locate(config, world, may_generate=False)
+    index = data.open_split(replace(config, data=folder), world, folder, skip_damaged=True)
     world.say("\n".join(world.first(lambda: inspect_dataset(index).lines())))
     if not config.verify:
         return 0

@@ -1,7 +1,7 @@
 """The index: which file holds each sample, and where. It is a few flat arrays, shared with the engine as they are."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +44,19 @@ class Index:
     @property
     def sample_count(self) -> int:
         return self.file_count if self.layouts is None else int(self.layouts.first_ids[-1])
+
+    def first_files(self, count: int) -> "Index":
+        """The dataset without its files from position `count` on."""
+        if count >= self.file_count:
+            return self
+        layouts = self.layouts
+        return replace(
+            self,
+            names=self.names.first(count),
+            layouts=layouts and Layouts(layouts.first_ids[: count + 1], layouts.words, layouts.starts[: count + 1]),
+            stored_bytes=self.stored_bytes * self.first_id(count) // self.sample_count,
+            stored_bytes_estimated=True,
+        )
 
     def path(self, file: int) -> str:
         return os.path.join(self.root, self.names[file])

@@ -4,7 +4,7 @@ native/engine/catalog.cc computes the same names.
 """
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,9 @@ class ListedNames:
     def __getitem__(self, position: int) -> str:
         return os.fsdecode(self.blob[self.offsets[position] : self.offsets[position + 1]].tobytes())
 
+    def first(self, count: int) -> "ListedNames":
+        return ListedNames(self.blob, self.offsets[: count + 1])
+
 
 @dataclass(frozen=True)
 class NumberedNames:
@@ -30,9 +33,13 @@ class NumberedNames:
     count: int
     folders: int  # 0: the files lie in the root
     suffix: str
+    used: int | None = None  # only the first so many
 
     def __len__(self) -> int:
-        return self.count
+        return self.count if self.used is None else self.used
+
+    def first(self, count: int) -> "NumberedNames":
+        return replace(self, used=count)
 
     def folder_and_number(self, position: int) -> tuple[int, int]:
         if not self.folders:

@@ -40,7 +40,8 @@ Span Catalog::locate(int64_t id) const {
 
 std::pair<int64_t, int64_t> Catalog::folder_and_number(int64_t file) const {
   if (folders == 0) return {-1, file};
-  const int64_t least = file_count / folders, fuller = file_count % folders, in_fuller = fuller * (least + 1);
+  const int64_t count = file_count + unused_files;
+  const int64_t least = count / folders, fuller = count % folders, in_fuller = fuller * (least + 1);
   const int64_t folder = file < in_fuller ? file / (least + 1) : fuller + (file - in_fuller) / least;
   const int64_t place = file < in_fuller ? file % (least + 1) : (file - in_fuller) % least;
   return {folder, place * folders + folder};
@@ -51,7 +52,8 @@ std::string Catalog::path(int64_t file) const {
   if (!name_offsets.empty()) return path.append(as_text(entry(name_blob, name_offsets, file)));
   const auto [folder, number] = folder_and_number(file);
   if (folders) path += padded(folder, folders) + '/';
-  return path + prefix + '_' + padded(number, file_count) + "_of_" + std::to_string(file_count) + suffix;
+  const int64_t count = file_count + unused_files;
+  return path + prefix + '_' + padded(number, count) + "_of_" + std::to_string(count) + suffix;
 }
 
 Layout Catalog::layout(int64_t file) const {

@@ -21,9 +21,10 @@ struct Catalog {
   int64_t mean_file_bytes = 0;
 
   Bytes name_blob;
-  Words name_offsets;  // empty: names are computed from the next three
+  Words name_offsets;  // empty: names are computed from the next four
   std::string prefix, suffix;
   int64_t folders = 0;
+  int64_t unused_files = 0;  // they follow the last one used, and count in the names
 
   Words first_ids;  // empty: one sample a file, and no layouts
   Words layout_words, layout_starts;

@@ -71,6 +71,7 @@ Catalog catalog_of(nb::handle index) {
     catalog.prefix = to_file_system(names.attr("prefix"));
     catalog.suffix = to_file_system(names.attr("suffix"));
     catalog.folders = field<int64_t>(names, "folders");
+    catalog.unused_files = field<int64_t>(names, "count") - catalog.file_count;
   }
   if (const nb::object layouts = index.attr("layouts"); !layouts.is_none()) {
     catalog.first_ids = view_of<int64_t>(layouts.attr("first_ids"));

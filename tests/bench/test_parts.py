@@ -72,6 +72,12 @@ def test_full_meets_both_rules_even_with_files_5_percent_small(accelerators, mem
     assert samples * dataset.record_length_bytes * 0.95 >= 5 * memory
 
 
+def test_full_counts_stored_bytes_not_decoded_ones():
+    detector = config_of("workload=detector", "size=full", "workload.dataset.data_folder=unused")
+    decoded = file_count(detector, 1, 2**40) * 32 * 512 * 512 * 4
+    assert decoded > 4 * 5 * 2**40
+
+
 FULL = config_of("workload=resnet50_h100", "size=full", "workload.dataset.data_folder=unused")
 
 

@@ -8,6 +8,7 @@ import sys
 import h5py
 import numpy as np
 import pytest
+from launch import run_command
 
 
 def nulls(summary):
@@ -191,3 +192,25 @@ for number in range(3):
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     first, *later = done.stdout.splitlines()
     assert later == [first, first]
+
+
+@pytest.mark.parametrize(("format", "per_file"), [("jpeg", 1), ("tfrecord", 3)])
+@pytest.mark.parametrize("listed", [False, True])
+def test_fewer_files_than_the_folder_holds_can_be_asked_for(tmp_path, format, per_file, listed):
+    settings = f"format={format} data_folder=d num_samples_per_file={per_file} num_subfolders_train=5"
+    overrides = [f"workload.dataset.{setting}" for setting in settings.split()]
+    overrides += [
+        "workload=retinanet_b200",
+        "workload.dataset.record_length_bytes=5000",
+        "workload.reader.batch_size=1",
+    ]
+    assert run_command(*overrides, "task=generate", "workload.dataset.num_files_train=12", cwd=tmp_path).returncode == 0
+    for manifest in (tmp_path / "d").glob("*.json") if listed else ():
+        manifest.unlink()
+    done = run_command(
+        *overrides, "workload.dataset.num_files_train=7", "workload.train.epochs=1", "output=o", cwd=tmp_path
+    )
+    summary = json.loads((tmp_path / "o" / "summary.json").read_text())
+    first_seven = sorted(path for path in (tmp_path / "d" / "train").rglob("*") if path.is_file())[:7]
+    assert (summary["num_files_train"], summary["per_epoch"][0]["samples"]) == (7, 7 * per_file), done.stderr
+    assert summary["per_epoch"][0]["bytes_read"] == sum(path.stat().st_size for path in first_seven)
