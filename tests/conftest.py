@@ -1,4 +1,5 @@
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -23,3 +24,17 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("no real data beside the checkout")
     return folder
+
+
+@pytest.fixture(scope="session")
+def slow_io(tmp_path_factory):
+    """Makes the environment of a command whose storage is slow: see slow_io.c."""
+    library = tmp_path_factory.mktemp("shim") / "slow_io.so"
+    source = Path(__file__).parent / "shim" / "slow_io.c"
+    subprocess.run(["cc", "-U_FORTIFY_SOURCE", "-shared", "-fPIC", source, "-o", library, "-ldl"], check=True)
+
+    def environment(prefix, **settings):
+        variables = {f"SLOW_IO_{name.upper()}": str(value) for name, value in settings.items()}
+        return {"LD_PRELOAD": str(library), "SLOW_IO_PREFIX": str(Path(prefix).resolve()), **variables}
+
+    return environment

@@ -1,6 +1,7 @@
 """Settings that are each valid but cannot work together."""
 
 import math
+from pathlib import Path
 
 from ..errors import ConfigError
 from ..limits import MAX_AXES, MAX_EXTENT_BYTES
@@ -21,6 +22,16 @@ def check_together(config: Config) -> None:
     if config.data is None:
         _check_dataset(config)
         _check_shapes(workload.dataset)
+    elif workload.workflow.checkpoint:
+        _check_outside_data(workload.checkpoint.checkpoint_folder, config.data)
+
+
+def _check_outside_data(checkpoint_folder: str, data: str) -> None:
+    if Path(checkpoint_folder).resolve().is_relative_to(Path(data).resolve()):
+        raise ConfigError(
+            f"Checkpoints would go to {checkpoint_folder}, inside data={data}, which is never written to. "
+            f"Give another {CHECKPOINT}checkpoint_folder."
+        )
 
 
 def _check_phases(workload: Workload) -> None:

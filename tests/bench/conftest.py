@@ -1,6 +1,4 @@
 import json
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -30,20 +28,6 @@ def photos(tmp_path_factory):
 def own_photos(tmp_path):
     """For a test that changes files, or their place in the page cache."""
     return write_photos(tmp_path / "photos", 64, 96)
-
-
-@pytest.fixture(scope="session")
-def slow_io(tmp_path_factory):
-    """Makes the environment of a command whose storage is slow: see slow_io.c."""
-    library = tmp_path_factory.mktemp("shim") / "slow_io.so"
-    source = Path(__file__).parents[1] / "shim" / "slow_io.c"
-    subprocess.run(["cc", "-U_FORTIFY_SOURCE", "-shared", "-fPIC", source, "-o", library, "-ldl"], check=True)
-
-    def environment(prefix, **settings):
-        variables = {f"SLOW_IO_{name.upper()}": str(value) for name, value in settings.items()}
-        return {"LD_PRELOAD": str(library), "SLOW_IO_PREFIX": str(Path(prefix).resolve()), **variables}
-
-    return environment
 
 
 class Bench:

@@ -205,3 +205,7 @@ def test_any_value_gives_runs_or_a_config_error(key, text, flags):
         assert str(error)
     else:
         assert all(point.refusal or yaml.safe_load(to_yaml(point.config)) for point in points)
+
+
+def test_checkpoints_never_go_into_the_users_dataset(error_of):
+    assert "never written to" in error_of("workload=unet3d_h100 data=d workload.checkpoint.checkpoint_folder=d/c")

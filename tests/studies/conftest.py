@@ -1,6 +1,5 @@
 import json
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,19 +23,6 @@ def make_photos():
 def photos(tmp_path_factory, make_photos):
     """Shared, so their place in the page cache is anyone's guess."""
     return make_photos(tmp_path_factory.mktemp("photos"), 96)
-
-
-@pytest.fixture(scope="session")
-def slow_io(tmp_path_factory):
-    library = tmp_path_factory.mktemp("shim") / "slow_io.so"
-    source = Path(__file__).parents[1] / "shim" / "slow_io.c"
-    subprocess.run(["cc", "-U_FORTIFY_SOURCE", "-shared", "-fPIC", source, "-o", library, "-ldl"], check=True)
-
-    def environment(prefix, **settings):
-        variables = {f"SLOW_IO_{name.upper()}": str(value) for name, value in settings.items()}
-        return {"LD_PRELOAD": str(library), "SLOW_IO_PREFIX": str(Path(prefix).resolve()), **variables}
-
-    return environment
 
 
 class Job:
