@@ -27,20 +27,37 @@ def connect() -> "MPI.Intracomm | None":
     if launched == 1 or (launched is None and not any(name in os.environ for name in _UNCOUNTED_LAUNCHERS)):
         return None
     try:
+        import mpi4py
+
+        mpi4py.rc(initialize=False, finalize=True)
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         raise ConfigError(
             f"A launcher started this job, but no MPI library can be loaded ({str(error).splitlines()[0]}). "
             "Load the launcher's MPI, or name its library with MPI4PY_LIBMPI=/path/to/libmpi.so."
         ) from error
+    vendor, version = MPI.get_vendor()
+    library = f"the MPI library ({vendor} {'.'.join(map(str, version))})"
+    if not MPI.Is_initialized():
+        if _misses_pmix(MPI.Get_library_version()):
+            raise _mismatch(f"The launcher starts ranks by PMIx, but {library} was built without it")
+        MPI.Init_thread()
     if launched not in (None, MPI.COMM_WORLD.size):
-        library, version = MPI.get_vendor()
-        raise ConfigError(
-            f"The launcher started {launched} ranks, but the MPI library ({library} {'.'.join(map(str, version))}) "
-            f"sees {MPI.COMM_WORLD.size}: the two come from different MPIs. Use this library's own mpirun, or name the "
-            "launcher's library with MPI4PY_LIBMPI=/path/to/libmpi.so. PyPI's mpich package hides a cluster's MPI."
-        )
+        raise _mismatch(f"The launcher started {launched} ranks, but {library} sees {MPI.COMM_WORLD.size}")
     return MPI.COMM_WORLD
+
+
+def _misses_pmix(library_version: str) -> bool:
+    """Under Open MPI's mpirun or `srun --mpi=pmix`, an MPICH with only its own PMI aborts as it starts."""
+    only_pmix = "PMIX_RANK" in os.environ and not {"PMI_FD", "PMI_PORT"} & os.environ.keys()
+    return only_pmix and "MPICH configure" in library_version and "--with-pmi" not in library_version
+
+
+def _mismatch(symptom: str) -> ConfigError:
+    return ConfigError(
+        f"{symptom}: the two come from different MPIs. Use this library's own mpirun, or name the launcher's library "
+        "with MPI4PY_LIBMPI=/path/to/libmpi.so. PyPI's mpich package hides a cluster's MPI."
+    )
 
 
 def let_rank_0_speak() -> None:
