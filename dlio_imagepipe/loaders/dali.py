@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..launcher import first_number
+from ..cuda.driver import local_rank
 from .ahead import Ahead
 from .base import Batch, Concurrency
 from .dali_graph import carrying_pipeline, failures, rendering_pipeline, takes
@@ -22,7 +22,6 @@ from .job import Job
 from .rendering import Renderer
 from .stored import path_of, planned_blocks
 
-_LOCAL_RANK_VARIABLES = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "LOCAL_RANK", "SLURM_LOCALID")
 _STAGE_DEPTH = 2
 _READER_BATCHES = 3  # what DALI's reader holds beyond those
 
@@ -123,11 +122,11 @@ class DaliLoader(FrameworkLoader):
 
 
 def _gpu() -> int | None:
-    """This rank's GPU, where the driver has any."""
+    """This rank's GPU, where the driver has any. DALI does not need NVIDIA's Python bindings, so neither does this."""
     try:
         driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
     except OSError:
         return None
     if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) or not count.value:
         return None
-    return (first_number(_LOCAL_RANK_VARIABLES) or 0) % count.value
+    return local_rank() % count.value

@@ -9,7 +9,7 @@ from nvidia.dali import Pipeline, fn, types
 
 from .. import transforms as T
 from ..readers.base import SampleSpec
-from .framework import BackendError, fits_float32
+from .framework import BackendError, fits_float32, release_frames
 from .job import Job
 
 
@@ -41,6 +41,7 @@ def failures() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
+        release_frames(error)
         cause = str(error).rpartition("encountered:")[2].partition("Current pipeline object")[0]
         raise BackendError(" ".join(cause.split())) from None
 

@@ -7,7 +7,8 @@ times over, and no sample is read twice or past the epoch's end.
 import os
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
-from itertools import islice, pairwise
+from contextlib import closing
+from itertools import dropwhile, islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +26,9 @@ from ..readers.npy import NpyReader
 from ..readers.tfrecord import TfRecordReader
 from ..readers.tfrecord_frames import framed
 from .base import Batch
+from .counting import Counter
 from .dali_graph import DTYPES, failures
-from .fetching import fetches_by_library
+from .fetching import Fetcher, fetches_by_library
 from .framework import BackendError
 from .job import Job
 from .stored import block_samples, planned_labels
@@ -53,8 +55,21 @@ class OwnReader:
                 try:
                     for block in listed:
                         yield self._piece(block, list(islice(samples, int(block.spans[:, 2].sum()))))
+                except BackendError:
+                    self._find_damage(listed, block)
+                    raise
                 finally:
                     samples.close()
+
+    def _find_damage(self, listed: list[Block], failed: Block) -> None:
+        """A reader fails as soon as its reading ahead does, so the cause may lie some batches on."""
+        left = (_BATCHES_AHEAD + 1) * self.at_once + len(failed.ids)
+        with closing(Fetcher(self.job, Counter())) as fetcher:
+            for block in dropwhile(lambda block: block is not failed, listed):
+                for span in block.spans.tolist():
+                    fetcher.stored(*span)
+                if (left := left - len(block.ids)) <= 0:
+                    return
 
     def _piece(self, block: Block, samples: list[_Sample]) -> Batch:
         data, labels = zip(*(samples[source] for source in block.sources.tolist()), strict=True)
@@ -136,9 +151,11 @@ class Records(OwnReader):
         options = self.job.index.reader.options
         assert options.key is not None
         features = {options.key: tfrecord.FixedLenFeature((), tfrecord.string, "")}
+        filling: dict[str, bytes | memoryview | int] = {options.key: b"\0"}
         if options.label_key:
+            filling[options.label_key] = 0
             features[options.label_key] = tfrecord.VarLenFeature(tfrecord.int64, -1)
-        record = framed(example.example_pieces({options.key: b"\0"}))
+        record = framed(example.example_pieces(filling))
         (folder / "filler").write_bytes(record * fillers)
         paths = [*self._paths(spans), str(folder / "filler")]
         offsets = [_offsets(self.job, file)[first : first + count + 1].tolist() for file, first, count in spans]

@@ -1,6 +1,7 @@
 """What the loaders dali and tensorflow share: a framework's pipeline runs on a thread, fed by the plan."""
 
 import threading
+import traceback
 import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -127,6 +128,13 @@ class FrameworkLoader(Loader):
             except BackendError as error:
                 suspects = _read_again(job, epoch, shard, start_step, delivered)
                 raise DataError(f"{self.framework} failed on {_listed(job, suspects)}: {error}") from None
+
+
+def release_frames(error: BaseException | None) -> None:
+    """A traceback would keep the framework's pipeline, and so its threads, alive."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
 
 
 def fits_float32(dtype: np.dtype) -> bool:

@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, Literal
 
 import torch
@@ -30,7 +31,7 @@ class _Lane:
 
     def __init__(self, tasks: Iterator[Task]) -> None:
         self.tasks = tasks
-        self.upcoming = next(tasks, None)
+        self.upcoming = deque(islice(tasks, 1))
         self.held = 0  # tasks that were handed out, and whose results the stream has not taken
         self.results: deque[Parcel | Exception] = deque()
 
@@ -40,7 +41,7 @@ class _Sampler:
 
     def __init__(self, depth: int) -> None:
         self.lanes: list[_Lane] = []
-        self.owners: deque[_Lane] = deque()  # of the tasks that are out, in order
+        self.out: deque[tuple[_Lane, Task]] = deque()  # in the order in which results come
         self.roll_call = 0  # empty tasks to hand out first
         self._depth = depth
 
@@ -48,10 +49,17 @@ class _Sampler:
         yield from [None] * self.roll_call
         while wanting := [lane for lane in self.lanes if lane.upcoming and len(lane.results) < self._depth]:
             lane = min(wanting, key=lambda lane: lane.held)
-            task, lane.upcoming = lane.upcoming, next(lane.tasks, None)
+            lane.upcoming.extend(islice(lane.tasks, 1))
+            self.out.append((lane, lane.upcoming.popleft()))
             lane.held += 1
-            self.owners.append(lane)
-            yield task
+            yield self.out[-1][1]
+
+    def take_back(self) -> None:
+        """A new pass drops the results that are due, so their tasks are dealt again."""
+        while self.out:
+            lane, task = self.out.pop()
+            lane.upcoming.appendleft(task)
+            lane.held -= 1
 
 
 class PytorchLoader(Loader):
@@ -128,7 +136,7 @@ class PytorchLoader(Loader):
         self._sampler.roll_call = 0
 
     def _new_pass(self) -> Iterator[Any]:
-        self._sampler.owners.clear()
+        self._sampler.take_back()
         return iter(self._data_loader)
 
     def _batches(self, lane: _Lane, shard: int, start_step: int) -> Iterator[Batch]:
@@ -148,10 +156,13 @@ class PytorchLoader(Loader):
             yield result.opened()
 
     def _receive(self) -> None:
-        if self._results is None or not self._sampler.owners:
-            self._results = self._new_pass()
-        result = next(self._results)
-        self._sampler.owners.popleft().results.append(result)
+        """After Ctrl-C a result may be lost, so the pass is kept only if all went well."""
+        results, self._results = self._results, None
+        if results is None or not self._sampler.out:
+            results = self._new_pass()
+        result = next(results)
+        self._sampler.out.popleft()[0].results.append(result)
+        self._results = results
         if isinstance(result, Parcel):
             _add(self._tally, result.tally)
 

@@ -1,8 +1,6 @@
 """Stock tf.data. Python hands it the plan a block at a time, and the samples of formats that it has no op for."""
 
 import itertools
-import uuid
-import weakref
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -16,13 +14,14 @@ from ..readers.tfrecord import TfRecordReader
 from .ahead import Ahead
 from .base import Batch, Concurrency
 from .fetching import fetches_by_library
-from .framework import BackendError, FrameworkLoader
+from .framework import BackendError, FrameworkLoader, release_frames
 from .job import Job
 from .stored import planned_blocks
 from .tensorflow_sources import Fed, Files, Records, Source
 from .tensorflow_transforms import render, takes
 from .tf_native import as_numpy
 
+_INTERLEAVED_A_READER = 3  # a parallel interleave starts two more inputs for each one in its cycle
 _CALLS_A_THREAD = 4  # so that one slow sample, which must be delivered in order, idles no thread
 
 
@@ -49,10 +48,7 @@ class TensorflowLoader(FrameworkLoader):
         self._passes: dict[int, _Pass] = {}
         self._numbers = itertools.count()
         with tf.device("/cpu:0"):
-            # The pools are shared by all streams, which keeps them to the job's budget together.
-            pools = (_thread_pool(self.readers), _thread_pool(job.decode_thread_count))
-            self._end_pools = weakref.finalize(self, _destroy, pools)
-            self._end_pools.atexit = False
+            pools = (_thread_pool("read", self.readers), _thread_pool("decode", job.decode_thread_count))
             # Traced once, so that no epoch pays for it.
             build = tf.function(partial(_dataset, self._source, self._passes, *pools), autograph=False)
             self._dataset = build.get_concrete_function(tf.TensorSpec([], tf.int64))
@@ -65,13 +61,10 @@ class TensorflowLoader(FrameworkLoader):
     @property
     def concurrency(self) -> Concurrency:
         job, threads = self.job, self.job.decode_thread_count
-        reading = 2 * self.readers if isinstance(self._source, Files) else (self.readers + 1) * job.batch_size
+        blocks = _INTERLEAVED_A_READER * self.readers if isinstance(self._source, Records) else self.readers + 1
+        reading = 2 * self.readers if isinstance(self._source, Files) else blocks * job.batch_size
         lookahead = self.depth * job.batch_size + _CALLS_A_THREAD * threads + reading
         return Concurrency(self.readers, threads, self.depth, lookahead)
-
-    def close(self) -> None:
-        super().close()
-        self._end_pools()
 
     def _pieces(self, epoch: int, shard: int, start_step: int) -> tuple[list[Ahead[Any]], Generator[Batch, None, None]]:
         if self.own_reader:
@@ -85,13 +78,16 @@ class TensorflowLoader(FrameworkLoader):
         try:
             with tf.device("/cpu:0"):
                 iterator = iter(self._dataset(tf.constant(number, tf.int64)).with_options(_options()))
-            for tensors in iterator:
-                yield Batch(*map(as_numpy, tensors))
+            while True:
+                yield Batch(*map(as_numpy, iterator.get_next()))
         except tf.errors.OpError as error:
-            raise BackendError(_gist(error.message)) from None
+            release_frames(error)
+            if not isinstance(error, tf.errors.OutOfRangeError):
+                raise BackendError(_gist(error.message)) from None
         finally:
             del self._passes[number]
-            iterator = None  # which stops its threads, although a traceback may keep this frame
+            # Its end waits for the pools. Left to the garbage collector, it could come on a pool's thread and hang.
+            iterator = None
         if given.error:
             raise given.error
 
@@ -138,8 +134,9 @@ def _options() -> tf.data.Options:
     return options
 
 
-def _thread_pool(threads: int) -> Any:
-    return tf.raw_ops.ThreadPoolHandle(num_threads=threads, display_name="dlio", shared_name=uuid.uuid4().hex)
+def _thread_pool(work: str, threads: int) -> Any:
+    """One for all streams, which keeps them to one budget. TensorFlow never ends a pool, so later loaders reuse it."""
+    return tf.raw_ops.ThreadPoolHandle(num_threads=threads, display_name=work, shared_name=f"dlio_{work}_{threads}")
 
 
 def _on_pool(dataset: tf.data.Dataset, pool: Any) -> tf.data.Dataset:
@@ -151,11 +148,6 @@ def _on_pool(dataset: tf.data.Dataset, pool: Any) -> tf.data.Dataset:
         output_shapes=[spec.shape for spec in specs],
     )
     return tf.data.experimental.from_variant(variant, dataset.element_spec)
-
-
-def _destroy(pools: Iterable[Any]) -> None:
-    for pool in pools:
-        tf.raw_ops.DestroyResourceOp(resource=pool)
 
 
 def _gist(message: str) -> str:

@@ -172,6 +172,6 @@ def _no_records() -> tf.data.Dataset:
 def _records(path: Any, compression: Any, offset: Any, skip: Any, count: Any) -> tf.data.Dataset:
     """Only the raw op takes an offset. Without a buffer it reads no byte past the span."""
     records = tf.raw_ops.TFRecordDatasetV2(
-        filenames=path, compression_type=compression, buffer_size=tf.constant(0, tf.int64), byte_offsets=[offset]
+        filenames=path, compression_type=compression, buffer_size=tf.constant(0, tf.int64), byte_offsets=offset
     )
     return tf.data.experimental.from_variant(records, tf.TensorSpec([], tf.string)).skip(skip).take(count)

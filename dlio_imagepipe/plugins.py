@@ -1,0 +1,26 @@
+"""What a reader or a loader outside the package builds on. docs/loaders.md shows how."""
+
+from .dataset.plan import blocks
+from .errors import ConfigError, DataError
+from .loaders.base import Batch, Loader
+from .loaders.job import Job
+from .loaders.rebatching import IteratorStream, rebatch
+from .readers.base import Description, Reader, ReadOptions, Samples, SampleSpec
+from .readers.layout import OpaqueLayout
+
+__all__ = [
+    "Batch",
+    "ConfigError",
+    "DataError",
+    "Description",
+    "IteratorStream",
+    "Job",
+    "Loader",
+    "OpaqueLayout",
+    "ReadOptions",
+    "Reader",
+    "SampleSpec",
+    "Samples",
+    "blocks",
+    "rebatch",
+]
