@@ -1,5 +1,6 @@
 """The command: `[mpirun -n N] python -m dlio_imagepipe workload=NAME [overrides]`."""
 
+import importlib.util
 import io
 import os
 import sys
@@ -16,6 +17,14 @@ _ENVIRONMENT = {
 }
 
 
+def _check_engine_is_built() -> None:
+    if importlib.util.find_spec(f"{__package__}._engine") is None:
+        raise ConfigError(
+            f"Python found the sources in {os.path.dirname(__file__)}, which hold no compiled engine. After pip "
+            "install, run from another directory. To work in the checkout, use scripts/run."
+        )
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status. Worker processes import this module too, so it loads MPI only when called."""
     for name, value in _ENVIRONMENT.items():
@@ -28,6 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     from .bench.world import World
 
     try:
+        _check_engine_is_built()
         world = World(launcher.connect())
     except ConfigError as error:
         if launcher.launched_rank() == 0:

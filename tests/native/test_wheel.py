@@ -1,6 +1,7 @@
 """The portable wheel, installed where there is no compiler, no MPI and no checkout."""
 
 import json
+import platform
 import subprocess
 import sysconfig
 import venv
@@ -52,6 +53,13 @@ def test_the_main_job_runs_from_the_wheel(elsewhere):
     assert (summary["setup"]["loader"], summary["versions"]["mpi"]) == ("tf_native", "none")
 
 
+def test_running_inside_the_checkout_says_what_to_do(elsewhere):
+    command = [elsewhere[0] / "bin" / "python", "-m", "dlio_imagepipe", "workload=resnet50"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "run from another directory" in done.stderr and "Traceback" not in done.stderr
+
+
 def test_the_codecs_that_load_are_those_of_the_wheel(elsewhere):
     prefix, python = elsewhere
     paths = {Path(line.split(maxsplit=5)[5]) for line in python("-c", _LOADED_LIBRARIES).splitlines() if "/" in line}
@@ -62,6 +70,8 @@ def test_the_codecs_that_load_are_those_of_the_wheel(elsewhere):
 
 def test_the_wheel_is_manylinux_and_has_the_licences_of_its_codecs(wheel):
     assert "manylinux" in wheel.name
+    if platform.libc_ver() == ("glibc", "2.36"):
+        assert "manylinux_2_34" in wheel.name  # built on Debian 12, it must still suit RHEL 9
     with zipfile.ZipFile(wheel) as archive:
         paths = [Path(name) for name in archive.namelist() if not name.endswith("/")]
         notices = {path.stem: archive.read(str(path)) for path in paths if path.parent.name == "bundled"}
