@@ -152,7 +152,7 @@ class Records(OwnReader):
         assert options.key is not None
         features = {options.key: tfrecord.FixedLenFeature((), tfrecord.string, "")}
         filling: dict[str, bytes | memoryview | int] = {options.key: b"\0"}
-        if options.label_key:
+        if options.label_key and self.job.decode:
             filling[options.label_key] = 0
             features[options.label_key] = tfrecord.VarLenFeature(tfrecord.int64, -1)
         record = framed(example.example_pieces(filling))

@@ -99,20 +99,18 @@ class Records(Source):
         return rows.interleave(block, self.readers, num_parallel_calls=self.readers).unbatch()
 
     def parse(self, stored: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        if not self.job.decode:
+            return self._head_bytes(stored), label
         index, options = self.job.index, self.job.index.reader.options
         assert index.reader.spec is not None
         dtype = index.reader.spec.dtype
         features = {options.key: tf.io.FixedLenFeature([], tf.string) if dtype == np.uint8 else _values(dtype)}
         if options.label_key:
             features[options.label_key] = _values(np.dtype(np.int64))
-        if not self.job.decode and dtype != np.uint8:
-            del features[options.key]
-        parsed = tf.io.parse_single_example(stored, features) if features else {}
+        parsed = tf.io.parse_single_example(stored, features)
         if options.label_key and index.sample_labels is None:
             label = parsed[options.label_key][0]
-        sample = parsed.get(options.key, stored)
-        if not self.job.decode:
-            return self._head_bytes(sample), label
+        sample = parsed[options.key]
         if not self.spec.encoded:
             sample = tf.io.decode_raw(sample, tf.uint8) if dtype == np.uint8 else sample
             tf.debugging.Assert(tf.size(sample) > 0, ["a record's feature is empty"])

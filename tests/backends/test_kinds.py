@@ -2,6 +2,7 @@
 
 import shutil
 
+import h5py
 import numpy as np
 import pytest
 from backend_helpers import BACKENDS, FRAMEWORKS, LOADERS, assert_close, by_id, pillow_pixels, read, require, tags
@@ -83,6 +84,19 @@ def test_a_lossless_jpeg_is_named_as_one(name, shared_data):
         read(name, path)
 
 
+def a_key_of(path, format):
+    """Most of these files hold several arrays."""
+    if format == "npz":
+        with np.load(path) as arrays:
+            return arrays.files[0]
+    if format == "hdf5":
+        with h5py.File(path) as file:
+            return file.visititems(
+                lambda name, item: name if isinstance(item, h5py.Dataset) and item.dtype.kind in "iuf" else None
+            )
+    return "x_float" if "torchdata" in path.name else None
+
+
 @pytest.mark.parametrize("name", FRAMEWORKS)
 @pytest.mark.parametrize("format", ["npy", "npz", "hdf5", "tfrecord"])
 def test_other_projects_arrays_and_records(format, name, shared_data):
@@ -90,13 +104,14 @@ def test_other_projects_arrays_and_records(format, name, shared_data):
     paths = [*(shared_data / "formats" / format).iterdir(), *(shared_data / "dlio" / format).glob("train/0/*")]
     compared = 0
     for path in sorted(paths):
+        key = a_key_of(path, format)
         try:
-            samples, labels = read_all(path)
+            samples, labels = read_all(path, key=key)
         except DataError:
             continue
         size = len(samples) if len({sample.shape for sample in samples}) == 1 else 1
-        batches = read(name, path, size, options={"checksum": False}, **UNSHUFFLED)
+        batches = read(name, path, size, options={"key": key, "checksum": False}, **UNSHUFFLED)
         assert_samples(batches, samples)
         assert [label for _, each in tags(batches) for label in each] == (labels or [-1] * len(samples))
         compared += 1
-    assert compared > 2
+    assert compared > len(paths) / 2

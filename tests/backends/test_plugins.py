@@ -12,7 +12,9 @@ from files import numbers
 from launch import run_command
 
 from dlio_imagepipe import transforms as T
-from dlio_imagepipe.errors import ConfigError
+from dlio_imagepipe.dataset.indexing import open_index
+from dlio_imagepipe.loaders import make_loader
+from dlio_imagepipe.plugins import ConfigError, Job
 
 PLUGINS = Path(__file__).resolve().parents[2] / "examples" / "plugins"
 SMALL_JOB = ("workload.reader.batch_size=2", "workload.train.epochs=1", "workload.train.computation_time=0.002")
@@ -66,13 +68,11 @@ def test_a_reader_need_not_know_its_samples_type(name, frames, reader, tmp_path)
 
 
 def test_a_reader_that_workers_cannot_get_is_refused(frames, reader, tmp_path):
-    def with_a_lock(options):
-        made = reader(options)
-        made.lock = threading.Lock()
-        return made
-
+    require("pytorch")
+    index = open_index(tmp_path / "data", reader=reader)
+    index.reader.lock = threading.Lock()
     with pytest.raises(ConfigError, match="cannot send the reader raw_frames to its workers"):
-        read("pytorch", tmp_path / "data", reader=with_a_lock)
+        make_loader("pytorch", Job(index, 2))
 
 
 def test_the_reader_runs_in_pytorch_workers_under_mpi(frames, tmp_path):
