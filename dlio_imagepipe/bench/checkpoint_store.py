@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from .. import units
 from ..errors import ConfigError, DataError
-from ..results import units
 from .checkpoint_file import PARTIAL, Share
 
 FOLDER_KEY = "workload.checkpoint.checkpoint_folder"

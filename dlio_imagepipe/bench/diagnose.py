@@ -4,9 +4,9 @@ import statistics
 from dataclasses import dataclass, replace
 from typing import Any
 
+from .. import units
 from ..config.schema import Config, Seconds
 from ..errors import ConfigError
-from ..results import units
 from ..results.rules import STEPS_AN_EPOCH
 from . import data
 from .sweep_cache import cache_room

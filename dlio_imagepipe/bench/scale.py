@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from .. import units
 from ..config.fitting import QUICK_STEPS
 from ..config.schema import Config
 from ..errors import ConfigError, DataError
-from ..results import units
 from ..results.comparison import in_words
 from . import data
 from .machine import memory_bytes

@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from .. import units
 from ..config.schema import Config
 from ..dataset.index import Index
 from ..dataset.splits import eval_folder
 from ..errors import ConfigError, DataError
-from ..results import comparison, comparison_table, dlio, units
+from ..results import comparison, comparison_table, dlio
 from ..results.comparison import Row
 from ..results.comparison_files import RESULTS, RESULTS_VERSION, read_summary
 from ..results.folder import new_folder, write_json, write_text

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .. import units
 from ..errors import ConfigError, DataError
 from ..group import SOLO, Group
 from ..limits import MAX_EXTENT_BYTES, MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
@@ -19,7 +20,6 @@ from .listing import IMAGE_FORMATS
 from .manifest import MANIFEST_NAME, SPLITS, UNFINISHED_NAME, Manifest, split_names, write_manifest, write_unfinished
 from .placement import FolderLock, check_room, is_complete, place, recipe_in, refuse_foreign
 from .recipe import Recipe
-from .wording import in_bytes, in_time
 from .writing import Progress, Writing, has_record_indexes, share_of, writing_to
 
 Folder = str | os.PathLike[str] | None
@@ -98,7 +98,7 @@ def _check(recipe: Recipe) -> None:
         raise ConfigError(f"The chunk shape {list(chunk)} does not fit samples of {axes} axes. Give a side for each.")
     if (size := content_of(recipe).decoded_bytes) > MAX_EXTENT_BYTES:
         raise ConfigError(
-            f"A sample of {in_bytes(size)} is past the limit of {in_bytes(MAX_EXTENT_BYTES)}. Ask for less."
+            f"A sample of {units.size(size)} is past the limit of {units.size(MAX_EXTENT_BYTES)}. Ask for less."
         )
 
 
@@ -155,7 +155,7 @@ def _announcement(content: Content, target: str, threads: int) -> str:
     seconds = _file_count(recipe) * (content.seconds * recipe.num_samples_per_file + _SECONDS_A_FILE) / threads
     return (
         f"{'Resuming' if recipe_in(target) else 'Generating'} {_file_count(recipe):,} {recipe.format} files, about "
-        f"{in_bytes(estimated_bytes(recipe))}, in {target}. Expect about {in_time(seconds)}, more on slow storage."
+        f"{units.size(estimated_bytes(recipe))}, in {target}. Expect about {units.rough_duration(seconds)}, more on slow storage."
     )
 
 
@@ -222,4 +222,4 @@ def _finish(content: Content, target: str, shares: list[Progress], seconds: floa
             spec = dataclasses.replace(spec, shape=(None, None)[: len(spec.shape)] + spec.shape[2:])
         write_manifest(target, Manifest(recipe, time.time(), stored, written, seconds, reader.options, spec))
         os.unlink(os.path.join(target, UNFINISHED_NAME))
-    say(f"Wrote {in_bytes(written)} in {seconds:.1f} s: {in_bytes(written / seconds)}/s, flushing included.")
+    say(f"Wrote {units.size(written)} in {seconds:.1f} s: {units.size(written / seconds)}/s, flushing included.")

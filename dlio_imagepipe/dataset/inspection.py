@@ -9,6 +9,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import units
 from ..errors import DataError
 from ..group import SOLO, Group
 from ..readers.image import decode_image
@@ -17,7 +18,6 @@ from .describe import failure
 from .index import Index
 from .names import NumberedNames
 from .parallel import in_threads, in_threads_if_waiting
-from .wording import in_bytes
 
 _MOST_FILES_SIZED = 4096
 _MOST_FILES_OPENED = 256
@@ -44,7 +44,7 @@ class Inspection:
             ("Format", index.reader.name + (", generated" if index.generated_at else "")),
             ("Files", f"{index.file_count:,}"),
             ("Samples", _samples_in_words(index)),
-            ("Stored", estimate.format(in_bytes(index.stored_bytes))),
+            ("Stored", estimate.format(units.size(index.stored_bytes))),
             ("File sizes", _spread(self.file_sizes) + self._of_some(len(self.file_sizes))),
             ("Classes", _classes_in_words(index)),
             ("Key", options.key),
@@ -157,7 +157,7 @@ def _spread(sizes: list[int]) -> str:
     if not sizes:
         return "unknown"
     figures = (*np.percentile(sizes, (0, 50, 100)), np.mean(sizes), np.std(sizes))
-    least, median, most, mean, deviation = (in_bytes(float(figure)) for figure in figures)
+    least, median, most, mean, deviation = (units.size(float(figure)) for figure in figures)
     return f"{least} to {most}, median {median}, mean {mean} +/- {deviation}"
 
 

@@ -7,10 +7,10 @@ import os
 import socket
 from pathlib import Path
 
+from .. import units
 from ..errors import DataError
 from .manifest import SPLITS, missing_end, read_manifest, read_unfinished, recipe_digest, split_names
 from .recipe import Recipe
-from .wording import in_bytes
 
 _LOCK_NAME = ".dlio_imagepipe.lock"
 
@@ -67,7 +67,9 @@ def check_room(folder: str, needed_bytes: int, files: int) -> None:
     fix = "Free some, choose another workload.dataset.data_folder, or ask for fewer files."
     # File systems that do not count blocks or inodes report a total of 0.
     if status.f_blocks and free < needed_bytes:
-        raise DataError(f"The dataset needs {in_bytes(needed_bytes)}, but {folder} has {in_bytes(free)} free. {fix}")
+        raise DataError(
+            f"The dataset needs {units.size(needed_bytes)}, but {folder} has {units.size(free)} free. {fix}"
+        )
     if status.f_files and status.f_favail < files:
         raise DataError(f"The dataset needs {files:,} inodes, but {folder} has {status.f_favail:,} free. {fix}")
 

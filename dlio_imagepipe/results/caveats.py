@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from . import units
+from .. import units
 from .rules import MEMORY_MULTIPLE, STEPS_AN_EPOCH
 
 _EVICTED_ENOUGH = 99.0

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from . import units
+from .. import units
 from .rules import common_state
 
 Row = dict[str, Any]  # an entry of `points` in results.json, or of a point's `runs`

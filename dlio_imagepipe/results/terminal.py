@@ -4,7 +4,7 @@ import json
 import textwrap
 from typing import Any
 
-from . import units
+from .. import units
 
 Line = tuple[str, str]  # text, and its style on a terminal
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from . import units
+from .. import units
 from .figures import HISTOGRAMS, utilisation
 from .histogram import percentile
 from .ledger import Ledger

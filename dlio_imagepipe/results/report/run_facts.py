@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import units
+from ... import units
 from ..comparison_table import per_second, percent
 from . import markup
 from .markup import Html

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import units
+from ... import units
 from ..comparison_table import per_second, percent
 from . import markup, plots
 from .markup import Html

@@ -5,7 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from .. import comparison, units
+from ... import units
+from .. import comparison
 from ..comparison import Row
 from ..comparison_table import columns, per_second, swept_keys
 from . import markup, plots

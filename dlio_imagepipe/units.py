@@ -22,3 +22,10 @@ def duration(seconds: float) -> str:
 
 def count(amount: float, noun: str) -> str:
     return f"{number(amount)} {noun}{'' if amount == 1 else 's'}"
+
+
+def rough_duration(seconds: float) -> str:
+    """For an estimate."""
+    if seconds < 100:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"
