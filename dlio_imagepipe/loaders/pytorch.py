@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any, Literal
 
@@ -42,11 +43,13 @@ class _Sampler:
     def __init__(self, depth: int) -> None:
         self.lanes: list[_Lane] = []
         self.out: deque[tuple[_Lane, Task]] = deque()  # in the order in which results come
-        self.roll_call = 0  # empty tasks to hand out first
+        self.roll_call = 0  # empty tasks to hand out instead
         self._depth = depth
 
     def __iter__(self) -> Iterator[Task | None]:
-        yield from [None] * self.roll_call
+        if self.roll_call:
+            yield from [None] * self.roll_call
+            return
         while wanting := [lane for lane in self.lanes if lane.upcoming and len(lane.results) < self._depth]:
             lane = min(wanting, key=lambda lane: lane.held)
             lane.upcoming.extend(islice(lane.tasks, 1))
@@ -72,25 +75,12 @@ class PytorchLoader(Loader):
         self._workers = max(job.read_threads or 0, job.decode_threads or 0) or job.cores
         factor = math.ceil(job.prefetch / self._workers) if job.prefetch else _PREFETCH_FACTOR
         self._depth = factor * self._workers
-        self._context = WorkerContext()
-        self._period = self._context.RawValue("q", 0)
+        self._period = WorkerContext().RawValue("q", 0)
         self._sampler = _Sampler(self._depth)
         self._lock = threading.RLock()
         self._tally = Tally()
-        self._data_loader = DataLoader(
-            Blocks(job, self._period),
-            batch_size=None,
-            sampler=self._sampler,
-            num_workers=self._workers,
-            prefetch_factor=factor,
-            persistent_workers=True,
-            collate_fn=unchanged,
-            worker_init_fn=prepare_worker,
-            multiprocessing_context=self._context,
-            generator=torch.Generator(),  # or each pass would draw from the user's global random state
-        )
-        self._stop = weakref.finalize(self, _stop, self._data_loader, self._context)
         self._results: Iterator[Any] | None = None
+        self._closed = self._interrupted = False
         self._start_workers()
 
     @property
@@ -111,8 +101,8 @@ class PytorchLoader(Loader):
             period = self._period.value
             lane = _Lane(Task(period, epoch, block) for block in planned_blocks(self.job, epoch, shard, start_step))
             self._sampler.lanes.append(lane)
-            if self._results is None:
-                self._results = self._new_pass()
+            with self._in_pass():
+                pass  # which starts the reading
         return IteratorStream(self._batches(lane, shard, start_step), lambda: self._leave(lane))
 
     def take_tally(self) -> Tally:
@@ -123,25 +113,49 @@ class PytorchLoader(Loader):
         return [worker.pid for worker in self._context.workers if worker.pid and self._stop.alive]
 
     def close(self) -> None:
+        self._closed = True
         self._stop()
 
     def _start_workers(self) -> None:
         """Waits for an answer from each, so that no epoch pays for their imports."""
+        self._context = WorkerContext()
+        self._data_loader = DataLoader(
+            Blocks(self.job, self._period),
+            batch_size=None,
+            sampler=self._sampler,
+            num_workers=self._workers,
+            prefetch_factor=self._depth // self._workers,
+            persistent_workers=True,
+            collate_fn=unchanged,
+            worker_init_fn=prepare_worker,
+            multiprocessing_context=self._context,
+            generator=torch.Generator(),  # or each pass would draw from the user's global random state
+        )
+        self._stop = weakref.finalize(self, _stop, self._data_loader, self._context)
         self._sampler.roll_call = self._workers
         try:
             list(self._data_loader)
         except BaseException:
-            self.close()
+            self._stop()
             raise
         self._sampler.roll_call = 0
 
-    def _new_pass(self) -> Iterator[Any]:
-        self._sampler.take_back()
-        return iter(self._data_loader)
+    @contextmanager
+    def _in_pass(self) -> Iterator[Iterator[Any]]:
+        """Ctrl-C can leave a DataLoader halfway through a message, so after it the workers are replaced."""
+        interrupted, self._interrupted = self._interrupted, True
+        if interrupted:
+            self._stop()
+            self._start_workers()
+        if interrupted or self._results is None or not self._sampler.out:
+            self._sampler.take_back()
+            self._results = iter(self._data_loader)
+        yield self._results
+        self._interrupted = False
 
     def _batches(self, lane: _Lane, shard: int, start_step: int) -> Iterator[Batch]:
         batches = rebatch(self.job, shard, start_step, self._pieces(lane))
-        while self._stop.alive and (batch := next(batches, None)):
+        while not self._closed and (batch := next(batches, None)):
             yield batch
 
     def _pieces(self, lane: _Lane) -> Iterator[Batch]:
@@ -156,13 +170,9 @@ class PytorchLoader(Loader):
             yield result.opened()
 
     def _receive(self) -> None:
-        """After Ctrl-C a result may be lost, so the pass is kept only if all went well."""
-        results, self._results = self._results, None
-        if results is None or not self._sampler.out:
-            results = self._new_pass()
-        result = next(results)
-        self._sampler.out.popleft()[0].results.append(result)
-        self._results = results
+        with self._in_pass() as results:
+            result = next(results)
+            self._sampler.out.popleft()[0].results.append(result)
         if isinstance(result, Parcel):
             _add(self._tally, result.tally)
 

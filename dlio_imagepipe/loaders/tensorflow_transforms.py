@@ -67,20 +67,26 @@ def _slice(sample: tf.Tensor, start: tf.Tensor, size: Any) -> tf.Tensor:
 
 
 def _resized_crop(sample: tf.Tensor, transform: T.RandomResizedCrop, draws: tf.Tensor) -> tf.Tensor:
-    def from_whole() -> tf.Tensor:
-        whole = _decoded(sample)
-        return _slice(whole, *_resized_crop_box(_sides(whole), transform, draws))
+    if sample.dtype != tf.string:
+        return _slice(sample, *_resized_crop_box(_sides(sample), transform, draws))
 
-    def from_jpeg() -> tf.Tensor:
-        box = _resized_crop_box(tf.image.extract_jpeg_shape(sample, tf.int64)[:2], transform, draws)
+    def measured() -> tuple[tf.Tensor, tf.Tensor]:
+        return tf.zeros((0, 0, 3), tf.uint8), tf.image.extract_jpeg_shape(sample, tf.int64)
+
+    def decoded() -> tuple[tf.Tensor, tf.Tensor]:
+        image = _decoded(sample)
+        return image, tf.shape(image, tf.int64)
+
+    def decoded_crop() -> tf.Tensor:
         window = tf.cast(tf.concat(box, 0), tf.int32)
         return tf.io.decode_and_crop_jpeg(sample, window, channels=3, dct_method="INTEGER_ACCURATE")
 
-    if sample.dtype != tf.string:
-        return from_whole()
     # Decoding only the crop would not notice a missing end, so a file without the end marker is decoded whole.
     end = tf.strings.substr(sample, tf.maximum(tf.strings.length(sample) - len(_END_OF_JPEG), 0), len(_END_OF_JPEG))
-    return tf.ensure_shape(tf.cond(_is_jpeg(sample) & (end == _END_OF_JPEG), from_jpeg, from_whole), (None, None, 3))
+    crop_only = _is_jpeg(sample) & (end == _END_OF_JPEG)
+    whole, shape = tf.cond(crop_only, measured, decoded)
+    box = _resized_crop_box(shape[:2], transform, draws)
+    return tf.ensure_shape(tf.cond(crop_only, decoded_crop, lambda: _slice(whole, *box)), (None, None, 3))
 
 
 def _resized_crop_box(sides: tf.Tensor, transform: T.RandomResizedCrop, draws: tf.Tensor) -> list[tf.Tensor]:

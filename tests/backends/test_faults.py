@@ -1,6 +1,7 @@
 """Bad data is named, reads stay inside the epoch, and nothing outlives its loader."""
 
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -179,7 +180,7 @@ def test_leaving_early_ends_all_threads(format, name, tmp_path):
 
 
 UNGUARDED_SCRIPT = """
-import sys
+import signal, sys
 from dlio_imagepipe import ImagePipe
 
 print("started", flush=True)
@@ -191,6 +192,8 @@ try:
     while True:
         list(pipe.epoch(1))
 except KeyboardInterrupt:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    print("interrupted", flush=True)
     print(len(list(pipe.epoch(2))))
 """
 
@@ -205,8 +208,11 @@ def test_a_script_without_a_main_guard_survives_ctrl_c_and_exits_within_an_epoch
         try:
             assert [process.stdout.readline() for _ in range(2)] == ["started\n", "reading\n"]
             time.sleep(0.2)
-            os.killpg(process.pid, signal.SIGINT)
-            assert process.communicate(timeout=60)[0] == f"{SAMPLES}\n"
+            for _ in range(5):  # Python drops a Ctrl-C that lands in a destructor
+                os.killpg(process.pid, signal.SIGINT)
+                if select.select([process.stdout], [], [], 5)[0]:
+                    break
+            assert process.communicate(timeout=60)[0] == f"interrupted\n{SAMPLES}\n"
         finally:
             process.kill()
     assert process.returncode == 0
