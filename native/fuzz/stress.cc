@@ -79,6 +79,7 @@ Options random_options(const Dataset& dataset, Dice& dice) {
   options.transfer_bytes = dice.below(2) ? 100 : 1 << 20;
   options.read_threads = 1 + dice.below(4);
   options.decode_threads = 1 + dice.below(3);
+  options.steps_together = 1 + dice.below(2);
   options.prefetch = 1 + dice.below(3);
   return options;
 }
@@ -173,7 +174,7 @@ class Round {
   void consume(int64_t shard, Dice dice) {
     const auto feed = Feed::create(pipeline_, shard);
     for (uint32_t epoch = 0; epoch < 3; ++epoch) {
-      const int64_t steps = options().plan.steps, start = dice.below(2) ? 0 : dice.below(steps);
+      const int64_t steps = options().steps(), start = dice.below(2) ? 0 : dice.below(steps);
       const int64_t end = dice.below(3) ? steps : start + dice.below(steps - start);
       try {
         const bool fed = dice.below(2);  // as by TensorFlow, which abandons a stream without closing it
@@ -191,7 +192,7 @@ class Round {
   }
 
   void take_batches(Stream& stream, const std::vector<int64_t>& planned, int64_t start, int64_t end) {
-    const int64_t batch_size = options().plan.batch_size;
+    const int64_t batch_size = options().batch_size();
     for (int64_t step = start; step < end; ++step) {
       stream.ready();
       expect(step % 2 || stream.wait(std::chrono::seconds(60)) != Stream::State::kFilling, "a batch comes");
