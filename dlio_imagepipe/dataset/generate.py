@@ -155,7 +155,8 @@ def _announcement(content: Content, target: str, threads: int) -> str:
     seconds = _file_count(recipe) * (content.seconds * recipe.num_samples_per_file + _SECONDS_A_FILE) / threads
     return (
         f"{'Resuming' if recipe_in(target) else 'Generating'} {_file_count(recipe):,} {recipe.format} files, about "
-        f"{units.size(estimated_bytes(recipe))}, in {target}. Expect about {units.rough_duration(seconds)}, more on slow storage."
+        f"{units.size(estimated_bytes(recipe))}, in {target}. "
+        f"Expect about {units.rough_duration(seconds)}, more on slow storage."
     )
 
 
