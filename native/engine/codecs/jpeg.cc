@@ -9,6 +9,7 @@
 // clang-format on
 
 #include "engine/codecs/image.h"
+#include "engine/codecs/jpeg_huffman.h"
 #include "engine/limits.h"
 #include "engine/memory.h"
 
@@ -51,6 +52,23 @@ void cmyk_to_rgb(uint8_t* row, int64_t width) {
       row[3 * x + channel] = black - ((ink + (ink >> 8)) >> 8);
     }
   }
+}
+
+// The start of libjpeg's private jpeg_entropy_decoder. Versions that have not been checked keep their own decoder.
+struct EntropyMethods {
+  void (*start_pass)(j_decompress_ptr);
+  boolean (*decode_mcu)(j_decompress_ptr, JBLOCKROW*);
+};
+constexpr bool kEntropyMethodsAreKnown =
+    LIBJPEG_TURBO_VERSION_NUMBER >= 2000000 && LIBJPEG_TURBO_VERSION_NUMBER < 3002000;
+
+void use_our_huffman_decoder(jpeg_decompress_struct& state, int64_t left, int64_t columns) {
+  thread_local const auto scan = std::make_unique<HuffmanScan>();
+  if (!kEntropyMethodsAreKnown || !scan->prepare(state, left, columns)) return;
+  reinterpret_cast<EntropyMethods*>(state.entropy)->decode_mcu = [](j_decompress_ptr state, JBLOCKROW* blocks) {
+    if (!scan->read_mcu(blocks)) ERREXIT(state, JWRN_HIT_MARKER);
+    return boolean(TRUE);
+  };
 }
 
 class Jpeg : public Image {
@@ -96,6 +114,8 @@ class Jpeg : public Image {
       jpeg_crop_scanline(&state_, &left, &columns);
     });
 
+    use_our_huffman_decoder(state_, left, columns);
+
     thread_local Scratch scratch;
     const int64_t stride = round_up(int64_t{columns} * state_.output_components, 32);
     uint8_t* pixels = scratch.reserve(stride * box.height);
@@ -138,7 +158,7 @@ std::unique_ptr<Image> open_jpeg(Bytes file) {
 std::string jpeg_library_name() {
   constexpr int kVersion = LIBJPEG_TURBO_VERSION_NUMBER;
   return "libjpeg-turbo " + std::to_string(kVersion / 1000000) + '.' + std::to_string(kVersion / 1000 % 1000) + '.' +
-         std::to_string(kVersion % 1000);
+         std::to_string(kVersion % 1000) + (kEntropyMethodsAreKnown ? ", with our baseline Huffman decoder" : "");
 }
 
 }  // namespace dlio
