@@ -31,7 +31,7 @@ def ours(folder, size):
 def fio(folder, size):
     """fio writes one buffer again and again, so it pays nothing for its content."""
     options = f"--rw=write --ioengine=sync --bs={BLOCK_BYTES} --size={size} --end_fsync=1 --fallocate=none --unlink=1"
-    command = ["fio", "--name=checkpoint", "--output-format=json", *options.split()]
+    command = ["fio", "--name=checkpoint", "--mem=mmap", "--output-format=json", *options.split()]
     answer = subprocess.run(command, cwd=folder, check=True, capture_output=True).stdout
     return json.loads(answer)["jobs"][0]["write"]["bw_bytes"]
 

@@ -11,7 +11,8 @@ from interleave import Measure
 
 def run_fio(jobs: str, direction: str) -> float:
     with tempfile.NamedTemporaryFile("w") as file:
-        file.write(f"[global]\nioengine=psync\nthread\ngroup_reporting\n{jobs}")
+        # With its default, unaligned buffers the kernel's copy is five times slower on some processors.
+        file.write(f"[global]\nioengine=psync\nmem=mmap\nthread\ngroup_reporting\n{jobs}")
         file.flush()
         answer = subprocess.run(["fio", "--output-format=json", file.name], check=True, capture_output=True).stdout
     return json.loads(answer)["jobs"][0][direction]["bw_bytes"]

@@ -103,6 +103,20 @@ void Fetch::read_records(Source& file, Words offsets) {
   loaded.owners.push_back(frames.owner);
   // Checksums are far quicker here, while the bytes are in this core's cache, than on a decode thread.
   parse_records(frames.bytes, offsets);
+  if (!options_.decode) keep_heads_only();
+}
+
+// Frees the transfer's buffer for the next read, which then finds it in the cache.
+void Fetch::keep_heads_only() {
+  const Buffer heads = pool_.take(span_.count * options_.head_bytes());
+  uint8_t* to = heads->data();
+  for (Item& item : loaded.items) {
+    if (item.error) continue;
+    const Bytes head{to, std::min(item.sample.array.bytes(), options_.head_bytes())};
+    to = std::copy_n(item.sample.array.data, head.size, to);
+    item.sample.array = flat(head);
+  }
+  loaded.owners = {heads};
 }
 
 void Fetch::parse_records(Bytes frames, Words offsets) {

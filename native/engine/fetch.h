@@ -72,6 +72,7 @@ class Fetch {
   void read_array(Source& file, ArrayLayout layout, const Shortcut& shortcut);
   void read_records(Source& file, Words offsets);
   void parse_records(Bytes frames, Words offsets);
+  void keep_heads_only();
   void skim(Source& file, const std::vector<ByteRange>& ranges);
   int64_t read_npz_label(Source& file);
   void add_bytes(Bytes bytes, bool encoded);
