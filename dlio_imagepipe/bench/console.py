@@ -1,5 +1,7 @@
 """What rank 0 prints: colour and a live bar on a terminal, plain lines in a log. Text is never taken as markup."""
 
+import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -45,7 +47,10 @@ class Console:
         if self.width and (style or self._bar):
             self._rich.print(printable(text), style=style or None, soft_wrap=True)
         else:
-            print(printable(text), flush=True)
+            try:
+                print(printable(text), flush=True)
+            except BrokenPipeError:  # as after `| head`. The work goes on, and its results are written
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
     @contextmanager
     def progress(self, label: str) -> Iterator[Advance]:

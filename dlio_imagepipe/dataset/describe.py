@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import DataError
+from ..errors import ConfigError, DataError
 from ..readers.base import Reader, SampleSpec
 from ..readers.layout import Words
 from .cache import Cache, Table
@@ -99,7 +99,11 @@ def describe_files(index: Index, key: object, cache: Cache, *, skip_damaged: boo
 def _digest_of_inputs(index: Index) -> str:
     """Of all but the files that shapes the result, the reader's code included."""
     source = getattr(sys.modules.get(type(index.reader).__module__), "__file__", None) or ""
-    digest = hashlib.sha256(pickle.dumps((vars(index.reader), stamp_paths([source]).digest)))
+    try:
+        settings = pickle.dumps(vars(index.reader))
+    except (pickle.PickleError, TypeError, AttributeError) as error:
+        raise ConfigError(f"The reader {index.reader.name} must be picklable, but is not: {error}.") from error
+    digest = hashlib.sha256(pickle.dumps((settings, stamp_paths([source]).digest)))
     if index.file_labels is not None:
         digest.update(index.file_labels.data)
     return digest.hexdigest()

@@ -71,7 +71,7 @@ class Fetcher:
         samples = self._files.read(file, first, count) if self._by_library else self._skim(file, first, count)
         if index.sample_labels is not None:
             return Samples(samples.data, np.asarray(index.sample_labels[first_id : first_id + count]))
-        if samples.labels is None:
+        if samples.labels is None or not self._job.decode:  # the engine does not parse what it only fetches
             return Samples(samples.data, np.full(count, index.folder_label(file), np.int64))
         return samples
 

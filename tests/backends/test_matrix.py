@@ -83,7 +83,7 @@ def test_bytes_only(format, checksum, name, tmp_path):
     settings = {**PLAN, "access": "sequential", "decode": False, "handed_bytes": 50, "options": {"checksum": checksum}}
     with loader_of(name, tmp_path, **settings) as loader:
         found = epoch_of(loader)
-    expected = read("python" if "fed by" in loader.route else "native", tmp_path, **settings)
+    expected = read("native", tmp_path, **settings)
     assert tags(found) == tags(expected)
     for batch, other in zip(found, expected, strict=True):
         assert (batch.data.shape, batch.data.dtype) == ((len(batch.ids), 50), np.uint8)
