@@ -40,8 +40,10 @@ class Bench:
         self._inputs = inputs
         self._rounds = rounds
 
-    def _measure(self, unit: str, contenders: Mapping[str, Contender]) -> dict[str, list[float]]:
-        figures = interleave(contenders, self._rounds)
+    def _measure(
+        self, unit: str, contenders: Mapping[str, Contender], warm: Path | None = None
+    ) -> dict[str, list[float]]:
+        figures = interleave(contenders, self._rounds, warm)
         for name, values in figures.items():
             show(f"{name}, {unit}", values)
         return figures
@@ -51,7 +53,7 @@ class Bench:
     ) -> None:
         """`targets` are by peer, or for the "fastest" of them."""
         engines = {name: partial(ours.library, folder, loader=name, **options) for name in ("native", "tf_native")}
-        figures = self._measure("samples/s", {**engines, **rivals})
+        figures = self._measure("samples/s", {**engines, **rivals}, folder)
         for peer, target in targets.items():
             name = fastest(figures, list(rivals)) if peer == "fastest" else peer
             for engine in engines:
@@ -109,10 +111,10 @@ class Bench:
             overrides = [*BYTES_ONLY, "accelerator=none", f"data={folder}", f"workload.train.epochs={passes}"]
             overrides += [f"workload.reader.{setting}" for setting in settings]
             peer = partial(fio_reads, folder, threads, TRANSFER, cache, passes)
-            if cache == "keep":
-                peer()()  # warms the cache
             figures = self._measure(
-                "bytes/s", {"native": partial(ours.command, "read_bytes_per_second", *overrides), "fio": peer}
+                "bytes/s",
+                {"native": partial(ours.command, "read_bytes_per_second", *overrides), "fio": peer},
+                folder if cache == "keep" else None,
             )
             show(f"native / fio, files of {label}, {threads} threads", ratio(figures, "native", "fio"), target)
 
@@ -198,7 +200,7 @@ class Bench:
             f"trace={on}": partial(ours.command, "samples_per_second", *overrides, f"trace={on}")
             for on in ("true", "false")
         }
-        show("traced / not", ratio(self._measure("samples/s", contenders), *contenders), 0.97)
+        show("traced / not", ratio(self._measure("samples/s", contenders, self._inputs.jpeg()), *contenders), 0.97)
 
     def unet3d(self) -> None:
         """DLIO itself is not run here. Its reader of these files is `np.load`."""
@@ -208,7 +210,7 @@ class Bench:
             "unet3d_h100": partial(ours.command, "samples_per_second", *overrides, "workload.train.epochs=2"),
             "np.load": partial(peers.numpy_load, folder, PEER_SECONDS),
         }
-        show("unet3d_h100 / np.load", ratio(self._measure("samples/s", contenders), *contenders))
+        show("unet3d_h100 / np.load", ratio(self._measure("samples/s", contenders, folder), *contenders))
 
     def startup(self) -> None:
         runs = self._runs(

@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 Measure = Callable[[], float]
 Contender = Callable[[], Measure]  # prepares in a process of its own, and must be picklable
@@ -41,7 +42,16 @@ class _Process:
         self._process.join()
 
 
-def interleave(contenders: Mapping[str, Contender], rounds: int) -> dict[str, list[float]]:
+def warm_up(folder: Path) -> None:
+    """Some machines drop idle pages by themselves, so once is not enough."""
+    buffer = bytearray(1 << 20)
+    for path in {path.stat().st_ino: path for path in folder.iterdir()}.values():
+        with open(path, "rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+
+
+def interleave(contenders: Mapping[str, Contender], rounds: int, warm: Path | None = None) -> dict[str, list[float]]:
     """Each contender's figure in each round. Every other round goes in reverse."""
     figures: dict[str, list[float]] = {name: [] for name in contenders}
     with ExitStack() as stack:
@@ -50,6 +60,8 @@ def interleave(contenders: Mapping[str, Contender], rounds: int) -> dict[str, li
             process.answer()
         for number in range(rounds):
             for name in reversed(processes) if number % 2 else processes:
+                if warm:
+                    warm_up(warm)
                 figures[name].append(processes[name].measure())
     return figures
 

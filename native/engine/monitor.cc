@@ -12,7 +12,7 @@ namespace dlio {
 namespace {
 
 constexpr size_t kListedSkips = 1000;
-constexpr size_t kTraceEvents = 1 << 20;
+constexpr size_t kTraceEventsInLane = 1 << 18;
 
 size_t bucket(int64_t ns) {
   return std::min<size_t>(8 * std::log2(std::max<int64_t>(ns, 1)), std::tuple_size_v<Histogram> - 1);
@@ -29,19 +29,20 @@ const char* name(Phase phase) { return phase == Phase::kOpen ? "open" : phase ==
 
 int64_t monotonic_ns() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
+Monitor::Lane& Monitor::own_lane() { return lanes_[thread_id() % lanes_.size()]; }
+
 Monitor::Scope::Scope(Monitor& monitor, Phase phase, const std::string& path)
-    : monitor_(monitor), phase_(phase), path_(path) {
-  std::lock_guard lock(monitor_.mutex_);
-  monitor_.open_scopes_.push_back(this);
+    : lane_(monitor.own_lane()), tracing_(monitor.tracing_), phase_(phase), path_(path) {
+  std::lock_guard lock(lane_.mutex);
+  lane_.open_scopes.push_back(this);
   start_ns_ = monotonic_ns();
 }
 
 Monitor::Scope::~Scope() {
   const int64_t duration = monotonic_ns() - start_ns_;
-  std::lock_guard lock(monitor_.mutex_);
-  auto& scopes = monitor_.open_scopes_;
-  scopes.erase(std::find(scopes.begin(), scopes.end(), this));
-  Tally& tally = monitor_.tally_;
+  std::lock_guard lock(lane_.mutex);
+  lane_.open_scopes.erase(std::find(lane_.open_scopes.begin(), lane_.open_scopes.end(), this));
+  Tally& tally = lane_.tally;
   if (phase_ == Phase::kDecode) {
     tally.decoded_bytes += bytes;
   } else {
@@ -49,27 +50,50 @@ Monitor::Scope::~Scope() {
     tally.io_ns += duration;
     ++(phase_ == Phase::kOpen ? tally.open_latency : tally.read_latency)[bucket(duration)];
   }
-  if (monitor_.tracing_ && tally.trace.size() < kTraceEvents) {
+  if (tracing_ && tally.trace.size() < kTraceEventsInLane) {
     tally.trace.push_back({phase_, thread_id(), start_ns_, duration});
   }
 }
 
 void Monitor::count_skipped(int64_t id, const std::string& reason) {
-  std::lock_guard lock(mutex_);
-  ++tally_.skipped_count;
-  if (tally_.skipped.size() < kListedSkips) tally_.skipped.emplace_back(id, reason);
+  Lane& lane = lanes_[0];
+  std::lock_guard lock(lane.mutex);
+  ++lane.tally.skipped_count;
+  if (lane.tally.skipped.size() < kListedSkips) lane.tally.skipped.emplace_back(id, reason);
 }
 
 Tally Monitor::take() {
-  std::lock_guard lock(mutex_);
-  return std::exchange(tally_, {});
+  Tally total;
+  for (Lane& lane : lanes_) {
+    std::unique_lock lock(lane.mutex);
+    const Tally part = std::exchange(lane.tally, {});
+    lock.unlock();
+    total.bytes_read += part.bytes_read;
+    total.decoded_bytes += part.decoded_bytes;
+    total.io_ns += part.io_ns;
+    total.skipped_count += part.skipped_count;
+    for (size_t i = 0; i < total.open_latency.size(); ++i) {
+      total.open_latency[i] += part.open_latency[i];
+      total.read_latency[i] += part.read_latency[i];
+    }
+    total.skipped.insert(total.skipped.end(), part.skipped.begin(), part.skipped.end());
+    total.trace.insert(total.trace.end(), part.trace.begin(), part.trace.end());
+  }
+  std::sort(total.trace.begin(), total.trace.end(),
+            [](const Event& a, const Event& b) { return a.start_ns < b.start_ns; });
+  return total;
 }
 
 std::optional<Activity> Monitor::oldest_activity() {
-  std::lock_guard lock(mutex_);
-  if (open_scopes_.empty()) return std::nullopt;
-  const Scope& oldest = *open_scopes_.front();
-  return Activity{oldest.phase_, oldest.path_, monotonic_ns() - oldest.start_ns_};
+  std::optional<Activity> oldest;
+  for (Lane& lane : lanes_) {
+    std::lock_guard lock(lane.mutex);
+    if (lane.open_scopes.empty()) continue;
+    const Scope& scope = *lane.open_scopes.front();
+    const int64_t duration = monotonic_ns() - scope.start_ns_;
+    if (!oldest || duration > oldest->duration_ns) oldest = Activity{scope.phase_, scope.path_, duration};
+  }
+  return oldest;
 }
 
 }  // namespace dlio

@@ -42,6 +42,8 @@ struct Activity {
 };
 
 class Monitor {
+  struct Lane;
+
  public:
   // Times one open, read or decode, and shows it to the watchdog meanwhile.
   class Scope {
@@ -55,7 +57,8 @@ class Monitor {
 
    private:
     friend class Monitor;
-    Monitor& monitor_;
+    Lane& lane_;
+    const bool tracing_;
     const Phase phase_;
     const std::string& path_;
     int64_t start_ns_;
@@ -68,10 +71,17 @@ class Monitor {
   std::optional<Activity> oldest_activity();
 
  private:
+  // Threads count in different lanes, so that they seldom share a lock or a cache line.
+  struct alignas(64) Lane {
+    std::mutex mutex;
+    Tally tally;
+    std::vector<const Scope*> open_scopes;  // oldest first
+  };
+
+  Lane& own_lane();
+
   const bool tracing_;
-  std::mutex mutex_;
-  Tally tally_;
-  std::vector<const Scope*> open_scopes_;  // oldest first
+  std::array<Lane, 16> lanes_;
 };
 
 }  // namespace dlio

@@ -23,6 +23,8 @@ Extent Source::skim(int64_t offset, int64_t size, int64_t kept) {
 
 namespace {
 
+constexpr int64_t kCachedBytes = 512 << 10;
+
 struct PosixSettings {
   Pool& pool;
   Monitor& monitor;
@@ -60,6 +62,15 @@ class PosixFile : public Source {
     check_range(offset, size);
     kept = checked_extent(std::min(kept, size));
     const int64_t lead = settings_.direct ? offset % kPageBytes : 0, start = offset - lead, total = lead + size;
+    if (kept < size && total <= kCachedBytes) {
+      // A pool's buffer may lie in another core's cache, where filling it costs more than this copy.
+      thread_local Scratch scratch;
+      uint8_t* bytes = scratch.reserve(round_up(total, kPageBytes));
+      transfer(start, total, bytes);
+      Buffer head = settings_.pool.take(kept);
+      std::copy_n(bytes + lead, kept, head->data());
+      return {{head->data(), kept}, head};
+    }
     const int64_t held = std::min(total, round_up(lead + kept, settings_.transfer_bytes));
     Buffer buffer = settings_.pool.take(held);
     transfer(start, held, buffer->data());
