@@ -220,6 +220,21 @@ class Bench:
             "seconds from the process's start to the first batch", "startup_seconds", runs, 1.5, at_most=True
         )
 
+    def _script(self, name: str, *arguments: object) -> None:
+        subprocess.run([sys.executable, HERE / f"{name}.py", *map(str, arguments)], check=False)
+
+    def transforms(self) -> None:
+        self._script("tf_ops_speed")
+
+    def checkpoint(self) -> None:
+        self._script("checkpoint_rate", "--folder", self._inputs.folder, "--rounds", self._rounds)
+
+    def index(self) -> None:
+        self._script("index_scale")
+
+    def ranks(self) -> None:
+        self._script("rank_scale")
+
 
 def main() -> None:
     rows: dict[str, Callable[[Bench], None]] = {name: row for name, row in vars(Bench).items() if name[0] != "_"}
