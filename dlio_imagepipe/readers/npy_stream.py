@@ -4,6 +4,7 @@ import io
 import math
 import os
 import re
+import threading
 import tokenize
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -20,6 +21,11 @@ from .layout import ArrayLayout
 MAGIC = b"\x93NUMPY"
 _MAX_HEADER_BYTES = 65_535
 _DLIO_NAME = re.compile(r".*_\d+_of_\d+\.np[yz]")
+_PARSING = threading.Lock()
+_PLAIN_HEADER = re.compile(
+    rb"\{ *'descr': *'([<>|][biufc]\d+)', *'fortran_order': *(True|False), *"
+    rb"'shape': *\(((?:\d+, *)*|(?:\d+, *)+\d+)\),? *\}\s*"
+)
 
 
 def has_dlio_name(path: str) -> bool:
@@ -67,11 +73,17 @@ def read_header(stream: IO[bytes]) -> Header:
     length = int.from_bytes(length_field, "little")
     if length > _MAX_HEADER_BYTES:
         raise BadFile(f"declares an NPY header of {length:,} bytes, past the limit of {_MAX_HEADER_BYTES:,}.")
-    # Version 3 differs from 2 only in how the names of structured fields are encoded.
-    parse = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
-    text = io.BytesIO(length_field + stream.read(length))
+    text = stream.read(length)
     try:
-        shape, fortran_order, dtype = parse(text, max_header_size=_MAX_HEADER_BYTES)
+        # NumPy parses with `ast`, which fails at random in Python 3.11 when two threads use it at once.
+        if len(text) == length and (plain := _PLAIN_HEADER.fullmatch(text)):
+            dtype, fortran_order = np.dtype(plain[1].decode()), plain[2] == b"True"
+            shape = tuple(map(int, re.findall(rb"\d+", plain[3])))
+        else:
+            # Version 3 differs from 2 only in how the names of structured fields are encoded.
+            parse = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+            with _PARSING:
+                shape, fortran_order, dtype = parse(io.BytesIO(length_field + text), max_header_size=_MAX_HEADER_BYTES)
     except (ValueError, TypeError, IndexError, SyntaxError, RecursionError, MemoryError, tokenize.TokenError):
         raise damaged("its NPY header cannot be parsed") from None
     return Header(dtype, tuple(map(int, shape)), fortran_order, len(start) + len(length_field) + length)

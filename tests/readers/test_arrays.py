@@ -33,6 +33,16 @@ def test_any_array_equals_numpys(tmp_path_factory, shape, dtype, order, save, da
     assert_same(follow_layout(path, words), samples_of(array, axis))
 
 
+@pytest.mark.parametrize("shape", [(), (5,), (3, 4)])
+def test_usual_header_is_parsed_without_ast_which_threads_break(shape, tmp_path, monkeypatch):
+    array = numbers(shape, ">u4")
+    np.save(tmp_path / "a.npy", array)
+    with monkeypatch.context() as patch:
+        patch.delattr("ast.literal_eval")
+        found = read_all(tmp_path / "a.npy", sample_axis=None)[0]
+    assert_same(found, samples_of(array, None))
+
+
 def save_named(folder, format, arrays):
     path = folder / f"arrays.{format}"
     if format == "npz":
