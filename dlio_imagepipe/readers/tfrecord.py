@@ -2,7 +2,6 @@
 
 import gzip
 import itertools
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -19,7 +18,7 @@ from .example import Feature, Kind
 from .failures import BadFile, check_one_sample, damaged, reading
 from .image import is_image
 from .layout import OpaqueLayout, RecordLayout, Words, record_offsets
-from .tfrecord_frames import GZIP_MAGIC, LIBRARY_ERRORS, Frames, framed, indexed_offsets, starts_with_frame
+from .tfrecord_frames import LIBRARY_ERRORS, Frames, framed, indexed_offsets, inflates_to_frame, starts_with_frame
 
 _IMAGE_NAMES = ("image/encoded", "image")
 
@@ -34,12 +33,7 @@ class TfRecordReader(Reader):
 
     @classmethod
     def recognises(cls, head: bytes) -> bool:
-        if head.startswith(GZIP_MAGIC) and not starts_with_frame(head):
-            try:
-                head = zlib.decompressobj(wbits=16 + zlib.MAX_WBITS).decompress(head, 16)
-            except zlib.error:
-                return False
-        return starts_with_frame(head)
+        return starts_with_frame(head) or inflates_to_frame(head)
 
     def settled(self, path: str) -> "TfRecordReader":
         if self.spec is not None:

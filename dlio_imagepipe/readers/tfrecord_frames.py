@@ -12,7 +12,7 @@ import numpy as np
 
 from ..limits import MAX_DEFLATE_RATIO, MAX_EXTENT_BYTES
 from .example import Pieces
-from .failures import check_extent, damaged
+from .failures import BadFile, check_extent, damaged
 from .layout import Words
 
 GZIP_MAGIC = b"\x1f\x8b\x08"
@@ -20,6 +20,7 @@ LIBRARY_ERRORS = (EOFError, zlib.error)
 
 _HEADER = struct.Struct("<QI")
 _FOOTER_BYTES = 4
+_DEFLATED_HEAD_BYTES = 4096
 _FRAMING_BYTES = _HEADER.size + _FOOTER_BYTES
 
 
@@ -35,6 +36,14 @@ def starts_with_frame(head: bytes) -> bool:
         return False
     length, crc = _HEADER.unpack_from(head)
     return length <= MAX_EXTENT_BYTES and crc == _masked_crc(head[:8])
+
+
+def inflates_to_frame(head: bytes) -> bool:
+    """Whether these are the first bytes of records compressed with gzip or zlib."""
+    try:
+        return starts_with_frame(zlib.decompressobj(wbits=32 + zlib.MAX_WBITS).decompress(head, _HEADER.size))
+    except zlib.error:
+        return False
 
 
 def framed(pieces: Pieces) -> bytearray:
@@ -53,9 +62,12 @@ class Frames:
         self.size = file.seek(0, os.SEEK_END)
         file.seek(0)
         head = b"" if known_plain else file.read(_HEADER.size)
-        file.seek(0)
         # A plain file starts like gzip when its first record has 559,903 bytes.
-        self.is_gzip = head.startswith(GZIP_MAGIC) and not starts_with_frame(head)
+        is_plain = not head or starts_with_frame(head)
+        self.is_gzip = not is_plain and head.startswith(GZIP_MAGIC)
+        if not (is_plain or self.is_gzip) and inflates_to_frame(head + file.read(_DEFLATED_HEAD_BYTES)):
+            raise BadFile("is a TFRecord compressed with ZLIB, which is not supported. Write it with GZIP, or plain.")
+        file.seek(0)
         self._stream = gzip.GzipFile(fileobj=file, mode="rb") if self.is_gzip else file
         self._most_bytes = self.size * MAX_DEFLATE_RATIO if self.is_gzip else self.size
         self._checksum = checksum

@@ -1,5 +1,6 @@
 import io
 import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -61,6 +62,15 @@ def test_gzip_settles_to_the_library_and_is_read_once(tmp_path):
         assert [read(number, 1).data[0].tobytes() for number in range(6)] == [one["image"] for one in records]
     assert sum(sizes) < 1.1 * path.stat().st_size
     assert (reader.engine_parser, settle(tfrecord_of_dlio(tmp_path).path).engine_parser) == ("library", "tfrecord")
+
+
+@pytest.mark.parametrize("checksum", [True, False])
+def test_zlib_file_is_not_called_damaged(checksum, tmp_path):
+    path = write_records(tmp_path / "a.tfrecord", [{"image": JPEG}])
+    path.write_bytes(zlib.compress(path.read_bytes()))
+    assert TfRecordReader.recognises(path.read_bytes())
+    with pytest.raises(DataError, match="compressed with ZLIB"):
+        settle(path, checksum=checksum)
 
 
 def test_plain_file_that_starts_like_gzip(tmp_path):
