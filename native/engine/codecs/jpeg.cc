@@ -60,7 +60,7 @@ struct EntropyMethods {
   boolean (*decode_mcu)(j_decompress_ptr, JBLOCKROW*);
 };
 constexpr bool kEntropyMethodsAreKnown =
-    LIBJPEG_TURBO_VERSION_NUMBER >= 2000000 && LIBJPEG_TURBO_VERSION_NUMBER < 3002000;
+    LIBJPEG_TURBO_VERSION_NUMBER >= 2000000 && LIBJPEG_TURBO_VERSION_NUMBER < 3003000;
 
 void use_our_huffman_decoder(jpeg_decompress_struct& state, int64_t left, int64_t columns) {
   thread_local const auto scan = std::make_unique<HuffmanScan>();
