@@ -1,6 +1,7 @@
 """Checks of the library's arguments. Each names the argument, its value and the rule."""
 
 import math
+import reprlib
 from collections.abc import Collection
 from numbers import Integral
 from typing import Any
@@ -14,6 +15,11 @@ from .limits import MAX_IMAGE_SIDE
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     if value not in choices:
         raise ConfigError(f"{name} cannot be {value!r}. {suggestion(str(value), map(str, choices))}")
+
+
+def check_type(name: str, value: Any, kinds: tuple[type, ...], wanted: str) -> None:
+    if not isinstance(value, kinds):
+        raise ConfigError(f"{name} is {reprlib.repr(value)}, but must be {wanted}.")
 
 
 def whole_number(name: str, value: Any, least: int, most: int = 2**31 - 1) -> int:

@@ -1,16 +1,17 @@
 """The library's face: a dataset, its transforms and a loader, as batches."""
 
+import operator
 import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ._arguments import check_choice, whole_number
+from ._arguments import check_choice, check_type, whole_number
 from .dataset.indexing import open_index
 from .errors import ConfigError
 from .launcher import first_number, launched_ranks
@@ -28,6 +29,10 @@ if TYPE_CHECKING:
     from .loaders.tf_native import TfNativeLoader
 
 _Path = str | os.PathLike[str]
+_ONE_PROCESS = (
+    "An ImagePipe works only in the process that made it, where its threads are. Make it in the process that reads "
+    "from it; under a PyTorch DataLoader, set num_workers=0."
+)
 
 
 class ImagePipe:
@@ -64,6 +69,14 @@ class ImagePipe:
         label_file: _Path | None = None,
         device: str | None = None,
     ) -> None:
+        check_type("source", source, (os.PathLike, Iterable), "a folder, a file or a list of files")
+        check_type("label_file", label_file, (os.PathLike, str, bytes, type(None)), "the path of a file")
+        for name, text in {"format": format, "key": key, "label_key": label_key}.items():
+            check_type(name, text, (str, type(None)), "a name, or None")
+        switches = {"shuffle": shuffle, "drop_last": drop_last, "decode": decode, "checksum": checksum}
+        for name, switch in switches.items():
+            check_choice(name, switch, (False, True))  # the text "False" would count as true
+        checked_transforms, checked_dtype = _checked_transforms(transforms), _checked_dtype(dtype)
         check_choice("loader", loader, LOADER_NAMES)
         check_choice("layout", layout, ("NHWC", "NCHW"))
         check_choice("access", access, ("random", "sequential"))
@@ -93,9 +106,9 @@ class ImagePipe:
             shuffle_files=bool(shuffle),
             shuffle_samples=bool(shuffle),
             drop_last=bool(drop_last),
-            transforms=_checked_transforms(transforms),
+            transforms=checked_transforms,
             layout=layout,
-            dtype=None if dtype is None else np.dtype(dtype),
+            dtype=checked_dtype,
             decode=bool(decode),
             on_error=on_error,
             decode_threads=None if threads is None else whole_number("threads", threads, 1, 1024),
@@ -109,6 +122,7 @@ class ImagePipe:
             self._copier = copier.Copier(gpu, self._loader)
         self._tf_loader: TfNativeLoader | None = None
         self._closed = False
+        self._owner = os.getpid()
 
     @property
     def classes(self) -> list[str]:
@@ -121,7 +135,7 @@ class ImagePipe:
 
     def locate(self, sample_id: int) -> tuple[str, int]:
         """The path of the file that holds a sample, and the sample's index within it."""
-        file, position = self._job.index.locate(int(sample_id))
+        file, position = self._job.index.locate(operator.index(sample_id))
         return self._job.index.path(file), position
 
     def epoch(self, epoch: int, start_step: int = 0) -> Iterator[Batch]:
@@ -157,7 +171,16 @@ class ImagePipe:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(_ONE_PROCESS)
+
+    def _check_process(self) -> None:
+        """A forked child would wait for ever for threads that it does not have."""
+        if os.getpid() != self._owner:
+            raise RuntimeError(_ONE_PROCESS)
+
     def _check_open(self) -> None:
+        self._check_process()
         if self._closed:
             raise ValueError("The ImagePipe is closed.")
 
@@ -170,6 +193,7 @@ class ImagePipe:
                 if batch is None:
                     raise ValueError("The ImagePipe was closed during an epoch.")
                 yield batch
+                self._check_process()
         if self._job.on_error == "skip" and (tally := self._loader.take_tally()).skipped_count:
             message = f"Epoch {epoch} replaced {tally.skipped_count} damaged samples, such as {tally.skipped[0][1]}"
             warnings.warn(message, stacklevel=2)
@@ -190,11 +214,20 @@ def _gpu_named(device: str | None) -> "Gpu | None":
 
 
 def _checked_transforms(transforms: Iterable[Transform] | None) -> tuple[Transform, ...]:
-    checked = (transforms,) if isinstance(transforms, Transform) else tuple(transforms or ())
+    if transforms is None:
+        return ()
+    checked = tuple(transforms) if isinstance(transforms, Iterable) else (transforms,)
     for transform in checked:
         if not isinstance(transform, Transform):
             raise ConfigError(f"{transform!r} is not a transform. Give instances from dlio_imagepipe.transforms.")
     return checked
+
+
+def _checked_dtype(dtype: DTypeLike | None) -> np.dtype | None:
+    try:
+        return None if dtype is None else np.dtype(dtype)
+    except TypeError:
+        raise ConfigError(f"dtype is {dtype!r}, but must be a NumPy type or its name, such as 'float32'.") from None
 
 
 def _warn_of_unsharded_ranks(world_size: int) -> None:

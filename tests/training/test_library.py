@@ -1,5 +1,6 @@
 """Training with ImagePipe, as its users write it."""
 
+import pickle
 import runpy
 import sys
 from pathlib import Path
@@ -72,6 +73,44 @@ def test_one_shard_under_several_ranks_warns(photos, monkeypatch, recwarn, varia
     assert not recwarn
     with pytest.warns(UserWarning, match="one of 4 ranks"):
         ImagePipe(photos, 2).close()
+
+
+@pytest.mark.parametrize(
+    ("argument", "named"),
+    [
+        ({"source": None}, "source is None"),
+        ({"dtype": torch.float32}, "dtype is torch.float32"),
+        ({"key": 3}, "key is 3"),
+        ({"label_file": [0, 1]}, "label_file is"),
+        ({"shuffle": "False"}, "shuffle cannot be 'False'"),
+        ({"transforms": T.RandomFlip}, "is not a transform"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_named(photos, argument, named):
+    with pytest.raises(ValueError, match=named):
+        ImagePipe(**{"source": photos, "batch_size": 2, **argument})
+
+
+def test_another_process_is_refused_and_does_not_hang(frames, python):
+    script = """
+import os, signal, sys
+from dlio_imagepipe import ImagePipe
+pipe = ImagePipe(sys.argv[1], 2, prefetch=2)
+begun = pipe.epoch(0)
+next(begun)
+if not os.fork():
+    signal.alarm(60)
+    for use in (lambda: list(pipe.epoch(1)), lambda: list(begun)):
+        try:
+            use()
+        except RuntimeError as error:
+            print("num_workers=0" in str(error))
+    sys.exit()
+print(os.wait()[1], len(list(begun)))
+"""
+    assert python("-c", script, frames[0]).split() == ["True", "True", "0", "31"]
+    with ImagePipe(frames[0], 2) as pipe, pytest.raises(TypeError, match="num_workers=0"):
+        pickle.dumps(pipe)
 
 
 @pytest.mark.parametrize("script", ["train_keras.py", "train_torch.py"])
