@@ -59,6 +59,9 @@ def split_arguments(argv: Sequence[str]) -> Arguments:
             if not folder:
                 raise ConfigError(f"{flag} needs a folder after it.")
             arguments.folders.append(Path(with_home(folder)))
+        elif flag in ("-cn", "--config-name"):
+            if (attached or next(words, "")) not in ("config", "config.yaml"):
+                raise ConfigError(f"{flag} takes only config. Choose a file of your own with workload=NAME.")
         elif flag in ("-c", "--cfg"):
             if (attached or next(words, "")) != "job":
                 raise ConfigError(f"{flag} takes only job, which prints the resolved config: --cfg job.")

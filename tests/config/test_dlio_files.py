@@ -166,3 +166,9 @@ def test_a_bad_file_is_named_with_its_fault(error_of, own, content, expected):
 
 def test_help_lists_a_users_workloads(own):
     assert "Yours: mine" in parse_command([*own(OLD).split(), "-h"]).text
+
+
+def test_hydras_flags_for_dlios_own_root_file(parse, own, error_of):
+    line = own("reader: {batch_size: 4}").replace("--config-dir", "--config-path")
+    assert parse(line, "--config-name", "config") == parse(line, "--config-name=config.yaml") == parse(line)
+    assert "workload=NAME" in error_of(line, "--config-name=mine")
