@@ -68,6 +68,20 @@ def _metric(phase: str, passes: list[dict[str, Any]], threshold: float) -> dict[
     return metric
 
 
+def checkpoint_metric(section: dict[str, Any]) -> dict[str, float]:
+    """The keys under `metric` for the summary's `checkpoint` section. DLIO's GB is 2^30 bytes."""
+    metric = {"checkpoint_size_GB": section["bytes"] / 2**30}
+    for phase, entries in (("save", section["per_write"]), ("load", section["per_read"])):
+        for name, unit, values in (
+            ("io", "GB_per_second", [entry["bytes_per_second"] / 2**30 for entry in entries]),
+            ("duration", "seconds", [entry["seconds"] for entry in entries]),
+        ):
+            if values:
+                metric[f"{phase}_checkpoint_{name}_mean_{unit}"] = statistics.fmean(values)
+                metric[f"{phase}_checkpoint_{name}_stdev_{unit}"] = statistics.pstdev(values)
+    return metric
+
+
 class RankFiles:
     """One rank's `<rank>_output.json` and `<rank>_per_epoch_stats.json`. An epoch is one block."""
 

@@ -10,6 +10,7 @@ from dlio_imagepipe.bench.checkpoint_file import BLOCK_BYTES
 from dlio_imagepipe.bench.world import World
 from dlio_imagepipe.config.schema import Checkpoint, Model, Train, Workflow, Workload
 from dlio_imagepipe.errors import ConfigError, DataError
+from dlio_imagepipe.results.dlio import checkpoint_metric
 
 SIZE = 5 * BLOCK_BYTES + 13
 ALONE = {"workflow__train": False, "workflow__checkpoint": True}
@@ -147,3 +148,14 @@ def test_no_block_is_allocated_on_the_way(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < BLOCK_BYTES / 2
+
+
+def test_dlios_checkpoint_keys_are_means_in_its_units():
+    writes = [{"seconds": seconds, "bytes_per_second": 3 * 2**30 / seconds} for seconds in (1, 3)]
+    assert checkpoint_metric({"bytes": 3 * 2**30, "per_write": writes, "per_read": []}) == {
+        "checkpoint_size_GB": 3,
+        "save_checkpoint_io_mean_GB_per_second": 2,
+        "save_checkpoint_io_stdev_GB_per_second": 1,
+        "save_checkpoint_duration_mean_seconds": 2,
+        "save_checkpoint_duration_stdev_seconds": 1,
+    }
