@@ -3,6 +3,7 @@
 from contextlib import closing
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import _engine
 from ..errors import DataError
@@ -17,7 +18,7 @@ def serve_requests(pipeline: _engine.Pipeline, job: Job) -> None:
         while request := pipeline.next_request():
             try:
                 if not (request.wants_layout and _give_layout(request, job)):
-                    _give_samples(request, files)
+                    _give_samples(request, files, job)
             except DataError as error:
                 path = job.index.path(request.span[0])  # the engine puts it in front again
                 request.give_error("it " + str(error).removeprefix(path).lstrip(": ").rstrip("."), True)
@@ -31,16 +32,21 @@ def _give_layout(request: _engine.Request, job: Job) -> bool:
     layout = description.layout
     if not isinstance(layout, ArrayLayout) or layout.by_library or layout.count != 1:
         return False
-    request.give_layout(layout.words(), [] if description.labels is None else description.labels.tolist())
+    request.give_layout(layout.words(), _own_labels(description.labels, job))
     return True
 
 
-def _give_samples(request: _engine.Request, files: OpenFiles) -> None:
+def _give_samples(request: _engine.Request, files: OpenFiles, job: Job) -> None:
     samples = files.read(*request.span)
     is_block = isinstance(samples.data, np.ndarray)
     items = [samples.data] if isinstance(samples.data, np.ndarray) else samples.data
     request.give_samples(
         [item if isinstance(item, bytes) else np.asarray(item, order="C") for item in items],
         is_block,
-        [] if samples.labels is None else samples.labels.tolist(),
+        _own_labels(samples.labels, job),
     )
+
+
+def _own_labels(labels: NDArray[np.int64] | None, job: Job) -> list[int]:
+    """Without decoding, every loader gives the labels that the index knows."""
+    return labels.tolist() if labels is not None and job.decode else []

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from .. import transforms as T
-from ..readers.image import JPEG_SIGNATURE
+from ..readers.image import JPEG_SIGNATURE, PNG_SIGNATURE
 from .framework import fits_float32
 from .job import Job
 
@@ -49,8 +49,15 @@ def _decoded(sample: tf.Tensor) -> tf.Tensor:
     return tf.cond(
         _is_jpeg(sample),
         lambda: tf.io.decode_jpeg(sample, channels=3, dct_method="INTEGER_ACCURATE"),
-        lambda: tf.io.decode_png(sample, channels=3),
+        lambda: _decoded_png(sample),
     )
+
+
+def _decoded_png(data: tf.Tensor) -> tf.Tensor:
+    """TensorFlow's op takes GIF and WebP too, which no other loader does."""
+    is_png = tf.strings.substr(data, 0, len(PNG_SIGNATURE)) == PNG_SIGNATURE
+    with tf.control_dependencies([tf.debugging.Assert(is_png, ["neither a JPEG nor a PNG image"])]):
+        return tf.io.decode_png(data, channels=3)
 
 
 def _sides(sample: tf.Tensor, count: int = 2) -> tf.Tensor:

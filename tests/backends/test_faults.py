@@ -38,6 +38,7 @@ DAMAGED = {
     "PNG without its end": PNG[:-12],
     "PNG with other bytes": PNG[:500] + b"xx" + PNG[502:],
     "no image": encoded_image("BMP")[0],
+    "an image that only TensorFlow decodes": encoded_image("GIF")[0],
     "empty": b"",
 }
 
@@ -53,6 +54,11 @@ def test_a_damaged_image_is_named_whatever_the_crop(name, tmp_path):
                 epoch_of(loader)
         path.write_bytes(JPEG)
         assert len(by_id(epoch_of(loader))) == SAMPLES
+
+
+def test_labels_without_decoding_are_the_same_when_python_helps_the_engine(tmp_path):
+    write_records(tmp_path / "a.tfrecord", [{"image": JPEG, "label": 7}] * 4, compress=True)
+    assert tags(read("native", tmp_path, decode=False)) == tags(read("python", tmp_path, decode=False))
 
 
 @pytest.mark.parametrize("name", FRAMEWORKS)
