@@ -1,5 +1,6 @@
 """From what a user points at to an `Index`: by the manifest if we generated it, else by a cached scan."""
 
+import copy
 import dataclasses
 import hashlib
 import os
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from ..errors import DataError
+from ..errors import ConfigError, DataError
 from ..group import SOLO, Group
 from ..readers import reader_class
 from ..readers.base import Reader, ReadOptions
@@ -42,6 +43,8 @@ def open_index(
     cache: bool = True,
 ) -> Index:
     """Index a folder (its train/, if it has one), a file or a list of files. Every member of `group` must call it."""
+    if label_file and options.label_key:
+        raise ConfigError(f"label_file={label_file} and label_key={options.label_key} both give labels. Keep one.")
     chosen = reader(options) if reader else reader_class(format)(options) if format else None
     fixed_classes = None if classes is None else checked_classes(classes)
     tables = Cache(group, cache)
@@ -60,12 +63,21 @@ def open_index(
     group.each(lambda: _check_visible(index, group.rank))
     if index.reader.spec is None:
         index = dataclasses.replace(index, reader=group.first(lambda: settle(index, skip_damaged)))
+    if label_file:
+        index = dataclasses.replace(index, reader=_without_labels(index.reader))
     if not (one_sample_a_file or index.reader.one_sample_a_file or options.sample_axis is None):
         return describe_files(index, key, tables, skip_damaged=skip_damaged, own_labels=label_file is None)
     if index.stored_bytes:
         return index
     stored_bytes, estimated = group.first(lambda: _stored_bytes(index))
     return dataclasses.replace(index, stored_bytes=stored_bytes, stored_bytes_estimated=estimated)
+
+
+def _without_labels(reader: Reader) -> Reader:
+    """Labels that are parsed when a file is due would override those of the index."""
+    changed = copy.copy(reader)
+    changed.options = dataclasses.replace(reader.options, label_key=None)
+    return changed
 
 
 def _locate(source: Path | Iterable[Path], group: Group) -> tuple[str, list[str]]:
