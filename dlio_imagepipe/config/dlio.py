@@ -50,7 +50,7 @@ _OUR_VALUES: Mapping[str, Mapping[str, Any]] = {
     READER + "transfer_size": {"null": DEFAULTS[READER + "transfer_size"]},
     READER + "read_threads": {"0": 1},
     READER + "computation_threads": {"0": 1},
-    READER + "prefetch_size": {"0": 1},
+    READER + "prefetch_size": {"0": None},  # DLIO runs its default depth then, not the least
     TRAIN + "total_training_steps": {"-1": None},
     CHECKPOINT + "steps_between_checkpoints": {"-1": None},
     CHECKPOINT + "num_checkpoints_write": {"-1": DEFAULTS[CHECKPOINT + "num_checkpoints_write"]},
@@ -89,6 +89,7 @@ UNHONOURED: Mapping[str, Unhonoured] = {
     "workload.storage.storage_options": Unhonoured("only file systems are read"),
     DATASET + "keep_files": Unhonoured("a dataset is never deleted", ours=(True,)),
     DATASET + "generation_buffer_size": Unhonoured("the generator sizes its own buffers"),
+    DATASET + "data_gen_method": Unhonoured("the generator has its own source of random bytes"),
     DATASET + "record_element_bytes": Unhonoured("record_element_type gives an element's size"),
     DATASET + "hdf5.max_shape": Unhonoured("generated arrays never grow"),
     DATASET + "hdf5.num_dset_per_record": Unhonoured("a sample lies in one array", "always", (1,)),

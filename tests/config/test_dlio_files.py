@@ -172,3 +172,9 @@ def test_hydras_flags_for_dlios_own_root_file(parse, own, error_of):
     line = own("reader: {batch_size: 4}").replace("--config-dir", "--config-path")
     assert parse(line, "--config-name", "config") == parse(line, "--config-name=config.yaml") == parse(line)
     assert "workload=NAME" in error_of(line, "--config-name=mine")
+
+
+def test_a_prefetch_size_of_zero_is_the_default_depth(parse, own):
+    config = parse(own("reader: {prefetch_size: 0}\ndataset: {data_gen_method: numpy}"))
+    assert config.workload.reader.prefetch_size is None
+    assert len(config.warnings) == 1 and "data_gen_method" in config.warnings[0]
