@@ -51,6 +51,8 @@ class Console:
                 print(printable(text), flush=True)
             except BrokenPipeError:  # as after `| head`. The work goes on, and its results are written
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            except OSError as error:
+                raise OSError(f"Cannot write to standard output: {error.strerror}. Send it elsewhere.") from error
 
     @contextmanager
     def progress(self, label: str) -> Iterator[Advance]:

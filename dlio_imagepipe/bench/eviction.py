@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ..dataset.index import Index
 from ..errors import ConfigError, DataError
+from .watchdog import kill_tree
 from .world import World
 
 _THREADS = 16  # opens on a parallel file system are slow, and overlap
@@ -87,7 +88,13 @@ def evict(index: Index, world: World, *, skip_damaged: bool = False) -> float | 
 
 def flush_servers(command: str, world: World) -> None:
     def flush() -> None:
-        if status := subprocess.run(command, shell=True, stdin=subprocess.DEVNULL).returncode:
+        shell = subprocess.Popen(command, shell=True, stdin=subprocess.DEVNULL)
+        try:
+            status = shell.wait()
+        except KeyboardInterrupt:
+            kill_tree(shell.pid)
+            raise
+        if status:
             raise ConfigError(f"reader.flush_command ended with status {status}, so nothing was flushed: {command}")
 
     world.first(flush)

@@ -9,6 +9,7 @@ from ..errors import ConfigError, DataError
 from ..results.folder import new_folder, unwritable
 from . import data
 from .alarm import complain
+from .watchdog import Watchdog
 from .world import World
 
 _MISSED_THRESHOLD = 3
@@ -67,10 +68,11 @@ def _inspect(config: Config, world: World) -> int:
 
     folder = data.locate(config, world, may_generate=False)
     index = data.open_split(replace(config, data=folder), world, folder, skip_damaged=True)
-    world.say("\n".join(world.first(lambda: inspect_dataset(index).lines())))
-    if not config.verify:
-        return 0
-    failures = failing_files(index, world)
+    with Watchdog(world, config.workload.reader.timeout) as watchdog, watchdog.untimed("inspecting", index.root):
+        world.say("\n".join(world.first(lambda: inspect_dataset(index).lines())))
+        if not config.verify:
+            return 0
+        failures = failing_files(index, world)
     if failures:
         world.say("\n".join(["", *failures]))
         raise DataError(f"Files that cannot be read: {len(failures):,}. Mend or remove those listed above.")

@@ -119,5 +119,16 @@ class Watchdog:
 def kill_workers(loader: Loader) -> None:
     """When the job is aborted nothing else ends them."""
     for pid in loader.worker_pids():
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+        kill_tree(pid)
+
+
+def kill_tree(pid: int) -> None:
+    """A process and its descendants. They stay in our process group, so that a launcher's kill reaches them too."""
+    children: list[str] = []
+    with suppress(OSError):
+        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+            children += listing.read_text().split()
+    with suppress(ProcessLookupError, PermissionError):  # as for a command under sudo
+        os.kill(pid, signal.SIGKILL)
+    for child in children:
+        kill_tree(int(child))

@@ -139,6 +139,22 @@ def test_a_hang_while_indexing_is_named(bench, tmp_path, slow_io):
     assert "a.npy" in done.stderr
 
 
+def test_a_hang_while_verifying_is_named(bench, photos, slow_io):
+    hang = slow_io(photos / "train" / "class1", stall_at=30)
+    done = bench.run("task=inspect", "verify=true", f"data={photos}", env=hang, reader__timeout=1)
+    assert done.returncode == 1
+    assert "while inspecting" in the_message(done)
+    assert f"{photos}/train/class1/" in done.stderr
+
+
+def test_a_signal_ends_all_that_the_flush_command_started(bench, photos):
+    process = bench.start(f"data={photos}", reader__flush_command="(sleep 600 & touch begun; wait); true")
+    wait_until((bench.folder / "begun").exists, 90)
+    process.terminate()
+    assert finish(process, timeout=10).returncode == 1
+    assert bench.summary()["status"] == "interrupted"
+
+
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: os.truncate(path, 3000)], ids=["vanishes", "shrinks"])
 def test_a_file_changes_during_the_run(bench, own_photos, damage):
     process = after_an_epoch(bench, own_photos, ranks=2)
@@ -162,6 +178,67 @@ def test_the_disk_fills_while_results_are_written(bench, photos, slow_io):
     assert "No space left" in the_message(done)
     assert (bench.summary()["status"], bench.summary()["per_epoch"][0]["samples"]) == ("failed", 144)
     assert not list(bench.output.glob(".*"))
+
+
+def test_the_disk_of_the_log_is_full(bench, photos):
+    done = bench.run(f"data={photos}", prefix=("sh", "-c", 'exec "$@" > /dev/full', "sh"))
+    assert (done.returncode, bench.summary()["status"]) == (1, "failed")
+    assert "standard output: No space left" in the_message(done)
+
+
+def stored(folder):
+    """All but the manifest, which holds times."""
+    files = [path for path in folder.rglob("*") if path.is_file() and path.name != "dlio_imagepipe.json"]
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+def generate(start, folder, *overrides, **options):
+    small = {"dataset__num_files_train": 48, "dataset__record_length_bytes": 8000}
+    return start(*overrides, dataset__data_folder=folder, dataset__record_length_bytes_stdev=1000, **small, **options)
+
+
+def while_generating(bench, folder, slow_io, *overrides, ranks=1):
+    process = generate(bench.start, folder, *overrides, ranks=ranks, env=slow_io(folder / "train", open_us=100_000))
+    wait_until(lambda: any(folder.glob("train/*/img_*")), 90)
+    return process
+
+
+def assert_resumes_to_the_same_bytes(bench, folder):
+    assert len(list(folder.glob("train/*/img_*"))) < 48
+    assert "Resuming" in generate(bench.run, folder, "task=generate").stdout
+    assert generate(bench.run, bench.folder / "whole", "task=generate").returncode == 0
+    assert len(stored(folder)) == 48
+    assert stored(folder) == stored(bench.folder / "whole")
+
+
+def test_the_disk_fills_during_generation(bench, slow_io):
+    folder = bench.folder / "cut"
+    done = generate(bench.run, folder, ranks=2, env=slow_io(folder / "train", writes_left=5, rank=1))
+    assert done.returncode == 2
+    assert f"No space left on device) at {folder}/train/" in the_message(done)
+    assert_resumes_to_the_same_bytes(bench, folder)
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, "interrupted"), (signal.SIGKILL, "failed")])
+def test_a_signal_during_generation(bench, slow_io, number, status):
+    folder = bench.folder / "cut"
+    process = while_generating(bench, folder, slow_io, ranks=2)
+    os.kill(pid_of_rank(bench, 1), number)
+    assert finish(process, timeout=10).returncode != 0
+    assert bench.summary()["status"] == status
+    assert_resumes_to_the_same_bytes(bench, folder)
+
+
+def test_two_jobs_generate_into_one_folder(bench, slow_io):
+    folder = bench.folder / "shared"
+    first = while_generating(bench, folder, slow_io, "task=generate")
+    first.send_signal(signal.SIGSTOP)
+    second = generate(bench.run, folder, ranks=2)
+    first.send_signal(signal.SIGCONT)
+    assert second.returncode == 2
+    assert f"Another job (process {first.pid} " in the_message(second)
+    assert finish(first).returncode == 0
+    assert len(stored(folder)) == 48
 
 
 def test_a_read_only_dataset_can_be_indexed_and_evicted(bench, own_photos):
