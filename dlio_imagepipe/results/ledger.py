@@ -34,6 +34,13 @@ class Context:
         return self.setup["ranks"] * self.setup["accelerators_per_rank"]
 
 
+def _evened(spans: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A step that repays a late wake-up gets that time back, or its rate would exceed what accelerators can take."""
+    samples, compute, wall = spans.T
+    lost = np.minimum.accumulate(np.cumsum(wall - compute)[::-1])[::-1]
+    return np.column_stack([samples, compute, compute + np.diff(lost.clip(0), prepend=0)])
+
+
 class Ledger:
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -72,14 +79,13 @@ class Ledger:
                 "epoch": int(epoch),
                 "seconds": end,
                 "samples_per_second": samples / (wall / ranks),
-                # A span can repay the overshoot of the one before it.
                 "au_percent": min(100 * compute / wall, 100.0) if compute else None,
             }
             for (samples, compute, wall, epoch), end in zip(self._spans.tolist(), ends.tolist(), strict=True)
         ]
 
     def _add_spans(self, done: Pass) -> None:
-        reached = done.spans[done.spans[:, 2] > 0]
+        reached = _evened(done.spans[done.spans[:, 2] > 0])
         spans = np.vstack([self._spans, np.column_stack([reached, np.full(len(reached), done.epoch)])])
         while len(spans) > _MOST_SPANS:  # merge the shortest neighbours, so that spans stay alike in length
             at = int(np.argmin(spans[:-1, 2] + spans[1:, 2]))

@@ -13,6 +13,7 @@ from dlio_imagepipe.bench.watchdog import Watchdog
 from dlio_imagepipe.bench.world import World
 from dlio_imagepipe.config.schema import Seconds
 from dlio_imagepipe.loaders.base import Batch, Loader, Stream
+from dlio_imagepipe.results.ledger import Ledger
 
 STEPS, STEP = 1000, 0.0035
 
@@ -46,6 +47,9 @@ class Simulation(Loader, Stream):
         return max(woke, peer_due + late), max(due, peer_due), elapsed
 
     def figures(self):
+        return self.record().figures
+
+    def record(self):
         world = World()
         if self.peer:
             world.most = self.meet_peer
@@ -53,13 +57,23 @@ class Simulation(Loader, Stream):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(time, "monotonic", lambda: self.now)
             patch.setattr(time, "sleep", self.sleep)
-            return loop.run(0).figures
+            return loop.run(0)
 
 
 def test_overshoot_is_carried_but_a_wait_never_is():
     figures = Simulation(late=lambda step: 0.0005, wait=lambda step: 0.01 * (step == 500)).figures()
     assert figures.running == pytest.approx(999 * STEP + 0.01 + 0.0005)
     assert (figures.running_compute, figures.wait, figures.peak_wait) == pytest.approx((999 * STEP, 0.01, 0.01))
+
+
+def test_repaid_overshoot_is_no_peak_in_the_timeline():
+    record = Simulation(late=lambda step: 0.019 * (step % 37 == 5), wait=lambda step: 0.01 * (step == 500)).record()
+    ledger = Ledger(SimpleNamespace(setup={"ranks": 1}))
+    ledger._add_spans(SimpleNamespace(spans=record.spans, epoch=1))
+    timeline = ledger.timeline()
+    assert max(span["samples_per_second"] for span in timeline) == pytest.approx(1 / STEP)
+    assert timeline[-1]["seconds"] == pytest.approx(record.figures.wall)
+    assert sum(span["au_percent"] < 99 for span in timeline) == 1
 
 
 def test_a_frozen_host_is_not_made_up_for():
