@@ -127,6 +127,13 @@ def test_what_is_no_result_is_named(tmp_path, content, message):
         report(tmp_path, tmp_path)
 
 
+def test_a_comparison_tells_the_systems_of_a_study(tmp_path, sweep, run):
+    other = changed_copy(run, tmp_path / "other", lambda summary: summary | {"num_accelerators": 16})
+    verdict, systems = report(tmp_path, sweep, other).text.split("Systems")
+    assert "The runs differ in their accelerators" in verdict
+    assert systems.split().count(sweep.name) == 2 and "python" in systems.split()
+
+
 def test_the_command_compares_runs_and_studies(job, sweep, run):
     job.run(f"results={sweep}", f"results={run / 'summary.json'}", task="report")
     assert "Comparison of 2 results" in Page(job.output / "report.html").texts

@@ -61,7 +61,7 @@ def comparison_page(sources: Sequence[Run | Study]) -> tuple[str, Html]:
     points = [point for source in sources for point in _points_of(source)]
     conclusion = comparison.conclude(points)
     conclusion["override"] = None
-    systems = [_system(source) for source in sources]
+    systems = [system for source in sources for system in _systems(source)]
     if unlike := [
         name for name in ("workload", "accelerators") if len({each.get(name) for each in systems} - {None}) > 1
     ]:
@@ -89,14 +89,21 @@ def _points_of(source: Run | Study) -> list[Row]:
     return [comparison.point_row({"run": source.name}, runs, summary["status"], summary.get("error"))]
 
 
-def _system(source: Run | Study) -> dict[str, Any]:
-    if isinstance(source, Study):
-        return {"results": source.name, "workload": source.results["workload"]}
-    summary = source.summary
+def _systems(source: Run | Study) -> list[dict[str, Any]]:
+    """A study has a row for each system that its points differ in."""
+    if isinstance(source, Run):
+        return [_system(source.name, source.summary)]
+    summaries = (source.typical_run(point, comparison.RATE) for point in source.results["points"] if point["runs"])
+    rows = (_system(source.name, summary) for summary in summaries if summary)
+    unlike = {tuple(row.values()): row for row in rows}
+    return list(unlike.values()) or [{"results": source.name, "workload": source.results["workload"]}]
+
+
+def _system(name: str, summary: dict[str, Any]) -> dict[str, Any]:
     if "setup" not in summary:
-        return {"results": source.name}
+        return {"results": name}
     return {
-        "results": source.name,
+        "results": name,
         "workload": summary["setup"]["workload"],
         "accelerators": f"{summary['num_accelerators']} {summary['setup']['accelerator'] or ''}",
         "hosts": summary["num_hosts"],
