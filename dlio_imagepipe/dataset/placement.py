@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import fcntl
+import errno
 import os
 import socket
 from pathlib import Path
@@ -62,6 +63,8 @@ def _is_empty_folder(path: str) -> bool:
 
 def check_room(folder: str, needed_bytes: int, files: int) -> None:
     status = os.statvfs(next(path for path in (Path(folder), *Path(folder).parents) if path.exists()))
+    if status.f_flag & os.ST_RDONLY:
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
     needed_bytes += files * min(status.f_frsize, 4096) // 2  # a file's last block is half used
     free = status.f_bavail * status.f_frsize
     fix = "Free some, choose another workload.dataset.data_folder, or ask for fewer files."

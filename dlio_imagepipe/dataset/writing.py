@@ -34,7 +34,7 @@ def writing_to(path: str) -> Iterator[None]:
         yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise DataError(
+            raise OSError(  # a failure of the work, where a DataError would mean bad input
                 f"The disk or the quota is full ({error.strerror}) at {path}. "
                 "Free some space and run the same command again: generation resumes."
             ) from error

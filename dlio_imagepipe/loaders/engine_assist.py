@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _engine
-from ..errors import DataError
+from ..errors import ConfigError, DataError
 from ..readers.layout import ArrayLayout
 from .job import Job
 from .open_files import OpenFiles
@@ -23,7 +23,9 @@ def serve_requests(pipeline: _engine.Pipeline, job: Job) -> None:
                 path = job.index.path(request.span[0])  # the engine puts it in front again
                 request.give_error("it " + str(error).removeprefix(path).lstrip(": ").rstrip("."), True)
             except Exception as error:  # of a plug-in, say: the consumer must hear of it, not wait for ever
-                request.give_error(f"Reading {job.index.path(request.span[0])} failed: {error!r}", False)
+                request.give_error(
+                    f"Reading {job.index.path(request.span[0])} failed: {type(error).__name__}: {error}", False
+                )
             del request
 
 
@@ -37,6 +39,8 @@ def _give_layout(request: _engine.Request, job: Job) -> bool:
 
 
 def _give_samples(request: _engine.Request, files: OpenFiles, job: Job) -> None:
+    if job.direct:
+        raise ConfigError("only its library can read it, which cannot use O_DIRECT. Use reader.cache=evict")
     samples = files.read(*request.span)
     is_block = isinstance(samples.data, np.ndarray)
     items = [samples.data] if isinstance(samples.data, np.ndarray) else samples.data

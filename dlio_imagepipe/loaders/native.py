@@ -50,7 +50,8 @@ class NativeLoader(Loader):
 
     def __init__(self, job: Job, steps_together: int = 1) -> None:
         self._assistance = _assistance(job)
-        self.can_read_direct = self._assistance is None
+        only_locates = job.index.layouts is None and job.index.reader.engine_parser == "described"
+        self.can_read_direct = self._assistance is None or only_locates
         super().__init__(job)
         self._pipeline = _engine.Pipeline(job, steps_together)
         self.steps_together = steps_together

@@ -1,8 +1,11 @@
 """What runs in a DataLoader's worker processes, and how they are started."""
 
 import math
+import multiprocessing
+import os
 import signal
 import sys
+import threading
 import types
 from multiprocessing.context import SpawnContext, SpawnProcess
 from typing import Any, NamedTuple
@@ -101,8 +104,16 @@ def unchanged(result: Any) -> Any:
 def prepare_worker(number: int) -> None:
     """Ctrl-C reaches the whole process group, and is the parent's to answer. Imports are not an epoch's work."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     import PIL.JpegImagePlugin
     import PIL.PngImagePlugin  # noqa: F401
+
+
+def _end_with_parent() -> None:
+    """At once, even from inside a read that hangs. PyTorch's own check comes seconds later, and between tasks."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 class _Worker(SpawnProcess):

@@ -214,7 +214,7 @@ def assert_resumes_to_the_same_bytes(bench, folder):
 def test_the_disk_fills_during_generation(bench, slow_io):
     folder = bench.folder / "cut"
     done = generate(bench.run, folder, ranks=2, env=slow_io(folder / "train", writes_left=5, rank=1))
-    assert done.returncode == 2
+    assert done.returncode == 1
     assert f"No space left on device) at {folder}/train/" in the_message(done)
     assert_resumes_to_the_same_bytes(bench, folder)
 

@@ -113,7 +113,7 @@ def test_a_full_disk_ends_all_ranks_and_the_next_run_resumes(tmp_path, monkeypat
             raise OSError(errno.ENOSPC, "No space left on device")
 
     def fails(group):
-        with pytest.raises(DataError, match=r"is full.*img_4_"):
+        with pytest.raises(OSError, match=r"is full.*img_4_"):
             ensure_dataset(SMALL, tmp_path / "cut", group=group)
 
     with monkeypatch.context() as patch:

@@ -122,3 +122,17 @@ def test_direct_and_tiny_transfers_give_the_same_samples(tmp_path, kind):
     for variant in variants:
         with closing(make_loader("native", variant)) as loader:
             assert_same([np.asarray(batch.data[0]) for batch in loader.stream(0, 0)], expected.samples[:20])
+
+
+def test_direct_reads_of_hdf5_files_that_are_located_when_due(tmp_path):
+    samples = numbers((2, 70, 30))
+    for name, sample, compression in zip("ab", samples, ("gzip", "lzf"), strict=True):
+        with h5py.File(tmp_path / f"{name}.h5", "w") as file:
+            file.create_dataset("x", data=sample, compression=compression)
+    with ImagePipe(tmp_path, 1, shuffle=False, sample_axis=None) as pipe:
+        job = dataclasses.replace(pipe._job, direct=True)
+    with closing(make_loader("native", job)) as loader:
+        stream = loader.stream(0, 0)
+        assert np.array_equal(next(stream).data, samples[:1])
+        with pytest.raises(RuntimeError, match=r"b\.h5.*O_DIRECT"):
+            next(stream)
