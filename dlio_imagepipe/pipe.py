@@ -5,7 +5,6 @@ import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 from typing import TYPE_CHECKING, Literal, NoReturn
 
 import numpy as np
@@ -159,6 +158,8 @@ class ImagePipe:
     def close(self) -> None:
         """Stop all threads and workers. Batches that were delivered stay valid."""
         self._closed = True
+        if os.getpid() != self._owner:
+            return
         self._loader.close()
         if self._copier:
             self._copier.close()
@@ -187,13 +188,17 @@ class ImagePipe:
     def _batches(self, epoch: int, start_step: int) -> Iterator[Batch]:
         self._check_open()
         stream = self._loader.stream(epoch, self._rank, start_step)
-        with closing(self._copier.wrap(stream) if self._copier else stream) as stream:
+        stream = self._copier.wrap(stream) if self._copier else stream
+        try:
             for _ in range(start_step, len(self)):
                 batch = None if self._closed else next(stream, None)
                 if batch is None:
                     raise ValueError("The ImagePipe was closed during an epoch.")
                 yield batch
                 self._check_process()
+        finally:
+            if os.getpid() == self._owner:  # in a forked child, a lock that a thread held is never released
+                stream.close()
         if self._job.on_error == "skip" and (tally := self._loader.take_tally()).skipped_count:
             message = f"Epoch {epoch} replaced {tally.skipped_count} damaged samples, such as {tally.skipped[0][1]}"
             warnings.warn(message, stacklevel=2)
