@@ -3,13 +3,14 @@
 import contextlib
 import errno
 import fcntl
-import errno
 import os
 import socket
+from itertools import islice
 from pathlib import Path
 
 from .. import units
 from ..errors import DataError
+from ..readers import FORMATS, reader_class
 from .manifest import SPLITS, missing_end, read_manifest, read_unfinished, recipe_digest, split_names
 from .recipe import Recipe
 
@@ -52,6 +53,21 @@ def refuse_foreign(recipe: Recipe, folder: str) -> None:
                 f"{path} was not made by this generator, which never overwrites. To run on it, give data={folder}. "
                 "To generate, give an empty workload.dataset.data_folder."
             )
+    if sample := _sample_near_top(folder):
+        raise DataError(
+            f"{folder} holds samples such as {sample}, which a generated train/ would hide. To run on them, give "
+            f"data={folder}. To generate, give an empty workload.dataset.data_folder."
+        )
+
+
+def _sample_near_top(folder: str) -> Path | None:
+    """In the folder or in a class folder. Only a few entries are looked at, since it may be a large scratch space."""
+    suffixes = tuple(suffix for name in FORMATS for suffix in reader_class(name).suffixes)
+    for pattern in ("[!.]*", "[!.]*/[!.]*"):
+        for path in islice(Path(folder).glob(pattern), 100):
+            if path.name.lower().endswith(suffixes) and path.is_file():
+                return path
+    return None
 
 
 def _is_empty_folder(path: str) -> bool:

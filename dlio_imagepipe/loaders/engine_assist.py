@@ -16,16 +16,14 @@ def serve_requests(pipeline: _engine.Pipeline, job: Job) -> None:
     """Until the pipeline closes."""
     with closing(OpenFiles(job.index)) as files:
         while request := pipeline.next_request():
+            path = job.index.path(request.span[0])
             try:
                 if not (request.wants_layout and _give_layout(request, job)):
                     _give_samples(request, files, job)
-            except DataError as error:
-                path = job.index.path(request.span[0])  # the engine puts it in front again
+            except DataError as error:  # the engine puts the path in front again
                 request.give_error("it " + str(error).removeprefix(path).lstrip(": ").rstrip("."), True)
             except Exception as error:  # of a plug-in, say: the consumer must hear of it, not wait for ever
-                request.give_error(
-                    f"Reading {job.index.path(request.span[0])} failed: {type(error).__name__}: {error}", False
-                )
+                request.give_error(f"Reading {path} failed: {type(error).__name__}: {error}", False)
             del request
 
 

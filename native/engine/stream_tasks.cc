@@ -168,12 +168,14 @@ bool Stream::handle_error(const Delivery& delivery, const Placement& placement) 
     const int64_t index = work.span.first + placement.index;
     const std::string sample = index || work.span.count > 1 ? ", sample " + std::to_string(index) : "";
     const std::string reason = work.path + sample + ": " + cause.what() + ".";
-    if (options_.skip_damaged && !dynamic_cast<const Misfit*>(&cause)) {
+    const bool is_damage = !dynamic_cast<const Misfit*>(&cause);
+    if (options_.skip_damaged && is_damage) {
       Lock lock(mutex_);
       if (!closed_) replace(work, placement, reason);
       return true;
     }
-    error = std::make_exception_ptr(DataError(reason));
+    error = std::make_exception_ptr(
+        DataError(is_damage ? reason + " With on_error=skip another sample takes its place." : reason));
   } catch (...) {
   }
   delivery.batch->record_error(placement.position, error);

@@ -219,3 +219,11 @@ def test_a_gzip_tfrecord_dataset_gets_the_reader_that_settling_chooses(tmp_path)
 )
 def test_the_estimate_is_near(tmp_path, recipe):
     assert open_index(ensure_dataset(recipe, tmp_path)).stored_bytes == pytest.approx(estimated_bytes(recipe), rel=0.15)
+
+
+def test_class_folders_are_not_hidden_by_a_generated_train(tmp_path):
+    (tmp_path / "cats").mkdir()
+    (tmp_path / "cats" / "one.JPG").write_bytes(b"mine")
+    with pytest.raises(DataError, match=r"one\.JPG.*data="):
+        ensure_dataset(SMALL, tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["cats"]
