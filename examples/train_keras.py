@@ -7,6 +7,8 @@ import keras
 from dlio_imagepipe import ImagePipe
 from dlio_imagepipe import transforms as T
 
+if len(sys.argv) < 2:
+    sys.exit(__doc__)
 folder, epochs = sys.argv[1], int(sys.argv[2]) if len(sys.argv) > 2 else 3
 
 with ImagePipe(folder, batch_size=8, transforms=[T.RandomResizedCrop(32), T.RandomFlip()]) as pipe:

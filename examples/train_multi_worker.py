@@ -9,6 +9,8 @@ from torch import distributed, nn
 from dlio_imagepipe import ImagePipe
 from dlio_imagepipe import transforms as T
 
+if len(sys.argv) < 2 or "LOCAL_WORLD_SIZE" not in os.environ:
+    sys.exit(__doc__)
 folder, epochs = sys.argv[1], int(sys.argv[2]) if len(sys.argv) > 2 else 3
 has_gpu_each = torch.cuda.device_count() >= int(os.environ["LOCAL_WORLD_SIZE"])
 device = f"cuda:{os.environ['LOCAL_RANK']}" if has_gpu_each else "cpu"

@@ -8,6 +8,8 @@ from torch import nn
 from dlio_imagepipe import ImagePipe
 from dlio_imagepipe import transforms as T
 
+if len(sys.argv) < 2:
+    sys.exit(__doc__)
 folder, epochs = sys.argv[1], int(sys.argv[2]) if len(sys.argv) > 2 else 3
 device = "cuda" if torch.cuda.is_available() else "cpu"
 transforms = [T.RandomResizedCrop(32), T.RandomFlip()]

@@ -127,3 +127,10 @@ def test_the_multi_worker_example_shares_out_the_samples_and_learns(photos, pyth
     launcher = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2")
     output = python(*launcher, EXAMPLES / "train_multi_worker.py", photos, 10, env={"GLOO_SOCKET_IFNAME": "lo"})
     assert "epoch 9: 48 samples" in output and float(output.split()[-1]) > 0.9
+
+
+@pytest.mark.parametrize("script", ["train_keras.py", "train_torch.py", "train_multi_worker.py"])
+def test_an_example_without_a_folder_says_how_to_run_it(monkeypatch, script):
+    monkeypatch.setattr(sys, "argv", [script])
+    with pytest.raises(SystemExit, match=f"{script} FOLDER"):
+        runpy.run_path(str(EXAMPLES / script), run_name="__main__")
