@@ -1,5 +1,6 @@
 """Python threads that answer the engine about files which only a reader's library understands."""
 
+import traceback
 from contextlib import closing
 
 import numpy as np
@@ -23,7 +24,8 @@ def serve_requests(pipeline: _engine.Pipeline, job: Job) -> None:
             except DataError as error:  # the engine puts the path in front again
                 request.give_error("it " + str(error).removeprefix(path).lstrip(": ").rstrip("."), True)
             except Exception as error:  # of a plug-in, say: the consumer must hear of it, not wait for ever
-                request.give_error(f"Reading {path} failed: {type(error).__name__}: {error}", False)
+                cause = str(error) if isinstance(error, ConfigError) else traceback.format_exc()
+                request.give_error(f"Reading {path} failed: {cause}", False)
             del request
 
 

@@ -56,6 +56,8 @@ def summarise(course: Course, ledger: Ledger | None) -> dict[str, Any]:
     if ledger is not None:
         summary |= _sections(course, ledger)
         summary["notes"] = [*ledger.context.warnings, *notes(summary), *course.notes]
+    if course.checkpoint:
+        summary["metric"] = summary.get("metric", {}) | dlio.checkpoint_metric(course.checkpoint)
     summary["unavailable"] = unavailable(summary, course.gpu_reason)
     return summary
 

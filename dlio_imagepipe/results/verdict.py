@@ -145,12 +145,15 @@ class _Case:
     def preprocessing(self) -> Verdict | None:
         threads = self.setup["computation_threads"] or max(math.floor(self.cores), 1)
         seconds = self.context.preprocess_seconds * self.slow.samples / threads
-        if seconds < _BUSY * self.slow.wall:
+        if not seconds or seconds < _EXPLAINS * self.slow.wall:
             return None
         return Verdict(
             "cpu",
             "CPU-bound in the emulated preprocessing.",
-            [self._waited(), f"reader.preprocess_time fills {units.count(threads, 'thread')} for the whole epoch."],
+            [
+                self._waited(),
+                f"reader.preprocess_time fills {units.count(threads, 'thread')} for {self._share(seconds)} of it.",
+            ],
             f"workload.reader.computation_threads={2 * threads}",
         )
 

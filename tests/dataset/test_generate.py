@@ -98,7 +98,7 @@ def test_a_users_files_are_left_alone(tree):
 @pytest.mark.parametrize(("short", "message"), [("f_bavail", "needs 46.1 kB.*has 4.1 kB"), ("f_favail", "9 inodes")])
 def test_room_is_checked_first(tmp_path, monkeypatch, short, message):
     status = {"f_frsize": 4096, "f_blocks": 999, "f_bavail": 999, "f_files": 999, "f_favail": 999, short: 1}
-    monkeypatch.setattr(os, "statvfs", lambda path: SimpleNamespace(**status))
+    monkeypatch.setattr(os, "statvfs", lambda path: SimpleNamespace(f_flag=0, **status))
     with pytest.raises(DataError, match=message):
         ensure_dataset(SMALL, tmp_path / "new")
     assert not os.listdir(tmp_path)
