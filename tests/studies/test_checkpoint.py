@@ -58,6 +58,7 @@ def test_training_counts_the_lost_time_and_leaves_only_what_was_there(job, photo
     section = summary["checkpoint"]
     assert [write["label"] for write in section["per_write"]] == ["step-20", "step-40", "step-60", "step-80"]
     assert section["write_seconds"] <= section["training_seconds_lost"] <= summary["result"]["checkpoint_seconds"]
+    assert summary["metric"]["checkpoint_size_GB"] == 2**-10
     assert list(theirs.parent.iterdir()) == [theirs]
     assert theirs.read_text() == "a user's"
 
