@@ -105,7 +105,7 @@ class OwnReader:
             spec = self.job.index.reader.spec
             return data.tobytes() if spec and spec.encoded else data.copy(), number
         head = np.zeros(self.job.handed_bytes, np.uint8)
-        head[: data.size] = data[: head.size]
+        head[: min(data.size, self.job.head_bytes)] = data[: self.job.head_bytes]
         return head, number
 
     def _paths(self, spans: list[_Span]) -> list[str]:

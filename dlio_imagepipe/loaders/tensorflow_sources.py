@@ -54,7 +54,8 @@ class Source:
         return labels, ids, drawn
 
     def _head_bytes(self, data: tf.Tensor) -> tf.Tensor:
-        return tf.io.decode_raw(data, tf.uint8, fixed_length=self.job.handed_bytes)
+        head = tf.strings.substr(data, 0, self.job.head_bytes)
+        return tf.io.decode_raw(head, tf.uint8, fixed_length=self.job.handed_bytes)
 
 
 class Files(Source):
