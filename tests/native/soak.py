@@ -1,5 +1,6 @@
 """`soak.py FOLDER SUFFIX EPOCHS` prints the process's bytes, threads and open files after each tenth of the epochs."""
 
+import ctypes
 import gc
 import os
 import sys
@@ -14,6 +15,7 @@ EPOCHS_A_PIPE = 25
 
 def holdings():
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # free memory that forty threads' arenas keep comes and goes by megabytes
     anonymous = int(Path("/proc/self/status").read_text().partition("RssAnon:")[2].split()[0]) << 10
     return anonymous, len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd"))
 
