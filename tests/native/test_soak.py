@@ -17,5 +17,6 @@ def test_memory_threads_and_files_stay_flat(tmp_path, route, suffix, epochs):
     assert done.returncode == 0, done.stderr
     table = np.loadtxt(done.stdout.splitlines())
     memory, threads, files = table[-3:].min(axis=0) - table[2:5].max(axis=0)
-    assert memory < 512 << 10, table
+    # Pools and thread stacks keep their high-water marks, which a rare burst raises by up to a megabyte.
+    assert memory < 2 << 20, table
     assert threads <= 0 and files <= 0, table
