@@ -13,7 +13,7 @@ import ours
 import peers
 from fio import fio_reads, fio_writes
 from inputs import RECORD_BYTES, VOLUME_BYTES, Inputs
-from interleave import Contender, fastest, interleave, ratio
+from interleave import Contender, fastest, interleave, ratio, warm_up
 
 from dlio_imagepipe import transforms as T
 from dlio_imagepipe.dataset.recipe import Recipe
@@ -145,6 +145,7 @@ class Bench:
 
     def v100(self) -> None:
         for ranks, folder, target in [(1, self._inputs.jpeg(), 99), (2, self._inputs.jpeg_for_two(), 96)]:
+            warm_up(folder)
             runs = self._runs("workload=resnet50", f"data={folder}", "workload.train.epochs=1", ranks=ranks)
             self._show_runs(f"percent of synthetic, {ranks} ranks", "percent_of_synthetic", runs, target)
 

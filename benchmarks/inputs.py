@@ -69,7 +69,7 @@ class Inputs:
     def png(self, folder: Path) -> None:
         def convert(photo: Path) -> bytes:
             file = io.BytesIO()
-            Image.open(photo).convert("RGB").save(file, "PNG")
+            Image.open(photo).convert("RGB").save(file, "PNG", icc_profile=None)  # libpng warns about some
             return file.getvalue()
 
         self._photos_as(folder, ".png", convert, STEPS * 64)

@@ -92,6 +92,7 @@ def _prepare(config: Config, world: World, recorder: Recorder, stack: ExitStack)
             check_input(config.compute, workload.model.name, job)
         loader = world.together(lambda: stack.enter_context(closing(open_loader(config, job))))
         stack.enter_context(world.alarm.last_words(lambda _: kill_workers(loader)))
+        world.together(loader.prepare)
         return StepLoop(world, loader, feed, accelerators[training], watchdog)
 
     loops = {training: loop_over(training) for training in accelerators}

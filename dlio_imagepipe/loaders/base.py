@@ -109,6 +109,9 @@ class Loader(ABC):
     def stream(self, epoch: int, shard: int, start_step: int = 0) -> Stream:
         """Start reading. Streams of several shards may run at once."""
 
+    def prepare(self) -> None:  # noqa: B027
+        """Pay a framework's one-time start-up now, so that no timed epoch does. Nothing may be read."""
+
     def take_tally(self) -> Tally:
         return Tally()
 

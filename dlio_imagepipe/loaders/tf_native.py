@@ -96,6 +96,11 @@ class TfNativeLoader(NativeLoader):
         together = f", {self.steps_together} small batches a call" if self.steps_together > 1 else ""
         return f"TensorFlow op{together}; {super().route}"
 
+    def prepare(self) -> None:
+        """TensorFlow sets up its devices at the first op."""
+        feed = self._pipeline.feed(0)
+        native_ops().dlio_imagepipe_next_epoch(feed.handle)
+
     def stream(self, epoch: int, shard: int, start_step: int = 0) -> Stream:
         return TfNativeStream(self, self._pipeline.feed(shard), epoch, start_step)
 
