@@ -8,6 +8,10 @@ class DataError(Exception):
     """A dataset, or one file of it, cannot be used. The message names the file."""
 
 
+class StorageError(DataError):
+    """The storage failed on a file that may be sound. It is never skipped. The message names the file and the errno."""
+
+
 class ConfigError(ValueError):
     """A setting is invalid, or settings cannot work together. The message gives the value, the rule and the fix."""
 

@@ -94,8 +94,8 @@ class ImagePipe:
             label_file=label_file,
             skip_damaged=on_error == "skip",
         )
-        for message in index.damaged:
-            warnings.warn(f"Left out: {message}", stacklevel=2)
+        for message in (*index.guesses, *(f"Left out: {damage}" for damage in index.damaged)):
+            warnings.warn(message, stacklevel=2)
         self._job = Job(
             index,
             batch_size=whole_number("batch_size", batch_size, 1),
@@ -112,6 +112,7 @@ class ImagePipe:
             on_error=on_error,
             decode_threads=None if threads is None else whole_number("threads", threads, 1, 1024),
             prefetch=None if prefetch is None else whole_number("prefetch", prefetch, 1, 65536),
+            gpu=gpu.driver.ordinal if gpu else None,
         )
         self._loader = make_loader(loader, self._job)
         self._copier: Copier | None = None

@@ -97,7 +97,7 @@ def _dataset(index: Index, file_system: dict[str, str]) -> dict[str, Any]:
 
 
 def _dataset_warnings(config: Config, index: Index) -> list[str]:
-    warnings = []
+    warnings = list(index.guesses)
     asked = config.workload.dataset.num_files_train
     if config.data is None and config.workload.workflow.train and asked not in (None, index.file_count):
         warnings.append(f"num_files_train is {asked:,}, but the folder has only {index.file_count:,} files.")

@@ -12,7 +12,7 @@ from ..loaders.job import Job
 from ..transforms import from_config
 
 
-def make_job(config: Config, index: Index, ranks: int, cores: float, *, training: bool) -> Job:
+def make_job(config: Config, index: Index, ranks: int, cores: float, gpu: int | None = None, *, training: bool) -> Job:
     """Evaluation goes through its files in order, and drops no sample."""
     reader, train = config.workload.reader, config.workload.train
     return Job(
@@ -43,6 +43,7 @@ def make_job(config: Config, index: Index, ranks: int, cores: float, *, training
         decode_threads=reader.computation_threads,
         prefetch=reader.prefetch_size,
         trace=config.trace,
+        gpu=gpu,
     )
 
 

@@ -72,7 +72,7 @@ def _prepare(config: Config, world: World, recorder: Recorder, stack: ExitStack)
         loops = {}
         for training in accelerators:
             index = data.open_split(config, world, root, training=training)
-            job = world.together(partial(make_job, config, index, world.size, cores, training=training))
+            job = world.together(partial(make_job, config, index, world.size, cores, feed.gpu, training=training))
             loops[training] = StepLoop(world, _start_loader(config, world, job, stack), feed, accelerators[training])
         train, evaluation = loops.get(True), loops.get(False)
         eval_files = evaluation.loader.job.index.file_count if evaluation else 0

@@ -95,6 +95,8 @@ class Index:
     generated_at: float | None = None  # when our generator finished this dataset, in seconds since 1970
     stored_bytes_estimated: bool = False  # true: from the sizes of some of the files
     damaged: tuple[str, ...] = ()  # a message for each file that `skip_damaged` left out
+    guesses: tuple[str, ...] = ()  # a warning for each choice that may be wrong, naming the option that settles it
+    file_stamps: NDArray[np.uint32] | None = None  # the `file_stamp` that each file had when its layout was read
 
     @property
     def file_count(self) -> int:

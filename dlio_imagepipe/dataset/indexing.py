@@ -59,7 +59,8 @@ def open_index(
         one_sample_a_file |= manifest.recipe.num_samples_per_file == 1 and reads_as_written(options, manifest)
     group.each(lambda: _check_visible(index, group.rank))
     if index.reader.spec is None:
-        index = dataclasses.replace(index, reader=group.first(lambda: settle(index, skip_damaged)))
+        settled = group.first(lambda: settle(index, skip_damaged))
+        index = dataclasses.replace(index, reader=settled, guesses=(*index.guesses, *settled.guesses))
     if label_file:
         index = dataclasses.replace(index, reader=_without_labels(index.reader))
     if not (one_sample_a_file or index.reader.one_sample_a_file or options.sample_axis is None):

@@ -40,6 +40,12 @@ class Stamp:
             time.sleep(tick)
 
 
+def file_stamp(status: os.stat_result) -> int:
+    """A 32-bit hash of a file's size and modification time. The engine computes the same when it opens a file."""
+    mixed = (status.st_size * 0x9E3779B97F4A7C15 + status.st_mtime_ns) * 0xD6E8FEB86659FD93
+    return mixed % 2**64 >> 32
+
+
 def stamp_paths(paths: Sequence[str] | Sequence[bytes]) -> Stamp:
     """A path that is gone adds nothing, which changes the stamp too."""
     parts = [paths[start : start + _PATHS_A_TASK] for start in range(0, len(paths), _PATHS_A_TASK)]

@@ -41,6 +41,7 @@ class Job:
     decode_threads: int | None = None
     prefetch: int | None = None  # batches that are filling or ready, per shard
     trace: bool = False
+    gpu: int | None = None  # CUDA's number of the GPU that the batches go to
 
     def __post_init__(self) -> None:
         if not self.decode and (self.transforms or self.dtype is not None):

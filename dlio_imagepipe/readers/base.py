@@ -80,6 +80,7 @@ class Reader(ABC):
     engine_parser: ClassVar[str] = "library"
     uses_opener: ClassVar[bool] = True  # false where the library opens files itself, so that reads cannot be counted
     has_checksums: ClassVar[bool] = False
+    guesses: tuple[str, ...] = ()  # a warning for each choice of `settled` that may be wrong, naming its option
 
     def __init__(self, options: ReadOptions = ReadOptions(), spec: SampleSpec | None = None) -> None:
         self.options = options
