@@ -25,7 +25,7 @@ from numpy.typing import NDArray
 from ..errors import DataError
 from ..group import Group
 
-VERSION = 3
+VERSION = 4
 _MAGIC = b"DLIOIDX%d" % VERSION
 _START = struct.Struct("<8sIQ")
 _CHECKED_FROM = 12

@@ -22,7 +22,7 @@ from .index import Index, Layouts
 from .manifest import spec_from_json, spec_to_json
 from .parallel import in_threads_if_waiting
 from .settling import no_samples
-from .stamps import Stamp, stamp_paths
+from .stamps import Stamp, file_stamp, stamp_paths
 
 # A layout takes tens of bytes. Past this many files of one sample each, the engine parses them when they are due.
 _MOST_LAYOUTS_OF_ONE_SAMPLE = 10_000
@@ -33,6 +33,7 @@ class _Found:
     file: int
     error: str | None = None
     count: int = 0
+    stamp: int = 0
     words: Words = dataclasses.field(default_factory=lambda: np.empty(0, np.int64))
     spec: SampleSpec | None = None
     labels: NDArray[np.int64] | None = None
@@ -78,12 +79,14 @@ def _digest_of_inputs(index: Index) -> str:
 def _describe(index: Index, file: int) -> _Found:
     path = index.path(file)
     try:
+        stamp = file_stamp(os.stat(path))  # first, so that a change while the file is described shows later
         told = index.reader.describe(path)
     except (DataError, OSError) as error:
         return _Found(file, message_of(path, error))
     return _Found(
         file,
         count=told.layout.count,
+        stamp=stamp,
         words=told.layout.words(),
         spec=told.spec,
         labels=told.labels,
@@ -141,7 +144,8 @@ def _layout_arrays(index: Index, kept: Sequence[_Found]) -> Arrays:
     plain = all(one.count == 1 and not one.library_reason for one in kept)
     if parsed_when_due and plain and len(kept) > _MOST_LAYOUTS_OF_ONE_SAMPLE:
         return {}
-    return Layouts.packed([one.count for one in kept], (one.words for one in kept)).arrays()
+    layouts = Layouts.packed([one.count for one in kept], (one.words for one in kept))
+    return {**layouts.arrays(), "file_stamps": np.array([one.stamp for one in kept], np.uint32)}
 
 
 def _labels(index: Index, one: _Found) -> NDArray[np.int64]:
@@ -183,6 +187,7 @@ def _from_table(index: Index, table: Table, stored_bytes: int) -> Index:
         index,
         reader=reader,
         layouts=Layouts(**layout_arrays) if layout_arrays else None,
+        file_stamps=arrays.get("file_stamps"),
         sample_labels=arrays.get("sample_labels", index.sample_labels),
         stored_bytes=stored_bytes + facts["outside_bytes"],
         library_reasons=tuple(facts["library_reasons"]),

@@ -114,6 +114,7 @@ class Index:
             self,
             names=self.names.first(count),
             layouts=self.layouts and self.layouts.first(count),
+            file_stamps=None if self.file_stamps is None else self.file_stamps[:count],
             stored_bytes=self.stored_bytes * self.first_id(count) // self.sample_count,
             stored_bytes_estimated=True,
         )
