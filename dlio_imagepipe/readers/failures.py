@@ -1,11 +1,24 @@
 """Turns what goes wrong in a file into one `DataError` that names it."""
 
+import errno
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..errors import DataError
+from ..errors import DataError, StorageError
 from ..limits import MAX_DEFLATE_RATIO, MAX_EXTENT_BYTES
+
+# The file has vanished, or it holds an offset or a link that cannot be followed. Any other errno says nothing about
+# the file. The engine has the same rule, in storage.cc.
+_ERRNOS_OF_THE_FILE = frozenset(
+    (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL, errno.EOVERFLOW)
+)
+_ADVICE = {
+    errno.EMFILE: "Raise `ulimit -n`, or lower reader.read_threads",
+    errno.EACCES: "The file may be sound, so it is never skipped. Check its permissions and your credentials",
+}
+_HDF5_ERRNO = re.compile(r"errno = (\d+), error message = ")  # h5py's KeyError and RuntimeError have only this text
 
 
 class BadFile(Exception):
@@ -19,20 +32,50 @@ def damaged(cause: object) -> BadFile:
 @contextmanager
 def reading(path: str, *library_errors: type[Exception]) -> Iterator[None]:
     """`library_errors` are the exceptions by which the format's library reports bad content."""
-    expected: tuple[type[Exception], ...] = (OSError, *library_errors)
     try:
         yield
-    except BadFile as error:
-        raise DataError(f"{path} {error}") from None
-    except expected as error:
+    except Exception as error:
+        raise_if_storage_failed(path, error)
+        if isinstance(error, BadFile):
+            raise DataError(f"{path} {error}") from None
         if isinstance(error, OSError) and error.errno:
             raise DataError(f"{path} cannot be read: {os.strerror(error.errno)}.") from error
-        raise DataError(f"{path} {damaged(error)}") from error
+        if isinstance(error, (OSError, *library_errors)):
+            raise DataError(f"{path} {damaged(error)}") from error
+        raise
 
 
 def message_of(path: str, error: DataError | OSError) -> str:
-    """A plug-in's reader may let an `OSError` through."""
+    """Why a file is left out. Raises `StorageError` if the file is not to blame. A plug-in may raise `OSError`."""
+    raise_if_storage_failed(path, error)
     return str(error) if isinstance(error, DataError) else f"{path} cannot be read: {error.strerror or error}."
+
+
+def raise_if_storage_failed(path: str, error: BaseException) -> None:
+    """Raises `StorageError` if a failed system call is behind `error`, however a library has wrapped it."""
+    seen: list[BaseException] = []
+    cause: BaseException | None = error
+    while cause is not None and cause not in seen:
+        if isinstance(cause, StorageError):
+            raise cause
+        number = _errno_of(cause)
+        if number and number not in _ERRNOS_OF_THE_FILE:
+            raise storage_error(path, number) from error
+        seen.append(cause)
+        cause = cause.__cause__ or cause.__context__
+
+
+def storage_error(path: str, number: int) -> StorageError:
+    name = errno.errorcode.get(number, f"errno {number}")
+    advice = _ADVICE.get(number, "The file may be sound, so it is never skipped. Check the storage and this host")
+    return StorageError(f"{path} cannot be read: {os.strerror(number)} ({name}). {advice}.")
+
+
+def _errno_of(error: BaseException) -> int | None:
+    if isinstance(error, OSError) and isinstance(error.errno, int):
+        return error.errno
+    quoted = _HDF5_ERRNO.search(str(error))
+    return int(quoted[1]) if quoted else None
 
 
 def check_extent(what: str, size: int) -> None:
