@@ -1,13 +1,13 @@
 #include "engine/pipeline.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <map>
 
 namespace dlio {
 namespace {
 
-// Decoding yields to the thread that launches steps, and to reads, whose measured latency it would inflate.
-constexpr int kDecodeNiceness = 10;
 // An iterator that was abandoned never says so. Its stream is closed when this many others are newer.
 constexpr size_t kStreamsPerFeed = 2;
 
@@ -19,7 +19,11 @@ struct FeedRegistry {
 
 // Never destroyed: TensorFlow's threads may look a feed up while the process exits.
 FeedRegistry& registry() {
-  static FeedRegistry* const instance = new FeedRegistry;
+  static FeedRegistry* instance = [] {
+    // A forked child has none of the threads behind the parent's feeds, and one of those may have held the mutex.
+    pthread_atfork(nullptr, nullptr, [] { instance = new FeedRegistry{{}, {}, instance->last_handle}; });
+    return new FeedRegistry;
+  }();
   return *instance;
 }
 
@@ -27,8 +31,9 @@ FeedRegistry& registry() {
 
 Pipeline::Pipeline(Catalog catalog, Options options)
     : context_(std::make_shared<Context>(std::move(catalog), std::move(options))),
-      readers_(context_->reads, context_->options.read_threads, "dlio-read", 0),
-      decoders_(context_->decodes, context_->options.decode_threads, "dlio-decode", kDecodeNiceness) {}
+      readers_(context_->reads, context_->options.read_threads, "dlio-read", Scheduling::kNormal),
+      // Decoding gives way to the thread that launches steps, and to reads, whose measured latency it would inflate.
+      decoders_(context_->decodes, context_->options.decode_threads, "dlio-decode", Scheduling::kBulk) {}
 
 std::shared_ptr<Stream> Pipeline::open(uint32_t epoch, int64_t shard, int64_t start_step) {
   std::lock_guard lock(mutex_);
@@ -71,6 +76,10 @@ std::shared_ptr<Feed> Feed::find(int64_t handle) {
 }
 
 Feed::~Feed() {
+  if (getpid() != owner_) {
+    new auto(std::move(streams_));  // in a forked child, their locks may be held for ever
+    return;
+  }
   for (const auto& stream : streams_) stream->close();
   std::lock_guard lock(registry().mutex);
   registry().feeds.erase(handle_);

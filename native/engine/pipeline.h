@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -50,6 +52,7 @@ class Feed {
   const std::weak_ptr<Pipeline> pipeline_;
   const int64_t shard_;
   const int64_t handle_;
+  const pid_t owner_ = getpid();
   std::atomic<int64_t> epochs_begun_{0};
   std::mutex mutex_;
   std::vector<std::shared_ptr<Stream>> streams_;  // the last was used last

@@ -1,18 +1,41 @@
 #include "engine/workers.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cstdint>
 #include <ctime>
-#include <tuple>
 
 namespace dlio {
 namespace {
 
-void serve(TaskQueue& queue, const char* name, int niceness) {
+constexpr uint64_t kBulkSliceNs = 20'000'000;
+
+// The kernel's struct sched_attr, which glibc declares only since 2.41.
+struct SchedulingAttributes {
+  uint32_t size, policy;
+  uint64_t flags;
+  int32_t nice;
+  uint32_t priority;
+  uint64_t runtime, deadline, period;
+};
+
+// A SCHED_BATCH thread never preempts another when it wakes. Since Linux 6.12, a waking thread also preempts one with a
+// longer time slice; older kernels ignore the slice. The niceness stays, and so does a policy that the user chose.
+void schedule_as_bulk() {
+  SchedulingAttributes attributes{};
+  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 || attributes.policy != SCHED_OTHER) return;
+  attributes.policy = SCHED_BATCH;
+  attributes.runtime = kBulkSliceNs;
+  syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+void serve(TaskQueue& queue, const char* name, Scheduling scheduling) {
   pthread_setname_np(pthread_self(), name);
-  std::ignore = nice(niceness);  // on Linux, of this thread alone
+  if (scheduling == Scheduling::kBulk) schedule_as_bulk();
   // Signals must reach the thread that runs Python's handlers.
   sigset_t signals;
   sigemptyset(&signals);
@@ -23,12 +46,12 @@ void serve(TaskQueue& queue, const char* name, int niceness) {
 
 }  // namespace
 
-Workers::Workers(std::shared_ptr<TaskQueue> queue, int count, const char* name, int niceness)
+Workers::Workers(std::shared_ptr<TaskQueue> queue, int count, const char* name, Scheduling scheduling)
     : queue_(std::move(queue)) {
   workers_.reserve(count);
   try {
     for (int i = 0; i < count; ++i) {
-      std::packaged_task<void()> work([queue = queue_, name, niceness] { serve(*queue, name, niceness); });
+      std::packaged_task<void()> work([queue = queue_, name, scheduling] { serve(*queue, name, scheduling); });
       std::future<void> ended = work.get_future();
       workers_.push_back({std::thread(std::move(work)), std::move(ended)});
     }
