@@ -1,5 +1,6 @@
 """From settings and an index to a loader."""
 
+import resource
 from collections.abc import Callable
 
 import numpy as np
@@ -14,11 +15,11 @@ from ..transforms import from_config
 
 def make_job(config: Config, index: Index, ranks: int, cores: float, gpu: int | None = None, *, training: bool) -> Job:
     """Evaluation goes through its files in order, and drops no sample."""
-    reader, train = config.workload.reader, config.workload.train
+    reader, train, accelerators = config.workload.reader, config.workload.train, config.accelerators_per_rank
     return Job(
         index,
         batch_size=reader.batch_size if training else reader.batch_size_eval,
-        shards=ranks * config.accelerators_per_rank,
+        shards=ranks * accelerators,
         seed=train.seed,
         access=reader.access or ("sequential" if index.sample_count > index.file_count else "random"),
         shuffle_files=training and reader.file_shuffle,
@@ -39,15 +40,20 @@ def make_job(config: Config, index: Index, ranks: int, cores: float, gpu: int | 
         direct=reader.cache == "direct",
         transfer_bytes=reader.transfer_size,
         cores=max(int(cores), 1),
-        read_threads=reader.read_threads,
-        decode_threads=reader.computation_threads,
+        # As in DLIO, where each accelerator is a rank, the keys count for each accelerator.
+        read_threads=reader.read_threads and reader.read_threads * accelerators,
+        decode_threads=reader.computation_threads and reader.computation_threads * accelerators,
         prefetch=reader.prefetch_size,
         trace=config.trace,
         gpu=gpu,
+        accelerators=accelerators,
     )
 
 
 def open_loader(config: Config, job: Job) -> Loader:
+    if job.accelerators > 1:  # as ranks of their own, each would have had the soft limit of open files
+        hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     reader = config.workload.reader
     plugin: Callable[[Job], Loader] | None = None
     if reader.loader:

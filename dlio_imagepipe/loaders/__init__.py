@@ -6,6 +6,7 @@ from collections.abc import Callable
 from ..errors import ConfigError, suggestion
 from .base import Loader
 from .job import Job
+from .parts.thread_limits import check_can_start
 
 # name: (class, the package that it needs, how to get that)
 _LOADERS = {
@@ -32,4 +33,6 @@ def make_loader(name: str, job: Job, plugin: Callable[[Job], Loader] | None = No
         if not package or error.name not in (package, package.partition(".")[0]):
             raise
         raise ConfigError(f"The loader {name} needs {package}, which is not installed. Run {remedy}.") from None
-    return getattr(module, class_name)(job)
+    loader_class: type[Loader] = getattr(module, class_name)
+    check_can_start(job, loader_class.threads_needed(job))
+    return loader_class(job)

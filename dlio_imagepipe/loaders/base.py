@@ -55,10 +55,10 @@ class Activity:
 class Concurrency:
     """What a loader really runs with. None: the backend decides, or has no such thing."""
 
-    read_threads: int | None = None
+    read_threads: int | None = None  # in this process and its workers, for all its accelerators
     decode_threads: int | None = None
-    prefetch: int | None = None  # batches
-    lookahead_samples: int = 0  # roughly how far reading can get ahead of the consumer
+    prefetch: int | None = None  # batches, per shard
+    lookahead_samples: int = 0  # roughly how far a shard's reading can get ahead of the consumer
 
 
 class Stream(ABC):
@@ -90,6 +90,11 @@ class Loader(ABC):
         check_size(job)
         job.check_supported(self.name, can_skip=self.can_skip, can_read_direct=self.can_read_direct)
         self.job = job
+
+    @classmethod
+    def threads_needed(cls, job: Job) -> int:
+        """About how many threads the loader starts. The default is the engine's number."""
+        return job.read_thread_count + job.decode_thread_count
 
     @property
     @abstractmethod

@@ -13,6 +13,8 @@ from ..errors import ConfigError
 from ..readers.base import SampleSpec
 from ..transforms import Normalize, Resize, Transform
 
+_MOST_DEFAULT_READ_THREADS = 4096
+
 
 @dataclass(frozen=True)
 class Job:
@@ -37,11 +39,12 @@ class Job:
     direct: bool = False  # O_DIRECT
     transfer_bytes: int = 4 << 20
     cores: int = field(default_factory=lambda: len(os.sched_getaffinity(0)))  # the budget of this process
-    read_threads: int | None = None  # None: from `cores`
+    read_threads: int | None = None  # of this process, for all its accelerators together. None: from `cores`
     decode_threads: int | None = None
     prefetch: int | None = None  # batches that are filling or ready, per shard
     trace: bool = False
     gpu: int | None = None  # CUDA's number of the GPU that the batches go to
+    accelerators: int = 1  # of this process. Each reads one shard, and has an equal share of the threads
 
     def __post_init__(self) -> None:
         if not self.decode and (self.transforms or self.dtype is not None):
@@ -68,6 +71,15 @@ class Job:
         reader = self.index.reader
         return reader.options.checksum and reader.has_checksums and (self.decode or reader.engine_parser != "npz")
 
+    def share_of(self, threads: int) -> int:
+        """One accelerator's part of the process's threads."""
+        return math.ceil(threads / self.accelerators)
+
+    @property
+    def cores_per_accelerator(self) -> int:
+        """What each accelerator would have as a rank of its own."""
+        return max(self.cores // self.accelerators, 1)
+
     @property
     def decode_thread_count(self) -> int:
         return self.decode_threads or self.cores
@@ -75,12 +87,13 @@ class Job:
     @property
     def read_thread_count(self) -> int:
         """Readers mostly wait. 32 of them keep an H100 fed with small files when each open and read takes 5 ms."""
-        return self.read_threads or min(24 + 8 * self.cores, 128)
+        each = min(24 + 8 * self.cores_per_accelerator, 128)
+        return self.read_threads or min(each * self.accelerators, _MOST_DEFAULT_READ_THREADS)
 
     @property
     def queue_batches(self) -> int:
         """Enough open slots to keep every decode thread busy while the oldest batch is finished."""
-        return self.prefetch or max(3, math.ceil(2 * self.decode_thread_count / self.batch_size) + 1)
+        return self.prefetch or max(3, math.ceil(2 * self.share_of(self.decode_thread_count) / self.batch_size) + 1)
 
     @property
     def steps(self) -> int:

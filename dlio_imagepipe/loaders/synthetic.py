@@ -27,6 +27,10 @@ class SyntheticLoader(Loader):
         self._data = np.zeros((job.batch_size, *shape), spec.dtype if spec else np.uint8)
         self._data.flags.writeable = False
 
+    @classmethod
+    def threads_needed(cls, job: Job) -> int:
+        return 0
+
     @property
     def route(self) -> str:
         return "one resident batch of zeros; nothing is read"

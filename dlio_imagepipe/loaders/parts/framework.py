@@ -1,6 +1,5 @@
 """What the loaders dali and tensorflow share: a framework's pipeline runs on a thread, fed by the plan."""
 
-import threading
 import traceback
 import weakref
 from abc import abstractmethod
@@ -26,6 +25,7 @@ from .rebatching import part_of, rebatch
 from .stored import stored_reader, stored_spec
 
 _PREFETCH = 2  # the default of DALI, and the usual choice in tf.data
+_STAGE_THREADS = 3  # of each stream, between its readers and its consumer
 _NAMED_FILES = 8
 _LARGE_SIDE = 1 << 15
 
@@ -59,12 +59,16 @@ class FrameworkLoader(Loader):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.spec = stored_spec(job)
-        self.readers = job.read_threads or job.cores
+        self.stream_readers = _readers_per_accelerator(job)
+        self.readers = self.stream_readers * job.accelerators
         self.depth = job.prefetch or _PREFETCH
         self.own_reader: str | None = None  # the framework's, where it follows the plan
         self._counter = Counter(tracing=job.trace)
-        self._turns = threading.Semaphore(self.readers)
         self._streams: weakref.WeakSet[FrameworkStream] = weakref.WeakSet()
+
+    @classmethod
+    def threads_needed(cls, job: Job) -> int:
+        return (_readers_per_accelerator(job) + _STAGE_THREADS) * job.accelerators + job.decode_thread_count
 
     @property
     def bytes_counted(self) -> Literal["reads", "rchar"]:
@@ -99,8 +103,8 @@ class FrameworkLoader(Loader):
         """The stages that feed the framework, and what comes out of it. That may raise `BackendError`."""
 
     def _stored(self, epoch: int, shard: int, start_step: int) -> Ahead[Batch]:
-        workers = [stored_reader(self.job, self.spec, self._counter, self._turns) for _ in range(self.readers)]
-        return Ahead(planned_blocks(self.job, epoch, shard, start_step), self.readers + 1, workers)
+        workers = [stored_reader(self.job, self.spec, self._counter) for _ in range(self.stream_readers)]
+        return Ahead(planned_blocks(self.job, epoch, shard, start_step), self.stream_readers + 1, workers)
 
     def _check_transforms(self, takes: Callable[[Transform, np.dtype], bool]) -> None:
         dtype = self.spec.dtype
@@ -157,6 +161,10 @@ def stored_fill(fill: float, dtype: np.dtype) -> float:
 
 def fits_float32(dtype: np.dtype) -> bool:
     return dtype.kind != "c" and np.can_cast(dtype, np.float32)
+
+
+def _readers_per_accelerator(job: Job) -> int:
+    return job.share_of(job.read_threads or 0) or job.cores_per_accelerator
 
 
 def _check_axes(transform: Transform, spec: SampleSpec) -> None:

@@ -1,4 +1,4 @@
-"""What the loaders python and pytorch share: a pool of workers, each of which reads and decodes whole blocks."""
+"""What the loaders python and pytorch share: workers for each accelerator, which read and decode whole blocks."""
 
 from typing import Literal
 
@@ -10,11 +10,15 @@ from .fetching import bytes_counted, transfer_bytes
 class PoolLoader(Loader):
     can_skip = True
     kind_of_workers: str
-    depth: int  # blocks that are begun and not yet taken
+    depth: int  # blocks of one shard that are begun and not yet taken
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.workers = max(job.read_threads or 0, job.decode_threads or 0) or job.cores
+        self.workers = workers_per_accelerator(job)
+
+    @classmethod
+    def threads_needed(cls, job: Job) -> int:
+        return workers_per_accelerator(job) * job.accelerators
 
     @property
     def route(self) -> str:
@@ -31,4 +35,9 @@ class PoolLoader(Loader):
 
     @property
     def concurrency(self) -> Concurrency:
-        return Concurrency(self.workers, self.workers, self.depth, self.depth * self.job.batch_size)
+        total = self.workers * self.job.accelerators
+        return Concurrency(total, total, self.depth, self.depth * self.job.batch_size)
+
+
+def workers_per_accelerator(job: Job) -> int:
+    return job.share_of(max(job.read_threads or 0, job.decode_threads or 0)) or job.cores_per_accelerator

@@ -1,6 +1,5 @@
 """Samples as they are stored, for a backend that decodes and transforms them but cannot read their files."""
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -27,18 +26,15 @@ def stored_spec(job: Job) -> SampleSpec:
 
 
 @contextmanager
-def stored_reader(
-    job: Job, spec: SampleSpec, counter: Counter, turns: threading.Semaphore
-) -> Iterator[Callable[[Block], Batch]]:
-    """For one thread. `turns` keeps the threads of all streams to the job's budget."""
+def stored_reader(job: Job, spec: SampleSpec, counter: Counter) -> Iterator[Callable[[Block], Batch]]:
+    """For one thread."""
     plain = replace(job, transforms=(), layout="NHWC", dtype=None if job.transforms else job.dtype)
 
     def read(block: Block) -> Batch:
-        with turns:
-            if not spec.encoded:
-                return fetcher.load(block, epoch=0)  # only transforms depend on the epoch
-            counter.preprocess(job.preprocess_seconds, len(block.ids))
-            spans = [fetcher.stored(*span) for span in block.spans.tolist()]
+        if not spec.encoded:
+            return fetcher.load(block, epoch=0)  # only transforms depend on the epoch
+        counter.preprocess(job.preprocess_seconds, len(block.ids))
+        spans = [fetcher.stored(*span) for span in block.spans.tolist()]
         images = [image for span in spans for image in span.data]
         labels = np.concatenate([np.asarray(span.labels) for span in spans])
         return Batch([images[source] for source in block.sources.tolist()], labels[block.sources], block.ids)

@@ -1,67 +1,21 @@
 """PyTorch's DataLoader with persistent workers, which run each format's usual library, Pillow and NumPy."""
 
 import math
+import multiprocessing
+import os
 import pickle
-import threading
-import weakref
-from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import islice
-from typing import Any
-
-import torch
-from torch.utils.data import DataLoader
 
 from ...errors import ConfigError
-from ..base import Batch, Stream, Tally
+from ..base import Stream, Tally
 from ..job import Job
 from ..parts.counting import add_tally
-from ..parts.planned import planned_blocks
 from ..parts.pool_loader import PoolLoader
-from ..parts.rebatching import IteratorStream, rebatch
-from .workers import Blocks, Parcel, Task, WorkerContext, prepare_worker, unchanged
+from ..parts.thread_limits import too_many_threads
+from .pool import WorkerPool
 
 _PREFETCH_FACTOR = 2  # PyTorch's default
-_CLOSING_SECONDS = 2.0
-
-
-class _Lane:
-    """One stream's share of the DataLoader."""
-
-    def __init__(self, tasks: Iterator[Task]) -> None:
-        self.tasks = tasks
-        self.upcoming = deque(islice(tasks, 1))
-        self.held = 0  # tasks that were handed out, and whose results the stream has not taken
-        self.results: deque[Parcel | Exception] = deque()
-
-
-class _Sampler:
-    """Deals the tasks of all open streams to one set of workers, so that many shards keep to one budget of cores."""
-
-    def __init__(self, depth: int) -> None:
-        self.lanes: list[_Lane] = []
-        self.out: deque[tuple[_Lane, Task]] = deque()  # in the order in which results come
-        self.roll_call = 0  # empty tasks to hand out instead
-        self._depth = depth
-
-    def __iter__(self) -> Iterator[Task | None]:
-        if self.roll_call:
-            yield from [None] * self.roll_call
-            return
-        while wanting := [lane for lane in self.lanes if lane.upcoming and len(lane.results) < self._depth]:
-            lane = min(wanting, key=lambda lane: lane.held)
-            lane.upcoming.extend(islice(lane.tasks, 1))
-            self.out.append((lane, lane.upcoming.popleft()))
-            lane.held += 1
-            yield self.out[-1][1]
-
-    def take_back(self) -> None:
-        """A new pass drops the results that are due, so their tasks are dealt again."""
-        while self.out:
-            lane, task = self.out.pop()
-            lane.upcoming.appendleft(task)
-            lane.held -= 1
+_THREADS_A_WORKER = 4  # its own three, and the parent's that feeds its queue
+_LEAST_WORKER_BYTES = 128 << 20  # of private memory, once PyTorch is imported
 
 
 class PytorchLoader(PoolLoader):
@@ -71,104 +25,51 @@ class PytorchLoader(PoolLoader):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         _check_picklable(job)
+        _check_can_have_workers(job, self.workers * job.accelerators)
         factor = math.ceil(job.prefetch / self.workers) if job.prefetch else _PREFETCH_FACTOR
         self.depth = factor * self.workers
-        self._period = WorkerContext().RawValue("q", 0)
-        self._sampler = _Sampler(self.depth)
-        self._lock = threading.RLock()
-        self._tally = Tally()
-        self._results: Iterator[Any] | None = None
-        self._closed = self._interrupted = False
-        self._start_workers()
+        self._pools: list[WorkerPool] = []
+        try:
+            for _ in range(job.accelerators):
+                self._pools.append(WorkerPool(job, self.workers, self.depth))
+            for pool in self._pools:
+                pool.await_workers()
+        except BaseException:
+            self.close()
+            raise
+
+    @classmethod
+    def threads_needed(cls, job: Job) -> int:
+        return _THREADS_A_WORKER * super().threads_needed(job)
 
     def stream(self, epoch: int, shard: int, start_step: int = 0) -> Stream:
-        with self._lock:
-            period = self._period.value
-            lane = _Lane(Task(period, epoch, block) for block in planned_blocks(self.job, epoch, shard, start_step))
-            self._sampler.lanes.append(lane)
-            with self._in_pass():
-                pass  # which starts the reading
-        return IteratorStream(self._batches(lane, shard, start_step), lambda: self._leave(lane))
+        return self._pools[shard % len(self._pools)].stream(epoch, shard, start_step)
 
     def take_tally(self) -> Tally:
-        tally, self._tally = self._tally, Tally()
-        return tally
+        total = Tally()
+        for pool in self._pools:
+            add_tally(total, pool.take_tally())
+        return total
 
     def worker_pids(self) -> list[int]:
-        return [worker.pid for worker in self._context.workers if worker.pid and self._stop.alive]
+        return [pid for pool in self._pools for pid in pool.worker_pids()]
 
     def close(self) -> None:
-        self._closed = True
-        self._stop()
+        for pool in self._pools:
+            pool.close()
 
-    def _start_workers(self) -> None:
-        """Waits for an answer from each, so that no epoch pays for their imports."""
-        self._context = WorkerContext()
-        self._data_loader = DataLoader(
-            Blocks(self.job, self._period),
-            batch_size=None,
-            sampler=self._sampler,
-            num_workers=self.workers,
-            prefetch_factor=self.depth // self.workers,
-            persistent_workers=True,
-            collate_fn=unchanged,
-            worker_init_fn=prepare_worker,
-            multiprocessing_context=self._context,
-            generator=torch.Generator(),  # or each pass would draw from the user's global random state
+
+def _check_can_have_workers(job: Job, count: int) -> None:
+    if multiprocessing.current_process().daemon:
+        raise ConfigError(
+            "The loader pytorch starts worker processes, which Python forbids in a daemonic process such as the worker "
+            "of a Pool or a DataLoader. Use the loader native or python here."
         )
-        self._stop = weakref.finalize(self, _stop, self._data_loader, self._context)
-        self._sampler.roll_call = self.workers
-        try:
-            list(self._data_loader)
-        except BaseException:
-            self._stop()
-            raise
-        self._sampler.roll_call = 0
-
-    @contextmanager
-    def _in_pass(self) -> Iterator[Iterator[Any]]:
-        """Ctrl-C can leave a DataLoader halfway through a message, so after it the workers are replaced."""
-        interrupted, self._interrupted = self._interrupted, True
-        if interrupted:
-            self._stop()
-            self._start_workers()
-        if interrupted or self._results is None or not self._sampler.out:
-            self._sampler.take_back()
-            self._results = iter(self._data_loader)
-        yield self._results
-        self._interrupted = False
-
-    def _batches(self, lane: _Lane, shard: int, start_step: int) -> Iterator[Batch]:
-        batches = rebatch(self.job, shard, start_step, self._pieces(lane))
-        while not self._closed and (batch := next(batches, None)):
-            yield batch
-
-    def _pieces(self, lane: _Lane) -> Iterator[Batch]:
-        while lane.held or lane.upcoming:
-            with self._lock:
-                while not lane.results:
-                    self._receive()
-                result = lane.results.popleft()
-                lane.held -= 1
-            if isinstance(result, Exception):
-                raise result
-            yield result.opened()
-
-    def _receive(self) -> None:
-        with self._in_pass() as results:
-            result = next(results)
-            self._sampler.out.popleft()[0].results.append(result)
-        if isinstance(result, Parcel):
-            add_tally(self._tally, result.tally)
-
-    def _leave(self, lane: _Lane) -> None:
-        with self._lock:
-            if lane in self._sampler.lanes:
-                self._sampler.lanes.remove(lane)
-                lane.results = deque(maxlen=0)
-                if not self._sampler.lanes:
-                    self._period.value += 1
-                    self._results = None
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if count * _LEAST_WORKER_BYTES > memory:
+        raise too_many_threads(
+            job, count, f"the host's memory holds at most {memory // _LEAST_WORKER_BYTES:,} of PyTorch's"
+        )
 
 
 def _check_picklable(job: Job) -> None:
@@ -182,14 +83,3 @@ def _check_picklable(job: Job) -> None:
             f"The loader pytorch cannot send the reader {reader.name} to its workers: {error}. "
             "Define the reader in a module of its own, and keep open files and locks out of its attributes."
         ) from None
-
-
-def _stop(data_loader: Any, context: WorkerContext) -> None:
-    """PyTorch alone would wait five seconds for each worker that is inside a read, and only once it is collected."""
-    started = [worker for worker in context.workers if worker.pid]
-    for worker in started:
-        worker.terminate()
-    for worker in started:
-        worker.join(_CLOSING_SECONDS / len(started))
-    if data_loader._iterator is not None:
-        data_loader._iterator._shutdown_workers()

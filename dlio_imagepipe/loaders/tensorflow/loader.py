@@ -48,15 +48,25 @@ class TensorflowLoader(FrameworkLoader):
         super().__init__(job)
         check_dtype(self.spec.dtype)
         self._check_transforms(takes)
-        self._source = _source_class(job)(job, self.spec, self.readers)
+        self._source = _source_class(job)(job, self.spec, self.stream_readers)
         self.own_reader = self._source.name
         self._passes: dict[int, _Pass] = {}
         self._numbers = itertools.count()
         with tf.device(CPU):
-            pools = (_thread_pool("read", self.readers), _thread_pool("decode", job.decode_thread_count))
+            decoders = _thread_pool("decode", job.decode_thread_count)
+            readers = (
+                _thread_pool("read", self.readers) if self.own_reader else decoders
+            )  # fed samples are read already
             # Traced once, so that no epoch pays for it.
-            build = tf.function(partial(_dataset, self._source, self._passes, *pools), autograph=False)
+            build = tf.function(partial(_dataset, self._source, self._passes, readers, decoders), autograph=False)
             self._dataset = build.get_concrete_function(tf.TensorSpec([], tf.int64))
+
+    @classmethod
+    def threads_needed(cls, job: Job) -> int:
+        """A parallel interleave has threads of its own, beside the pool."""
+        readers = job.read_threads or job.cores_per_accelerator * job.accelerators
+        interleaving = (_INTERLEAVED_A_READER + 1) * readers if _source_class(job) is Records else 0
+        return super().threads_needed(job) + interleaving
 
     @property
     def route(self) -> str:
@@ -66,9 +76,10 @@ class TensorflowLoader(FrameworkLoader):
     @property
     def concurrency(self) -> Concurrency:
         job, threads = self.job, self.job.decode_thread_count
-        blocks = _INTERLEAVED_A_READER * self.readers if isinstance(self._source, Records) else self.readers + 1
-        reading = 2 * self.readers if isinstance(self._source, Files) else blocks * job.batch_size
-        lookahead = self.depth * job.batch_size + _CALLS_A_THREAD * threads + reading
+        readers = self.stream_readers
+        blocks = _INTERLEAVED_A_READER * readers if isinstance(self._source, Records) else readers + 1
+        reading = 2 * readers if isinstance(self._source, Files) else blocks * job.batch_size
+        lookahead = self.depth * job.batch_size + _CALLS_A_THREAD * job.share_of(threads) + reading
         return Concurrency(self.readers, threads, self.depth, lookahead)
 
     def _pieces(self, epoch: int, shard: int, start_step: int) -> tuple[list[Ahead[Any]], Generator[Batch, None, None]]:
@@ -136,7 +147,7 @@ def _dataset(source: Source, passes: dict[int, _Pass], readers: Any, decoders: A
     rows = _rows(source, passes, number)
     if isinstance(source, Fed) and not source.renders:
         return _on_pool(rows.map(lambda data, labels, ids, draws: (data, labels, ids)), decoders)
-    calls = _CALLS_A_THREAD * source.job.decode_thread_count
+    calls = _CALLS_A_THREAD * source.job.share_of(source.job.decode_thread_count)
     samples = _on_pool(source.samples(rows), readers).map(finish, num_parallel_calls=calls)
     return _on_pool(samples.batch(source.job.batch_size), decoders)
 
