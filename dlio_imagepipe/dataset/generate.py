@@ -10,21 +10,24 @@ from collections.abc import Callable
 import numpy as np
 
 from .. import units
+from ..durable import make_folder, sync_folder
 from ..errors import ConfigError, DataError
 from ..group import SOLO, Group
 from ..limits import MAX_EXTENT_BYTES, MAX_IMAGE_PIXELS
+from ..lock import Held, Lock
 from ..readers import reader_class
 from ..readers.base import ReadOptions
 from .content import Content, content_of
 from .content.pictures import LARGEST_SIDE
 from .listing import IMAGE_FORMATS
 from .manifest import MANIFEST_NAME, SPLITS, UNFINISHED_NAME, Manifest, split_names, write_manifest, write_unfinished
-from .placement import FolderLock, check_room, is_complete, place, recipe_in, refuse_foreign
+from .placement import check_room, is_complete, place, recipe_in, refuse_foreign
 from .recipe import Recipe
-from .writing import Progress, Writing, has_record_indexes, share_of, writing_to
+from .writing import Progress, Writing, folders_of, has_record_indexes, share_of, sync_folders, writing_to
 
 Folder = str | os.PathLike[str] | None
 
+_LOCK_NAME = ".dlio_imagepipe.lock"
 _POLL_SECONDS = 0.25
 _MEMORY_BYTES = 2 << 30  # for the files that one rank's threads hold at once
 _SECONDS_A_FILE = 3e-4
@@ -65,15 +68,18 @@ def ensure_dataset(
     all_threads = sum(group.each(lambda: threads))
     if group.rank == 0 and folder is not None and target != os.path.abspath(os.path.expanduser(folder)):
         say(f"{os.fspath(folder)} holds a dataset with other settings, so this one goes into a folder of its own.")
-    with contextlib.closing(FolderLock(target)) as lock:
-        _check_room(recipe, target, group)
-        group.first(lambda: say(_announcement(content, target, all_threads)))
+    _check_room(recipe, target, group)
+    group.first(lambda: say(_announcement(content, target, all_threads)))
+    lock = Lock(os.path.join(target, _LOCK_NAME))
+    try:
         if group.first(lambda: _claim(recipe, target, lock, say)):
             group.each(lambda: _get_ready(content, target, group.rank))
             started = time.perf_counter()
-            shares = _write(content, target, threads, group, progress)
-            group.first(lambda: _finish(content, target, shares, time.perf_counter() - started, say))
-        group.first(lock.remove)
+            shares = _write(content, target, threads, group, lock, progress)
+            group.first(lambda: _finish(content, target, shares, started, say))
+    finally:
+        lock.release()
+    group.first(lambda: None)  # no rank lists the folder while the lock is in it
     return target
 
 
@@ -162,25 +168,25 @@ def _announcement(content: Content, target: str, threads: int) -> str:
     )
 
 
-def _claim(recipe: Recipe, target: str, lock: FolderLock, say: Callable[[str], None]) -> bool:
+def _claim(recipe: Recipe, target: str, lock: Lock, say: Callable[[str], None]) -> bool:
     """Make the folder ours. False if another job has just finished the same dataset there."""
     with writing_to(target):
-        os.makedirs(target, exist_ok=True)
-        if not lock.acquire():
-            say(f"The file system of {target} has no locks. Let no second job generate there meanwhile.")
+        make_folder(target)
+        try:
+            lock.acquire(say)
+        except Held as holder:
+            raise DataError(
+                f"Another job ({holder}) is generating into {target}. Wait for it, or choose another data_folder."
+            ) from None
         if is_complete(recipe, target):
             return False
         refuse_foreign(recipe, target)
         write_unfinished(target, recipe)
         with contextlib.suppress(FileNotFoundError):
             os.unlink(os.path.join(target, MANIFEST_NAME))  # of this same dataset, which has lost files
-        for split in SPLITS:
-            if not len(names := split_names(recipe, split)):
-                continue
-            for name in map(names.folder_name, range(names.folders)) if names.folders else [""]:
-                os.makedirs(os.path.join(target, split, name), exist_ok=True)
-            if has_record_indexes(recipe):
-                os.makedirs(os.path.join(target, "index", split), exist_ok=True)
+        sync_folder(target)  # files without the recipe beside them would pass for a user's
+        for path in folders_of(recipe, target):
+            os.makedirs(path, exist_ok=True)
     return True
 
 
@@ -197,26 +203,29 @@ def _get_ready(content: Content, target: str, rank: int) -> None:
 
 
 def _write(
-    content: Content, target: str, threads: int, group: Group, progress: Callable[[int, int], None]
+    content: Content, target: str, threads: int, group: Group, lock: Lock, progress: Callable[[int, int], None]
 ) -> list[Progress]:
     """The ranks meet at short intervals while their threads write, so that one's failure soon ends all."""
     tasks = share_of(content.recipe, target, group.rank, group.size)
     with contextlib.closing(Writing(content, target, tasks, threads)) as writing:
         while True:
             shares = group.each(lambda: writing.wait(_POLL_SECONDS))
+            group.first(lock.check)
             if group.rank == 0:
                 progress(sum(share.files for share in shares), _file_count(content.recipe))
             if all(share.finished for share in shares):
                 return shares
 
 
-def _finish(content: Content, target: str, shares: list[Progress], seconds: float, say: Callable[[str], None]) -> None:
+def _finish(content: Content, target: str, shares: list[Progress], started: float, say: Callable[[str], None]) -> None:
     recipe = content.recipe
     first = os.path.join(target, "train", split_names(recipe, "train")[0])
     options = ReadOptions(sample_axis="auto" if recipe.write.dlio_layout else 0)
     written = sum(share.written_bytes for share in shares)
     stored = {split: sum(share.stored_bytes[split] for share in shares) for split in SPLITS}
     with writing_to(target):
+        sync_folders(recipe, target)  # every name, before the manifest vouches for it
+        seconds = time.perf_counter() - started
         reader = reader_class(recipe.format)(options).settled(first)
         spec = reader.describe(first).spec or reader.spec
         if type(reader) is not reader_class(recipe.format):
@@ -224,5 +233,6 @@ def _finish(content: Content, target: str, shares: list[Progress], seconds: floa
         if spec and not content.has_one_shape:
             spec = dataclasses.replace(spec, shape=(None, None)[: len(spec.shape)] + spec.shape[2:])
         write_manifest(target, Manifest(recipe, time.time(), stored, written, seconds, reader.options, spec))
+        sync_folder(target)
         os.unlink(os.path.join(target, UNFINISHED_NAME))
     say(f"Wrote {units.size(written)} in {seconds:.1f} s: {units.size(written / seconds)}/s, flushing included.")

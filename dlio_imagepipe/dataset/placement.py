@@ -1,10 +1,7 @@
-"""Where a recipe's dataset goes, whether it fits there, and the lock that keeps a second job out."""
+"""Where a recipe's dataset goes, and whether it fits there."""
 
-import contextlib
 import errno
-import fcntl
 import os
-import socket
 from itertools import islice
 from pathlib import Path
 
@@ -13,8 +10,6 @@ from ..errors import DataError
 from ..readers import has_sample_suffix
 from .manifest import SPLITS, missing_end, read_manifest, read_unfinished, recipe_digest, split_names
 from .recipe import Recipe
-
-_LOCK_NAME = ".dlio_imagepipe.lock"
 
 
 def place(recipe: Recipe, folder: str | os.PathLike[str] | None) -> str:
@@ -90,40 +85,3 @@ def check_room(folder: str, needed_bytes: int, files: int) -> None:
         )
     if status.f_files and status.f_favail < files:
         raise DataError(f"The dataset needs {files:,} inodes, but {folder} has {status.f_favail:,} free. {fix}")
-
-
-class FolderLock:
-    """Held by the kernel for this process, so a job that was killed blocks nobody."""
-
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
-        self._path = os.path.join(folder, _LOCK_NAME)
-        self._descriptor: int | None = None
-
-    def acquire(self) -> bool:
-        """False where the file system has no locks."""
-        self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            holder = os.read(self._descriptor, 200).decode(errors="replace") or "it has just started"
-            raise DataError(
-                f"Another job ({holder}) is generating into {self._folder}. Wait for it, or choose another data_folder."
-            ) from None
-        except OSError as error:
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-                raise
-            return False
-        os.ftruncate(self._descriptor, 0)
-        os.write(self._descriptor, f"process {os.getpid()} on {socket.gethostname()}".encode())
-        return True
-
-    def remove(self) -> None:
-        """Only once the dataset is complete: a job that locks the old file then finds nothing left to do."""
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(self._path)
-
-    def close(self) -> None:
-        if self._descriptor is not None:
-            os.close(self._descriptor)
-            self._descriptor = None

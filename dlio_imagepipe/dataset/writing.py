@@ -2,7 +2,6 @@
 trust every name that it finds, even after a power cut."""
 
 import contextlib
-import ctypes
 import errno
 import os
 import queue
@@ -14,6 +13,7 @@ from dataclasses import dataclass, field
 
 from numpy.typing import NDArray
 
+from ..durable import sync_file, sync_file_system, sync_folder, syncfs_commits
 from ..errors import DataError
 from ..readers import reader_class
 from ..readers.tfrecord import index_lines
@@ -47,6 +47,37 @@ def has_record_indexes(recipe: Recipe) -> bool:
     return recipe.format == "tfrecord" and recipe.write.dlio_layout and recipe.write.compression == "none"
 
 
+def index_folders(recipe: Recipe, folder: str) -> list[str]:
+    splits = [split for split in SPLITS if len(split_names(recipe, split))] if has_record_indexes(recipe) else []
+    return [os.path.join(folder, "index", split) for split in splits]
+
+
+def folders_of(recipe: Recipe, folder: str) -> Iterator[str]:
+    """All below the dataset's folder, each after its parent."""
+    for split in SPLITS:
+        if len(names := split_names(recipe, split)):
+            yield os.path.join(folder, split)
+            yield from (os.path.join(folder, split, names.folder_name(number)) for number in range(names.folders))
+    if has_record_indexes(recipe):
+        yield os.path.join(folder, "index")
+        yield from index_folders(recipe, folder)
+
+
+def sync_folders(recipe: Recipe, folder: str) -> None:
+    """Commit the names of all files and folders."""
+    if _one_syncfs_serves(folder):
+        sync_file_system(folder)
+        return
+    for path in (folder, *folders_of(recipe, folder)):
+        sync_folder(path)
+
+
+def _one_syncfs_serves(folder: str) -> bool:
+    """A split's folder may be a link to another file system."""
+    paths = filter(os.path.exists, (os.path.join(folder, name) for name in ("", *SPLITS, "index")))
+    return len({os.stat(path).st_dev for path in paths}) == 1 and syncfs_commits(folder)
+
+
 @dataclass(frozen=True)
 class Task:
     split: str
@@ -74,11 +105,16 @@ class _Stopped(Exception):
 
 
 class Writing:
-    """Threads that make files, and one that flushes and names them meanwhile."""
+    """Threads that make files, and one that names them meanwhile.
+
+    On a local file system one `syncfs` commits all files since the last, where an `fsync` each would cost
+    milliseconds a file. Anywhere else each file gets its `fsync`.
+    """
 
     def __init__(self, content: Content, folder: str, tasks: Iterator[Task], threads: int) -> None:
         self._content, self._recipe, self._folder, self._tasks = content, content.recipe, folder, tasks
         self._reader = reader_class(self._recipe.format)()
+        self._fsync_each = not _one_syncfs_serves(folder)
         self._lock = threading.Lock()  # over the tasks and the progress
         self._progress = Progress()
         self._unnamed: queue.SimpleQueue[str] = queue.SimpleQueue()
@@ -139,6 +175,8 @@ class Writing:
             with open(temporary_path(task.path), "w+b", _BUFFER_BYTES) as file:
                 self._reader.write(file, samples, labels, self._recipe.write)
                 size = file.seek(0, os.SEEK_END)
+                if self._fsync_each:
+                    sync_file(file)
             if has_record_indexes(self._recipe):
                 self._write_record_index(task)
         except BaseException:
@@ -158,24 +196,32 @@ class Writing:
         path = os.path.join(self._folder, "index", task.split, os.path.basename(task.path) + ".idx")
         with open(path, "w", encoding="ascii") as file:
             file.write(index_lines(temporary_path(task.path)))
+            if self._fsync_each:
+                sync_file(file)
 
     def _flush_files(self) -> None:
-        """One `syncfs` serves all files since the last, where an `fsync` each would cost milliseconds a file."""
         with writing_to(self._folder):
-            descriptor = os.open(self._folder, os.O_RDONLY)
-            try:
-                while not self._stop.is_set():
-                    making = [maker for maker in self._makers if maker.is_alive()]
-                    if paths := self._take_unnamed():
-                        _sync_file_system(descriptor)
-                        for path in paths:
-                            os.rename(temporary_path(path), path)
-                    if not making:
-                        _sync_file_system(descriptor)  # the last names, before a manifest vouches for them
-                        return
-                    making[0].join(_FLUSH_SECONDS)
-            finally:
-                os.close(descriptor)
+            while not self._stop.is_set():
+                making = [maker for maker in self._makers if maker.is_alive()]
+                if paths := self._take_unnamed():
+                    self._name(paths)
+                if not making:
+                    return
+                making[0].join(_FLUSH_SECONDS)
+
+    def _name(self, paths: list[str]) -> None:
+        try:
+            if self._fsync_each:
+                for folder in index_folders(self._recipe, self._folder):
+                    sync_folder(folder)
+            else:
+                sync_file_system(self._folder)
+        except OSError:
+            for path in paths:
+                _discard(path)
+            raise
+        for path in paths:
+            os.rename(temporary_path(path), path)
 
     def _take_unnamed(self) -> list[str]:
         return [self._unnamed.get() for _ in range(self._unnamed.qsize())]
@@ -184,8 +230,3 @@ class Writing:
 def _discard(path: str) -> None:
     with contextlib.suppress(OSError):
         os.unlink(temporary_path(path))
-
-
-def _sync_file_system(descriptor: int) -> None:
-    if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
