@@ -77,7 +77,7 @@ class Checkpointer:
             world.barrier()
             seconds = time.monotonic() - start
             if self._settings.keep_files and world.rank == 0:
-                store.write_manifest()
+                store.record_newest()
         waited = world.total(waited) / world.size
         self._writes.append({**self._timing(label, seconds), "content_wait_seconds": waited})
         self._lost_seconds += time.monotonic() - called
@@ -87,6 +87,9 @@ class Checkpointer:
         store, wanted = self._store, self._settings.num_checkpoints_read
         count = len(store.labels)
         with self._world.watchdog.untimed("reading or removing the checkpoints in", store.folder):
+            if self._writes and self._world.rank == 0:
+                with _explained("listed", store.folder):
+                    store.complete_manifest()
             reads = [self._recover(count - 1 - number % count) for number in range(wanted if count else 0)]
             kept = self._reads_only or (self._settings.keep_files and count > 0)
             if not kept:

@@ -11,6 +11,7 @@ from io import FileIO
 from pathlib import Path
 
 from ..._engine import crc32c, fill_random
+from ...durable import sync_folder
 
 BLOCK_BYTES = 4 << 20
 PARTIAL = ".partial"
@@ -55,11 +56,7 @@ class Mover:
             waited = self._write_blocks(file, share)
             os.fsync(file.fileno())
         partial.rename(share.path)
-        folder = os.open(share.path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        sync_folder(share.path.parent)
         return waited
 
     def _write_blocks(self, file: FileIO, share: Share) -> float:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ... import units
+from ...durable import make_folder, sync_file, sync_folder
 from ...errors import ConfigError, DataError
 from .file import PARTIAL, Share
 
@@ -17,6 +18,7 @@ FOLDER_KEY = "workload.checkpoint.checkpoint_folder"
 
 _VERSION = 1
 _MANIFEST = "checkpoints.json"
+_JOURNAL = "checkpoints.journal"  # a line for each checkpoint that follows the first, until the job ends
 _NAME = re.compile(rf"(?P<label>.+)-rank(?P<rank>\d+)\.ckpt({re.escape(PARTIAL)})?")
 
 
@@ -43,7 +45,7 @@ class Store:
                 f"{parent} holds no checkpoints to read. Write some with workload.checkpoint.num_checkpoints_write=N "
                 "and workload.checkpoint.keep_files=true."
             )
-        store = cls._load(max(manifests, key=os.path.getmtime))
+        store = cls._load(max(manifests, key=_last_written))
         if (store.size, store.ranks) != (size, ranks):
             raise DataError(
                 f"{store.folder} holds checkpoints of {store.size:,} bytes by {units.count(store.ranks, 'rank')}, but "
@@ -57,7 +59,11 @@ class Store:
             facts = json.loads(manifest.read_bytes())
             if facts["version"] > _VERSION:
                 raise DataError(f"{manifest} has version {facts['version']}, newer than {_VERSION}. Upgrade.")
-            return cls(manifest.parent, facts["size"], facts["ranks"], int(facts["seed"]), list(facts["labels"]))
+            labels = list(facts["labels"])
+            with suppress(FileNotFoundError):  # it remains after a job that did not end in order
+                journal = manifest.with_name(_JOURNAL).read_text().split("\n")[:-1]  # whole lines
+                labels += journal[len(labels) - 1 :]
+            return cls(manifest.parent, facts["size"], facts["ranks"], int(facts["seed"]), labels)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise DataError(f"{manifest} cannot be read ({error}). Write the checkpoints again.") from error
 
@@ -67,7 +73,7 @@ class Store:
         return Share(path, whole + (rank < rest), self.seed + number, rank)
 
     def make(self) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
+        make_folder(self.folder)
 
     def check_room(self, needed: int) -> None:
         status = os.statvfs(self.folder)
@@ -77,11 +83,29 @@ class Store:
                 f"Free some, write fewer, or choose another {FOLDER_KEY}."
             )
 
+    def record_newest(self) -> None:
+        """Rewriting the manifest for each checkpoint would cost time by the square of their number."""
+        if len(self.labels) == 1:
+            self.write_manifest()
+            return
+        with open(self.folder / _JOURNAL, "a") as journal:
+            journal.write(self.labels[-1] + "\n")
+            sync_file(journal)
+
     def write_manifest(self) -> None:
         facts = {"version": _VERSION, "size": self.size, "ranks": self.ranks, "seed": self.seed, "labels": self.labels}
         partial = self.folder / (_MANIFEST + PARTIAL)
-        partial.write_text(json.dumps(facts))
+        with open(partial, "w") as file:
+            json.dump(facts, file)
+            sync_file(file)
         partial.rename(self.folder / _MANIFEST)
+        sync_folder(self.folder)
+        (self.folder / _JOURNAL).unlink(missing_ok=True)
+
+    def complete_manifest(self) -> None:
+        """From what is recorded on storage, since `labels` may end with a checkpoint that is not whole."""
+        if (self.folder / _JOURNAL).exists():
+            self._load(self.folder / _MANIFEST).write_manifest()
 
     def remove_share(self, rank: int) -> None:
         for number in range(len(self.labels)):
@@ -90,10 +114,16 @@ class Store:
     def remove_rest(self, ranks: range, keep_whole: bool) -> None:
         """The files of these ranks. Any other file stays, and the folder with it."""
         labels = set(self.labels)
-        with suppress(OSError):
+        with suppress(OSError, DataError):
             for name in os.listdir(self.folder):
                 match = _NAME.fullmatch(name)
                 ours = match and match["label"] in labels and int(match["rank"]) in ranks
                 if ours and (name.endswith(PARTIAL) or not keep_whole):
                     (self.folder / name).unlink(missing_ok=True)
+            if keep_whole and 0 in ranks:
+                self.complete_manifest()
             self.folder.rmdir()
+
+
+def _last_written(manifest: Path) -> float:
+    return max(path.stat().st_mtime for path in (manifest, manifest.with_name(_JOURNAL)) if path.exists())
