@@ -11,22 +11,20 @@ from .errors import ConfigError, DataError
 
 _BAD_INPUT = 2
 _AGREEMENT_SECONDS = 3.0
-_ENVIRONMENT = {
-    "TF_CPP_MIN_LOG_LEVEL": "3",
-    "OPENBLAS_NUM_THREADS": "1",  # nothing here multiplies matrices, and its idle threads spin on every core
-}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status. Worker processes import this module too, so it loads MPI only when called."""
-    for name, value in _ENVIRONMENT.items():
-        os.environ.setdefault(name, value)
+    # Nothing here multiplies matrices, and OpenBLAS's idle threads spin on every core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    from .bench.quiet import silence_frameworks
     from .bench.ranks import launcher
     from .bench.ranks.alarm import Ending, complain
     from .bench.ranks.world import World
 
+    silence_frameworks()
     try:
         check_engine_is_built()
         world = World(launcher.connect())
@@ -37,11 +35,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _BAD_INPUT
     with world.alarm.listening():
         try:
+            from .bench.output import holding_claims
             from .bench.tasks import perform
             from .config import parse_command
 
             arguments = list(sys.argv[1:] if argv is None else argv)
-            return perform(world.first(lambda: parse_command(arguments)), world)
+            with holding_claims(world):
+                return perform(world.first(lambda: parse_command(arguments)), world)
         except (ConfigError, DataError) as error:
             if not world.alarm.all_arrive(_AGREEMENT_SECONDS):
                 world.alarm.end(Ending(str(error), exit_status=_BAD_INPUT))

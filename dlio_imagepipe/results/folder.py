@@ -2,7 +2,7 @@
 
 import json
 import os
-import threading
+import secrets
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ ALL_FILES = (SUMMARY, SETTINGS, LOG, REPORT, TRACE, RESULTS, RESULTS_CSV)
 
 def write_text(path: Path, text: str) -> None:
     """Replace a file atomically. After a failure the earlier file stands, and the `OSError` names this one."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_native_id()}.partial")
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(6)}.partial")
     try:
         with open(partial, "w", encoding="utf-8", errors="backslashreplace") as file:
             file.write(text)

@@ -53,7 +53,18 @@ def _misses_pmix(library_version: str) -> bool:
     return only_pmix and "MPICH configure" in library_version and "--with-pmi" not in library_version
 
 
+def _under_srun() -> bool:
+    """mpirun starts its daemons with srun too, so their ranks inherit the step's variables."""
+    return "SLURM_STEP_NUM_TASKS" in os.environ and not {"OMPI_COMM_WORLD_SIZE", "MPI_LOCALNRANKS"} & os.environ.keys()
+
+
 def _mismatch(symptom: str) -> ConfigError:
+    if _under_srun():
+        return ConfigError(
+            f"{symptom}: srun and the library do not share a way to connect ranks. Give srun --mpi=pmix for Open MPI, "
+            "or --mpi=pmi2 for MPICH and its relatives; srun --mpi=list shows what this cluster has. Or name the "
+            "cluster's library with MPI4PY_LIBMPI=/path/to/libmpi.so. PyPI's mpich package hides a cluster's MPI."
+        )
     return ConfigError(
         f"{symptom}: the two come from different MPIs. Use this library's own mpirun, or name the launcher's library "
         "with MPI4PY_LIBMPI=/path/to/libmpi.so. PyPI's mpich package hides a cluster's MPI."

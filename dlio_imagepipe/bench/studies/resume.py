@@ -10,8 +10,9 @@ from ...config import Config, to_yaml
 from ...dataset.index import Index
 from ...errors import ConfigError
 from ...results.comparison import Row
-from ...results.comparison_files import read_results, read_summary
+from ...results.comparison_files import read_summary
 from ...results.folder import REPORT, RESULTS, RESULTS_CSV, SETTINGS
+from .files import read_with_journal
 
 _FREE_TO_CHANGE = ("output", "resume", "repeats", "strict", "max_accelerators_per_rank", "changes", "warnings")
 _FIX = "Repeat the earlier command, or start afresh with another output=FOLDER."
@@ -22,7 +23,7 @@ def finished_points(folder: Path, kind: str) -> list[Row]:
         if any((folder / name).exists() for name in (REPORT, RESULTS_CSV)):
             raise ConfigError(f"{folder} holds results, but no {RESULTS} to resume from. Give another output=FOLDER.")
         return []
-    results = read_results(folder)
+    results = read_with_journal(folder)
     if results["kind"] != kind:
         raise ConfigError(f"{folder} holds the results of {results['kind']}, which {kind} cannot resume. {_FIX}")
     return [point for point in results["points"] if point["runs"]]

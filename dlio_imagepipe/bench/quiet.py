@@ -1,0 +1,64 @@
+"""Keeps the frameworks' start-up notices off the command's standard error, and lets everything else through.
+
+TensorFlow's libraries log while they load, before they read TF_CPP_MIN_LOG_LEVEL, so no setting silences them.
+"""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+
+_FRAMEWORKS = ("tensorflow", "nvidia.dali")
+_NOISE = "|".join(
+    (
+        r"WARNING: All log messages before absl::InitializeLog",
+        r"[IW]\d{4} [\d:.]+ +\d+ \S+:\d+\] ",  # absl's information and warnings
+        r"[\d-]+ [\d:.]+: [IW] \S+:\d+\] ",  # the same from older TensorFlow
+        r"To enable the following instructions: ",
+        r".*\] Unable to register cu\w+ factory",  # logged as an error by every import of some releases
+    )
+)
+_FILTER = """
+import os, re, sys
+for line in sys.stdin.buffer:
+    if not re.match(sys.argv[1].encode(), line):
+        os.write(2, line)
+"""
+_DRAIN_SECONDS = 2.0
+
+
+def silence_frameworks() -> None:
+    """Wherever they are first imported: by a loader, a model or a plug-in. TF_CPP_MIN_LOG_LEVEL=0 shows it all."""
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "0" and _QuietImports not in sys.meta_path:
+        sys.meta_path.insert(0, _QuietImports)
+
+
+class _QuietImports:
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path, target) if name in _FRAMEWORKS else None
+        if spec and spec.loader:
+            spec.loader.exec_module = _without_noise()(spec.loader.exec_module)  # type: ignore[method-assign]
+        return spec
+
+
+@contextmanager
+def _without_noise() -> Iterator[None]:
+    """The filter is a process of its own, so that the last words of an import that crashes still arrive."""
+    command = [sys.executable, "-I", "-S", "-c", _FILTER, _NOISE]
+    # In its own session, Ctrl-C does not end it before the message about the interruption has passed.
+    sieve = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True)
+    assert sieve.stdin
+    standard_error = os.dup(2)
+    os.dup2(sieve.stdin.fileno(), 2)
+    sieve.stdin.close()
+    try:
+        yield
+    finally:
+        os.dup2(standard_error, 2)
+        os.close(standard_error)
+        with suppress(subprocess.TimeoutExpired):  # a child that the import started may hold the pipe open
+            sieve.wait(_DRAIN_SECONDS)

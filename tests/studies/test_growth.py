@@ -1,0 +1,83 @@
+"""Large studies and many checkpoints: files are not rewritten for each run, and a kill still loses nothing."""
+
+import json
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from dlio_imagepipe.bench import data
+from dlio_imagepipe.bench.checkpoint.store import Store
+from dlio_imagepipe.bench.ranks.alarm import Ending
+from dlio_imagepipe.bench.ranks.world import World
+from dlio_imagepipe.bench.studies import files, resume
+from dlio_imagepipe.bench.studies.study import Study
+from dlio_imagepipe.bench.studies.trial import Trial
+from dlio_imagepipe.config import parse_command
+from dlio_imagepipe.results import comparison
+
+POINTS = 300
+
+
+def row(place):
+    return dict.fromkeys(comparison.FIGURES, 1.0) | dict.fromkeys(comparison.TRAITS) | {"folder": f"{place:02}"}
+
+
+@pytest.fixture
+def study(tmp_path, monkeypatch):
+    """All points but the last have run. On its clock a rewrite takes a second, and so does a run."""
+    trials = [Trial({"key": str(place)}, None) for place in range(POINTS)]
+    state = SimpleNamespace(seconds=0, rewrites=0)
+
+    def points():
+        state.seconds += 1
+        state.rewrites += 1
+        return [trial.point(1) for trial in trials]
+
+    monkeypatch.setattr(files, "time", SimpleNamespace(monotonic=lambda: state.seconds))
+    state.files = files.StudyFiles(tmp_path, "sweep", "any", 1, points)
+    state.files.save()
+    for place, trial in enumerate(trials[:-1]):
+        state.seconds += 1
+        trial.runs.append(row(place))
+        state.files.record(place, trial.runs[-1])
+    return state
+
+
+def test_a_killed_study_resumes_with_every_run(study, tmp_path):
+    assert 2 < study.rewrites < 10
+    with open(tmp_path / ".results.journal", "a") as journal:
+        journal.write('{"point": 299, "ru')
+    finished = resume.finished_points(tmp_path, "sweep")
+    assert [point["runs"] for point in finished] == [[row(place)] for place in range(POINTS - 1)]
+
+
+def test_an_interrupted_study_has_every_run_in_its_files(study, tmp_path):
+    study.files.abandon(Ending("Stopped.", "interrupted"))
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert results["status"] == "interrupted" and sum(len(point["runs"]) for point in results["points"]) == POINTS - 1
+    assert (tmp_path / "results.csv").read_text().count("complete") == POINTS - 1
+    assert not (tmp_path / ".results.journal").exists()
+
+
+def test_a_study_warns_once_of_each_guess(job, photos, monkeypatch, capsys):
+    config, open_split = parse_command(job.arguments(data=photos)).points[0].config, data.open_split
+    monkeypatch.setattr(data, "open_split", lambda *a, **k: replace(open_split(*a, **k), guesses=("Give key=.",)))
+    with Study("sweep", config, World()).running() as study:
+        study.add([Trial({"key": str(place)}, config) for place in range(3)])
+    assert capsys.readouterr().out.count("Warning: Give key=.") == 1
+
+
+def test_checkpoints_are_listed_without_rewriting_the_manifest(tmp_path):
+    store = Store.new(tmp_path, 100, 1)
+    store.make()
+    manifest = store.folder / "checkpoints.json"
+    for number in range(5):
+        store.labels.append(f"step-{number}")
+        store.record_newest()
+        assert Store.kept(tmp_path, 100, 1) == store
+    assert json.loads(manifest.read_text())["labels"] == ["step-0"]
+    store.labels.append("unfinished")
+    store.remove_rest(range(1), keep_whole=True)
+    assert json.loads(manifest.read_text())["labels"] == store.labels[:-1]
+    assert list(store.folder.iterdir()) == [manifest]
