@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 
 from ..loaders.base import Batch, Loader, Stream
 from ..loaders.native import NativeLoader
-from .device_memory import DeviceArray, Gpu
+from .device_memory import IDLE_BUFFERS, DeviceArray, Gpu
 from .page_locks import PageLocks
 
 # For each stream. A consumer that queues work faster than the GPU does it is held back at this many copies.
 _COPIES_IN_FLIGHT = 3
-_IDLE_DEVICE_BUFFERS = 4
 
 
 @dataclass
@@ -84,7 +83,7 @@ class Copier:
             copy.exposed_seconds = 0.0 if locked else time.perf_counter() - queued  # the driver stages in the call
             self._in_flight.append(copy)
             # After the copy is queued, so that it need not wait for the step that it is to overlap.
-            self._gpu.reclaim(_IDLE_DEVICE_BUFFERS * streams)
+            self._gpu.reclaim(IDLE_BUFFERS * streams)
             copy.held_seconds = time.perf_counter() - began
             return copy
 
@@ -129,7 +128,7 @@ def _close(gpu: Gpu, locks: PageLocks | None, in_flight: deque[_Copy], owner: in
 class _DeviceStream(Stream):
     def __init__(self, copier: Copier, stream: Stream) -> None:
         self._copier, self._stream = copier, stream
-        self._ahead: tuple[Batch, _Copy] | Exception | None = None
+        self._ahead: tuple[Batch, _Copy | None] | Exception | None = None
 
     def __next__(self) -> Batch:
         ahead, self._ahead = self._ahead, None
@@ -141,7 +140,8 @@ class _DeviceStream(Stream):
                 self._ahead = self._send()
             except Exception as error:  # it belongs to the next step
                 self._ahead = error
-        self._copier._hand_over(copy)
+        if copy:
+            self._copier._hand_over(copy)
         return batch
 
     def ready(self) -> int | None:
@@ -153,7 +153,9 @@ class _DeviceStream(Stream):
         self._copier._streams.discard(self)
         self._stream.close()
 
-    def _send(self) -> tuple[Batch, _Copy]:
+    def _send(self) -> tuple[Batch, _Copy | None]:
         batch = next(self._stream)
+        if isinstance(batch.data, DeviceArray):  # the loader decoded it on the GPU
+            return batch, None
         copy = self._copier._start(batch.data)
         return Batch(copy.device, batch.labels, batch.ids), copy

@@ -1,7 +1,9 @@
 """Device buffers, and the array through which a consumer takes one."""
 
 import functools
+import math
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +15,7 @@ from .driver import CudaError, Driver, Event, NoGpuError, gpu_count
 
 _DLPACK_CUDA = 2
 _LEGACY_STREAM, _NO_ORDERING = 1, -1
+IDLE_BUFFERS = 4  # that each stream of batches keeps for reuse
 
 
 @dataclass(eq=False)
@@ -43,6 +46,15 @@ class Gpu:
             claim = buffer.claim.share()
             self._lent.append(buffer)
             return buffer, claim
+
+    def copy_within(
+        self, shape: tuple[int, ...], dtype: np.dtype, copy_to: Callable[[int, int], None], streams: int
+    ) -> "DeviceArray":
+        """For a batch that a library has made on this GPU. `copy_to(address, stream)` copies it out, in that stream."""
+        array = DeviceArray(self, shape, dtype, math.prod(shape) * dtype.itemsize)
+        self.driver.record_after(functools.partial(copy_to, array._buffer.address), array._buffer.ended)
+        self.reclaim(IDLE_BUFFERS * streams)
+        return array
 
     def reclaim(self, most_idle: int) -> None:
         """Take back what consumers have dropped. Their kernels may still be queued, so later copies wait for those."""

@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -99,6 +99,12 @@ class Driver:
             _call(self._api, "cuEventRecord", began, self._stream)
             if size:
                 _call(self._api, "cuMemcpyHtoDAsync", to, source, size, self._stream)
+            _call(self._api, "cuEventRecord", ended, self._stream)
+
+    def record_after(self, queue_work: Callable[[int], None], ended: Event) -> None:
+        """Let another library queue work on the copy stream, whose handle it gets."""
+        with self._current():
+            queue_work(int(self._stream))
             _call(self._api, "cuEventRecord", ended, self._stream)
 
     def has_happened(self, event: Event) -> bool:

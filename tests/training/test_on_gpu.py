@@ -1,7 +1,6 @@
 """What only a real GPU can show. These use unittest alone, since scripts/gpu_check may have no pytest."""
 
 import importlib
-import importlib.util
 import os
 import re
 import tempfile
@@ -11,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from dlio_imagepipe import ImagePipe
+from dlio_imagepipe.cuda.device_memory import open_gpu
 from dlio_imagepipe.cuda.driver import NoGpuError, gpu_count
 
 BATCH = 8
@@ -18,9 +18,10 @@ SLOW_KERNEL_CYCLES = 40_000_000  # about 20 ms: long enough for a later copy to 
 
 
 def needs(package):
-    if not importlib.util.find_spec(package):
-        raise unittest.SkipTest(f"{package} is not installed")
-    return importlib.import_module(package)
+    try:
+        return importlib.import_module(package)
+    except ModuleNotFoundError:
+        raise unittest.SkipTest(f"{package} is not installed") from None
 
 
 class OnGpu(unittest.TestCase):
@@ -83,6 +84,38 @@ class OnGpu(unittest.TestCase):
         kept = [(batch.ids, torch.from_dlpack(batch.data.__dlpack__())) for batch in pipe.epoch(0)]
         pipe.close()
         self.assert_pixels([(ids, images.cpu().numpy()) for ids, images in kept])
+
+    def test_batches_that_another_library_made_on_the_gpu_are_not_overwritten_early(self):
+        torch, gpu, seen = self.torch(), open_gpu(), []
+        from cuda.bindings import driver
+
+        made = torch.empty((BATCH, 1024, 1024), dtype=torch.uint8, device="cuda")
+        decoding = torch.cuda.Stream()
+
+        def copy_to(address, stream):
+            driver.cuMemcpyDtoDAsync(address, made.data_ptr(), made.nbytes, stream)
+            driver.cuStreamSynchronize(stream)
+
+        for ids in np.arange(len(self.values)).reshape(-1, BATCH):
+            with torch.cuda.stream(decoding):
+                made.copy_(torch.from_numpy(self.values[ids]))
+            images = torch.from_dlpack(gpu.copy_within(tuple(made.shape), self.values.dtype, copy_to, 1))
+            torch.cuda._sleep(SLOW_KERNEL_CYCLES)
+            seen.append((ids, images.clone()))
+            del images
+        self.assert_pixels([(ids, images.cpu().numpy()) for ids, images in seen])
+
+    def test_dali_decodes_on_the_gpu_and_leaves_the_batch_there(self):
+        torch, image = self.torch(), needs("PIL.Image")
+        needs("nvidia.dali")
+        (self.folder / "pictures").mkdir()
+        for number, pixels in enumerate(self.values[: 2 * BATCH]):
+            image.fromarray(pixels[:64, :64]).save(self.folder / "pictures" / f"{number:02}.png")
+        with ImagePipe(self.folder / "pictures", BATCH, loader="dali", device="cuda") as pipe:
+            for batch in pipe.epoch(0):
+                red = torch.from_dlpack(batch.data)[..., 0].cpu().numpy()
+                self.assertTrue(np.array_equal(red, self.values[batch.ids, :64, :64]))
+            self.assertEqual(pipe._copier.tally.copies, 0)
 
     def test_cupy_on_streams_that_are_then_destroyed(self):
         cupy, seen = needs("cupy"), []

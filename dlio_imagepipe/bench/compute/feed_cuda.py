@@ -43,7 +43,8 @@ class CudaFeed:
             "copy_hidden_percent": max(100 * (1 - exposed / seconds), 0.0) if seconds else None,
             "utilisation_percent": busy / samples if samples else None,
         }
-        return figures, nvml.reason if seconds else "no batch of a real loader has been copied to a GPU"
+        no_copy = "no batch has been copied from the host: none was read, or the GPU decoded them"
+        return figures, nvml.reason if seconds else no_copy
 
     def close(self) -> None:
         self._utilisation.close()

@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from nvidia.dali import types
 
-from ...launcher import local_rank
+from ...cuda.device_memory import DeviceArray, open_gpu
+from ...errors import ConfigError
 from ..base import Batch, Concurrency
 from ..job import Job
 from ..parts.ahead import Ahead
@@ -38,7 +40,7 @@ class DaliLoader(FrameworkLoader):
         self._reader = choose_reader(job)
         self.own_reader = self._reader.name if isinstance(self._reader, OwnReader) else None
         self._renders = self.spec.encoded or bool(job.transforms)
-        self._gpu = _gpu() if self.spec.encoded else None
+        self._gpu = job.gpu if self.spec.encoded else None
         # All streams take turns at one pipeline, which keeps them to the job's budget together.
         self._lock = threading.Lock()
         self._pipelines: dict[bool, Any] = {}
@@ -75,13 +77,24 @@ class DaliLoader(FrameworkLoader):
 
     def _pipeline(self, *, deep: bool) -> Any:
         if deep not in self._pipelines:
-            self._pipelines[deep] = (
-                rendering_pipeline(self.job, self.spec, self._gpu, deep=deep) if self._renders else carrying_pipeline()
-            )
+            self._pipelines[deep] = self._build(deep=deep)
         return self._pipelines[deep]
 
+    def _build(self, *, deep: bool) -> Any:
+        try:
+            with failures():
+                if self._renders:
+                    return rendering_pipeline(self.job, self.spec, self._gpu, deep=deep)
+                return carrying_pipeline()
+        except BackendError as error:
+            place = "the CPU" if self._gpu is None else f"GPU {self._gpu}"
+            on_host = "" if self._gpu is None else ", or keep batches on the host (feed=host, or no device)"
+            raise ConfigError(
+                f"DALI cannot build its pipeline on {place}: {str(error).rstrip('.')}. Use the loader native{on_host}."
+            ) from None
+
     def _run(self, feeds: Mapping[str, list[NDArray]], *, deep: bool = False) -> tuple[Any, NDArray[np.int64]]:
-        """The data, as an array where the samples are alike, and the tags."""
+        """The data, as one array where the samples are alike, and the tags."""
         with self._lock:
             pipeline = self._pipeline(deep=deep)
             try:
@@ -92,10 +105,23 @@ class DaliLoader(FrameworkLoader):
             except BackendError:
                 self._pipelines.pop(deep, None)  # an error ends a pipeline
                 raise
-            data = data if self._gpu is None else data.as_cpu()
-            samples = [data.at(slot) for slot in range(len(data))]
-            alike = len({sample.shape for sample in samples}) == 1
-            return np.stack(samples) if alike else [sample.copy() for sample in samples], np.array(tags.as_array())
+            return self._copied_out(data), np.array(tags.as_array())
+
+    def _copied_out(self, data: Any) -> DeviceArray | NDArray | list[NDArray]:
+        """DALI reuses its output. A batch stays on the GPU, unless NumPy must cast it or its shapes differ."""
+        shapes = set(data.shape())
+        if self._gpu is not None:
+            dtype = np.dtype(types.to_numpy_type(data.dtype))
+            if len(shapes) == 1 and dtype == self.job.result_dtype(self.spec.dtype):
+
+                def copy_to(address: int, stream: int) -> None:
+                    data.copy_to_external(ctypes.c_void_p(address), ctypes.c_void_p(stream), non_blocking=False)
+
+                shape = (len(data), *shapes.pop())
+                return open_gpu(self._gpu).copy_within(shape, dtype, copy_to, len(self._streams))
+            data = data.as_cpu()
+        samples = [data.at(slot) for slot in range(len(data))]
+        return np.stack(samples) if len(shapes) == 1 else [sample.copy() for sample in samples]
 
     def _rendered(self, inputs: Inputs) -> Batch:
         data, tags = self._run(inputs.feeds, deep=inputs.deep)
@@ -116,14 +142,3 @@ class DaliLoader(FrameworkLoader):
         flat = np.ravel(block.data).view(np.uint8)
         data, tags = self._run({"data": [flat], "tags": [np.stack([block.labels, block.ids])]})
         return Batch(data[0].view(block.data.dtype).reshape(block.data.shape), *tags[0])
-
-
-def _gpu() -> int | None:
-    """This rank's GPU, where the driver has any. DALI does not need NVIDIA's Python bindings, so neither does this."""
-    try:
-        driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
-    except OSError:
-        return None
-    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) or not count.value:
-        return None
-    return local_rank() % count.value
