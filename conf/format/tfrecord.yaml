@@ -1,3 +1,3 @@
-# Records of encoded pictures or raw bytes
-takes: [num_samples_per_file, compression]
+# Records of encoded pictures, raw bytes or arrays
+takes: [num_samples_per_file, record_element_type, compression]
 mixed_shapes: true

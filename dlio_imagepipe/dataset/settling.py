@@ -2,29 +2,37 @@
 
 from ..errors import DataError
 from ..readers.base import Reader
-from ..readers.failures import message_of
+from ..readers.failures import message_of, raise_if_storage_failed
+from .doubts import dataset_doubts
 from .index import Index
 
 
 def settle(index: Index, skip_damaged: bool) -> Reader:
     """The reader, settled by the first file that has something to tell."""
     errors = []
-    for path in map(index.path, range(index.file_count)):
+    for file in range(index.file_count):
+        path = index.path(file)
         try:
-            return index.reader.settled(path)
+            settled = index.reader.settled(path)
         except (DataError, OSError) as error:
+            message = message_of(path, error)
             if _holds_no_samples(index.reader, path):
                 continue
-            errors.append(message_of(path, error))
+            errors.append(message)
             if not skip_damaged:
                 break
+        else:
+            if settled.findings is not None:
+                settled.guesses += tuple(dataset_doubts(index, file, settled))
+            return settled
     raise DataError(errors[0]) if errors else no_samples(index)
 
 
 def _holds_no_samples(reader: Reader, path: str) -> bool:
     try:
         return reader.describe(path).layout.count == 0
-    except (DataError, OSError):
+    except (DataError, OSError) as error:
+        raise_if_storage_failed(path, error)
         return False
 
 

@@ -3,10 +3,11 @@
 import importlib
 import os
 import re
+import stat
 
 from ..errors import ConfigError, suggestion
 from .base import Reader
-from .failures import reading
+from .failures import raise_if_storage_failed, reading
 
 _CLASSES = {
     "jpeg": "JpegReader",
@@ -40,7 +41,11 @@ def format_of(path: str) -> str | None:
     """A file's format by its suffix or, where that names none, by its content."""
     if by_suffix := _format_by_suffix(path):
         return by_suffix
-    if not os.path.isfile(path):  # opening a pipe would wait for ever
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):  # opening a pipe would wait for ever
+            return None
+    except OSError as error:
+        raise_if_storage_failed(path, error)
         return None
     with reading(path), open(path, "rb") as file:
         head = file.read(_HEAD_BYTES)

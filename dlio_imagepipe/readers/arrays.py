@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, Protocol
 
 import numpy as np
@@ -11,7 +12,8 @@ from numpy.typing import NDArray
 
 from ..errors import ConfigError
 from ..limits import MAX_AXES
-from .base import SampleSpec
+from . import choice
+from .base import Findings, SampleSpec
 from .failures import BadFile, check_extent, damaged
 
 _CONTENTS = {
@@ -22,6 +24,7 @@ _CONTENTS = {
     "M": "dates",
     "m": "time spans",
 }
+_DESCRIPTIVE_CONTENTS = ("strings", "dates", "time spans", "no elements")
 _MAX_ARRAY_BYTES = 1 << 60  # the engine counts in int64
 
 
@@ -45,17 +48,23 @@ class Stored(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
 
+def entry_of(shape: tuple[int, ...], content: str | None, is_minor: bool = False) -> choice.Entry:
+    return choice.Entry(shape, content, is_minor or shape in ((), (1,)), content in _DESCRIPTIVE_CONTENTS)
+
+
 def as_labels(name: str, values: NDArray) -> NDArray[np.int64]:
-    if (fractions := _fractions(values)).size:
+    if (misfits := _not_int64(values)).size:
         raise BadFile(
-            f"has the label {fractions[0]:g} in {name!r}. Labels are whole numbers: name another array with "
-            "label_key, or store other values under a name that is not a label's."
+            f"has the label {misfits[0]:g} in {name!r}. Labels are whole numbers that fit int64: name another array "
+            f"with label_key, or set {choice.NO_LABELS} to go without."
         )
     return values.astype(np.int64).reshape(-1)
 
 
-def _fractions(values: NDArray) -> NDArray:
-    """The values that are no int64, such as 0.5 and NaN."""
+def _not_int64(values: NDArray) -> NDArray:
+    """Such as 0.5, NaN and 2**63."""
+    if values.dtype.kind == "u":
+        return values[values.astype(np.int64) < 0]
     with np.errstate(invalid="ignore"):
         return values[values.astype(np.int64) != values] if values.dtype.kind == "f" else np.empty(0)
 
@@ -128,13 +137,43 @@ class SampledArray:
                 "Nothing is cast silently: store every file with one type."
             )
 
-    def label_candidates(self, named: Mapping[str, Stored], read: Callable[[str], NDArray]) -> list[str]:
-        """The arrays with one integer a sample or, failing those, with one whole-number float."""
-        fitting = [name for name, stored in named.items() if self._fits_as_labels(stored.dtype, stored.shape)]
-        if fitting:
+    def choose_label(
+        self, key: str, named: Mapping[str, Stored | str], read: Callable[[str], NDArray], findings: Findings
+    ) -> str | None:
+        """The one of the `choice.label_like` arrays that labels these samples. What was noticed goes to `findings`.
+
+        In place of an array that holds no numbers, `named` may say what it holds.
+        """
+        problems = {name: self._label_problem(stored, partial(read, name)) for name, stored in named.items()}
+        floats = [name for name, stored in named.items() if not isinstance(stored, str) and stored.dtype.kind == "f"]
+        label_key, guesses = choice.choose_label(key, problems, floats)
+        findings.guesses += guesses
+        findings.has_unused_labels = label_key is None and bool(guesses)
+        if label_key is not None and (labels := read(label_key)).size:
+            findings.label_range = int(labels.min()), int(labels.max())
+        return label_key
+
+    def _label_problem(self, stored: Stored | str, read: Callable[[], NDArray]) -> str | None:
+        if isinstance(stored, str):
+            return f"holds {stored}"
+        if content := non_numeric(stored.dtype):
+            return f"holds {content}"
+        if self._fits_as_labels(stored.dtype, stored.shape):
             check_extent("labels", self.count * 8)
-        integers = [name for name in fitting if named[name].dtype.kind != "f"]
-        return integers or [name for name in fitting if not _fractions(read(name)).size]
+            misfits = _not_int64(read())
+            return f"holds {misfits[0]:g}, which is no int64" if misfits.size else None
+        problem, size = (
+            f"is {stored.dtype} of shape {stored.shape}, for {self.count:,} samples",
+            math.prod(stored.shape),
+        )
+        if size == 1 or (size != self.count and size in self.shape):
+            axis = None if size == 1 else self.shape.index(size)
+            return f"{problem}, and would fit {choice.option('sample_axis', axis)}"
+        return f"{problem}, as if one-hot" if len(stored.shape) == 2 and stored.shape[0] == self.count else problem
+
+    def shape_if_guessed(self, has_labels: bool) -> tuple[int, ...]:
+        """For `Findings.guessed_shape`. A label for each sample confirms the axis, unless the last is as long."""
+        return () if has_labels and (len(self.shape) < 2 or self.shape[-1] != self.count) else self.shape
 
     def _fits_as_labels(self, dtype: np.dtype, shape: tuple[int, ...]) -> bool:
         return dtype.kind in "biuf" and math.prod(shape) == self.count == max(shape, default=1)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import BinaryIO, ClassVar, Literal
+from typing import BinaryIO, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from .layout import Layout, OpaqueLayout, Words
 @dataclass(frozen=True)
 class ReadOptions:
     key: str | None = None
-    label_key: str | None = None
+    label_key: str | None = None  # "": the files' own labels are not used
     sample_axis: int | Literal["auto"] | None = "auto"
     checksum: bool = True
 
@@ -62,6 +62,17 @@ class Description:
     library_reason: str | None = None  # why the engine cannot read this file by itself, such as "lzf filter"
     details: Mapping[str, str] = field(default_factory=dict)  # for `task=inspect`, such as chunking
     linked_files: tuple[str, ...] = ()  # real paths of other files whose samples this file presents as its own
+    label_files: tuple[str, ...] = ()  # real paths of other files that hold this file's labels
+
+
+@dataclass
+class Findings:
+    """What `settled` noticed about the choices that were left to it."""
+
+    guesses: list[str] = field(default_factory=list)  # worded to follow the file's name
+    guessed_shape: tuple[int, ...] = ()  # of the array, unless something confirms its sample axis
+    label_range: tuple[int, int] | None = None  # the least and the greatest of the labels that were seen
+    has_unused_labels: bool = False
 
 
 ReadSamples = Callable[[int, int], Samples]  # (first, count)
@@ -81,6 +92,7 @@ class Reader(ABC):
     uses_opener: ClassVar[bool] = True  # false where the library opens files itself, so that reads cannot be counted
     has_checksums: ClassVar[bool] = False
     guesses: tuple[str, ...] = ()  # a warning for each choice of `settled` that may be wrong, naming its option
+    findings: Findings | None = None
 
     def __init__(self, options: ReadOptions = ReadOptions(), spec: SampleSpec | None = None) -> None:
         self.options = options
@@ -93,6 +105,12 @@ class Reader(ABC):
 
     def settled(self, path: str) -> "Reader":
         """This reader with all that was left open decided from one file: key, label key, sample axis and `spec`."""
+        return self
+
+    def noting(self, path: str, findings: Findings) -> Self:
+        """For `settled`, on the new reader that it returns."""
+        self.findings = findings
+        self.guesses = tuple(f"{path} {guess}" for guess in findings.guesses)
         return self
 
     def describe(self, path: str) -> Description:

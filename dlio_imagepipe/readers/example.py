@@ -93,18 +93,28 @@ class Feature:
         return np.frombuffer(packed, np.float32 if self.kind == Kind.FLOAT else np.uint8)
 
 
-def features(record: memoryview) -> dict[str, memoryview]:
-    """Each feature, for `Feature.parse`. Of a `SequenceExample`, which starts alike, these are its context."""
+def _map(record: memoryview, part: int) -> dict[str, memoryview]:
     found = {}
     for number, entries in _fields(record):
-        for field, entry in _fields(entries) if number == 1 else ():
+        for field, entry in _fields(entries) if number == part else ():
             if field == 1:
                 pair = dict(_fields(entry))
                 found[str(pair.get(1, b""), "utf-8", "surrogateescape")] = pair.get(2, entry[:0])
     return found
 
 
+def features(record: memoryview) -> dict[str, memoryview]:
+    """Each feature, for `Feature.parse`. Of a `SequenceExample`, which starts alike, these are its context."""
+    return _map(record, 1)
+
+
+def list_names(record: memoryview) -> list[str]:
+    """The names of a `SequenceExample`'s feature lists."""
+    return list(_map(record, 2))
+
+
 Pieces = list[bytes | memoryview]
+Value = bytes | memoryview | int | tuple[int, ...]
 
 
 def varint_bytes(value: int) -> bytes:
@@ -120,11 +130,13 @@ def _delimited(number: int, pieces: Pieces) -> Pieces:
     return [bytes([number << 3 | _DELIMITED]) + varint_bytes(sum(map(len, pieces))), *pieces]
 
 
-def example_pieces(values: Mapping[str, bytes | memoryview | int]) -> Pieces:
-    """An Example with one value a feature, in pieces, so that large values are not copied."""
+def example_pieces(values: Mapping[str, Value]) -> Pieces:
+    """An Example of byte strings and integers, in pieces, so that large values are not copied."""
     entries = []
     for name, value in values.items():
-        kind, payload = (Kind.INT64, varint_bytes(value)) if isinstance(value, int) else (Kind.BYTES, value)
+        value = (value,) if isinstance(value, int) else value
+        kind = Kind.INT64 if isinstance(value, tuple) else Kind.BYTES
+        payload = b"".join(map(varint_bytes, value)) if isinstance(value, tuple) else value
         feature = _delimited(kind, _delimited(1, [payload]))
         entries += _delimited(1, _delimited(1, [name.encode()]) + _delimited(2, feature))
     return _delimited(1, entries)

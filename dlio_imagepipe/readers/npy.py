@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from . import npy_stream
 from .arrays import SampledArray
-from .base import Description, Opener, Reader, ReadSamples, Samples, WriteOptions
+from .base import Description, Findings, Opener, Reader, ReadSamples, Samples, WriteOptions
 from .failures import BadFile, check_one_sample, damaged, reading
 from .layout import Words
 
@@ -26,11 +26,13 @@ class NpyReader(Reader):
 
     def settled(self, path: str) -> "NpyReader":
         with reading(path), open(path, "rb") as file:
-            if self.options.key is not None or self.options.label_key is not None:
+            if self.options.key is not None or self.options.label_key:
                 raise BadFile("is an NPY file, whose one array has no name. Leave key and label_key unset.")
             _, array = self._find(file, path)
         axis = array.settled_axis(self._asked_axis(path))
-        return NpyReader(replace(self.options, sample_axis=axis), array.open_spec)
+        is_sure = self.options.sample_axis != "auto" or (axis == -1 and _could_be_dlios(path, array.shape))
+        settled = NpyReader(replace(self.options, label_key=None, sample_axis=axis), array.open_spec)
+        return settled.noting(path, Findings(guessed_shape=() if is_sure else array.shape))
 
     def describe(self, path: str) -> Description:
         with reading(path), open(path, "rb") as file:
@@ -70,3 +72,13 @@ class NpyReader(Reader):
         if header.size + header.data_bytes > size:
             raise damaged(f"its array needs {header.size + header.data_bytes:,} bytes, and it has {size:,}")
         return header, array
+
+
+def _could_be_dlios(path: str, shape: tuple[int, ...]) -> bool:
+    """Shards are named like DLIO's files too, and so are our own generator's, with samples on the first axis."""
+    if not shape or shape[-1] == 1:
+        return True
+    if len(shape) == 3 and shape[0] == shape[1]:
+        return True
+    is_stack = (len(shape) == 3 and shape[1] == shape[2]) or (len(shape) == 4 and shape[3] == 3 != shape[2])
+    return os.path.basename(path).startswith("img_") and not is_stack

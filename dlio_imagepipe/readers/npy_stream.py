@@ -20,7 +20,7 @@ from .layout import ArrayLayout
 
 MAGIC = b"\x93NUMPY"
 _MAX_HEADER_BYTES = 65_535
-_DLIO_NAME = re.compile(r".*_\d+_of_\d+\.np[yz]")
+_DLIO_NAME = re.compile(r".*_\d+_of_\d+\.(np[yz]|hdf5)")
 _PARSING = threading.Lock()
 _PLAIN_HEADER = re.compile(
     rb"\{ *'descr': *'([<>|][biufc]\d+)', *'fortran_order': *(True|False), *"

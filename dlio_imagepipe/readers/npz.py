@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import choice, npy_stream
-from .arrays import SampledArray, as_labels, non_numeric
-from .base import Description, Opener, Reader, ReadSamples, Samples, WriteOptions
+from .arrays import SampledArray, as_labels, entry_of, non_numeric
+from .base import Description, Findings, Opener, Reader, ReadSamples, Samples, WriteOptions
 from .failures import check_extent, check_one_sample, reading
 from .layout import ArrayLayout, Filter, Words
 from .npz_archive import LIBRARY_ERRORS, LOCAL_SIGNATURE, Archive, Member, write_archive
@@ -73,19 +73,24 @@ class NpzReader(Reader):
     def _settled(self, archive: Archive, path: str) -> "NpzReader":
         if self.spec is not None:
             return self
-        key = _existing(archive, "key", self.options.key or _choose_key(archive, self.options.label_key))
+        findings = Findings()
+        key, label_key, axis = self.options.key, self.options.label_key, self.options.sample_axis
+        if not key:
+            key, findings.guesses = _choose_key(archive, label_key)
+        key = _existing(archive, "key", key)
         header = archive.header(key)
-        axis = self.options.sample_axis
         if axis == "auto" and key == "x" and _has_dlio_layout(archive, header.shape, path):
             axis = -1
         array = SampledArray.checked(header.dtype, header.shape, axis)
-        if self.options.label_key is None:
-            headers = {name: archive.header(name) for name in choice.label_names(key, archive.infos)}
-            label_key = choice.choose_label(key, array.label_candidates(headers, archive.read))
+        if label_key is None:
+            headers = {name: archive.header(name) for name in choice.label_like(key, archive.infos)}
+            label_key = array.choose_label(key, headers, archive.read, findings)
         else:
-            label_key = _existing(archive, "label_key", self.options.label_key)
+            label_key = _existing(archive, "label_key", label_key) if label_key else None
+        if axis == "auto":
+            findings.guessed_shape = array.shape_if_guessed(label_key is not None)
         options = replace(self.options, key=key, label_key=label_key, sample_axis=array.settled_axis(axis))
-        return NpzReader(options, array.open_spec)
+        return NpzReader(options, array.open_spec).noting(path, findings)
 
     def _find(self, archive: Archive) -> tuple[Member, SampledArray, NDArray[np.int64] | None]:
         assert self.options.key is not None
@@ -130,13 +135,10 @@ def _existing(archive: Archive, setting: str, name: str) -> str:
     return key
 
 
-def _choose_key(archive: Archive, label_key: str | None) -> str:
+def _choose_key(archive: Archive, label_key: str | None) -> tuple[str, list[str]]:
     headers = {key: archive.header(key) for key in archive.infos}
-    others = {key: content for key, header in headers.items() if (content := non_numeric(header.dtype))}
-    minor = {
-        key for key, header in headers.items() if header.data_bytes <= header.dtype.itemsize and len(header.shape) < 2
-    }
-    return choice.choose_key([key for key in headers if key not in others], minor, others, label_key)
+    entries = {key: entry_of(header.shape, non_numeric(header.dtype)) for key, header in headers.items()}
+    return choice.choose_key(entries, label_key)
 
 
 def _has_dlio_layout(archive: Archive, shape: tuple[int, ...], path: str) -> bool:

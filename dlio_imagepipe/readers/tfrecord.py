@@ -11,16 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import ConfigError
-from . import choice, example
+from . import choice, example, record_contents
 from .arrays import raw_bytes
-from .base import IMAGE_SPEC, Description, Opener, Reader, ReadSamples, Samples, SampleSpec, WriteOptions
+from .base import Description, Findings, Opener, Reader, ReadSamples, Samples, WriteOptions
 from .example import Feature, Kind
 from .failures import BadFile, check_one_sample, damaged, reading
-from .image import is_image
 from .layout import OpaqueLayout, RecordLayout, Words, record_offsets
 from .tfrecord_frames import LIBRARY_ERRORS, Frames, framed, indexed_offsets, inflates_to_frame, starts_with_frame
-
-_IMAGE_NAMES = ("image/encoded", "image")
 
 
 class TfRecordReader(Reader):
@@ -35,6 +32,12 @@ class TfRecordReader(Reader):
     def recognises(cls, head: bytes) -> bool:
         return starts_with_frame(head) or inflates_to_frame(head)
 
+    @property
+    def holds_arrays(self) -> bool:
+        """Whether a sample is a byte string whose type and shape are in the features KEY/dtype and KEY/shape."""
+        spec = self.spec
+        return spec is not None and spec.dtype != np.uint8 and spec.shape != (None,)
+
     def settled(self, path: str) -> "TfRecordReader":
         if self.spec is not None:
             return self
@@ -43,15 +46,26 @@ class TfRecordReader(Reader):
             record = frames.next()
             if record is None:
                 raise BadFile("holds no records. Remove the file.")
-            features = {name: Feature.parse(message) for name, message in example.features(record).items()}
-            key = self.options.key or _choose_key(features, self.options.label_key)
-            if key not in features:
-                raise choice.missing("key", key, features)
-            label_key = self.options.label_key or _choose_label(key, features)
-            options = replace(self.options, key=key, label_key=label_key, sample_axis=self._settled_axis())
-            settled = (GzipTfRecordReader if frames.is_gzip else TfRecordReader)(options, _spec(features[key]))
-            settled._parse(record)
-            return settled
+            return self._settled(path, record, GzipTfRecordReader if frames.is_gzip else TfRecordReader)
+
+    def _settled(self, path: str, record: memoryview, kind: type["TfRecordReader"]) -> "TfRecordReader":
+        features = {name: Feature.parse(message) for name, message in example.features(record).items()}
+        key, label_key, findings = self.options.key, self.options.label_key, Findings()
+        if not key:
+            key, findings.guesses = record_contents.choose_key(record, features, label_key)
+        if key not in features:
+            if key in example.list_names(record):
+                raise BadFile(f"has {key!r} as a SequenceExample's feature list. Only its context can be read.")
+            raise choice.missing("key", key, features)
+        if label_key is None:
+            label_key, guesses = record_contents.choose_label(key, record, features)
+            findings.guesses += guesses
+            findings.has_unused_labels = label_key is None and bool(guesses)
+        options = replace(self.options, key=key, label_key=label_key or None, sample_axis=self._settled_axis())
+        settled = kind(options, record_contents.spec_of(key, features))
+        _, label = settled._parse(record)
+        findings.label_range = (label, label) if label_key else None
+        return settled.noting(path, findings)
 
     def describe(self, path: str) -> Description:
         # Without a buffer, which would read far more than each frame's header.
@@ -106,7 +120,10 @@ class TfRecordReader(Reader):
             raise BadFile(f"holds no numeric samples in a record whose {key!r} is empty. Store the data, or check key.")
         if feature.kind == Kind.BYTES and len(feature.parts) > 1:
             raise BadFile(f"has {len(feature.parts)} byte strings in one record's {key!r}. Store one a record.")
-        if values.dtype != self.spec.dtype:
+        if self.holds_arrays:
+            dtype, shape = (_required(features, "feature", f"{key}/{part}") for part in ("dtype", "shape"))
+            values = record_contents.shaped(key, values, self.spec.dtype, dtype, shape)
+        elif values.dtype != self.spec.dtype:
             raise BadFile(
                 f"has {values.dtype} values in {key!r}, but the dataset's first record has {self.spec.dtype}. "
                 "Nothing is cast silently: store every record with one type."
@@ -115,8 +132,11 @@ class TfRecordReader(Reader):
         if label_key is None:
             return sample, -1
         label = _required(features, "label_key", label_key)
-        if label.kind != Kind.INT64 or not (numbers := label.values()).size:
-            raise BadFile(f"has a record whose {label_key!r} holds no integer. Name an int64 feature with label_key.")
+        if label.kind != Kind.INT64 or (numbers := label.values()).size != 1:
+            raise BadFile(
+                f"has a record whose {label_key!r} {record_contents.label_problem(label)}. Name a feature of one int64 "
+                f"with label_key, or set {choice.NO_LABELS} to go without labels."
+            )
         return sample, int(numbers[0])
 
 
@@ -175,46 +195,16 @@ def _required(features: Mapping[str, memoryview], setting: str, name: str) -> Fe
     return Feature.parse(features[name])
 
 
-def _spec(feature: Feature) -> SampleSpec:
-    if feature.kind == Kind.BYTES and feature.parts and is_image(bytes(feature.parts[0][:8])):
-        return IMAGE_SPEC
-    return SampleSpec(feature.values().dtype, (None,))
-
-
-def _is_text(feature: Feature) -> bool:
-    if feature.kind != Kind.BYTES:
-        return False
-    try:
-        return "".join(b"".join(feature.parts).decode().split()).isprintable()
-    except UnicodeDecodeError:
-        return False
-
-
-def _choose_key(features: Mapping[str, Feature], label_key: str | None) -> str:
-    if images := [name for name, feature in features.items() if _spec(feature).encoded]:
-        return choice.choose_key(images, (), {}, label_key)
-    for name in _IMAGE_NAMES:
-        if name in features and features[name].kind == Kind.BYTES:
-            return name
-    sizes = {name: feature.values().size for name, feature in features.items()}
-    others = {name: "text" for name, feature in features.items() if _is_text(feature)}
-    others |= {name: "empty" for name in features if not sizes[name]}
-    scalars = {name for name in features if sizes[name] == 1}
-    return choice.choose_key([name for name in features if name not in others], scalars, others, label_key)
-
-
-def _choose_label(key: str, features: Mapping[str, Feature]) -> str | None:
-    named = {name: features[name] for name in choice.label_names(key, features)}
-    fitting = [name for name, feature in named.items() if feature.kind == Kind.INT64 and feature.values().size == 1]
-    return choice.choose_label(key, fitting)
-
-
-def _features_of(sample: NDArray | bytes, label: int, dlio_layout: bool) -> dict[str, bytes | memoryview | int]:
-    if not isinstance(sample, bytes) and sample.dtype != np.uint8:
-        raise ConfigError(f"TFRecord samples are images or raw uint8, not {sample.dtype}. Choose npy, npz or hdf5.")
+def _features_of(sample: NDArray | bytes, label: int, dlio_layout: bool) -> dict[str, example.Value]:
     data = sample if isinstance(sample, bytes) else raw_bytes(sample)
     if dlio_layout:
         return {"image": data, "size": len(data)}
     if isinstance(sample, bytes):
         return {"image/encoded": data, "image/class/label": label}
-    return {"image": data, "label": label}
+    if sample.dtype == np.uint8:
+        return {"image": data, "label": label}
+    if not record_contents.ARRAY_TYPES.fullmatch(name := str(sample.dtype).encode()):
+        raise ConfigError(
+            f"A record holds integers or floats of up to 64 bits, not {sample.dtype}. Choose one, or npy."
+        )
+    return {"image": data, "image/dtype": name, "image/shape": sample.shape, "label": label}

@@ -3,6 +3,7 @@
 import array
 import gzip
 import os
+import stat
 import struct
 import zlib
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 
 from ..limits import MAX_DEFLATE_RATIO, MAX_EXTENT_BYTES
 from .example import Pieces
-from .failures import BadFile, check_extent, damaged
+from .failures import BadFile, check_extent, damaged, raise_if_storage_failed
 from .layout import Words
 
 GZIP_MAGIC = b"\x1f\x8b\x08"
@@ -137,10 +138,14 @@ def indexed_offsets(path: str, size: int) -> Words | None:
     """The offsets in an index file whose frames fill the file's `size` exactly, if there is one."""
     for index in _index_paths(Path(path)):
         try:
-            if not index.is_file() or index.stat().st_size > 3 * size:  # a line is under 3 times its frame
+            status = index.stat()
+            if not stat.S_ISREG(status.st_mode) or status.st_size > 3 * size:  # a line is under 3 times its frame
                 continue
             starts, lengths = np.array(index.read_bytes().split(), np.int64).reshape(-1, 2).T
-        except (OSError, ValueError, OverflowError):
+        except PermissionError:  # the place is only a guess, and may be another user's folder
+            continue
+        except (OSError, ValueError, OverflowError) as error:
+            raise_if_storage_failed(str(index), error)
             continue
         offsets = np.append(starts, size)
         plausible = ((lengths >= _FRAMING_BYTES) & (lengths <= MAX_EXTENT_BYTES)).all()

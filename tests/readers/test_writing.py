@@ -85,7 +85,7 @@ def test_images(tmp_path):
         ("jpeg", [b"", b""], {}, "one image, not 2"),
         ("jpeg", SAMPLES[:1], {}, "cannot keep a uint32 array"),
         ("png", SAMPLES[:1], {}, "not uint32"),
-        ("tfrecord", SAMPLES, {}, "not uint32"),
+        ("tfrecord", SAMPLES.astype("c8"), {}, "not complex64"),
         ("npz", [b""], {}, "not encoded images"),
         ("npy", [SAMPLES[0], SAMPLES[1, :2]], {}, "must be alike"),
         ("hdf5", SAMPLES, {"chunk_shape": (2,)}, "a side for each axis"),

@@ -11,30 +11,57 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import choice
-from ..arrays import SampledArray, as_labels, non_numeric
-from ..base import ReadOptions, Samples
-from ..failures import BadFile
+from ..arrays import SampledArray, as_labels, entry_of, non_numeric
+from ..base import Findings, ReadOptions, Samples
+from ..failures import BadFile, raise_if_storage_failed
+from ..npy_stream import has_dlio_name
 from . import links
 
 _NEXUS_FRAMES = "entry/data/data"  # beside which a detector's masks and angles are no candidates
+_MATLAB_GROUPS = ("#refs#/", "#subsystem#/")  # where MATLAB keeps the contents of cells and objects
+_MATLAB_CONTENTS = {b"cell": "a MATLAB cell array", b"char": "strings", b"string": "strings"}
 
 
 class Source:
     """The samples under one key: a dataset, or a run of linked datasets that continue each other's first axis."""
 
     def __init__(self, file: h5py.File, options: ReadOptions, find_labels: bool) -> None:
-        key = options.key or _choose_key(file, options.label_key)
+        self.findings = Findings()
+        key = options.key
+        if not key:
+            key, self.findings.guesses = _choose_key(file, options.label_key)
         self.parts = _find_parts(file, key)
         files = set().union(*map(links.prepare, self.parts))
-        self.linked_files = tuple(sorted(files - {os.path.realpath(file.filename)}))
+        own = {os.path.realpath(file.filename)}
+        self.linked_files = tuple(sorted(files - own))
         self.array = SampledArray.checked(self.parts[0].dtype.base, _joined_shape(self.parts), options.sample_axis)
         if self.array.axis is not None and self.array.axis >= self.parts[0].ndim:
             raise BadFile(f"has arrays as elements, and sample_axis={options.sample_axis} lies in them. Choose 0.")
-        label_key = options.label_key or (_choose_label(file, key, self.array) if find_labels else None)
+        label_key = options.label_key or None
+        if find_labels and options.label_key is None:
+            label_key = _choose_label(file, key, self.array, self.findings)
+        if options.sample_axis == "auto":
+            self._note_guessed_axis(file, key, label_key is not None)
         self._labels = None if label_key is None else _find_labels(file, label_key, self.array)
+        self.label_files = () if self._labels is None else tuple(sorted(links.prepare(self._labels) - own))
         axis = self.array.settled_axis(options.sample_axis)
         self.options = replace(options, key=key, label_key=label_key, sample_axis=axis)
         self._starts = [0, *itertools.accumulate(len(part) for part in self.parts[:-1])]
+
+    def _note_guessed_axis(self, file: h5py.File, key: str, has_labels: bool) -> None:
+        shape = self.array.shape
+        if "MATLAB_class" in self.parts[0].attrs and len(shape) > 1:
+            self.findings.guesses.append(
+                f"is from MATLAB, which stores axes reversed: its array of size {shape[::-1]} has the shape {shape} "
+                f"here, and is read as {shape[0]:,} samples of shape {shape[1:]}, each transposed. Set "
+                f"{choice.option('sample_axis', 0)} if MATLAB's last dimension counts the samples, -1 if its first "
+                "does, or None if the array is one sample."
+            )
+            return
+        is_dlios = key.startswith("records") and has_dlio_name(file.filename)
+        is_detectors = len(shape) == 3 and (key.strip("/") == _NEXUS_FRAMES or bool(self.linked_files))
+        if not (is_dlios or is_detectors):
+            self.findings.guessed_shape = self.array.shape_if_guessed(has_labels)
 
     def labels(self, first: int, count: int) -> NDArray[np.int64] | None:
         if self._labels is None:
@@ -88,16 +115,25 @@ def _links(group: h5py.Group) -> tuple[list[str], list[str]]:
     return names[h5py.h5l.TYPE_HARD], names[h5py.h5l.TYPE_EXTERNAL]
 
 
+def _get(group: h5py.Group, name: str) -> h5py.HLObject | None:
+    """`Group.get` would take a failing storage for a link to nowhere."""
+    try:
+        return group[name]
+    except KeyError as error:
+        raise_if_storage_failed(group.file.filename, error)
+        return None
+
+
 def _datasets(file: h5py.File) -> dict[str, h5py.Dataset | None]:
     """Every dataset once. A run of links stands under its stem; None is a link to nowhere."""
     hard, external = _links(file)
     runs = links.numbered_runs(external)
     in_runs = set(itertools.chain(*runs.values()))
-    found = {stem: file.get(names[0]) for stem, names in runs.items()}
-    found |= {name: file.get(name) for name in hard + external if name not in in_runs}
+    found = {stem: _get(file, names[0]) for stem, names in runs.items()}
+    found |= {name: _get(file, name) for name in hard + external if name not in in_runs}
     for name in external:
-        if isinstance(group := file.get(name), h5py.Group):
-            found |= {f"{name}/{inner}": group.get(inner) for inner in _links(group)[0]}
+        if isinstance(group := _get(file, name), h5py.Group):
+            found |= {f"{name}/{inner}": _get(group, inner) for inner in _links(group)[0]}
     datasets: dict[str, h5py.Dataset | None] = {}
     seen = set()
     for name, item in sorted(found.items(), key=lambda pair: pair[0] != _NEXUS_FRAMES):
@@ -115,20 +151,28 @@ def _content(dataset: h5py.Dataset) -> str | None:
         return "a type that NumPy lacks"
     if h5py.check_string_dtype(dtype):
         return "strings"
+    if isinstance(kind := dataset.attrs.get("MATLAB_class"), bytes) and kind in _MATLAB_CONTENTS:
+        return _MATLAB_CONTENTS[kind]
+    if "MATLAB_empty" in dataset.attrs:  # its values are its size
+        return "no elements"
+    if "MATLAB_object_decode" in dataset.attrs or "MATLAB_sparse" in dataset.parent.attrs:
+        return "part of a MATLAB object or sparse matrix"
+    if h5py.check_ref_dtype(dtype):
+        return "references"
     return "no elements" if dataset.shape is None else non_numeric(dtype.base)
 
 
-def _choose_key(file: h5py.File, label_key: str | None) -> str:
-    datasets = _datasets(file)
-    if _NEXUS_FRAMES in datasets:
-        return _NEXUS_FRAMES
-    present = {name: dataset for name, dataset in datasets.items() if dataset is not None}
-    others = {name: content for name, dataset in present.items() if (content := _content(dataset))}
-    numeric = [name for name in datasets if name not in others]
-    minor = {
-        name for name in numeric if name in present and (present[name].shape in ((), (1,)) or present[name].is_scale)
-    }
-    return choice.choose_key(numeric, minor, others, label_key and label_key.strip("/"))
+def _entry(dataset: h5py.Dataset | None) -> choice.Entry:
+    if dataset is None:  # a candidate, so that the error names the missing file
+        return choice.Entry((0, 0))
+    if content := _content(dataset):
+        return entry_of(dataset.shape or (), content)
+    return entry_of(_shape(dataset), None, dataset.is_scale or dataset.shape == (1, 1))
+
+
+def _choose_key(file: h5py.File, label_key: str | None) -> tuple[str, list[str]]:
+    entries = {name: _entry(item) for name, item in _datasets(file).items() if not name.startswith(_MATLAB_GROUPS)}
+    return choice.choose_key(entries, label_key and label_key.strip("/"), entries.keys() & {_NEXUS_FRAMES})
 
 
 def _parts_at(file: h5py.File, key: str) -> list[h5py.Dataset]:
@@ -157,14 +201,17 @@ def _parts_linked_to(file: h5py.File, key: str) -> list[h5py.Dataset]:
     return []
 
 
-def _choose_label(file: h5py.File, key: str, array: SampledArray) -> str | None:
-    named = {name: file.get(name) for name in choice.label_names(key.strip("/"), itertools.chain(*_links(file)))}
-    numeric = {
-        name: item
-        for name, item in named.items()
-        if isinstance(item, h5py.Dataset) and not (_content(item) or item.is_scale)
-    }
-    return choice.choose_label(key, array.label_candidates(numeric, lambda name: np.asarray(numeric[name][()])))
+def _choose_label(file: h5py.File, key: str, array: SampledArray, findings: Findings) -> str | None:
+    key = key.strip("/")
+    found = {name: _get(file, name) for name in choice.label_like(key, itertools.chain(*_links(file)))}
+    named = {name: item for name, item in found.items() if isinstance(item, h5py.Dataset) and not item.is_scale}
+    contents = {name: _content(item) or item for name, item in named.items()}
+
+    def read(name: str) -> NDArray:
+        links.prepare(named[name])  # which loads its filters
+        return np.asarray(named[name][()])
+
+    return array.choose_label(key, contents, read, findings)
 
 
 def _find_labels(file: h5py.File, label_key: str, array: SampledArray) -> h5py.Dataset:
@@ -172,5 +219,4 @@ def _find_labels(file: h5py.File, label_key: str, array: SampledArray) -> h5py.D
     if not isinstance(labels, h5py.Dataset):
         raise choice.missing("label_key", label_key, _datasets(file))
     array.check_labels(label_key, labels.dtype, _shape(labels))
-    links.prepare(labels)
     return labels
