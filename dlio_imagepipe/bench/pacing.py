@@ -1,0 +1,23 @@
+"""Rewriting a growing file after every item would cost time that grows with the square of their number."""
+
+import time
+from collections.abc import Callable
+
+_ALWAYS = 16
+_PAUSE = 20  # times the CPU time of the last save, so that saves take about 5% of a job at most
+
+
+class Pacer:
+    """Runs the first saves at once, and leaves out a later one that comes too soon after the last."""
+
+    def __init__(self) -> None:
+        self._saves = 0
+        self._due = 0.0
+
+    def run(self, save: Callable[[], object]) -> None:
+        if self._saves >= _ALWAYS and time.monotonic() < self._due:
+            return
+        before = time.thread_time()
+        save()
+        self._saves += 1
+        self._due = time.monotonic() + _PAUSE * (time.thread_time() - before)
