@@ -20,6 +20,27 @@ from dlio_imagepipe.cuda import device_memory, driver
 OK = real.CUresult.CUDA_SUCCESS
 BYTES_PER_SECOND = 1e9
 _UNWRITTEN = 0xCD
+CONSUMER = 0x77
+_pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class OnHost:
+    """The fake's device memory is the host's, so with the device field changed real consumers can parse a capsule."""
+
+    def __init__(self, array, versioned=True, stream=CONSUMER):
+        self.capsule = array.__dlpack__(stream=stream, max_version=(1, 1) if versioned else None)
+        self.pointer = _pointer_of(self.capsule, b"dltensor_versioned" if versioned else b"dltensor")
+        device = (ctypes.c_int32 * 2).from_address(self.pointer + (40 if versioned else 8))
+        assert tuple(device) == array.__dlpack_device__()
+        device[:] = (1, 0)
+
+    def __dlpack__(self, **options):
+        return self.capsule
+
+    def __dlpack_device__(self):
+        return 1, 0
 
 
 def needs_context(method):
