@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from .. import units
+from ..config.fitting import too_large_for_quick, unshrunk_length
 from ..config.schema import Config
 from ..dataset.index import Index
 from ..loaders.base import Loader
@@ -30,7 +32,8 @@ def gather_context(
     leads = world.host.rank == 0
     file_system = world.together(lambda: describe_file_system(index.path(0)) if leads else {})
     seats = world.rows(np.array([world.host.first(lambda: world.rank), cores], np.float64))
-    facts = world.gather({**host_facts(), "file_system": file_system["type"]} if leads else None)
+    own_host = host_facts(world)
+    facts = world.gather({**own_host, "file_system": file_system["type"]} if leads else None)
     if world.rank:
         return None
     host_of_rank = np.unique(seats[:, 0], return_inverse=True)[1]
@@ -39,9 +42,10 @@ def gather_context(
         {**host, "ranks": count, "cores": budget}
         for host, count, budget in zip(filter(None, facts), counts, budgets, strict=True)
     ]
+    dataset = _dataset(config, index, file_system)
     return Context(
         setup=_setup(config, loader, feed, world.size, round(sum(budgets), 3)),
-        dataset=_dataset(index, file_system),
+        dataset=dataset,
         hosts=hosts,
         host_of_rank=host_of_rank,
         cores_of_rank=seats[:, 1],
@@ -50,7 +54,8 @@ def gather_context(
         eval_files=eval_files,
         lookahead_samples=loader.concurrency.lookahead_samples,
         preprocess_seconds=config.workload.reader.preprocess_time.mean,
-        warnings=(*config.warnings, *_dataset_warnings(config, index)),
+        real_sample_bytes=unshrunk_length(config),
+        warnings=(*config.warnings, *dataset["warnings"]),
     )
 
 
@@ -78,11 +83,12 @@ def _setup(config: Config, loader: Loader, feed: str, ranks: int, cores: float) 
         "transfer_size": loader.transfer_bytes,
         "cores": cores,
         "au_threshold_percent": threshold_percent(config),
+        "shrunk_by": real / workload.dataset.record_length_bytes if (real := unshrunk_length(config)) else None,
         "changes": {key: list(values) for key, values in config.changes.items()},
     }
 
 
-def _dataset(index: Index, file_system: dict[str, str]) -> dict[str, Any]:
+def _dataset(config: Config, index: Index, file_system: dict[str, str]) -> dict[str, Any]:
     return {
         "path": index.root,
         "format": index.reader.name,
@@ -93,14 +99,26 @@ def _dataset(index: Index, file_system: dict[str, str]) -> dict[str, Any]:
         "stored_bytes_per_sample": index.stored_bytes / index.sample_count,
         "file_system": file_system,
         "freshly_generated": index.generated_at is not None and time.time() - index.generated_at < _FRESH_SECONDS,
+        "files_left_out": 0 if index.file_count == _files_asked(config) else len(index.damaged),
+        "warnings": _dataset_warnings(config, index),
     }
+
+
+def _files_asked(config: Config) -> int | None:
+    """A folder may hold more, which then stand in for damaged ones."""
+    return config.workload.dataset.num_files_train if config.data is None and config.workload.workflow.train else None
 
 
 def _dataset_warnings(config: Config, index: Index) -> list[str]:
     warnings = list(index.guesses)
-    asked = config.workload.dataset.num_files_train
-    if config.data is None and config.workload.workflow.train and asked not in (None, index.file_count):
+    if (asked := _files_asked(config)) not in (None, index.file_count):
         warnings.append(f"num_files_train is {asked:,}, but the folder has only {index.file_count:,} files.")
+    stated, found = config.workload.dataset.record_length_bytes, index.stored_bytes / index.sample_count
+    if too_large_for_quick(stated, config.workload.reader.batch_size) and found < stated / 2:
+        warnings.append(
+            f"The dataset stores {units.size(found)} a sample, but the workload's samples have {units.size(stated)}. "
+            "The result holds for this dataset alone. For the workload's own, generate it with size=full."
+        )
     if index.damaged:
         warnings.append(f"Damaged files left out of the dataset: {len(index.damaged):,}. The first: {index.damaged[0]}")
     return warnings

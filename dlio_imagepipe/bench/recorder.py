@@ -12,9 +12,10 @@ from ..results import dlio, terminal
 from ..results.folder import SETTINGS, SUMMARY, write_json, write_text
 from ..results.ledger import Context, Ledger
 from ..results.summary import Course, summarise
+from .pacing import Pacer
 from .ranks.alarm import Ending
 from .ranks.collect import collect
-from .ranks.machine import memory_bytes
+from .ranks.machine import installed_memory_bytes
 from .ranks.world import World
 from .steps import RankPass
 from .trace import Trace
@@ -31,9 +32,10 @@ class Recorder:
         self._ledger: Ledger | None = None
         self._saved: dict[str, Any] = {}
         self._saving = threading.Lock()
+        self._pacer = Pacer()
         self._abandoned = False
         wanted = world.size <= _MOST_RANKS_WITH_FILES if config.per_rank_files is None else config.per_rank_files
-        self._rank_files = dlio.RankFiles(world.rank, memory_bytes()) if wanted else None
+        self._rank_files = dlio.RankFiles(world.rank, installed_memory_bytes()) if wanted else None
         self._trace = Trace(world) if config.trace else None
 
     @property
@@ -73,8 +75,9 @@ class Recorder:
         if self._trace:
             self._trace.add(record)
         if self._ledger:
-            entry = self._ledger.add_epoch(done) if training else self._ledger.add_eval(done)
-            self._save()
+            with self._saving:
+                entry = self._ledger.add_epoch(done) if training else self._ledger.add_eval(done)
+            self._pacer.run(self._save)
             name = f"Epoch {epoch}/{self._config.workload.train.epochs}" if training else "Evaluation"
             self._show([(terminal.pass_line(name, entry), "")])
 
@@ -93,12 +96,12 @@ class Recorder:
         return self._world.first(lambda: self._saved)
 
     def abandon(self, ending: Ending) -> None:
-        """From any thread. It mends the last summary that was saved, since the ledger may be half updated."""
+        """From any thread. The last save may lack the latest passes."""
         with self._saving, suppress(OSError):  # the file then keeps the status `failed`
             self._abandoned = True
             if self._saved:
                 outcome = {"status": ending.status, "error": ending.message, "end": dlio.timestamp()}
-                write_json(self._folder / SUMMARY, self._saved | outcome)
+                write_json(self._folder / SUMMARY, summarise(self.course, self._ledger) | outcome)
                 dlio.log(self._folder, ending.message)
 
     def _save(self) -> None:

@@ -5,15 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..config.fitting import QUICK_BYTES, QUICK_STEPS
 from ..config.schema import Config, Dataset
 from ..dataset.recipe import Recipe
 from ..errors import ConfigError
 from ..readers.base import WriteOptions
 from ..results.rules import MEMORY_MULTIPLE, STEPS_AN_EPOCH
 
-_QUICK_STEPS = 32
 _QUICK_PHOTOS = 4096  # so that one rank and two share a dataset
-_QUICK_BYTES = 2e9
 _QUICK_LEAST_STEPS = 3
 _PILOT_FILES = 1000
 _SIZE_MARGIN = 1.06  # generated files may be 5% smaller than asked
@@ -23,6 +22,16 @@ def _sample_bytes(dataset: Dataset) -> float:
     if dataset.record_dims:
         return math.prod(dataset.record_dims) * np.dtype(dataset.record_element_type).itemsize
     return max(dataset.record_length_bytes, 1)
+
+
+def _quick_steps(config: Config) -> int:
+    """A verdict needs epochs that outlast the read-ahead, and DLIO's workloads with short steps read far ahead."""
+    dataset, step = config.workload.dataset, config.workload.train.computation_time.mean
+    if dataset.dlio_layout and 0 < step < 0.04:  # batches of a few samples, of which threads hold dozens
+        return 10 * QUICK_STEPS
+    if dataset.dlio_layout and 0 < step < 0.125 and dataset.format == "tfrecord":  # tf.data: 3 batches a reader
+        return 4 * QUICK_STEPS
+    return QUICK_STEPS
 
 
 def file_count(config: Config, accelerators: int, memory_bytes: int) -> int:
@@ -39,8 +48,10 @@ def file_count(config: Config, accelerators: int, memory_bytes: int) -> int:
         stored = estimated_bytes(replace(_recipe(dataset, _PILOT_FILES), num_files_eval=0)) / _PILOT_FILES / per_file
         samples = max(STEPS_AN_EPOCH * global_batch, _SIZE_MARGIN * MEMORY_MULTIPLE * memory_bytes / stored)
     else:
-        samples = max(_QUICK_STEPS * global_batch, _QUICK_PHOTOS if dataset.content == "photo" and per_file == 1 else 0)
-        samples = max(min(samples, _QUICK_BYTES // _sample_bytes(dataset)), _QUICK_LEAST_STEPS * global_batch)
+        samples = max(
+            _quick_steps(config) * global_batch, _QUICK_PHOTOS if dataset.content == "photo" and per_file == 1 else 0
+        )
+        samples = max(min(samples, QUICK_BYTES // _sample_bytes(dataset)), _QUICK_LEAST_STEPS * global_batch)
     return math.ceil(samples / per_file)
 
 

@@ -73,6 +73,7 @@ class RankPass:
             figures.running += end - start
             figures.running_compute += compute
             figures.running_barrier += barrier
+            figures.running_checkpoint += end - synchronised
         else:
             figures.first_wait = wait
         self.waits[bucket_of(wait)] += 1
@@ -213,5 +214,6 @@ class StepLoop:
         figures.io, figures.io_cpu = number(tally.io_seconds), number(tally.io_cpu_seconds)
         figures.decode_cpu = number(tally.decode_cpu_seconds)
         figures.cpu, figures.queued = usage.cpu_seconds, usage.queued_seconds
+        figures.throttled, figures.cores_busy = usage.throttled_seconds, usage.cores_busy_seconds
         figures.skipped = tally.skipped_count
         figures.transfer = self.feed.take_exposed_seconds()

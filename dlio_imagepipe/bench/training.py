@@ -11,6 +11,7 @@ from .compute.feed import Feed
 from .eviction import evict, flush_servers
 from .ranks.world import World
 from .recorder import Recorder
+from .residency import is_resident
 from .steps import RankPass, StepLoop
 from .synthetic import resident_step, synthetic_rate
 from .usage import forget_peak_rss, process_age_seconds
@@ -101,6 +102,7 @@ class Training:
         checkpoint: Callable[[int], bool] | None = None,
     ) -> RankPass:
         evicted = self._set_caches(loop)
+        resident = self._is_resident(loop, evicted)
         with self.world.console.progress(label) as advance:
             record = loop.run(
                 epoch - 1,
@@ -109,6 +111,8 @@ class Training:
                 advance=advance,
                 checkpoint=checkpoint,
             )
+        if resident:
+            record.figures.stray_bytes = record.figures.storage_bytes
         if self.recorder.course.startup_seconds is None:
             since_first_batch = time.monotonic() - record.began - record.figures.first_wait
             self.recorder.course.startup_seconds = process_age_seconds() - since_first_batch
@@ -123,6 +127,12 @@ class Training:
         if reader.flush_command:  # after eviction, which may send dirty pages to the servers
             flush_servers(reader.flush_command, index, self.world)
         return evicted
+
+    def _is_resident(self, loop: StepLoop, evicted: float | None) -> bool:
+        cache = self.config.workload.reader.cache
+        if cache == "keep" and loop.loader.name != "synthetic":
+            return is_resident(loop.loader.job.index, self.world)
+        return evicted == 0
 
     def _checkpoint_if_due(self, steps_of_epoch: int) -> bool:
         step = self.steps + steps_of_epoch

@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from .ranks.cgroup import MOUNTS, own_groups, throttled_seconds
+
 _TICKS = os.sysconf("SC_CLK_TCK")
 
 
@@ -17,6 +19,8 @@ class Usage:
     queued_seconds: float  # runnable, but waiting for a core
     rchar: float
     storage_bytes: float
+    throttled_seconds: float
+    cores_busy_seconds: float  # of the mean core that the rank may use, with anyone's work
 
 
 def _stat_fields(pid: int) -> list[bytes]:
@@ -48,8 +52,21 @@ def _counters(pid: int) -> dict[tuple[str, int], float]:
     return counters
 
 
+def _cores_busy_seconds() -> float:
+    """User, nice, system and stolen time. Interrupts are left out, since the job's own reads cause them."""
+    names = {f"cpu{core}" for core in os.sched_getaffinity(0)}
+    with suppress(OSError):
+        lines = (line.split() for line in Path("/proc/stat").read_text().splitlines() if line.startswith("cpu"))
+        if ticks := [sum(map(int, words[1:4] + words[8:9])) for words in lines if words[0] in names]:
+            return sum(ticks) / len(ticks) / _TICKS
+    return math.nan
+
+
 def _reading(workers: Iterable[int]) -> dict[tuple[str, int], float]:
-    counters = {}
+    counters = {
+        ("throttled_seconds", 0): throttled_seconds(own_groups(), MOUNTS),
+        ("cores_busy_seconds", 0): _cores_busy_seconds(),
+    }
     for pid in (*workers, os.getpid()):
         with suppress(FileNotFoundError, ProcessLookupError):  # a worker may just have ended
             counters.update(_counters(pid))

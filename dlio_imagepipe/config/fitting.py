@@ -6,6 +6,7 @@ from typing import Any
 
 from ..errors import ConfigError
 from .keys import DATASET, DEFAULTS, MODEL, READER, WORKFLOW, Values
+from .schema import Config
 from .values import shown
 
 QUICK_STEPS = 32
@@ -87,12 +88,33 @@ def shrink(values: Values, kept: Collection[str]) -> None:
     smaller = {MODEL + "model_size_bytes": QUICK_CHECKPOINT_BYTES} if values[WORKFLOW + "checkpoint"] else {}
     smaller[PER_FILE] = QUICK_BATCHES_A_FILE * batch
     resizable = values[DATASET + "content"] != "photo" and not values[DATASET + "record_dims"]
-    if resizable and LENGTH not in kept and values[LENGTH] * batch * QUICK_STEPS > QUICK_BYTES:
-        length = max(QUICK_BYTES // (2 * batch * QUICK_STEPS), 1)  # leaves room for a second accelerator
+    if resizable and LENGTH not in kept and too_large_for_quick(values[LENGTH], batch):
+        length = _quick_length(batch)
         smaller[LENGTH + "_stdev"] = round(values[LENGTH + "_stdev"] * length / values[LENGTH])
         smaller[LENGTH] = smaller[LENGTH + "_resize"] = length
     _limit(values, smaller, kept)
     _limit(values, {EVAL_FILES: eval_files(values)}, kept)
+
+
+def too_large_for_quick(length: float, batch: int) -> bool:
+    return length * batch * QUICK_STEPS > QUICK_BYTES
+
+
+def _quick_length(batch: int) -> int:
+    return max(QUICK_BYTES // (2 * batch * QUICK_STEPS), 1)  # leaves room for a second accelerator
+
+
+def unshrunk_length(config: Config) -> float | None:
+    """The bytes of the workload's real samples, if `size=quick` made this run's smaller."""
+    real, length = config.changes.get(LENGTH, (0, 0))
+    if config.data is not None or real <= length:
+        return None
+    batches = config.changes.get(READER + "batch_size", (config.workload.reader.batch_size,))
+    # A saved config.yaml keeps its small samples, whatever size it is repeated with.
+    shrunk = (config.size == "quick" and too_large_for_quick(real, max(batches))) or length in map(
+        _quick_length, batches
+    )
+    return real if shrunk else None
 
 
 def _limit(values: Values, limits: dict[str, int], kept: Collection[str]) -> None:

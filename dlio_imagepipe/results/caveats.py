@@ -3,6 +3,8 @@
 from typing import Any
 
 from .. import units
+from . import demand
+from .client import binding
 from .rules import MEMORY_MULTIPLE, STEPS_AN_EPOCH
 
 _EVICTED_ENOUGH = 99.0
@@ -16,6 +18,10 @@ def notes(summary: dict[str, Any]) -> list[str]:
     if not epochs:
         return []
     found = _storage_notes(summary)
+    if factor := setup["shrunk_by"]:
+        found.insert(0, f"No count of accelerators: {demand.shrinkage(factor)}, and kept the step. See size=full.")
+    if summary["result"]["bottleneck"] != "cpu":  # that verdict says it
+        found += list(filter(None, map(binding, summary["hosts"])))[:1]
     if any(epoch["bytes_read"] == 0 for epoch in epochs):
         found.append("No storage result: an epoch delivered samples without reading a byte.")
     found += _eviction_notes(summary)
@@ -85,11 +91,15 @@ def _reason(summary: dict[str, Any], name: str, key: str, section: dict[str, Any
     setup = summary["setup"]
     if "synthetic" in key:
         return "the synthetic pass follows the last epoch, and the run did not get there"
+    if key == "au_meets_threshold" and section["au_percent"] is not None:
+        return "too much of the dataset was skipped"
+    if key == demand.NEEDED:
+        return "the workload has no step time"
     if key.startswith("au_") or "_au_" in key:
         return "the workload has no step time" if section.get("compute_seconds") == 0 else "an epoch has only one step"
     if key == "evicted_percent":
         return "the kernel does not tell for these files" if setup["cache"] == "evict" else "reader.cache is not evict"
-    if key in ("storage_bytes_read", "peak_rss_bytes") or (
+    if key in ("storage_bytes_read", "peak_rss_bytes", "cores_of_others") or (
         setup["bytes_counted"] == "rchar" and any(part in key for part in ("read_", "bytes_read", "_io_"))
     ):
         return "this kernel does not keep that count in /proc"

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import units
+from . import demand
 from .rules import common_state
 
 Row = dict[str, Any]  # an entry of `points` in results.json, or of a point's `runs`
@@ -43,6 +44,10 @@ def run_row(summary: dict[str, Any], folder: str) -> Row:
         **{key: setup.get(key) for key in ("loader", "access", "decode")},
         "cache": None if setup.get("loader") == "synthetic" else result.get("cache", checkpoint.get("cache")),
         "bottleneck": result["bottleneck"] if summary["per_epoch"] else None,
+        demand.NEEDED: result.get(demand.NEEDED),
+        "shrunk_by": setup.get("shrunk_by"),
+        "skipped_much": summary.get("verdict", {}).get("skipped_much", False),
+        "warnings": summary.get("dataset", {}).get("warnings", []),
     }
 
 
@@ -60,6 +65,23 @@ def point_row(settings: dict[str, str], runs: list[Row], status: str, reason: st
 
 def _values(runs: Sequence[Row], key: str) -> list[Any]:
     return [run[key] for run in runs if run[key] is not None]
+
+
+def of_runs(point: Row, key: str) -> Any:
+    """The first value that a run has for a key which older results lack."""
+    return next(filter(None, (run.get(key) for run in point["runs"])), None)
+
+
+def demand_of(point: Row, subject: str) -> list[str]:
+    return demand.comparison(of_runs(point, demand.NEEDED), median(point, "read_bytes_per_second"), subject)
+
+
+def dataset_notes(points: Sequence[Row]) -> list[str]:
+    """Each once, since the runs of a study print nothing themselves."""
+    factors = filter(None, (of_runs(point, "shrunk_by") for point in points))
+    shrunk = [f"No count of accelerators: {demand.shrinkage(factor)}, and kept the step." for factor in factors]
+    warnings = [f"Warning: {text}" for point in points for text in of_runs(point, "warnings") or ()]
+    return list(dict.fromkeys(shrunk + warnings))
 
 
 def median(point: Row, figure: str) -> float | None:
@@ -114,9 +136,14 @@ def conclude(points: Sequence[Row]) -> dict[str, Any]:
     """`best` and `within_noise` are positions in `points`. The synthetic loader is a ceiling, never a choice."""
     figure = main_figure(points)
     measured = [place for place, point in enumerate(points) if point[figure] and point["status"] in _USABLE]
-    entrants = [place for place in measured if points[place]["loader"] != "synthetic"] or measured
+    loading = [place for place in measured if points[place]["loader"] != "synthetic"] or measured
+    entrants = [place for place in loading if not of_runs(points[place], "skipped_much")]
+    notes = dataset_notes(points)
+    if unjudged := len(loading) - len(entrants):
+        notes.insert(0, f"Not compared: {units.count(unjudged, 'point')} that skipped much of the dataset as damaged.")
     if not entrants:
-        return {"headline": "No run has finished.", "evidence": [], "override": None, "best": None, "within_noise": []}
+        headline = "No verdict: too much was skipped." if unjudged else "No run has finished."
+        return {"headline": headline, "evidence": notes, "override": None, "best": None, "within_noise": []}
     first, *others = sorted(entrants, key=lambda place: -points[place][figure]["median"])
     best, rate = points[first], in_words(figure, points[first][figure]["median"])
     runs = _values(best["runs"], figure)
@@ -129,7 +156,7 @@ def conclude(points: Sequence[Row]) -> dict[str, Any]:
     evidence = [*_differences(points, first, noisy, figure), *_caveats([points[place] for place in entrants], figure)]
     return {
         "headline": headline,
-        "evidence": evidence,
+        "evidence": [*evidence, *demand_of(best, "the fastest point"), *notes],
         "override": overrides(best) or None,
         "best": first,
         "within_noise": ties,
@@ -164,5 +191,7 @@ def _caveats(points: Sequence[Row], figure: str) -> list[str]:
     elif len(states) > 1:
         found.append(f"The cache states differ: {', '.join(sorted(states))}.")
     if len(points) > 1 and figure == RATE and all(point["bottleneck"] == "none" for point in points):
-        found.append("Every point kept its accelerators fed. accelerator=none shows how fast each can load.")
+        shrunken = any(of_runs(point, "shrunk_by") for point in points)
+        outcome = "met the threshold" if shrunken else "kept its accelerators fed"
+        found.append(f"Every point {outcome}. accelerator=none shows how fast each can load.")
     return found

@@ -10,8 +10,9 @@ from operator import itemgetter
 from typing import Any
 
 from .. import units
-from .comparison import CHECKPOINT_RATE, EFFICIENCY, FIGURES, TRAITS, Row, main_figure, median, short_key
+from .comparison import CHECKPOINT_RATE, EFFICIENCY, FIGURES, TRAITS, Row, main_figure, median, of_runs, short_key
 from .comparison import spread_percent as spread
+from .demand import NEEDED
 from .wording import per_second, percent
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
@@ -50,6 +51,7 @@ def columns(points: Sequence[Row]) -> list[Column]:
         *figure("samples/s", "samples_per_second", units.number),
         *figure("utilisation", "au_percent", percent),
         *figure("read", "read_bytes_per_second", per_second),
+        column("one accelerator needs", partial(of_runs, key=NEEDED), per_second),
         *figure("checkpoint write", CHECKPOINT_RATE, per_second),
         *figure("checkpoint read", "checkpoint_read_bytes_per_second", per_second),
         *(column(trait, itemgetter(trait)) for trait in ("cache", "access")),
@@ -85,7 +87,8 @@ def _csv_row(point: Row, keys: list[str]) -> dict[str, Any]:
         row |= {figure: found.get("median"), f"{figure}_min": found.get("min"), f"{figure}_max": found.get("max")}
     row["spread_percent"] = spread(point, main_figure([point]))
     row |= {trait: point[trait] for trait in TRAITS if trait not in row}
-    return row | {key: point[key] for key in ("outcome", "reason") if key in point}
+    row |= {key: point[key] for key in ("outcome", "reason") if key in point}
+    return row | {key: of_runs(point, key) for key in (NEEDED, "shrunk_by")}
 
 
 def _inert(cell: Any) -> Any:

@@ -1,5 +1,6 @@
 """DLIO's result files and keys, filled with measured figures."""
 
+import math
 import os
 import statistics
 import time
@@ -34,7 +35,7 @@ def log(folder: Path, *lines: str) -> None:
 def summary_keys(ledger: Ledger) -> dict[str, Any]:
     context = ledger.context
     per_file = context.dataset["samples"] / context.dataset["files"]
-    threshold = context.setup["au_threshold_percent"]
+    threshold = math.inf if ledger.skipped_much else context.setup["au_threshold_percent"]
     return {
         "num_accelerators": context.accelerators,
         "num_hosts": len(context.hosts),

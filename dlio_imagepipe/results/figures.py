@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 HISTOGRAMS = ("wait", "open", "read")
 SPANS_A_PASS = 64
+TIME_PARTS = ("compute", "wait", "barrier", "checkpoint", "other")
 
 
 @dataclass
@@ -24,11 +25,13 @@ class RankFigures:
     running: float = 0.0  # `wall` without the first step
     running_compute: float = 0.0
     running_barrier: float = 0.0
+    running_checkpoint: float = 0.0
     samples: float = 0.0
     skipped: float = 0.0
     ready: float = 0.0  # batches that were waiting, summed over steps
     bytes_read: float = math.nan
     storage_bytes: float = math.nan
+    stray_bytes: float = 0.0  # of `storage_bytes`, those that cannot be the dataset's
     decoded_bytes: float = math.nan
     opens: float = math.nan
     reads: float = math.nan
@@ -37,6 +40,8 @@ class RankFigures:
     decode_cpu: float = math.nan
     cpu: float = math.nan
     queued: float = math.nan
+    throttled: float = 0.0  # by a cgroup's quota
+    cores_busy: float = math.nan  # the mean core that the rank may use, with anyone's work
     peak_wait: float = 0.0
     peak_ready: float = 0.0
     peak_rss: float = math.nan
@@ -99,3 +104,11 @@ def time_parts(ranks: np.recarray) -> dict[str, float]:
     """Of the mean rank."""
     parts = {f"{name}_seconds": float(ranks[name].mean()) for name in ("wait", "compute", "barrier", "checkpoint")}
     return {**parts, "other_seconds": max(float(ranks.wall.mean()) - sum(parts.values()), 0.0)}
+
+
+def running_parts(ranks: np.recarray) -> dict[str, float]:
+    """Of the mean rank, over the steps that utilisation covers."""
+    parts = {f"running_{name}_seconds": ranks[f"running_{name}"] for name in ("compute", "barrier", "checkpoint")}
+    parts["running_wait_seconds"] = ranks.wait - ranks.first_wait
+    parts["running_other_seconds"] = ranks.running - sum(parts.values())
+    return {key: max(float(seconds.mean()), 0.0) for key, seconds in parts.items()}

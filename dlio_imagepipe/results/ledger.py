@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..loaders.base import LATENCY_BUCKETS
 from .figures import HISTOGRAMS, Pass, add_tables, ratio, time_parts, utilisation, whole
-from .rules import cache_state, common_state
+from .rules import MOST_SKIPPED_PERCENT, cache_state, common_state
 
 MOST_SKIPPED_LISTED = 1000
 _MOST_SPANS = 512
@@ -28,11 +28,18 @@ class Context:
     eval_files: int = 0
     lookahead_samples: int = 0  # how far the loader can read ahead of one accelerator
     preprocess_seconds: float = 0.0
+    real_sample_bytes: float | None = None  # where size=quick shrank the samples
     warnings: tuple[str, ...] = ()
 
     @property
     def accelerators(self) -> int:
         return self.setup["ranks"] * self.setup["accelerators_per_rank"]
+
+    @property
+    def needed_rate(self) -> float | None:
+        """The stored bytes a second that keep one accelerator of the real workload busy."""
+        sample_bytes = self.real_sample_bytes or self.dataset["stored_bytes_per_sample"]
+        return ratio(sample_bytes * self.setup["batch_size"], self.setup["step_seconds"])
 
 
 def _evened(spans: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -56,12 +63,25 @@ class Ledger:
     def wall(self) -> float:
         return sum(epoch["seconds"] for epoch in self.per_epoch)
 
+    @property
+    def skipped_percent(self) -> float:
+        """The share of the dataset that the worst pass did not read, with the files that the index left out."""
+        dataset, passes = self.context.dataset, self.per_epoch + self.per_eval
+        replaced = max((min(each["samples_skipped"] / each["samples"], 1.0) for each in passes), default=0.0)
+        left_out = dataset["files_left_out"] / (dataset["files"] + dataset["files_left_out"])
+        return 100 * (left_out + replaced * (1 - left_out))
+
+    @property
+    def skipped_much(self) -> bool:
+        return self.skipped_percent > MOST_SKIPPED_PERCENT
+
     def add_epoch(self, done: Pass) -> dict[str, Any]:
+        entry = self._entry(done)
         self.ranks = done.ranks if self.ranks is None else add_tables(self.ranks, done.ranks)
         self.histograms += done.histograms
         self._add_spans(done)
-        self.per_epoch.append(self._entry(done))
-        return self.per_epoch[-1]
+        self.per_epoch.append(entry)
+        return entry
 
     def add_eval(self, done: Pass) -> dict[str, Any]:
         self.per_eval.append(self._entry(done))

@@ -8,6 +8,7 @@ import numpy as np
 
 MEMORY_MULTIPLE = 5
 STEPS_AN_EPOCH = 500
+MOST_SKIPPED_PERCENT = 5  # beyond it, a run has measured another dataset than the one that it names
 
 _COLD, _WARM = 0.9, 0.05  # of the bytes that we read, the share that the kernel fetched
 _IN_MEMORY = ("tmpfs", "ramfs")
@@ -17,7 +18,7 @@ _USUALLY_COUNTED = ("nfs", "nfs4")
 
 def cache_state(ranks: np.recarray, file_system: str, *, direct: bool, one_sample_a_file: bool) -> str:
     """From our count of bytes against the kernel's. Speed is no evidence."""
-    read, fetched = float(ranks.bytes_read.sum()), float(ranks.storage_bytes.sum())
+    read, fetched = float(ranks.bytes_read.sum()), float((ranks.storage_bytes - ranks.stray_bytes).sum())
     if not read > 0:
         return "unknown"
     if file_system in _IN_MEMORY:

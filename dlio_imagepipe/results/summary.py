@@ -8,9 +8,12 @@ import numpy as np
 
 from . import dlio, histogram
 from .caveats import notes, unavailable
-from .figures import HISTOGRAMS, RankFigures, as_table, known, ratio, time_parts, utilisation, whole
+from .client import cores_of_others
+from .demand import NEEDED
+from .figures import HISTOGRAMS, RankFigures, as_table, known, ratio, running_parts, time_parts, utilisation, whole
 from .ledger import Ledger
 from .rules import check_rules, common_state
+from .timeline import without_bursts
 from .verdict import judge
 
 SCHEMA_VERSION = 1
@@ -68,12 +71,14 @@ def _sections(course: Course, ledger: Ledger) -> dict[str, Any]:
     ranks = ledger.ranks if ledger.ranks is not None else as_table(RankFigures().row()[np.newaxis])
     result = _result(course, ledger, ranks) if measured else dict.fromkeys(_MAIN_FIGURES)
     steps = max((epoch["steps"] for epoch in ledger.per_epoch), default=0)
+    memory = sum(host["usable_memory_bytes"] for host in context.hosts)
+    queued = max(context.lookahead_samples, ranks.peak_ready.max() * context.setup["batch_size"]) * context.accelerators
     return {
         "result": {**result, "bottleneck": verdict.bottleneck},
         "verdict": asdict(verdict),
         "setup": context.setup,
         "dataset": context.dataset,
-        "rules": check_rules(context.dataset["stored_bytes"], sum(h["memory_bytes"] for h in context.hosts), steps),
+        "rules": check_rules(context.dataset["stored_bytes"], memory, steps),
         "per_epoch": ledger.per_epoch,
         "per_eval": ledger.per_eval,
         **dlio.summary_keys(ledger),
@@ -82,7 +87,7 @@ def _sections(course: Course, ledger: Ledger) -> dict[str, Any]:
         "hosts": _hosts(ledger, ranks) if measured else context.hosts,
         "ranks": _ranks(ledger, ranks) if measured else [],
         "histograms": dict(zip(HISTOGRAMS, map(histogram.describe, ledger.histograms), strict=True)),
-        "timeline": ledger.timeline(),
+        "timeline": without_bursts(ledger.timeline(), queued),
         "versions": context.versions,
     }
 
@@ -94,10 +99,13 @@ def _result(course: Course, ledger: Ledger, ranks: np.recarray) -> dict[str, Any
     return {
         "samples_per_second": samples / wall,
         "au_percent": au,
-        "au_meets_threshold": None if au is None else au >= context.setup["au_threshold_percent"],
+        "au_meets_threshold": None
+        if au is None or ledger.skipped_much
+        else au >= context.setup["au_threshold_percent"],
         "synthetic_samples_per_second": course.synthetic_rate,
         "percent_of_synthetic": ratio(100 * samples / wall, course.synthetic_rate or math.nan),
         "read_bytes_per_second": ratio(ranks.bytes_read.sum(), wall),
+        NEEDED: context.needed_rate,
         "decoded_bytes_per_second": ratio(ranks.decoded_bytes.sum(), wall),
         "read_amplification": ratio(ranks.bytes_read.sum(), samples * context.dataset["stored_bytes_per_sample"]),
         "opens_per_second": ratio(ranks.opens.sum(), wall),
@@ -107,10 +115,12 @@ def _result(course: Course, ledger: Ledger, ranks: np.recarray) -> dict[str, Any
         "startup_seconds": course.startup_seconds,
         "peak_rss_bytes": whole(ranks.peak_rss.max()),
         **time_parts(ranks),
+        **running_parts(ranks),
         "wait_p50_seconds": min(histogram.percentile(ledger.histograms[0], 50), longest_wait),
         "wait_p99_seconds": min(histogram.percentile(ledger.histograms[0], 99), longest_wait),
         "wait_max_seconds": longest_wait,
         "queue_depth": known(ranks.ready.mean() / steps),
+        "skipped_percent": ledger.skipped_percent,
         "cache": common_state(epoch["cache"] for epoch in ledger.per_epoch),
     }
 
@@ -125,6 +135,7 @@ def _ranks(ledger: Ledger, ranks: np.recarray) -> list[dict[str, Any]]:
             "rank": rank,
             "host": int(ledger.context.host_of_rank[rank]),
             **time_parts(ranks[rank : rank + 1].view(np.recarray)),
+            **running_parts(ranks[rank : rank + 1].view(np.recarray)),
             "cpu_seconds": float(ranks.cpu[rank]),
             "bytes_read": whole(ranks.bytes_read[rank]),
             "peak_rss_bytes": whole(ranks.peak_rss[rank]),
@@ -143,6 +154,8 @@ def _hosts(ledger: Ledger, ranks: np.recarray) -> list[dict[str, Any]]:
             "samples_per_second": float(own["samples"].sum()) / wall,
             "read_bytes_per_second": ratio(own["bytes_read"].sum(), wall),
             "cpu_percent": ratio(100 * own["cpu"].sum(), wall * host["cores"]),
+            "cores_of_others": cores_of_others(host, own),
+            "throttled_seconds": float(own["throttled"].max()),
             "wait_seconds": float(own["wait"].mean()),
             "cache": ledger.cache_of(own.view(np.recarray), host["file_system"]),
         }

@@ -4,7 +4,7 @@ import textwrap
 from typing import Any
 
 from .. import units
-from . import wording
+from . import demand, wording
 
 Line = tuple[str, str]  # text, and its style on a terminal
 
@@ -47,7 +47,7 @@ def pass_line(name: str, entry: dict[str, Any]) -> str:
     if entry["read_bytes_per_second"]:
         parts.append(f"{units.size(entry['read_bytes_per_second'])}/s {entry['cache']}")
     if entry["au_percent"] is not None:
-        parts.append(f"utilisation {entry['au_percent']:.1f}%")
+        parts.append(f"utilisation {entry['au_percent']:.1f}% after the first step")
     steps = f"{units.count(entry['steps'], 'step')} in {units.duration(entry['seconds'])}"
     return f"{name.ljust(_LABEL_WIDTH - 1)} {steps}: {', '.join(parts)}"
 
@@ -72,27 +72,35 @@ def _figures(summary: dict[str, Any]) -> list[tuple[str, str, str]]:
     throughput = f"{units.number(result['samples_per_second'])} samples/s"
     if setup["step_seconds"] and result["percent_of_synthetic"] is not None:
         throughput += f", {result['percent_of_synthetic']:.1f}% of synthetic"
-    rows = [("Throughput", throughput, "bold")]
-    if result["au_percent"] is not None:
-        rows.append(("Utilisation", f"{result['au_percent']:.1f}%, {wording.threshold_outcome(summary)}", "bold"))
+    rows = [("Throughput", f"{throughput}, {wording.WHOLE_EPOCHS}", "bold")]
     if result["read_bytes_per_second"] is not None:
         rows.append(("Read", _reading(result, setup), "bold"))
+    rows += [("Needed", sentence, "bold") for sentence in demand.of_run(summary)]
+    keys, steps = wording.time_keys(result)
+    if result["au_percent"] is not None:
+        rows.append(
+            ("Utilisation", f"{result['au_percent']:.1f}%, {wording.threshold_outcome(summary)}, {steps}", "bold")
+        )
     latencies = [
         f"{name} p50 {units.duration(found['p50_seconds'])}, p99 {units.duration(found['p99_seconds'])}"
         for name in ("open", "read")
         if (found := summary["histograms"][name])
     ]
     waits = ", ".join(f"{name} {units.duration(result[f'wait_{name}_seconds'])}" for name in ("p50", "p99", "max"))
-    parts = {name: result[f"{name}_seconds"] for name in ("compute", "wait", "barrier", "checkpoint", "other")}
+    parts = {name: result[key] for name, key in keys.items()}
     shares = ", ".join(f"{name} {100 * part / sum(parts.values()):.1f}%" for name, part in parts.items() if part)
     cost = f"{units.duration(result['cpu_seconds_per_sample'] or 0)} of CPU a sample"
     if result["peak_rss_bytes"] is not None:
         cost += f", {units.size(result['peak_rss_bytes'])} of memory a rank at most"
     return [
         *rows,
+        ("Time", f"{shares}, {steps}", ""),
         ("Latency", "; ".join(latencies), ""),
-        ("Data wait", f"{waits}; first batch {units.duration(result['time_to_first_batch_seconds'])}", ""),
-        ("Time", shares, ""),
+        (
+            "Data wait",
+            f"{waits}, {wording.WHOLE_EPOCHS}; first batch {units.duration(result['time_to_first_batch_seconds'])}",
+            "",
+        ),
         ("Cost", cost, ""),
     ]
 

@@ -4,6 +4,10 @@ import json
 from typing import Any
 
 from .. import units
+from .figures import TIME_PARTS
+
+AFTER_FIRST_STEP = "after each epoch's first step"
+WHOLE_EPOCHS = "over whole epochs"
 
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if code != ord("\n")}
 
@@ -48,5 +52,15 @@ def as_typed(value: Any) -> str:
 
 
 def threshold_outcome(summary: dict[str, Any]) -> str:
+    if summary["result"]["au_meets_threshold"] is None:
+        return "not judged"
     outcome = "meets" if summary["result"]["au_meets_threshold"] else "misses"
-    return f"{outcome} {summary['setup']['au_threshold_percent']:g}%"
+    shrunken = " on shrunken samples" if summary["setup"].get("shrunk_by") else ""
+    return f"{outcome} {summary['setup']['au_threshold_percent']:g}%{shrunken}"
+
+
+def time_keys(result: dict[str, Any]) -> tuple[dict[str, str], str]:
+    """The keys of the parts of time that belong beside the utilisation, and the steps that they cover."""
+    running = result["au_percent"] is not None and "running_wait_seconds" in result  # older summaries lack them
+    keys = {name: f"{'running_' if running else ''}{name}_seconds" for name in TIME_PARTS}
+    return keys, AFTER_FIRST_STEP if running else WHOLE_EPOCHS

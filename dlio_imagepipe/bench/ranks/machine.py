@@ -7,8 +7,8 @@ import socket
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
+from .cgroup import MOUNTS, cpu_quota, memory_limit, own_groups
 from .world import World
 
 
@@ -34,49 +34,39 @@ def core_shares(ranks: Sequence[Allowance]) -> list[float]:
 
 def core_budget(world: World) -> float:
     """Whole cores, so that threads do not outnumber them, or a part of one where ranks outnumber cores."""
-    cgroup, quota = cpu_quota(Path("/proc/self/cgroup").read_text(), Path("/sys/fs/cgroup"))
+    cgroup, quota = cpu_quota(own_groups(), MOUNTS)
     mine = Allowance(frozenset(os.sched_getaffinity(0)), cgroup, quota)
     share = core_shares(world.host.each(lambda: mine))[world.host.rank]
     return float(math.floor(share)) if share >= 1 else share
 
 
-def cpu_quota(memberships: str, mounts: Path) -> tuple[str, float]:
-    """The tightest quota on a process or any parent group, and the group that sets it."""
-    tightest = ("", math.inf)
-    for line in memberships.splitlines():
-        _, controllers, group = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        for level in (Path(group), *Path(group).parents):
-            folder = mounts / controllers / level.relative_to("/")
-            if (quota := _quota_of(folder)) < tightest[1]:
-                tightest = (str(folder), quota)
-    return tightest
-
-
-def _quota_of(folder: Path) -> float:
-    for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
-        try:
-            quota, period = " ".join((folder / name).read_text() for name in names).split()
-        except OSError:
-            continue
-        if quota.isdigit():
-            return int(quota) / int(period)
-    return math.inf
-
-
-def memory_bytes() -> int:
+def installed_memory_bytes() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
+def memory_bytes() -> int:
+    """What this rank may fill, the page cache included."""
+    return int(min(installed_memory_bytes(), memory_limit(own_groups(), MOUNTS)[1]))
+
+
+def _memory_of_host(world: World) -> int:
+    """Ranks may share one limit, or have one each."""
+    limits = dict(world.host.each(lambda: (memory_limit(own_groups(), MOUNTS)[0], memory_bytes())))
+    return min(sum(limits.values()), installed_memory_bytes())
+
+
 def memory_of_all_hosts(world: World) -> int:
-    return int(world.total(memory_bytes() if world.host.rank == 0 else 0))
+    memory = _memory_of_host(world)
+    return int(world.total(memory if world.host.rank == 0 else 0))
 
 
-def host_facts() -> dict[str, str | int | None]:
+def host_facts(world: World) -> dict[str, str | int | None]:
+    """Every rank must call it."""
     return {
         "name": socket.gethostname(),
         "cpu_count": os.cpu_count(),
-        "memory_bytes": memory_bytes(),
+        "allowed_cores": len(set().union(*world.host.each(lambda: os.sched_getaffinity(0)))),
+        "memory_bytes": installed_memory_bytes(),
+        "usable_memory_bytes": _memory_of_host(world),
         "kernel": platform.release(),
     }

@@ -7,6 +7,7 @@ from typing import Any
 from ... import units
 from ...config.schema import Config, Seconds
 from ...errors import ConfigError
+from ...results.comparison import dataset_notes, demand_of
 from ...results.rules import STEPS_AN_EPOCH
 from .. import data
 from ..ranks.world import World
@@ -38,6 +39,7 @@ class Losses:
     copies: float = 0.0  # of `synthetic`
     slow_rank: float = 0.0  # of `cold`
     client_bound: bool = False  # the CPU limits `cached_bytes`, so its loss is not the storage's
+    starved: bool = False  # the CPU limits the passes that read the storage, so they cannot show its cost
 
 
 def split(losses: Losses) -> dict[str, float]:
@@ -50,6 +52,8 @@ def split(losses: Losses) -> dict[str, float]:
     reads = max(losses.cold_bytes - losses.synthetic - client, 0.0)
     decodes = max(losses.cached - losses.cached_bytes, 0.0) + client
     decoding = loading * decodes / (reads + decodes) if decodes else 0.0
+    if losses.starved:
+        decoding = loading
     return {
         "storage": loading - decoding,
         "decoding": decoding,
@@ -62,14 +66,18 @@ def diagnose(config: Config, world: World) -> int:
     if config.workload.reader.data_loader == "synthetic" or not config.workload.workflow.train:
         raise ConfigError("task=diagnose examines how training data is read. Turn on training, with a real loader.")
     with Study("diagnose", config, world).running() as study:
+        for warning in config.warnings:
+            world.say(f"Warning: {warning}", "yellow")
         trials = _passes(config, world)
         study.add(trials)
         study.measure(trials)
         if refused := next((trial for trial in reversed(trials) if trial.refusal), None):
             raise ConfigError(f"The {refused.label} pass cannot run. {refused.refusal}")
         passes = {trial.label: study.summaries(trial) for trial in trials}
-        conclusion = _conclude(passes)
-        return study.finish(conclusion, None if conclusion["bottleneck"] == "none" else "the cold pass missed it")
+        conclusion, points = _conclude(passes), study.points()
+        conclusion["evidence"] += [*demand_of(points[-1], "the cold pass"), *dataset_notes(points)]
+        missed = "the cold pass gave no verdict" if conclusion["bottleneck"] == "unknown" else "the cold pass missed it"
+        return study.finish(conclusion, None if conclusion["bottleneck"] == "none" else missed)
 
 
 def _passes(config: Config, world: World) -> list[Trial]:
@@ -151,6 +159,8 @@ def _losses(passes: dict[str, Summaries], lost: dict[str, float]) -> Losses:
         copies=copies,
         slow_rank=statistics.median(map(_slow_rank, passes["cold"])),
         client_bound=_typical(passes.get("cached bytes-only", passes["cached"]))["verdict"]["bottleneck"] == "cpu",
+        starved=_typical(passes["cold"])["verdict"].get("contended", False)
+        or _typical(passes.get("bytes-only", passes["cold"]))["verdict"]["bottleneck"] == "cpu",
     )
 
 
@@ -165,19 +175,23 @@ def _conclude(passes: dict[str, Summaries]) -> dict[str, Any]:
     verdict = cold["verdict"]
     each = ", ".join(f"{name} {units.duration(seconds)}" for name, seconds in parts.items())
     evidence = [f"Each step of the cold pass loses {units.duration(losses.cold)}: {each}.", *_caveats(passes)]
-    if verdict["too_short"] or verdict["bottleneck"] == "none":
+    unjudged = verdict["too_short"] or verdict.get("skipped_much")
+    if unjudged or verdict["bottleneck"] == "none":
         bottleneck, headline, override = verdict["bottleneck"], verdict["headline"], verdict["override"]
-        evidence = verdict["evidence"] if verdict["too_short"] else evidence
+        evidence = verdict["evidence"] if unjudged else evidence
     else:
         headline = f"{subject} causes {100 * parts[cause] / losses.cold:.0f}% of the lost time."
         override = _override(cause, passes) if verdict["bottleneck"] != bottleneck else verdict["override"]
-        evidence.insert(1, f"The cold pass by itself: {verdict['headline']}")
+        evidence.insert(1, " ".join(["The cold pass by itself:", verdict["headline"], *verdict["evidence"]]))
+        if verdict.get("contended"):
+            bottleneck, override = "cpu", verdict["override"]
+            headline = f"{verdict['headline']} {headline}" if cause == "decoding" else verdict["headline"]
     return {
         "headline": headline,
         "evidence": evidence,
         "override": None if override == "task=diagnose" else override,
         "bottleneck": bottleneck,
-        "lost_seconds_per_step": None if verdict["too_short"] else parts,
+        "lost_seconds_per_step": None if unjudged else parts,
         "pass_lost_seconds_per_step": lost,
     }
 
@@ -202,6 +216,8 @@ def _caveats(passes: dict[str, Summaries]) -> list[str]:
             found.append(f"The {name} pass is not proven {name}: its cache state was {' or '.join(sorted(others))}.")
     if _rate(passes["cached"]) < _SUSPECT * _rate(passes["cold"]):
         found.append("The cached pass was slower than the cold one, so the clients were disturbed. Use repeats=3.")
+    if contended := [name for name, runs in passes.items() if any(run["verdict"].get("contended") for run in runs)]:
+        found.append(f"Other programs or a quota took the CPU in these passes: {', '.join(contended)}.")
     if passes["cold"][0]["setup"]["feed"] != "cuda":
         found.append("Nothing was copied to a GPU, so transfer costs nothing here.")
     return found

@@ -6,10 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from ... import units
-from ...config.fitting import QUICK_STEPS
+from ...config.fitting import QUICK_STEPS, unshrunk_length
 from ...config.schema import Config
 from ...errors import ConfigError, DataError
-from ...results.comparison import in_words
+from ...results import demand
+from ...results.comparison import dataset_notes, demand_of, in_words, median, of_runs
 from .. import data
 from ..ranks.machine import memory_of_all_hosts
 from ..ranks.world import World
@@ -20,13 +21,15 @@ from .trial import Trial, with_settings
 
 _KEY = "accelerators"
 _LEAST_SECONDS = 5.0  # of an epoch: short steps go with small batches, of which a queue holds many
-_MET, _MISSED, _TOO_SHORT, _REFUSED = "met", "missed", "too short", "refused"
+_MET, _MISSED, _TOO_SHORT, _SKIPPED, _REFUSED = "met", "missed", "too short", "skipped much", "refused"
 
 
 def scale(config: Config, world: World) -> int:
     _check(config)
     threshold = threshold_percent(config)
     with Study("scale", config, world).running() as study:
+        for warning in config.warnings:
+            world.say(f"Warning: {warning}", "yellow")
         base = _on_one_dataset(config, world)
 
         def trial_of(per_rank: int) -> Trial:
@@ -49,8 +52,17 @@ def scale(config: Config, world: World) -> int:
             per_rank = next_count(met, unmet, config.max_accelerators_per_rank)
         study.trials = [trials[count] for count in sorted(trials)]
         conclusion = _conclude(study, trials.get(met), trials.get(unmet or 0), config, threshold)
-        wanted = units.count(config.accelerators_per_rank * world.size, "accelerator")
-        return study.finish(conclusion, f"{wanted} did not reach it" if met < config.accelerators_per_rank else None)
+        return study.finish(conclusion, _missed(trials[config.accelerators_per_rank], config))
+
+
+def _missed(first: Trial, config: Config) -> str | None:
+    if first.outcome == _MET:
+        return None
+    if first.outcome == _SKIPPED:
+        return "too much of the dataset was skipped to judge it"
+    if unshrunk_length(config):
+        return "even shrunken samples did not reach it"
+    return f"{units.count(int(first.settings[_KEY]), 'accelerator')} did not reach it"
 
 
 def next_count(met: int, unmet: int | None, most: int) -> int:
@@ -108,6 +120,8 @@ def _on_one_dataset(config: Config, world: World) -> Config:
 def _outcome(summaries: list[dict[str, Any]], threshold: float) -> str:
     if not summaries:
         return _REFUSED
+    if any(summary["verdict"].get("skipped_much") for summary in summaries):
+        return _SKIPPED
     figures = [summary["result"]["au_percent"] for summary in summaries]
     if None in figures or any(summary["verdict"]["too_short"] for summary in summaries):
         return _TOO_SHORT
@@ -119,8 +133,16 @@ def _conclude(study: Study, met: Trial | None, unmet: Trial | None, config: Conf
     exact = unmet is not None and unmet.outcome == _MISSED
     goal = f"at {threshold:g}% utilisation or more"
     evidence = [_describe(study, trial) for trial in (met, unmet) if trial and trial.runs]
+    points = study.points()
+    measured = [point for point in points if point["runs"]]
+    fastest = max(measured, key=lambda point: median(point, "read_bytes_per_second") or 0)
+    needs, shrunken = demand_of(fastest, "the fastest run"), unshrunk_length(config) is not None
     override: str | None
-    if met:
+    if unmet and unmet.outcome == _SKIPPED and not met:
+        headline = "No verdict: too much of the dataset was skipped as damaged."
+    elif shrunken:
+        headline, needs = " ".join(["Shrunken samples give no count of accelerators.", *needs]), []
+    elif met:
         headline = f"This system feeds {'' if exact else 'at least '}{units.count(count, 'accelerator')} {goal}."
     elif exact:
         headline = f"This system does not feed one accelerator a rank {goal}."
@@ -136,6 +158,8 @@ def _conclude(study: Study, met: Trial | None, unmet: Trial | None, config: Conf
         verdict = _typical(study, unmet)["verdict"]
         evidence.append(" ".join([verdict["headline"], *verdict["evidence"]] if exact else verdict["evidence"]))
         override = verdict["override"] if exact else None
+    if shrunken:
+        override = "size=full"
     judged = [trial for trial in (met, unmet if exact else None) if trial]
     if any(len({run["au_percent"] >= threshold for run in trial.runs}) > 1 for trial in judged):
         evidence.append("The repeats fall on both sides of the threshold, so the count is within the noise.")
@@ -145,10 +169,11 @@ def _conclude(study: Study, met: Trial | None, unmet: Trial | None, config: Conf
         evidence.append("No storage result: memory served the reads. workload.reader.cache=evict reads storage.")
     return {
         "headline": headline,
-        "evidence": evidence,
+        "evidence": [*evidence, *needs, *dataset_notes(points)],
         "override": override,
-        "accelerators": count if met or exact else None,
+        "accelerators": count if (met or exact) and not shrunken else None,
         "is_lower_bound": not exact,
+        demand.NEEDED: of_runs(fastest, demand.NEEDED),
         "threshold_percent": threshold,
     }
 
@@ -160,11 +185,16 @@ def _typical(study: Study, trial: Trial) -> dict[str, Any]:
 
 def _describe(study: Study, trial: Trial) -> str:
     point = study.points()[study.trials.index(trial)]
+    count = trial.settings[_KEY]
+    if of_runs(point, "shrunk_by"):
+        count = units.count(int(count), "shrunken stream")
     if trial.outcome == _TOO_SHORT:
-        return f"With {trial.settings[_KEY]}, the epochs were too short to judge."
+        return f"With {count}, the epochs were too short to judge."
+    if trial.outcome == _SKIPPED:
+        return f"With {count}, too much was skipped to judge."
     parts = [f"{point['au_percent']['median']:.1f}% utilisation"]
     parts += [
         in_words(key, point[key]["median"]) for key in ("samples_per_second", "read_bytes_per_second") if point[key]
     ]
     parts += [f"cache {point['cache']}"] if point["cache"] else []
-    return f"With {trial.settings[_KEY]}: {', '.join(parts)}."
+    return f"With {count}: {', '.join(parts)}."

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ... import units
-from .. import wording
+from .. import demand, wording
 from ..rules import MEMORY_MULTIPLE, STEPS_AN_EPOCH
 from ..wording import per_second, percent
 from . import markup
@@ -36,15 +36,21 @@ def run_tiles(summary: dict[str, Any]) -> Html:
             "Samples/s",
             result["samples_per_second"],
             units.number,
-            f"{synthetic:.1f}% of synthetic" if synthetic else "",
+            f"{synthetic:.1f}% of synthetic, {wording.WHOLE_EPOCHS}" if synthetic else "",
         ),
-        ("Utilisation", result["au_percent"], percent, wording.threshold_outcome(summary)),
+        (
+            "Utilisation",
+            result["au_percent"],
+            percent,
+            f"{wording.threshold_outcome(summary)}, {wording.AFTER_FIRST_STEP}",
+        ),
         ("Read", result["read_bytes_per_second"], per_second, f"cache {result['cache']}{counted}"),
+        ("Needed", result.get(demand.NEEDED), demand.megabytes, "by one accelerator of the real workload"),
         (
             "Wait for data, p99",
             result["wait_p99_seconds"],
             units.duration,
-            f"at most {units.duration(result['wait_max_seconds'])}",
+            f"at most {units.duration(result['wait_max_seconds'])}, {wording.WHOLE_EPOCHS}",
         ),
         ("CPU a sample", result["cpu_seconds_per_sample"], units.duration, f"on {units.count(setup['cores'], 'core')}"),
         ("Peak memory", result["peak_rss_bytes"], units.size, "of the largest rank"),
@@ -92,7 +98,7 @@ def setup_facts(summary: dict[str, Any]) -> Html:
             "Reading": ", ".join(
                 f"{key}={wording.as_typed(setup[key])}" for key in ("access", "decode", "checksum", "cache")
             ),
-            "Tuning": ", ".join(f"{key}={setup[key]}" for key in tuning if setup[key] is not None),
+            "Rank 0 ran with": ", ".join(f"{key}={setup[key]}" for key in tuning if setup[key] is not None),
             "Clients": wording.clients(summary),
             "Changed": "\n".join(wording.changes(setup)),
             "Full-size rules": f"{MEMORY_MULTIPLE} times the hosts' memory: {kept[rules['meets_memory_rule']]}. "

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ... import units
-from ..wording import per_second, percent
+from ..timeline import without_bursts
+from ..wording import per_second, percent, time_keys
 from . import markup, plots
 from .markup import Html
 from .run_facts import checkpoint_tiles, pass_table, run_tiles, setup_facts, unmeasured
@@ -79,7 +80,7 @@ def _verdict(summary: Summary) -> Html:
 
 
 def _over_time(summary: Summary) -> list[Html]:
-    if not (spans := summary.get("timeline")):
+    if not (spans := without_bursts(summary.get("timeline", []))):  # older summaries have them
         return []
     setup, ends = summary["setup"], [span["seconds"] for span in spans]
     breaks = [span["seconds"] for span, following in itertools.pairwise(spans) if span["epoch"] != following["epoch"]]
@@ -102,15 +103,16 @@ def _over_time(summary: Summary) -> list[Html]:
 def _time_spent(summary: Summary) -> list[Html]:
     if not (ranks := summary.get("ranks")):
         return []
-    total, slowest = summary["setup"]["ranks"], sorted(ranks, key=lambda rank: -rank["wait_seconds"])
+    keys, steps = time_keys(summary["result"])
+    total, slowest = summary["setup"]["ranks"], sorted(ranks, key=lambda rank: -rank[keys["wait"]])
     shown = sorted(slowest[:_MOST_RANKS], key=lambda rank: rank["rank"])
     remark = f"The {len(shown)} of {total:,} ranks that waited most." if len(shown) < total else ""
     rows = [summary["result"], *shown] if total > 1 else shown
     labels = [f"rank {row['rank']}" if "rank" in row else "mean" for row in rows]
-    parts = {name: colour for name, colour in _PARTS.items() if summary["result"][f"{name}_seconds"]}
-    svg = plots.shares(labels, {colour: [row[f"{name}_seconds"] for row in rows] for name, colour in parts.items()})
+    parts = {name: colour for name, colour in _PARTS.items() if summary["result"][keys[name]]}
+    svg = plots.shares(labels, {colour: [row[keys[name]] for row in rows] for name, colour in parts.items()})
     legend = {"wait for data" if name == "wait" else name: colour for name, colour in parts.items()}
-    parts_figure = markup.figure("Each rank's time", svg, legend, remark)
+    parts_figure = markup.figure(f"Each rank's time, {steps}", svg, legend, remark)
     if total == 1:
         return [parts_figure, _latencies(summary, "Latency distributions", *_LATENCIES)]
     return [
@@ -135,13 +137,12 @@ def _latencies(summary: Summary, caption: str, *names: str) -> Html:
 
 
 def _stragglers(summary: Summary, slowest: Sequence[dict[str, Any]], remark: str) -> Html:
+    keys, steps = time_keys(summary["result"])
     rows = [
-        plots.Bar.of(
-            f"rank {rank['rank']}, {summary['hosts'][rank['host']]['name']}", rank["wait_seconds"], plots.ORANGE
-        )
+        plots.Bar.of(f"rank {rank['rank']}, {summary['hosts'][rank['host']]['name']}", rank[keys["wait"]], plots.ORANGE)
         for rank in slowest
     ]
-    mean = f"The mean rank waited {units.duration(summary['result']['wait_seconds'])}."
+    mean = f"The mean rank waited {units.duration(summary['result'][keys['wait']])}, {steps}."
     return markup.figure("Stragglers: total wait for data", plots.bars(rows, units.duration), remark=f"{remark} {mean}")
 
 
@@ -156,7 +157,8 @@ def _hosts(summary: Summary) -> Html:
         "samples_per_second": ("samples/s", units.number),
         "read_bytes_per_second": ("read", per_second),
         "cpu_percent": ("CPU use", percent),
-        "wait_seconds": ("wait for data", units.duration),
+        "cores_of_others": ("cores of others", "{:.1f}".format),
+        "wait_seconds": ("wait for data, whole epochs", units.duration),
         "cache": ("cache", str),
     }
     return markup.table(markup.columns_of(shown, shows))

@@ -14,7 +14,7 @@ from . import markup, plots
 from .markup import Html
 
 _CAUSES = {"storage": plots.ORANGE, "decoding": plots.BLUE, "transfer": plots.GREEN, "synchronisation": plots.PURPLE}
-_OUTCOMES = {"met": plots.GREEN, "missed": plots.RED, "too short": plots.GREY}
+_OUTCOMES = {"met": plots.GREEN, "missed": plots.RED, "too short": plots.GREY, "skipped much": plots.PURPLE}
 _FORMATS: dict[str, tuple[str, plots.Format]] = {
     comparison.RATE: ("Throughput, samples/s", units.number),
     comparison.EFFICIENCY: ("Samples per CPU-second", units.number),
