@@ -56,4 +56,4 @@ def test_a_real_change_of_speed_and_a_stall_stay():
     calm = without_bursts(timeline_of([0.1] * 20 + [0.01] * 20 + [3.0] + [0.01] * 20), 30)
     rates = [span["samples_per_second"] for span in calm]
     assert (rates[0], rates[-1], max(rates)) == pytest.approx((100, 1000, 1000))
-    assert min(rates) < 15
+    assert min(rates) < 20

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dlio_imagepipe.bench.ranks.machine import Allowance, core_shares, cpu_quota
+from dlio_imagepipe.bench.ranks.cgroup import cpu_quota
+from dlio_imagepipe.bench.ranks.machine import Allowance, core_shares
 from dlio_imagepipe.bench.sizing import file_count
 from dlio_imagepipe.config import parse_command
 from dlio_imagepipe.loaders.base import LATENCY_BUCKETS
