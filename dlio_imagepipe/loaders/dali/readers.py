@@ -172,8 +172,8 @@ class Records(OwnReader):
         return [outputs[name] for name in features], origins
 
     def _sample(self, data: NDArray, label: NDArray | None = None) -> _Sample:
-        if not data.size or (label is not None and not label.size):
-            raise BackendError("a record lacks its sample or its label")
+        if not data.size or (label is not None and label.size != 1):
+            raise BackendError("a record lacks its sample, or has not exactly one label")
         return super()._sample(data, label)
 
 

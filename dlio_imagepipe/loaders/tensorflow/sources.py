@@ -107,14 +107,22 @@ class Records(Source):
         index, options = self.job.index, self.job.index.reader.options
         assert index.reader.spec is not None
         dtype = index.reader.spec.dtype
-        features = {options.key: tf.io.FixedLenFeature([], tf.string) if dtype == np.uint8 else _values(dtype)}
+        string, holds_arrays = tf.io.FixedLenFeature([], tf.string), getattr(index.reader, "holds_arrays", False)
+        features = {options.key: string if dtype == np.uint8 or holds_arrays else _values(dtype)}
+        if holds_arrays:
+            features[f"{options.key}/dtype"] = string
+            features[f"{options.key}/shape"] = tf.io.FixedLenFeature([len(self.spec.shape)], tf.int64)
         if options.label_key:
-            features[options.label_key] = _values(np.dtype(np.int64))
+            features[options.label_key] = tf.io.FixedLenFeature([], tf.int64)
         parsed = tf.io.parse_single_example(stored, features)
         if options.label_key and index.sample_labels is None:
-            label = parsed[options.label_key][0]
+            label = parsed[options.label_key]
         sample = parsed[options.key]
-        if not self.spec.encoded:
+        if holds_arrays:
+            tf.debugging.Assert(parsed[f"{options.key}/dtype"] == dtype.name, ["a record has another type"])
+            elements = tf.reshape(tf.io.decode_raw(sample, tf.uint8), [-1, dtype.itemsize])  # decode_raw lacks uint32
+            sample = tf.reshape(tf.bitcast(elements, tf.as_dtype(dtype)), parsed[f"{options.key}/shape"])
+        elif not self.spec.encoded:
             sample = tf.io.decode_raw(sample, tf.uint8) if dtype == np.uint8 else sample
             tf.debugging.Assert(tf.size(sample) > 0, ["a record's feature is empty"])
         return sample, label
