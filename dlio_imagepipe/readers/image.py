@@ -8,18 +8,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import ConfigError
-from . import image_checks
+from ..errors import ConfigError, DataError
 from .base import IMAGE_SPEC, Description, Opener, Reader, ReadOptions, ReadSamples, Samples, SampleSpec
 from .failures import BadFile, damaged, reading
+from .image_framing import JPEG_SIGNATURE, PNG_SIGNATURE, without_metadata
 from .layout import OpaqueLayout, Words
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-JPEG_SIGNATURE = b"\xff\xd8\xff"
-PNG_SIGNATURE = image_checks.PNG_SIGNATURE
-_MID_GREY = frozenset((127, 128))  # the first in CMYK, which is stored inverted
+CHECK_NOTE = "each JPEG's scan is first checked by the engine"  # for the route of a loader that calls `check_image`
+_PNG_BITS = slice(24, 25)  # in the file, whose first chunk is its header
 
 
 class ImageReader(Reader):
@@ -52,32 +51,44 @@ def is_image(data: bytes) -> bool:
     return data.startswith((JPEG_SIGNATURE, PNG_SIGNATURE))
 
 
-def decode_image(data: bytes, path: str) -> "Image":
-    """RGB pixels: alpha dropped, 16 bits cut to their high byte, EXIF orientation ignored."""
-    with reading(path, SyntaxError, ValueError, EOFError):
-        if data.startswith(JPEG_SIGNATURE):
-            image = _decode_jpeg(data)
-        elif data.startswith(PNG_SIGNATURE):
-            image = _decode_png(data)
-        else:
+def is_16_bit(data: bytes) -> bool:
+    return data.startswith(PNG_SIGNATURE) and data[_PNG_BITS] == b"\x10"
+
+
+def check_image(data: bytes, path: str, *, png_rows: bool = False) -> tuple[int, int]:
+    """Refuses what the engine would, and gives the height and width. A PNG is inflated only with `png_rows`."""
+    from .. import _engine
+
+    with reading(path):
+        if not is_image(data):
             found = f"starts with {data[:8]!r}" if data else "is empty"
             raise BadFile(f"is neither a JPEG nor a PNG image: it {found}. Convert or remove the file.")
+        try:
+            return _engine.check_image(data, png_rows)
+        except DataError as error:
+            raise _as_bad_file(str(error)) from None
+
+
+def _as_bad_file(cause: str) -> BadFile:
+    """The engine words its errors to follow a colon."""
+    if cause.startswith("it is "):
+        return BadFile(f"{cause.removeprefix('it ')}.")
+    if "the limit" in cause:
+        return BadFile(f"is past the limit of what is decoded: {cause}. Convert or remove the file.")
+    return damaged(cause)
+
+
+def decode_image(data: bytes, path: str) -> "Image":
+    """RGB pixels: alpha dropped, 16 bits cut to their high byte, EXIF orientation ignored."""
+    check_image(data, path)
+    with reading(path, SyntaxError, ValueError, EOFError):
+        bare = without_metadata(data)
+        image = _decode_jpeg(bare) if data.startswith(JPEG_SIGNATURE) else _decode_png(bare, path)
         return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _decode_jpeg(data: bytes) -> "Image":
-    jpeg = image_checks.bare_jpeg(data)
-    image = _load_jpeg(jpeg)
-    # Where a scan ends early, libjpeg leaves the remaining blocks grey or coarse, and Pillow reports nothing.
-    last_pixel = image.crop((image.width - 1, image.height - 1, image.width, image.height)).tobytes()
-    is_suspect = _MID_GREY.issuperset(last_pixel) or image_checks.lacks_scans(jpeg)
-    if is_suspect and _load_jpeg(image_checks.with_padded_scan(jpeg)).tobytes() != image.tobytes():
-        raise damaged("the JPEG's scan ends before its last row")
-    return image
-
-
 # Pillow's plug-in classes are used in place of `Image.open`, whose size limit is a global of the user's program.
-def _load_jpeg(data: bytes) -> "Image":
+def _decode_jpeg(data: bytes) -> "Image":
     from PIL.JpegImagePlugin import JpegImageFile
 
     image = JpegImageFile(io.BytesIO(data))
@@ -85,17 +96,16 @@ def _load_jpeg(data: bytes) -> "Image":
     return image
 
 
-def _decode_png(data: bytes) -> "Image":
+def _decode_png(data: bytes, path: str) -> "Image":
     from PIL.Image import fromarray
     from PIL.PngImagePlugin import PngImageFile
 
-    png = image_checks.BarePng(data)
-    image = PngImageFile(io.BytesIO(png.data))
+    image = PngImageFile(io.BytesIO(data))
     image.load()
     # Where the deflate stream ends early, Pillow leaves the remaining rows zero and reports nothing.
     last_row = image.crop((0, image.height - 1, image.width, image.height))
-    if png.interlaced or not any(last_row.tobytes()):
-        png.check_all_rows_are_stored()
+    if image.info.get("interlace") or not any(last_row.tobytes()):
+        check_image(data, path, png_rows=True)
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it
         return fromarray((np.asarray(image) >> 8).astype(np.uint8))
     return image

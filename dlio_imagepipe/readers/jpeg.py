@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from ..errors import ConfigError
 from .base import WriteOptions
-from .image import JPEG_SIGNATURE, ImageReader
+from .image import ImageReader
+from .image_framing import JPEG_SIGNATURE
 
 
 class JpegReader(ImageReader):

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from ..errors import ConfigError
 from .base import WriteOptions
-from .image import PNG_SIGNATURE, ImageReader
+from .image import ImageReader
+from .image_framing import PNG_SIGNATURE
 
 
 class PngReader(ImageReader):

@@ -1,6 +1,7 @@
 // dlio_imagepipe/_engine.pyi describes this module.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 
 #include "engine/codecs/checksum.h"
 #include "engine/codecs/image.h"
@@ -47,6 +48,17 @@ void bind_bytes(nb::module_& module) {
     nb::gil_scoped_release released;
     return crc32c(held.bytes());
   });
+  module.def("fletcher32", [](nb::handle data) { return fletcher32(HeldBytes(data).bytes()); });
+  module.def(
+      "check_image",
+      [](nb::handle data, bool png_rows) {
+        const HeldBytes held(data);
+        nb::gil_scoped_release released;
+        const auto image = png_rows ? open_png(held.bytes()) : open_checked_image(held.bytes());
+        if (png_rows) image->check();
+        return std::tuple(image->height, image->width);
+      },
+      "data"_a, "png_rows"_a = false);
   module.def(
       "fill_random",
       [](nb::handle buffer, uint64_t seed, uint64_t stream) {

@@ -94,7 +94,7 @@ def test_only_critical_png_chunks_need_a_good_crc(tmp_path):
         (with_frame_header(marker=0xC1, bits=12), "12-bit JPEG"),
         (with_frame_header(height=20_000, width=20_000), "past the limit"),
         (png_bytes(65_536, 1, 8, 0, zlib.compress(bytes(65_537))), "past the limit"),
-        (png_bytes(16_000, 16_000, 8, 2, zlib.compress(bytes(100))), "cannot inflate"),
+        (png_bytes(16_000, 16_000, 8, 2, zlib.compress(bytes(100))), "cannot hold"),
         (png_bytes(1, 1, 8, 3, zlib.compress(bytes(2))), "lacks its palette"),
         (b"GIF89a", "neither a JPEG nor a PNG"),
     ],
@@ -117,7 +117,7 @@ def test_pillows_own_limit_is_neither_applied_nor_changed(format, monkeypatch):
 
 @pytest.mark.parametrize("marker", [0xC0, 0xC2])
 def test_a_jpeg_far_too_short_for_its_size_is_refused_before_decoding(marker):
-    with pytest.raises(DataError, match="cannot hold 16,000 x 16,000 pixels"):
+    with pytest.raises(DataError, match="cannot hold 16000 x 16000 pixels"):
         decode_image(with_frame_header(marker, height=16_000, width=16_000), "photo")
 
 

@@ -1,29 +1,25 @@
 """What DALI's graph is fed for a batch: checked samples, their ids and labels, and each transform's arguments."""
 
-import io
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL.JpegImagePlugin import JpegImageFile
 
 from ... import _engine
 from ... import transforms as T
 from ...errors import DataError
 from ...readers.base import SampleSpec
-from ...readers.failures import reading
-from ...readers.image import JPEG_SIGNATURE, PNG_SIGNATURE, decode_image
-from ...readers.image_checks import BarePng, bare_jpeg
+from ...readers.image import check_image, is_16_bit
+from ...readers.image_framing import without_metadata
 from ..base import Batch
 from ..job import Job
 from ..parts.planned import path_of
-from ..parts.rendering import Misfit
-
-_PNG_SIZE, _PNG_BITS = slice(16, 24), 24  # places in the file, whose first chunk is its header
+from ..parts.rendering import Misfit, check_depth
 
 
 @dataclass
@@ -35,36 +31,38 @@ class Inputs:
 def batch_inputs(job: Job, spec: SampleSpec, epoch: int, pieces: Iterable[Batch]) -> Generator[Inputs, None, None]:
     geometry = _engine.Geometry(job.transforms, job.seed)
     samples = (each for piece in pieces for each in zip(piece.data, piece.labels, piece.ids.tolist(), strict=True))
-    while batch := list(islice(samples, job.batch_size)):
-        inputs = Inputs()
-        for stored, label, sample_id in batch:
-            path = path_of(job, sample_id)
-            data, shape = _image(stored, path, inputs) if spec.encoded else _array(np.asarray(stored), path, spec)
-            try:
-                steps = geometry.steps(epoch, sample_id, shape)
-            except DataError as error:
-                raise Misfit(f"{path}: {error}.") from None
-            for name, value in (("data", data), ("tags", np.array([label, sample_id])), *_arguments(job, steps)):
-                inputs.feeds[name].append(value)
-        yield inputs
+    threads = job.decode_thread_count
+
+    def prepare(share: list[tuple[Any, Any, int]]) -> list[tuple[NDArray, tuple[int, ...]]]:
+        paths = ((stored, path_of(job, sample_id)) for stored, _, sample_id in share)
+        return [_image(job, *each) if spec.encoded else _array(*each, spec) for each in paths]
+
+    # On one thread, checking would limit a pipeline that decodes on many.
+    with ThreadPoolExecutor(threads, "dlio-dali-check") as pool:
+        while batch := list(islice(samples, job.batch_size)):
+            size = -(-len(batch) // threads)
+            shares = [batch[start : start + size] for start in range(0, len(batch), size)]
+            prepared = chain.from_iterable(pool.map(prepare, shares) if spec.encoded else map(prepare, shares))
+            inputs = Inputs(deep=spec.encoded and any(is_16_bit(stored) for stored, _, _ in batch))
+            for (data, shape), (_, label, sample_id) in zip(prepared, batch, strict=True):
+                try:
+                    steps = geometry.steps(epoch, sample_id, shape)
+                except DataError as error:
+                    raise Misfit(f"{path_of(job, sample_id)}: {error}.") from None
+                for name, value in (("data", data), ("tags", np.array([label, sample_id])), *_arguments(job, steps)):
+                    inputs.feeds[name].append(value)
+            yield inputs
 
 
-def _image(data: bytes, path: str, inputs: Inputs) -> tuple[NDArray, tuple[int, ...]]:
-    """Decoding only a crop would not notice a missing end, so the framing is checked here."""
-    with reading(path, SyntaxError, ValueError, EOFError):
-        if data.startswith(JPEG_SIGNATURE):
-            data = bare_jpeg(data)
-            width, height = JpegImageFile(io.BytesIO(data)).size
-        elif data.startswith(PNG_SIGNATURE):
-            data = BarePng(data).data
-            width, height = np.frombuffer(data[_PNG_SIZE], ">u4").tolist()
-            inputs.deep |= data[_PNG_BITS] == 16
-        else:
-            width, height = decode_image(data, path).size  # which says what it is instead
-    return np.frombuffer(data, np.uint8), (height, width, 3)
+def _image(job: Job, data: bytes, path: str) -> tuple[NDArray, tuple[int, ...]]:
+    """DALI would fill a JPEG that was cut with grey."""
+    sides = check_image(data, path)
+    check_depth(job, data, path)
+    return np.frombuffer(without_metadata(data), np.uint8), (*sides, 3)
 
 
-def _array(array: NDArray, path: str, spec: SampleSpec) -> tuple[NDArray, tuple[int, ...]]:
+def _array(stored: NDArray, path: str, spec: SampleSpec) -> tuple[NDArray, tuple[int, ...]]:
+    array = np.asarray(stored)
     if (array.dtype, array.ndim) != (spec.dtype, len(spec.shape)):
         raise Misfit(
             f"{path} gives {array.dtype} of shape {array.shape}, but the loader dali needs the type and the number "

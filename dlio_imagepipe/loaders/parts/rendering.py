@@ -9,13 +9,26 @@ from PIL import Image
 
 from ... import _engine
 from ...errors import DataError
-from ...readers.image import decode_image
+from ...readers.image import decode_image, is_16_bit
 from ..job import Job
 from . import resampling
 
 
 class Misfit(DataError):
     """A sound sample that does not fit the job. Skipping it would hide a wrong setting."""
+
+
+def wants_wide_values(job: Job) -> bool:
+    """Whether the dtype could hold a 16-bit image's own values. After Normalize it only sets the precision."""
+    return job.dtype is not None and job.dtype.itemsize > 1 and not job.normalizes
+
+
+def check_depth(job: Job, image: bytes, path: str) -> None:
+    if is_16_bit(image) and wants_wide_values(job):
+        raise Misfit(
+            f"{path}: it is a 16-bit PNG, but images are decoded to 8 bits, so the dtype would hold only the high "
+            "bytes. Store such images as NPY or HDF5, or give no dtype."
+        )
 
 
 class Renderer:
@@ -39,7 +52,8 @@ class Renderer:
     def render(self, stored: NDArray | bytes, epoch: int, sample_id: int, path: str) -> tuple[NDArray, int]:
         """The sample as it is delivered, and its size in bytes when it was just decoded."""
         sample: Any = decode_image(stored, path) if isinstance(stored, bytes) else np.asarray(stored)
-        is_image = isinstance(sample, Image.Image)
+        if is_image := isinstance(stored, bytes):
+            check_depth(self._job, stored, path)
         shape = (sample.height, sample.width, 3) if is_image else sample.shape
         dtype = np.dtype(np.uint8) if is_image else sample.dtype
         self.check_dtype(dtype, path)

@@ -7,12 +7,13 @@ import numpy as np
 import tensorflow as tf
 
 from ... import transforms as T
-from ...readers.image import JPEG_SIGNATURE, PNG_SIGNATURE
+from ...readers.image_framing import JPEG_SIGNATURE
+from ...tf_library import native_ops
 from ..job import Job
 from ..parts.framework import fits_float32, stored_fill
+from ..parts.rendering import wants_wide_values
 
 _CROP_ATTEMPTS = 10
-_END_OF_JPEG = b"\xff\xd9"
 _RESAMPLING = (T.Resize, T.RandomResizedCrop, T.RandomRotation, T.Projective)
 
 
@@ -27,9 +28,13 @@ def takes(transform: T.Transform, dtype: np.dtype) -> bool:
 
 def render(job: Job, sample: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
     """`sample` is an array or an encoded image. `draws` has a row for each transform."""
+    if sample.dtype == tf.string:
+        sample, stored_sides = _checked(job, sample)
     for position, transform in enumerate(job.transforms):
         if isinstance(transform, T.RandomResizedCrop):
-            sample = _resize(_resized_crop(sample, transform, draws[position]), transform._packed().size)
+            sides = stored_sides if sample.dtype == tf.string else _sides(sample)
+            box = _resized_crop_box(sides, transform, draws[position])
+            sample = _resize(_decoded_crop(sample, box), transform._packed().size)
         else:
             sample = _STEPS[type(transform)](_decoded(sample), transform._packed(), draws[position])
     sample = _decoded(sample)
@@ -37,6 +42,13 @@ def render(job: Job, sample: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
         sample = tf.transpose(sample, (2, 0, 1))
     wanted = job.result_dtype(np.dtype(sample.dtype.as_numpy_dtype))
     return tf.cast(sample, wanted) if wanted.kind == "f" and not sample.dtype.is_complex else sample
+
+
+def _checked(job: Job, data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """An image that the engine has passed, and its sides. TensorFlow would take GIF, and fill a cut JPEG with grey."""
+    sides = native_ops().dlio_imagepipe_check_image(tf.io.decode_raw(data, tf.uint8), int(wants_wide_values(job)))
+    with tf.control_dependencies([sides]):
+        return tf.identity(data), tf.ensure_shape(sides, [2])
 
 
 def _is_jpeg(data: tf.Tensor) -> tf.Tensor:
@@ -49,15 +61,8 @@ def _decoded(sample: tf.Tensor) -> tf.Tensor:
     return tf.cond(
         _is_jpeg(sample),
         lambda: tf.io.decode_jpeg(sample, channels=3, dct_method="INTEGER_ACCURATE"),
-        lambda: _decoded_png(sample),
+        lambda: tf.io.decode_png(sample, channels=3),
     )
-
-
-def _decoded_png(data: tf.Tensor) -> tf.Tensor:
-    """TensorFlow's op takes GIF and WebP too, which no other loader does."""
-    is_png = tf.strings.substr(data, 0, len(PNG_SIGNATURE)) == PNG_SIGNATURE
-    with tf.control_dependencies([tf.debugging.Assert(is_png, ["neither a JPEG nor a PNG image"])]):
-        return tf.io.decode_png(data, channels=3)
 
 
 def _sides(sample: tf.Tensor, count: int = 2) -> tf.Tensor:
@@ -73,27 +78,16 @@ def _slice(sample: tf.Tensor, start: tf.Tensor, size: Any) -> tf.Tensor:
     return tf.slice(sample, tf.pad(start, [[0, others]]), tf.pad(size, [[0, others]], constant_values=-1))
 
 
-def _resized_crop(sample: tf.Tensor, transform: T.RandomResizedCrop, draws: tf.Tensor) -> tf.Tensor:
+def _decoded_crop(sample: tf.Tensor, box: list[tf.Tensor]) -> tf.Tensor:
     if sample.dtype != tf.string:
-        return _slice(sample, *_resized_crop_box(_sides(sample), transform, draws))
-
-    def measured() -> tuple[tf.Tensor, tf.Tensor]:
-        return tf.zeros((0, 0, 3), tf.uint8), tf.image.extract_jpeg_shape(sample, tf.int64)
-
-    def decoded() -> tuple[tf.Tensor, tf.Tensor]:
-        image = _decoded(sample)
-        return image, tf.shape(image, tf.int64)
-
-    def decoded_crop() -> tf.Tensor:
-        window = tf.cast(tf.concat(box, 0), tf.int32)
-        return tf.io.decode_and_crop_jpeg(sample, window, channels=3, dct_method="INTEGER_ACCURATE")
-
-    # Decoding only the crop would not notice a missing end, so a file without the end marker is decoded whole.
-    end = tf.strings.substr(sample, tf.maximum(tf.strings.length(sample) - len(_END_OF_JPEG), 0), len(_END_OF_JPEG))
-    crop_only = _is_jpeg(sample) & (end == _END_OF_JPEG)
-    whole, shape = tf.cond(crop_only, measured, decoded)
-    box = _resized_crop_box(shape[:2], transform, draws)
-    return tf.ensure_shape(tf.cond(crop_only, decoded_crop, lambda: _slice(whole, *box)), (None, None, 3))
+        return _slice(sample, *box)
+    window = tf.cast(tf.concat(box, 0), tf.int32)
+    crop = tf.cond(
+        _is_jpeg(sample),
+        lambda: tf.io.decode_and_crop_jpeg(sample, window, channels=3, dct_method="INTEGER_ACCURATE"),
+        lambda: _slice(tf.io.decode_png(sample, channels=3), *box),
+    )
+    return tf.ensure_shape(crop, (None, None, 3))
 
 
 def _resized_crop_box(sides: tf.Tensor, transform: T.RandomResizedCrop, draws: tf.Tensor) -> list[tf.Tensor]:

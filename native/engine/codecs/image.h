@@ -11,15 +11,26 @@ struct Box {
   int64_t top, left, height, width;
 };
 
-// An image whose header has been read and whose file is known to be whole.
+// An image whose header has been read and whose framing is known to be whole.
 class Image {
  public:
   virtual ~Image() = default;
   // RGB uint8, once. The pixels last until this thread decodes another image.
   virtual Array decode(const Box& box) = 0;
+  // In place of `decode`: fails where that would, for any box, but makes no pixels.
+  virtual void check() = 0;
+
+  // For a caller that wants a type of more than 8 bits, in which high bytes would pass for the stored values.
+  void refuse_wide_values() const {
+    if (bits <= 8) return;
+    fail<Misfit>(
+        "it is a 16-bit PNG, but images are decoded to 8 bits, so the dtype would hold only the high bytes. "
+        "Store such images as NPY or HDF5, or give no dtype");
+  }
 
   int64_t height = 0;
   int64_t width = 0;
+  int bits = 8;  // of a stored value
 };
 
 std::unique_ptr<Image> open_jpeg(Bytes file);
@@ -30,6 +41,13 @@ inline std::unique_ptr<Image> open_image(Bytes file) {
   if (starts_with(file, "\xFF\xD8\xFF")) return open_jpeg(file);
   if (starts_with(file, "\x89PNG\r\n\x1A\n")) return open_png(file);
   fail(file.empty() ? "it is empty" : "it is neither a JPEG nor a PNG image");
+}
+
+// For an image that another library decodes. Those report a PNG's bad rows themselves, so it is not inflated here.
+inline std::unique_ptr<Image> open_checked_image(Bytes file) {
+  std::unique_ptr<Image> image = open_image(file);
+  if (!starts_with(file, "\x89PNG")) image->check();
+  return image;
 }
 
 }  // namespace dlio

@@ -37,7 +37,11 @@ void check_whole(Bytes file) {
       fail("it is a lossless JPEG, which is not supported. Convert it to PNG");
     }
     if (marker == 0xDA && ++scans > kMaxScans) fail("the JPEG has more than the limit of ", kMaxScans, " scans");
-    if (at + 3 > file.size) break;
+    if (at + 4 > file.size) break;
+    const bool is_frame = marker == 0xC0 || marker == 0xC1 || marker == 0xC2 || marker == 0xC9 || marker == 0xCA;
+    if (is_frame && file[at + 3] != 8) {
+      fail("it is a ", int{file[at + 3]}, "-bit JPEG, and only 8 bits are supported. Convert it to PNG");
+    }
     at += 1 + big_endian(file, at + 1, 2);
   }
   fail("the JPEG is truncated: it has no end-of-image marker");
@@ -122,6 +126,17 @@ class Jpeg : public Image {
     return {pixels + 3 * (box.left - left), kUint8, {box.height, box.width, 3}, {stride, 3, 1}};
   }
 
+  // An image of several scans is read whole when decompression starts.
+  void check() override {
+    guarded([&] { jpeg_start_decompress(&state_); });
+    use_our_huffman_decoder(0, 0);
+    std::vector<JSAMPLE> row(round_up(width * state_.output_components, 32));
+    guarded([&] {
+      if (!scan_) return check_rest(row.data());
+      if (!scan_->is_complete()) ERREXIT(&state_, JWRN_HIT_MARKER);
+    });
+  }
+
  private:
   void use_our_huffman_decoder(int64_t left, int64_t columns) {
     thread_local const auto scan = std::make_unique<HuffmanScan>();
@@ -136,6 +151,7 @@ class Jpeg : public Image {
   // A scan that was cut below the crop, and then given an end marker, is still a truncated image.
   void check_rest(JSAMPROW spare_row) {
     if (scan_) {
+      scan_->skip_to_last_interval();
       if (!scan_->is_complete()) ERREXIT(&state_, JWRN_HIT_MARKER);
     } else if (!jpeg_input_complete(&state_) && state_.output_scanline < height) {
       jpeg_skip_scanlines(&state_, height - 1 - state_.output_scanline);
@@ -147,6 +163,7 @@ class Jpeg : public Image {
   template <class Calls>
   __attribute__((noinline)) void guarded(const Calls& calls) {
     if (setjmp(escape_) == 0) return calls();
+    if (errors_.msg_code == JWRN_HIT_MARKER) fail("the JPEG's scan ends before its last row (premature end of data)");
     char message[JMSG_LENGTH_MAX];
     errors_.format_message(reinterpret_cast<j_common_ptr>(&state_), message);
     fail("the JPEG is damaged or of an unsupported kind: ", message);

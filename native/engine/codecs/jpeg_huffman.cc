@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/codecs/jpeg_counter.h"
 #include "engine/memory.h"
 
 namespace dlio {
@@ -10,7 +11,7 @@ namespace {
 
 // The end of the data is checked after each block, which can take 64 symbols of 31 bits.
 constexpr int64_t kSlackBytes = 272;
-constexpr int64_t kTailBits = 8 * 2048;
+constexpr int64_t kLeastCountedBits = 8 * 4096;  // less is stepped over before the counter is set up
 
 // Where the coefficient before zigzag position i lies. A damaged run past the block's end lands on the last one, as in
 // libjpeg. So does the zero of an end-of-block symbol, which comes only while that one is still zero.
@@ -26,11 +27,6 @@ constexpr auto kPlaceBefore = [] {
   while (next < places.size()) places[next++] = 63;
   return places;
 }();
-
-// At least 57 bits from this position on, at the top of the word.
-uint64_t window_at(const uint8_t* data, int64_t bit) {
-  return __builtin_bswap64(load<uint64_t>(data + (bit >> 3))) << (bit & 7);
-}
 
 int value_of(uint64_t window, HuffmanTable::Symbol symbol) {
   const int raw = window >> (-symbol.bits & 63) & symbol.mask;
@@ -166,38 +162,42 @@ bool HuffmanScan::read_blocks(JBLOCKROW* blocks) {
   return true;
 }
 
-// Huffman decoding falls into step wherever it starts, and a cut almost never leaves a whole MCU and its padding of
-// ones. So the scan's tail answers for most images, where stepping over all that is left would add a tenth.
-bool HuffmanScan::ends_with_whole_mcu() {
-  const size_t last = interval_ends_.size() - 1, own_interval = std::exchange(interval_, last);
-  const int64_t end = 8 * interval_ends_[last],
-                start = std::max(last ? 8 * interval_ends_[last - 1] : 0, end - kTailBits);
-  const int64_t own_position = std::exchange(bit_position_, start);
-  while (end - bit_position_ >= 8 && read_blocks<false>(nullptr)) {
+bool HuffmanScan::next_interval() {
+  if (interval_ + 1 == interval_ends_.size()) return false;
+  bit_position_ = 8 * interval_ends_[interval_++];
+  mcus_left_ = mcus_in_interval_;
+  last_dc_ = {};
+  return true;
+}
+
+void HuffmanScan::skip_to_last_interval() {
+  while (interval_ + 1 < interval_ends_.size()) {
+    mcus_unread_ -= mcus_left_;
+    next_interval();
   }
-  const int64_t padding = end - bit_position_;
-  interval_ = own_interval;
-  bit_position_ = own_position;
-  return start < end && padding < 8 && (~data_[end / 8 - 1] & ((1 << padding) - 1)) == 0;
 }
 
 bool HuffmanScan::is_complete() {
-  const bool is_long = 8 * interval_ends_.back() - bit_position_ > 2 * kTailBits;
-  if (is_long && ends_with_whole_mcu()) return true;
-  while (mcus_unread_ > 0) {
-    if (!read_mcu(nullptr)) return false;
-  }
+  thread_local McuCounter counter;
+  bool prepared = false;
+  do {
+    const int64_t end = 8 * interval_ends_[interval_], mcus = std::min(mcus_left_, mcus_unread_);
+    mcus_unread_ -= mcus;
+    if (end - bit_position_ > kLeastCountedBits) {
+      if (!std::exchange(prepared, true)) counter.prepare(data_, blocks_);
+      if (counter.surely_holds(bit_position_, end, mcus)) continue;
+    }
+    for (int64_t i = 0; i < mcus; ++i) {
+      if (!read_blocks<false>(nullptr)) return false;
+    }
+  } while (next_interval());
   return true;
 }
 
 bool HuffmanScan::read_mcu(JBLOCKROW* blocks) {
+  if (mcus_left_ == 0 && !next_interval()) return false;
+  --mcus_left_;
   --mcus_unread_;
-  if (mcus_left_-- == 0) {
-    if (interval_ + 1 == interval_ends_.size()) return false;
-    bit_position_ = 8 * interval_ends_[interval_++];
-    mcus_left_ = mcus_in_interval_ - 1;
-    last_dc_ = {};
-  }
   const bool kept = blocks && column_ >= first_kept_ && column_ < end_kept_;
   if (++column_ == columns_) column_ = 0;
   return kept ? read_blocks<true>(blocks) : read_blocks<false>(blocks);

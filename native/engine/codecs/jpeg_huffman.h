@@ -15,8 +15,15 @@
 
 namespace dlio {
 
+// At least 57 bits from this position on, at the top of the word.
+inline uint64_t window_at(const uint8_t* data, int64_t bit) {
+  return __builtin_bswap64(load<uint64_t>(data + (bit >> 3))) << (bit & 7);
+}
+
 class HuffmanTable {
  public:
+  static constexpr int kLookupBits = 10;  // more would not stay in the first-level cache
+
   // A code and the value bits that follow it.
   struct Symbol {
     uint8_t bits;     // of both; 0: no such code
@@ -34,15 +41,14 @@ class HuffmanTable {
 
   // libjpeg has checked the table.
   void build(const JHUFF_TBL& table, bool is_dc);
+  Symbol find_short(uint64_t window) const { return short_codes_[window >> (64 - kLookupBits)]; }
   Symbol find(uint64_t window) const {
-    const Symbol symbol = short_codes_[window >> (64 - kLookupBits)];
+    const Symbol symbol = find_short(window);
     return __builtin_expect(symbol.bits, 1) ? symbol : find_long(window);
   }
   const Pair& find_pair(uint64_t window) const { return pairs_[window >> (64 - kLookupBits)]; }
 
  private:
-  static constexpr int kLookupBits = 10;  // more would not stay in the first-level cache
-
   Symbol symbol(int code_bits, int index) const;
   Symbol find_long(uint64_t window) const;
   void build_pairs();
@@ -54,6 +60,11 @@ class HuffmanTable {
   bool is_dc_ = false;
 };
 
+struct HuffmanBlock {
+  const HuffmanTable *dc, *ac;
+  int component;
+};
+
 // The one scan of an image, read MCU by MCU.
 class HuffmanScan {
  public:
@@ -61,22 +72,19 @@ class HuffmanScan {
   bool prepare(jpeg_decompress_struct& state, int64_t left, int64_t columns);
   // `blocks` are zeroed, or null in rows that are skipped. False: the data is damaged or ends early.
   bool read_mcu(JBLOCKROW* blocks);
+  // `prepare` has counted the restart intervals, so a cut can only be in the last.
+  void skip_to_last_interval();
   // Call after the last MCU that is wanted. False: the scan was cut somewhere below.
   bool is_complete();
 
  private:
-  struct Block {
-    const HuffmanTable *dc, *ac;
-    int component;
-  };
-
   bool unstuff(Bytes scan);
-  bool ends_with_whole_mcu();
+  bool next_interval();
   template <bool kKeep>
   bool read_blocks(JBLOCKROW* blocks);
 
   std::array<HuffmanTable, NUM_HUFF_TBLS> dc_tables_, ac_tables_;
-  std::vector<Block> blocks_;  // of one MCU
+  std::vector<HuffmanBlock> blocks_;  // of one MCU
   const uint8_t* data_ = nullptr;
   std::vector<int64_t> interval_ends_;  // in `data_`, of each restart interval
   size_t interval_ = 0;

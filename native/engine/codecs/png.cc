@@ -38,7 +38,8 @@ class Png : public Image {
       const Bytes body = file.slice(at + 8, size);
       const bool critical = !(type[0] & 0x20);
       if (critical && crc32(file.slice(at + 4, size + 4)) != big_endian(file, at + 8 + size, 4)) {
-        fail("the PNG is damaged: the chunk at byte ", at, " fails its checksum");
+        const bool is_named = std::all_of(type.begin(), type.end(), [](char c) { return c >= 'A' && c <= 'z'; });
+        fail("the CRC of its '", is_named ? type : "????", "' chunk is wrong");
       }
       if ((at == 8) != (type == "IHDR")) fail("the PNG is damaged: it must have one header, at its start");
       if (type == "IHDR") read_header(body);
@@ -49,10 +50,14 @@ class Png : public Image {
       at += size + 12;
     }
     if (colour_ == kPalette && !has_palette) fail("the PNG is damaged: it lacks its palette");
+    int64_t stored = 0;
+    for (Bytes chunk : data_chunks_) stored += chunk.size;
+    check_inflatable(stored, filtered_bytes());
   }
 
   Array decode(const Box& box) override {
     uint8_t* rows = inflate_rows();
+    check_filters(rows);
     const int64_t bottom = box.top + box.height, right = box.left + box.width;
     if (depth_ == 8 && colour_ == kRgb && passes_.size == 1) {
       unfilter(rows, stride(width), bottom, right);
@@ -75,11 +80,13 @@ class Png : public Image {
     return Array::dense(pixels, kUint8, {box.height, box.width, 3});
   }
 
+  void check() override { check_filters(inflate_rows()); }
+
  private:
   void read_header(Bytes header) {
     check_image_size(height = big_endian(header, 4, 4), width = big_endian(header, 0, 4));
     const Bytes fields = header.slice(8, 5);
-    depth_ = fields[0];
+    bits = depth_ = fields[0];
     colour_ = fields[1];
     channels_ = colour_ == kRgb ? 3 : colour_ == kGreyAlpha ? 2 : colour_ == kRgba ? 4 : 1;
     const bool packed = depth_ == 1 || depth_ == 2 || depth_ == 4, bytes = depth_ == 8 || depth_ == 16;
@@ -104,11 +111,25 @@ class Png : public Image {
     return {start, size};
   }
 
-  uint8_t* inflate_rows() const {
+  int64_t filtered_bytes() const {
     int64_t size = 0;
     for (const Pass& pass : passes_) size += stride(pass.columns_before(width)) * pass.rows_above(height);
+    return size;
+  }
+
+  // A row below the crop is never unfiltered, but must fail as it would in a whole image.
+  void check_filters(const uint8_t* row) const {
+    for (const Pass& pass : passes_) {
+      const int64_t step = stride(pass.columns_before(width));
+      for (int64_t left = step ? pass.rows_above(height) : 0; left > 0; --left, row += step) {
+        unfilter_png_row(*row, nullptr, nullptr, 0, 1);
+      }
+    }
+  }
+
+  uint8_t* inflate_rows() const {
+    const int64_t size = filtered_bytes();
     const Bytes data = joined_data();
-    check_inflatable(data.size, size);
     thread_local Scratch scratch;
     uint8_t* rows = scratch.reserve(size + kPngRowSlack);
     try {
@@ -137,12 +158,12 @@ class Png : public Image {
       for (int channel = 0; channel < 3; ++channel) rgb[channel] = pixel[channel * depth_ / 8];
       return;
     }
-    const int bits = std::min(depth_, 8), largest = (1 << bits) - 1;
-    const int value = *pixel >> (8 - bits - bit % 8) & largest;
+    const int kept = std::min(depth_, 8), largest = (1 << kept) - 1;
+    const int value = *pixel >> (8 - kept - bit % 8) & largest;
     if (colour_ == kPalette) {
       std::copy_n(&palette_[3 * value], 3, rgb);
     } else {
-      std::fill_n(rgb, 3, bits == 8 ? value : value * 255 / largest);
+      std::fill_n(rgb, 3, kept == 8 ? value : value * 255 / largest);
     }
   }
 
