@@ -12,6 +12,7 @@ from ...limits import MAX_EXTENT_BYTES
 from ..arrays import SampledArray
 from ..failures import check_extent, check_inflation, damaged
 from ..layout import ArrayLayout, Filter, Layout, OpaqueLayout, Words
+from .encoding import filters_of, is_plain_type
 from .source import Source
 
 _ENGINE_FILTERS = {
@@ -29,19 +30,13 @@ _MOST_UNWRITTEN_CHUNKS = 1 << 20  # each costs index memory, although it costs t
 _USER_BLOCK_IN_CHUNK_OFFSETS = (1, 14, 6)  # older libraries may leave it out
 
 
-def _filters(dataset: h5py.Dataset) -> list[tuple[int, str]]:
-    settings = dataset.id.get_create_plist()
-    found = map(settings.get_filter, range(settings.get_nfilters()))
-    return [(code, name.decode(errors="replace").partition(";")[0] or str(code)) for code, _, _, name in found]
-
-
 def _storage(dataset: h5py.Dataset) -> str:
     return "external" if dataset.external else _STORAGE[dataset.id.get_create_plist().get_layout()]
 
 
 def details(dataset: h5py.Dataset) -> dict[str, str]:
     chunks = " x ".join(map(str, dataset.chunks)) if dataset.chunks else _storage(dataset)
-    return {"chunking": chunks, "filters": ", ".join(name for _, name in _filters(dataset)) or "none"}
+    return {"chunking": chunks, "filters": ", ".join(name for _, name in filters_of(dataset)) or "none"}
 
 
 def layout_of(source: Source) -> tuple[Layout, str | None]:
@@ -55,7 +50,7 @@ def layout_of(source: Source) -> tuple[Layout, str | None]:
         raise damaged("some of its data lies past its end")
     if reason := _why_undecodable(dataset, layout):
         return replace(layout, by_library=True), reason
-    layout = replace(layout, filters=tuple(_ENGINE_FILTERS[code] for code, _ in _filters(dataset)))
+    layout = replace(layout, filters=tuple(_ENGINE_FILTERS[code] for code, _ in filters_of(dataset)))
     if sizes.any():
         check_inflation("a chunk", int(sizes[sizes > 0].min()), _chunk_bytes(layout))
     return replace(layout, fill=_fill(dataset, layout)), None
@@ -72,16 +67,18 @@ def _why_opaque(source: Source) -> str | None:
     storage = _storage(dataset)
     if storage == "virtual":
         return "virtual dataset"
-    if source.linked_files or len(source.parts) > 1:
-        return "external links"
     if storage in ("compact", "external"):
         return f"{storage} storage"
+    if source.linked_files or len(source.parts) > 1:
+        return "external links"
     if dataset.dtype.shape:
         return "array element type"
     if storage == "contiguous":
         if array.axis and dataset.nbytes > MAX_EXTENT_BYTES:
             return "samples spread over a very large array"
-        return None if _is_plain_type(dataset) else "non-standard element type"
+        return None if is_plain_type(dataset) else "non-standard element type"
+    if not hasattr(dataset.id, "chunk_iter"):  # asking for chunks one by one takes quadratic time
+        return f"chunks, which HDF5 {h5py.version.hdf5_version} cannot list; 1.10.10 and 1.12.3 can"
     if array.axis is not None and dataset.chunks[array.axis] * array.sample_bytes > MAX_EXTENT_BYTES:
         return "chunks that span very many samples"
     if math.prod(_grid(dataset.shape, dataset.chunks)) > dataset.id.get_num_chunks() + _MOST_UNWRITTEN_CHUNKS:
@@ -100,28 +97,18 @@ def _may_misplace_chunks(dataset: h5py.Dataset) -> bool:
 
 
 def _why_undecodable(dataset: h5py.Dataset, layout: ArrayLayout) -> str | None:
-    filters = _filters(dataset)
+    filters = filters_of(dataset)
     if foreign := [name for code, name in filters if code not in _ENGINE_FILTERS]:
         return f"{foreign[0]} filter"
     if len(set(filters)) < len(filters):
         return "repeated filter"
-    if not _is_plain_type(dataset):
+    if not is_plain_type(dataset):
         return "non-standard element type"
     if layout.dtype.itemsize > len(layout.fill) and not layout.chunks[:, 1].all():
         return "unwritten chunks of a wide type"
     if filters and _may_have_raw_edges(layout):
         return "edge chunks that may be unfiltered"
     return None
-
-
-def _is_plain_type(dataset: h5py.Dataset) -> bool:
-    """Whether the stored bytes of an element are NumPy's."""
-    stored = dataset.id.get_type()
-    if stored.get_class() == h5py.h5t.ENUM:
-        stored = stored.get_super()
-    if stored.get_class() == h5py.h5t.INTEGER:
-        return bool(stored.get_precision() == 8 * stored.get_size() == 8 * dataset.dtype.itemsize)
-    return bool(stored == h5py.h5t.py_create(dataset.dtype))
 
 
 def _grid(shape: tuple[int, ...], chunk_shape: tuple[int, ...]) -> tuple[int, ...]:

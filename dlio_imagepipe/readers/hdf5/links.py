@@ -3,24 +3,43 @@
 import itertools
 import os
 import re
+import stat
 from collections.abc import Iterator
 
 import h5py
+from h5py._objects import phil
 
-from ..failures import BadFile, damaged
+from ..failures import BadFile, damaged, raise_if_storage_failed
+from .checked import checked
 
 _NUMBERED = re.compile(r"(.*[^\d_/-])[_-]?(\d{3,})")  # camera1 and camera2 are two datasets
 _MAX_VIRTUAL_DEPTH = 8
 
 
 def open_file(path: str) -> h5py.File:
-    try:
-        return h5py.File(path, "r", locking=False)
-    except OSError as error:
-        # HDF5 shares one handle a file in a process, so a file that the user's program has open keeps its locking.
-        if "locking" not in str(error):
-            raise
-        return h5py.File(path, "r")
+    """Without a lock, which some file systems lack, and which would keep other processes from writing.
+
+    Within a process HDF5 shares one handle for each file and driver, and refuses to open it again with other locking.
+    The `log` driver, with nothing to log, is the default driver under another name. So the user's own h5py calls never
+    meet our handles, nor those of linked files, which inherit the driver.
+    """
+    if written := _open_for_writing(path):
+        return h5py.File(written.reopen())
+    settings = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    settings.set_fapl_log(b"", 0, 0)
+    settings.set_file_locking(False, False)
+    return h5py.File(h5py.h5f.open(os.fsencode(path), h5py.h5f.ACC_RDONLY, settings))
+
+
+def _open_for_writing(path: str) -> h5py.h5f.FileID | None:
+    """The handle through which this process writes the file, which alone knows what is not yet flushed."""
+    with phil:
+        for file in h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE):
+            if file.get_intent() & h5py.h5f.ACC_RDWR and os.path.realpath(os.fsdecode(file.name)) == os.path.realpath(
+                path
+            ):
+                return file
+    return None
 
 
 def numbered_runs(external_names: list[str]) -> dict[str, list[str]]:
@@ -34,13 +53,17 @@ def numbered_runs(external_names: list[str]) -> dict[str, list[str]]:
 
 def follow(file: h5py.File, name: str) -> h5py.HLObject | None:
     """None if the file has no such name. A link to nowhere is an error."""
-    found = file.get(name)
+    found = _get(file, name)
     if found is not None:
-        return found
+        return checked(found, _open_source) if isinstance(found, h5py.Dataset) else found
     for prefix in itertools.accumulate(name.split("/"), lambda head, part: f"{head}/{part}"):
-        if prefix and file.get(prefix) is None:
+        if prefix and _get(file, prefix) is None:
             link = file.get(prefix, getlink=True)
             if isinstance(link, h5py.ExternalLink):
+                # HDF5 does not tell why a target failed. Reading it raises the error of a failing storage.
+                if target := _locate(file.filename, link.filename, "HDF5_EXT_PREFIX"):
+                    with open(target, "rb") as stored:
+                        stored.read(1)
                 raise _missing(prefix, link.path, link.filename)
             if isinstance(link, h5py.SoftLink):
                 raise _missing(prefix, link.path, file.filename)
@@ -48,6 +71,24 @@ def follow(file: h5py.File, name: str) -> h5py.HLObject | None:
                 raise damaged(f"{prefix!r} cannot be opened")
             break
     return None
+
+
+def _get(file: h5py.File, name: str) -> h5py.HLObject | None:
+    try:
+        return file[name]
+    except KeyError as error:
+        raise_if_storage_failed(file.filename, error)
+        return None
+
+
+def _file_size(path: str) -> int | None:
+    """None if there is no such file. `os.path.isfile` would say the same of a failing storage."""
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        raise_if_storage_failed(path, error)
+        return None
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
 
 
 def _missing(name: str, target: str, target_file: str) -> BadFile:
@@ -58,14 +99,13 @@ def _missing(name: str, target: str, target_file: str) -> BadFile:
 
 
 def prepare(dataset: h5py.Dataset, depth: int = 0) -> set[str]:
-    """Make sure that all of a dataset can be read, and return the real paths of the HDF5 files that it draws on.
+    """Make sure that all of a dataset can be read, and return the real paths of the files that it draws on.
 
     HDF5 itself gives fill values for a missing source.
     """
     settings = dataset.id.get_create_plist()
     _load_filters(settings)
-    _check_raw_files(dataset, settings)
-    files = {os.path.realpath(os.fsdecode(h5py.h5f.get_name(dataset.id)))}
+    files = set(map(os.path.realpath, [os.fsdecode(h5py.h5f.get_name(dataset.id)), *_raw_files(dataset, settings)]))
     if settings.get_layout() != h5py.h5d.VIRTUAL:
         return files
     if depth > _MAX_VIRTUAL_DEPTH:
@@ -114,27 +154,30 @@ def _load_filters(settings: h5py.h5p.PropDCID) -> None:
             raise BadFile(f"{needs}, which hdf5plugin does not have. Put the filter on HDF5_PLUGIN_PATH.")
 
 
-def _check_raw_files(dataset: h5py.Dataset, settings: h5py.h5p.PropDCID) -> None:
-    """HDF5 reads zeros past the end of a raw external file."""
+def _raw_files(dataset: h5py.Dataset, settings: h5py.h5p.PropDCID) -> Iterator[str]:
+    """Each is checked, since HDF5 reads zeros past the end of a raw external file."""
     rest = dataset.nbytes if settings.get_external_count() else 0
     for position in range(settings.get_external_count()):
         name, offset, size = settings.get_external(position)
         raw = os.fsdecode(os.path.join(dataset.id.get_access_plist().get_efile_prefix(), name))
         used = min(size, rest)
-        if used and (not os.path.isfile(raw) or os.path.getsize(raw) < offset + used):
+        if not used:
+            continue
+        if (_file_size(raw) or 0) < offset + used:
             raise BadFile(
                 f"keeps its data in {raw}, which is missing or too short. "
                 "HDF5 looks for a relative name in the working directory, or under HDF5_EXTFILE_PREFIX."
             )
         rest -= used
+        yield raw
 
 
 def _virtual_sources(dataset: h5py.Dataset, file_pattern: str, name_pattern: str) -> Iterator[h5py.Dataset]:
     """One source or, where the names count blocks with %b, as many as exist."""
     numbered = "%b" in file_pattern + name_pattern
     for block in itertools.count() if numbered else [0]:
-        file_name, name = (text.replace("%b", str(block)).replace("%%", "%") for text in (file_pattern, name_pattern))
-        if path := _locate(dataset.file.filename, file_name):
+        file_name, name = _numbered(file_pattern, block), _numbered(name_pattern, block)
+        if path := _locate(dataset.file.filename, file_name, "HDF5_VDS_PREFIX"):
             with open_file(path) as file:
                 source = follow(file, name)
                 if isinstance(source, h5py.Dataset):
@@ -145,13 +188,27 @@ def _virtual_sources(dataset: h5py.Dataset, file_pattern: str, name_pattern: str
         return
 
 
-def _locate(master: str, name: str) -> str | None:
-    """Where HDF5 looks for a virtual source, in its order."""
+def _open_source(dataset: h5py.Dataset, file_pattern: str, name_pattern: str) -> h5py.Dataset:
+    """The first source of a mapping. Its file stays open as long as it does."""
+    file_name, name = _numbered(file_pattern, 0), _numbered(name_pattern, 0)
+    path = _locate(dataset.file.filename, file_name, "HDF5_VDS_PREFIX")
+    source = follow(open_file(path), name) if path else None
+    if not isinstance(source, h5py.Dataset):
+        raise _missing(dataset.name, name, file_name)
+    return source
+
+
+def _numbered(pattern: str, block: int) -> str:
+    return pattern.replace("%b", str(block)).replace("%%", "%")
+
+
+def _locate(master: str, name: str, prefix_variable: str) -> str | None:
+    """Where HDF5 looks for a linked file, in its order."""
     if name == ".":
         return master
     folder = os.path.dirname(os.path.abspath(master))
-    prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", folder).split(":")
+    prefixes = os.environ.get(prefix_variable, "").replace("${ORIGIN}", folder).split(":")
     relative = os.path.basename(name) if os.path.isabs(name) else name
     folders = [*filter(None, prefixes), folder, "", os.path.dirname(os.path.realpath(master))]
     places = [name] * os.path.isabs(name) + [os.path.join(place, relative) for place in folders]
-    return next(filter(os.path.isfile, places), None)
+    return next((place for place in places if _file_size(place) is not None), None)

@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _LIBRARY_ERRORS = (KeyError, RuntimeError, TypeError, ValueError, OverflowError)
+_UNCHECKED_GZIP = (
+    "has gzip chunks that only HDF5 can read, for another filter, an unusual type or an irregular virtual mapping. "
+    "A damaged chunk of the wrong length would go unnoticed. Copy the data to a plain gzip dataset to check it."
+)
 
 
 class Hdf5Reader(Reader):
@@ -29,8 +33,12 @@ class Hdf5Reader(Reader):
         return any(head.startswith(_SIGNATURE, user_block) for user_block in (0, 512, 1024, 2048))
 
     def settled(self, path: str) -> "Hdf5Reader":
-        with self._source(path) as source:
-            return Hdf5Reader(source.options, source.array.open_spec)
+        from .checked import has_unchecked_gzip
+
+        with self._source(path) as source, reading(path, *_LIBRARY_ERRORS):
+            if any(map(has_unchecked_gzip, source.parts)):
+                source.findings.guesses.append(_UNCHECKED_GZIP)
+            return Hdf5Reader(source.options, source.array.open_spec).noting(path, source.findings)
 
     def describe(self, path: str) -> Description:
         from .layout import details, layout_of
@@ -38,7 +46,15 @@ class Hdf5Reader(Reader):
         with self._source(path) as source, reading(path, *_LIBRARY_ERRORS):
             layout, reason = layout_of(source)
             labels = source.labels(0, source.array.count)
-            return Description(layout, source.array.spec, labels, reason, details(source.parts[0]), source.linked_files)
+            return Description(
+                layout,
+                source.array.spec,
+                labels,
+                reason,
+                details(source.parts[0]),
+                source.linked_files,
+                label_files=source.label_files,
+            )
 
     @contextmanager
     def open(self, path: str, opener: Opener, layout: Words | None) -> Iterator[ReadSamples]:
