@@ -50,7 +50,7 @@ def _likeness(index: Index, settled: Reader) -> tuple[str, int | None] | None:
         return "one grey image", None
     if axes <= 3 and len(set(shape)) == 1:
         return "one sample, or a stack on any axis", None
-    if axes == 3 and in_classes and not (is_counts or settled.findings.label_range):
+    if axes == 3 and in_classes and not is_counts:
         return "one volume, since it lies in a class folder", None
     has_image_axes = axes == 3 or (axes == 4 and shape[2] in (1, 3))
     if has_image_axes and min(first, last) > _MOST_CHANNELS and first in (shape[1], last):

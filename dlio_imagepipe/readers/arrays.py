@@ -171,9 +171,14 @@ class SampledArray:
             return f"{problem}, and would fit {choice.option('sample_axis', axis)}"
         return f"{problem}, as if one-hot" if len(stored.shape) == 2 and stored.shape[0] == self.count else problem
 
-    def shape_if_guessed(self, has_labels: bool) -> tuple[int, ...]:
-        """For `Findings.guessed_shape`. A label for each sample confirms the axis, unless the last is as long."""
-        return () if has_labels and (len(self.shape) < 2 or self.shape[-1] != self.count) else self.shape
+    def shape_if_guessed(self, label_shapes: Iterable[tuple[int, ...]]) -> tuple[int, ...]:
+        """For `Findings.guessed_shape`. A label or a one-hot row for each sample confirms the axis."""
+        is_labelled = any(
+            math.prod(shape) == self.count or (shape[:-1] == (self.count,) and shape != self.shape[:2])
+            for shape in label_shapes
+        )
+        fits_last_axis_too = len(self.shape) > 1 and self.shape[-1] == self.count
+        return () if is_labelled and not fits_last_axis_too else self.shape
 
     def _fits_as_labels(self, dtype: np.dtype, shape: tuple[int, ...]) -> bool:
         return dtype.kind in "biuf" and math.prod(shape) == self.count == max(shape, default=1)

@@ -39,7 +39,7 @@ class Entry:
 
 def option(name: str, value: object) -> str:
     """A setting as the library takes it, and as the command does."""
-    typed = "null" if value is None else value if value != "" else "''"
+    typed = "null" if value is None else value if value != "" else "\"''\""  # as a shell must be given it
     return f"{name}={value!r} (workload.dataset.{name}={typed})"
 
 

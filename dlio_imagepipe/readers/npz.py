@@ -88,7 +88,8 @@ class NpzReader(Reader):
         else:
             label_key = _existing(archive, "label_key", label_key) if label_key else None
         if axis == "auto":
-            findings.guessed_shape = array.shape_if_guessed(label_key is not None)
+            names = [label_key] if label_key else choice.label_like(key, archive.infos)
+            findings.guessed_shape = array.shape_if_guessed(archive.header(name).shape for name in names)
         options = replace(self.options, key=key, label_key=label_key, sample_axis=array.settled_axis(axis))
         return NpzReader(options, array.open_spec).noting(path, findings)
 

@@ -2,14 +2,15 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..limits import MAX_AXES
 from . import choice, example
-from .base import IMAGE_SPEC, SampleSpec
+from .base import IMAGE_SPEC, Findings, SampleSpec
 from .example import Feature, Kind
 from .failures import BadFile
 from .image import is_image
@@ -80,6 +81,28 @@ def choose_label(key: str, record: memoryview, features: Mapping[str, Feature]) 
     problems = dict.fromkeys(choice.label_like(key, example.list_names(record)), "is a SequenceExample's feature list")
     problems |= {name: label_problem(features[name]) for name in choice.label_like(key, features)}
     return choice.choose_label(key, problems)
+
+
+def note_labels(key: str, label_key: str | None, label: int, later: Iterable[memoryview], findings: Findings) -> None:
+    """The labels of the `later` records, against the first one's `label_key` and `label`."""
+    labels = [label]
+    with suppress(BadFile):  # damage is reported when the record is read
+        for record in later:
+            features = example.features(record)
+            if label_key in features and not label_problem(feature := Feature.parse(features[label_key])):
+                labels.append(int(feature.values()[0]))
+            elif label_key is None and any(choose_label(key, record, parsed(features))):
+                findings.has_unused_labels = True
+                findings.guesses.append(
+                    "has labels in later records, but none in its first, so a sample gets its folder's label or -1. "
+                    f"Give every record a label, or set {choice.NO_LABELS}."
+                )
+                return
+    findings.label_range = (min(labels), max(labels)) if label_key else None
+
+
+def parsed(features: Mapping[str, memoryview]) -> dict[str, Feature]:
+    return {name: Feature.parse(message) for name, message in features.items()}
 
 
 def label_problem(feature: Feature) -> str | None:

@@ -3,7 +3,7 @@
 import gzip
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import BinaryIO
 
@@ -18,6 +18,8 @@ from .example import Feature, Kind
 from .failures import BadFile, check_one_sample, damaged, reading
 from .layout import OpaqueLayout, RecordLayout, Words, record_offsets
 from .tfrecord_frames import LIBRARY_ERRORS, Frames, framed, indexed_offsets, inflates_to_frame, starts_with_frame
+
+_RECORDS_LOOKED_AT, _BYTES_LOOKED_AT = 16, 256 << 10  # for labels, after a file's first record
 
 
 class TfRecordReader(Reader):
@@ -46,10 +48,10 @@ class TfRecordReader(Reader):
             record = frames.next()
             if record is None:
                 raise BadFile("holds no records. Remove the file.")
-            return self._settled(path, record, GzipTfRecordReader if frames.is_gzip else TfRecordReader)
+            return self._settled(path, record, frames)
 
-    def _settled(self, path: str, record: memoryview, kind: type["TfRecordReader"]) -> "TfRecordReader":
-        features = {name: Feature.parse(message) for name, message in example.features(record).items()}
+    def _settled(self, path: str, record: memoryview, frames: Frames) -> "TfRecordReader":
+        features = record_contents.parsed(example.features(record))
         key, label_key, findings = self.options.key, self.options.label_key, Findings()
         if not key:
             key, findings.guesses = record_contents.choose_key(record, features, label_key)
@@ -62,9 +64,11 @@ class TfRecordReader(Reader):
             findings.guesses += guesses
             findings.has_unused_labels = label_key is None and bool(guesses)
         options = replace(self.options, key=key, label_key=label_key or None, sample_axis=self._settled_axis())
+        kind = GzipTfRecordReader if frames.is_gzip else TfRecordReader
         settled = kind(options, record_contents.spec_of(key, features))
         _, label = settled._parse(record)
-        findings.label_range = (label, label) if label_key else None
+        if self.options.label_key is None and not findings.has_unused_labels:
+            record_contents.note_labels(key, label_key, label, _some_more(frames), findings)
         return settled.noting(path, findings)
 
     def describe(self, path: str) -> Description:
@@ -187,6 +191,15 @@ def index_lines(path: str) -> str:
     with reading(path, *LIBRARY_ERRORS), open(path, "rb", buffering=0) as file:
         offsets = Frames(file, checksum=True).walk().tolist()
     return "".join(f"{start} {end - start}\n" for start, end in itertools.pairwise(offsets))
+
+
+def _some_more(frames: Frames) -> Iterator[memoryview]:
+    """The next few records. Damage among them is reported when they are read."""
+    with suppress(BadFile, gzip.BadGzipFile, *LIBRARY_ERRORS):
+        for _ in range(_RECORDS_LOOKED_AT):
+            if frames.offset > _BYTES_LOOKED_AT or (record := frames.next()) is None:
+                return
+            yield record
 
 
 def _required(features: Mapping[str, memoryview], setting: str, name: str) -> Feature:

@@ -40,15 +40,15 @@ class Source:
         label_key = options.label_key or None
         if find_labels and options.label_key is None:
             label_key = _choose_label(file, key, self.array, self.findings)
-        if options.sample_axis == "auto":
-            self._note_guessed_axis(file, key, label_key is not None)
         self._labels = None if label_key is None else _find_labels(file, label_key, self.array)
         self.label_files = () if self._labels is None else tuple(sorted(links.prepare(self._labels) - own))
+        if options.sample_axis == "auto":
+            self._note_guessed_axis(file, key)
         axis = self.array.settled_axis(options.sample_axis)
         self.options = replace(options, key=key, label_key=label_key, sample_axis=axis)
         self._starts = [0, *itertools.accumulate(len(part) for part in self.parts[:-1])]
 
-    def _note_guessed_axis(self, file: h5py.File, key: str, has_labels: bool) -> None:
+    def _note_guessed_axis(self, file: h5py.File, key: str) -> None:
         shape = self.array.shape
         if "MATLAB_class" in self.parts[0].attrs and len(shape) > 1:
             self.findings.guesses.append(
@@ -61,7 +61,8 @@ class Source:
         is_dlios = key.startswith("records") and has_dlio_name(file.filename)
         is_detectors = len(shape) == 3 and (key.strip("/") == _NEXUS_FRAMES or bool(self.linked_files))
         if not (is_dlios or is_detectors):
-            self.findings.guessed_shape = self.array.shape_if_guessed(has_labels)
+            labels = _label_like(file, key).values() if self._labels is None else [self._labels]
+            self.findings.guessed_shape = self.array.shape_if_guessed(one.shape or () for one in labels)
 
     def labels(self, first: int, count: int) -> NDArray[np.int64] | None:
         if self._labels is None:
@@ -201,17 +202,20 @@ def _parts_linked_to(file: h5py.File, key: str) -> list[h5py.Dataset]:
     return []
 
 
+def _label_like(file: h5py.File, key: str) -> dict[str, h5py.Dataset]:
+    found = {name: _get(file, name) for name in choice.label_like(key.strip("/"), itertools.chain(*_links(file)))}
+    return {name: item for name, item in found.items() if isinstance(item, h5py.Dataset) and not item.is_scale}
+
+
 def _choose_label(file: h5py.File, key: str, array: SampledArray, findings: Findings) -> str | None:
-    key = key.strip("/")
-    found = {name: _get(file, name) for name in choice.label_like(key, itertools.chain(*_links(file)))}
-    named = {name: item for name, item in found.items() if isinstance(item, h5py.Dataset) and not item.is_scale}
+    named = _label_like(file, key)
     contents = {name: _content(item) or item for name, item in named.items()}
 
     def read(name: str) -> NDArray:
         links.prepare(named[name])  # which loads its filters
         return np.asarray(named[name][()])
 
-    return array.choose_label(key, contents, read, findings)
+    return array.choose_label(key.strip("/"), contents, read, findings)
 
 
 def _find_labels(file: h5py.File, label_key: str, array: SampledArray) -> h5py.Dataset:
