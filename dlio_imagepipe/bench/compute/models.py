@@ -20,7 +20,10 @@ _LEAST_SIDES = {
     "resnet50": {"keras": 32, "torch": 33},
     "inception3": {"keras": 75, "torch": 299},
 }
-_PACKAGES = {"keras": ("tensorflow", "pip install tensorflow"), "torch": ("torch", 'pip install ".[torch]"')}
+_PACKAGES = {
+    "keras": ("tensorflow", "pip install tensorflow"),
+    "torch": ("torchvision", 'pip install ".[torch]"'),
+}
 
 
 class Model(Protocol):

@@ -1,4 +1,4 @@
-"""The step of an untrained PyTorch model."""
+"""torchvision's ResNet-50 and Inception v3, untrained, and their step."""
 
 from typing import Any
 
@@ -7,9 +7,18 @@ import torch
 from numpy.typing import NDArray
 
 from ...errors import ConfigError
-from .models_torch_layers import InceptionV3, resnet50
 
-_BUILDERS = {"resnet50": resnet50, "inception3": InceptionV3}
+try:
+    import torchvision
+except RuntimeError:  # Beside PyTorch's CPU build, its CUDA build lacks two detection ops. The models need neither.
+    for op in ("nms", "qnms"):
+        torch.library.define(f"torchvision::{op}", "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
+    import torchvision
+
+_BUILDERS = {
+    "resnet50": torchvision.models.resnet50,
+    "inception3": lambda: torchvision.models.inception_v3(init_weights=False),  # its own initialisation takes seconds
+}
 _SIDE_LOSS_WEIGHT = 0.4
 
 
@@ -29,6 +38,8 @@ class Trainer:
         images = images if self._channels_first else images.permute(0, 3, 1, 2)
         images = images.to(torch.float32, memory_format=self._format) / 127.5 - 1
         targets = torch.from_numpy(labels).to(self._device, non_blocking=True)
+        if side_classifier := getattr(self._model, "AuxLogits", None):  # its batch norm needs two samples to train
+            side_classifier.train(self._training and len(labels) > 1)
         with torch.set_grad_enabled(self._training), torch.autocast("cuda", torch.float16, enabled=self._on_gpu):
             outputs = self._model(images)
             logits, *side = outputs if isinstance(outputs, tuple) else (outputs,)

@@ -54,12 +54,12 @@ class DaliLoader(FrameworkLoader):
 
     @property
     def concurrency(self) -> Concurrency:
-        """DALI's own readers have one thread, whatever is asked."""
+        """DALI's own readers have one thread a stream, whatever is asked."""
         job, own = self.job, isinstance(self._reader, OwnReader)
-        reading = _READER_BATCHES if own else self.readers + 1
+        reading = _READER_BATCHES if own else self.stream_readers + 1
         lookahead = (self.depth + _STAGE_DEPTH + reading) * job.batch_size
         threads = job.decode_thread_count if self._renders else None
-        return Concurrency(1 if own else self.readers, threads, self.depth, lookahead)
+        return Concurrency(job.accelerators if own else self.readers, threads, self.depth, lookahead)
 
     def close(self) -> None:
         super().close()
@@ -118,7 +118,7 @@ class DaliLoader(FrameworkLoader):
                     data.copy_to_external(ctypes.c_void_p(address), ctypes.c_void_p(stream), non_blocking=False)
 
                 shape = (len(data), *shapes.pop())
-                return open_gpu(self._gpu).copy_within(shape, dtype, copy_to, len(self._streams))
+                return open_gpu(self._gpu).copy_within(shape, dtype, copy_to, self.job.accelerators)
             data = data.as_cpu()
         samples = [data.at(slot) for slot in range(len(data))]
         return np.stack(samples) if len(shapes) == 1 else [sample.copy() for sample in samples]
