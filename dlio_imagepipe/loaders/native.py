@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -10,10 +11,10 @@ from .. import _engine
 from ..readers.layout import needs_library
 from .base import Activity, Batch, Concurrency, Loader, Stream, Tally
 from .job import Job
+from .parts.counting import Counter, add_tally
 from .parts.engine_assist import serve_requests
 
 _JOIN_SECONDS = 2.0
-_DIRECT_BLOCK_BYTES = 4096  # the engine rounds direct reads to it
 
 
 def build_facts() -> dict[str, str]:
@@ -50,15 +51,17 @@ class NativeLoader(Loader):
 
     def __init__(self, job: Job, steps_together: int = 1) -> None:
         self._assistance = _assistance(job)
-        only_locates = job.index.layouts is None and job.index.reader.engine_parser == "described"
-        self.can_read_direct = self._assistance is None or only_locates
+        self._only_locates = job.index.layouts is None and job.index.reader.engine_parser == "described"
+        self.can_read_direct = self._assistance is None or self._only_locates
         super().__init__(job)
         self._pipeline = _engine.Pipeline(job, steps_together)
         self.steps_together = steps_together
         self._cpu_seconds = (0.0, 0.0)
+        self._counter = Counter(tracing=job.trace)  # of what Python reads for the engine
+        arguments = (self._pipeline, job, self._counter)
         assistants = [
-            threading.Thread(target=serve_requests, args=(self._pipeline, job), name="dlio-assist", daemon=True)
-            for _ in range(job.decode_thread_count if self._assistance else 0)
+            threading.Thread(target=serve_requests, args=arguments, name="dlio-assist", daemon=True)
+            for _ in range(job.share_of(job.decode_thread_count) * job.accelerators if self._assistance else 0)
         ]
         for thread in assistants:
             thread.start()
@@ -71,14 +74,13 @@ class NativeLoader(Loader):
 
     @property
     def bytes_counted(self) -> Literal["reads", "rchar"]:
-        return "rchar" if self._assistance else "reads"
+        reader = self.job.index.reader
+        all_by_opener = reader.uses_opener and not self._only_locates and not self._counter.misses_reads
+        return "reads" if all_by_opener or not self._assistance else "rchar"
 
     @property
     def transfer_bytes(self) -> int | None:
-        asked = self.job.transfer_bytes
-        if self.job.direct:
-            return -(-asked // _DIRECT_BLOCK_BYTES) * _DIRECT_BLOCK_BYTES
-        return asked if self.can_read_direct else None  # which is when the engine does all the reading
+        return self._pipeline.transfer_bytes() if self.can_read_direct else None  # the engine does all the reading
 
     @property
     def concurrency(self) -> Concurrency:
@@ -100,18 +102,21 @@ class NativeLoader(Loader):
         tally.opens, tally.reads = (int(np.sum(counts)) for counts in (tally.open_latency, tally.read_latency))  # type: ignore[arg-type]
         tally.io_cpu_seconds = min(self._cpu_seconds[0] - before[0], tally.io_seconds or 0.0)
         tally.decode_cpu_seconds = self._cpu_seconds[1] - before[1]
-        if self._assistance:  # what the library opened, read and decoded is not among the engine's counts
-            return Tally(
-                decoded_bytes=tally.decoded_bytes,
-                skipped_count=tally.skipped_count,
-                skipped=tally.skipped,
-                trace=tally.trace,
-            )
+        return self._with_assistance(tally) if self._assistance else tally
+
+    def _with_assistance(self, tally: Tally) -> Tally:
+        add_tally(tally, self._counter.take(saw_all_reads=self.bytes_counted == "reads"))
+        tally.decode_cpu_seconds = None  # the library decodes too, on Python's threads
+        if self.bytes_counted == "rchar":
+            tally.bytes_read = None
+        if self._counter.misses_reads:  # a part of the times would make slow storage look idle
+            return replace(tally, opens=None, reads=None, io_seconds=None, io_cpu_seconds=None)
         return tally
 
     def oldest_activity(self) -> Activity | None:
-        activity = self._pipeline.oldest_activity()
-        return Activity(*activity) if activity else None
+        own = self._pipeline.oldest_activity()
+        activities = [Activity(*own) if own else None, self._counter.oldest_activity()]
+        return max(filter(None, activities), key=lambda activity: activity.seconds, default=None)
 
     def close(self) -> None:
         self._stop()

@@ -10,7 +10,7 @@ from ..errors import DataError, StorageError
 from ..limits import MAX_DEFLATE_RATIO, MAX_EXTENT_BYTES
 
 # The file has vanished, or it holds an offset or a link that cannot be followed. Any other errno says nothing about
-# the file. The engine has the same rule, in storage.cc.
+# the file. The engine has this rule in errnos.cc.
 _ERRNOS_OF_THE_FILE = frozenset(
     (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL, errno.EOVERFLOW)
 )
@@ -49,6 +49,13 @@ def message_of(path: str, error: DataError | OSError) -> str:
     """Why a file is left out. Raises `StorageError` if the file is not to blame. A plug-in may raise `OSError`."""
     raise_if_storage_failed(path, error)
     return str(error) if isinstance(error, DataError) else f"{path} cannot be read: {error.strerror or error}."
+
+
+def raise_if_from_system(path: str, error: Exception) -> None:
+    """For calls to a reader that may not use `reading`: a failed system call becomes our error, and any other stays."""
+    raise_if_storage_failed(path, error)
+    if isinstance(error, OSError) and error.errno:
+        raise DataError(message_of(path, error)) from error
 
 
 def raise_if_storage_failed(path: str, error: BaseException) -> None:

@@ -67,6 +67,10 @@ Layout Catalog::layout(int64_t file) const {
   return layout;
 }
 
+std::optional<uint32_t> Catalog::stamp(int64_t file) const {
+  return file_stamps.empty() ? std::nullopt : std::optional(file_stamps.slice(file, 1)[0]);
+}
+
 int64_t Catalog::folder_label(int64_t file) const {
   if (!file_labels.empty()) return file_labels.slice(file, 1)[0];
   return name_offsets.empty() ? folder_and_number(file).first : -1;

@@ -1,6 +1,7 @@
 // The engine's view of dlio_imagepipe/dataset/index.py. The arrays are not copied, and must outlive it.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -30,6 +31,7 @@ struct Catalog {
   Words layout_words, layout_starts;  // files may share a layout, which tells its own length
   Bytes patches;
   View<uint32_t> patch_starts;  // empty: no file's layout is patched
+  View<uint32_t> file_stamps;   // as each file was when its layout was read. May be empty
 
   Words sample_labels;
   View<int32_t> file_labels;
@@ -40,6 +42,7 @@ struct Catalog {
   Span locate(int64_t id) const;
   std::string path(int64_t file) const;
   Layout layout(int64_t file) const;
+  std::optional<uint32_t> stamp(int64_t file) const;
   int64_t folder_label(int64_t file) const;
 
  private:

@@ -23,9 +23,11 @@ struct Options {
   int64_t transfer_bytes = 4 << 20;
   int read_threads = 1;
   int decode_threads = 1;
+  int accelerators = 1;        // which share the threads, each with a stream
   int64_t steps_together = 1;  // tiny batches are filled and handed out several at a time, as one
   int prefetch = 2;            // batches that are filling or ready
 
+  int64_t share_of(int threads) const { return ceil_div(threads, accelerators); }
   int64_t batch_size() const { return plan.batch_size * steps_together; }
   int64_t steps() const { return ceil_div(plan.steps, steps_together); }
 };
@@ -48,8 +50,9 @@ struct Context {
   const Options options;
   Monitor monitor;
   const std::shared_ptr<Pool> staging = std::make_shared<Pool>(4, 64 << 20);
-  // Besides those in the queue, a consumer holds one batch and often the one before.
-  const std::shared_ptr<Pool> batches = std::make_shared<Pool>(options.prefetch + 2, 0);
+  // Besides those in the queue, a consumer holds one batch and often the one before. Page-locking needs whole pages.
+  const std::shared_ptr<Pool> batches =
+      std::make_shared<Pool>((options.prefetch + 2) * options.accelerators, 0, page_bytes());
   const std::shared_ptr<Pool> tags = std::make_shared<Pool>(0, 4 << 20);
   const std::unique_ptr<Storage> storage = posix_storage(*staging, monitor, options.transfer_bytes, options.direct);
   const std::shared_ptr<TaskQueue> reads = std::make_shared<TaskQueue>();

@@ -16,6 +16,11 @@ struct Misfit : DataError {
   using DataError::DataError;
 };
 
+// The storage failed on a file that may be sound. It is no DataError here, so that nothing can take it for damage.
+struct StorageError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
 template <class Error = DataError, class... Parts>
 [[noreturn]] void fail(const Parts&... parts) {
   std::ostringstream message;

@@ -1,6 +1,7 @@
 #include "engine/memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -24,8 +25,8 @@ constexpr int64_t kMappedBytes = 64 << 10;
 constexpr int64_t kHugePageBytes = 2 << 20;
 
 // Eight sizes an octave, so that buffers for files of similar size can stand in for each other.
-int64_t size_class(int64_t bytes) {
-  const int octave = 63 - __builtin_clzll(std::max(bytes, 8 * kPageBytes));
+int64_t size_class(int64_t bytes, int64_t alignment) {
+  const int octave = 63 - __builtin_clzll(std::max(bytes, 8 * alignment));
   return round_up(std::max<int64_t>(bytes, 1), int64_t{1} << (octave - 3));
 }
 
@@ -49,9 +50,14 @@ std::shared_ptr<Allocation> take_last(std::vector<std::shared_ptr<Allocation>>& 
 
 }  // namespace
 
-Allocation::Allocation(int64_t bytes) : size_(size_class(bytes)) {
+int64_t page_bytes() {
+  static const int64_t bytes = sysconf(_SC_PAGESIZE);
+  return bytes;
+}
+
+Allocation::Allocation(int64_t bytes, int64_t alignment) : size_(size_class(bytes, alignment)) {
   void* memory = size_ < kMappedBytes
-                     ? std::aligned_alloc(kPageBytes, size_)
+                     ? std::aligned_alloc(alignment, size_)
                      : mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == nullptr || memory == MAP_FAILED) throw std::bad_alloc();
   if (size_ >= kHugePageBytes) madvise(memory, size_, MADV_HUGEPAGE);  // only a hint
@@ -68,7 +74,7 @@ Allocation::~Allocation() {
 }
 
 Buffer Pool::take(int64_t bytes) {
-  const int64_t wasteful = std::max<int64_t>(4 * bytes, 256 << 10);
+  const int64_t wasteful = std::max<int64_t>({4 * bytes, alignment_, 256 << 10});
   const auto fits = [&](const Allocation& idle) { return idle.size() >= bytes && idle.size() <= wasteful; };
   std::shared_ptr<Allocation> allocation;
   {
@@ -107,7 +113,7 @@ void Pool::stop_keeping(const Allocation& allocation) {
 }
 
 std::shared_ptr<Allocation> Pool::allocate(int64_t bytes) {
-  auto allocation = std::make_shared<Allocation>(bytes);
+  auto allocation = std::make_shared<Allocation>(bytes, alignment_);
   std::lock_guard lock(mutex_);
   members_[allocation->data()] = {allocation};
   return allocation;

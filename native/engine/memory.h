@@ -8,13 +8,16 @@
 
 namespace dlio {
 
-constexpr int64_t kPageBytes = 4096;
-constexpr int64_t kLineBytes = 64;  // of a cache
+constexpr int64_t kLeastAlignment = 4096;  // of every allocation
+constexpr int64_t kLineBytes = 64;         // of a cache
 
-// Whole pages of its own, zero at first, as O_DIRECT, page-locking and TensorFlow's alignment all want.
+// The system's page size: 4 KiB on x86-64, and often 64 KiB on Arm and POWER.
+int64_t page_bytes();
+
+// Memory that is zero at first. Its start and size are multiples of `alignment`, a power of two of at most a page.
 class Allocation {
  public:
-  explicit Allocation(int64_t bytes);
+  explicit Allocation(int64_t bytes, int64_t alignment = kLeastAlignment);
   ~Allocation();
   Allocation(const Allocation&) = delete;
   Allocation& operator=(const Allocation&) = delete;
@@ -34,7 +37,8 @@ using Buffer = std::shared_ptr<Allocation>;
 class Pool : public std::enable_shared_from_this<Pool> {
  public:
   // The pool keeps idle buffers while they are within either bound.
-  Pool(size_t idle_count, int64_t idle_bytes) : max_idle_count_(idle_count), max_idle_bytes_(idle_bytes) {}
+  Pool(size_t idle_count, int64_t idle_bytes, int64_t alignment = kLeastAlignment)
+      : max_idle_count_(idle_count), max_idle_bytes_(idle_bytes), alignment_(alignment) {}
 
   Buffer take(int64_t bytes);
 
@@ -56,6 +60,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
 
   const size_t max_idle_count_;
   const int64_t max_idle_bytes_;
+  const int64_t alignment_;
   std::mutex mutex_;
   std::map<const uint8_t*, Member> members_;  // idle or lent
   Allocations idle_kept_;

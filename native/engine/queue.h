@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <cstdint>
 #include <deque>
 #include <mutex>
 #include <optional>
@@ -40,15 +41,28 @@ class Queue {
     changed_.notify_one();
   }
 
-  // Waits for an item. Nothing: the queue was closed.
-  std::optional<T> pop() {
+  // Waits for an item. Nothing: the queue was closed, or the given round is over.
+  std::optional<T> pop(std::optional<int64_t> round = std::nullopt) {
     std::unique_lock lock(mutex_);
-    await(changed_, lock, [&] { return closed_ || !items_.empty(); });
-    if (closed_) return std::nullopt;
+    const auto is_over = [&] { return closed_ || (round && *round != round_); };
+    await(changed_, lock, [&] { return is_over() || !items_.empty(); });
+    if (is_over()) return std::nullopt;
     T item = std::move(items_.front());
     items_.pop_front();
     unclaimed_return_ = this;
     return item;
+  }
+
+  // Rounds tell consumers when to drop what they keep between items. Nothing: the queue was closed.
+  std::optional<int64_t> round() {
+    std::lock_guard lock(mutex_);
+    return closed_ ? std::nullopt : std::optional(round_);
+  }
+
+  void end_round() {
+    std::lock_guard lock(mutex_);
+    ++round_;
+    changed_.notify_all();
   }
 
   void close() {
@@ -66,6 +80,7 @@ class Queue {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<T> items_;
+  int64_t round_ = 0;
   bool closed_ = false;
 };
 

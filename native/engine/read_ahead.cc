@@ -12,7 +12,9 @@ constexpr int64_t kNeededBytes = 1 << 30;
 constexpr double kTaskNs = 400'000;
 constexpr int64_t kMostSpansPerTask = 16;
 
-int64_t most_tasks(const Options& options) { return 2 * (options.read_threads + options.decode_threads); }
+int64_t most_tasks(const Options& options) {
+  return 2 * (options.share_of(options.read_threads) + options.share_of(options.decode_threads));
+}
 
 // Skimming takes one transfer's buffer, however large the span is.
 double bytes_held(const Options& options, double span_bytes) {
@@ -36,7 +38,7 @@ ReadAhead::ReadAhead(const Context& context)
 // The filling batches always make two tasks for each read thread, so that sharing costs no concurrency.
 int64_t ReadAhead::spans_per_task() const {
   const Options& options = context_.options;
-  const int64_t share = options.prefetch * options.batch_size() / (2 * options.read_threads);
+  const int64_t share = options.prefetch * options.batch_size() / (2 * options.share_of(options.read_threads));
   return std::clamp<int64_t>(std::min<double>(kTaskNs / recent_read_ns_, share), 1, kMostSpansPerTask);
 }
 
@@ -59,7 +61,8 @@ bool ReadAhead::try_admit(Work& work, bool needed) {
   const bool required = earlier_windows <= (work.in_shuffled_window ? 1 : 0);
   const int64_t bytes = held_bytes_ + estimate(work);
   const bool affordable =
-      bytes <= kSpeculativeBytes || (needed && bytes <= kNeededBytes && held_spans_ < context_.options.read_threads);
+      bytes <= kSpeculativeBytes ||
+      (needed && bytes <= kNeededBytes && held_spans_ < context_.options.share_of(context_.options.read_threads));
   const int64_t most_windows = most_tasks(context_.options) * (needed ? spans_per_task() : 1);
   if (!required && !(affordable && earlier_windows < most_windows)) return false;
   admit(work);

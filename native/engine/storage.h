@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "engine/bytes.h"
@@ -42,7 +43,10 @@ class MemorySource : public Source {
 class Storage {
  public:
   virtual ~Storage() = default;
-  virtual std::shared_ptr<Source> open(const std::string& path) = 0;
+  // A file whose stamp is not the one given has changed since it was indexed, which is a DataError.
+  virtual std::shared_ptr<Source> open(const std::string& path, std::optional<uint32_t> stamp) = 0;
+  // The most bytes in one read of this file.
+  virtual int64_t transfer_bytes(const std::string& path) const = 0;
 };
 
 std::unique_ptr<Storage> posix_storage(Pool& pool, Monitor& monitor, int64_t transfer_bytes, bool direct);

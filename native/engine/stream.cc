@@ -30,6 +30,7 @@ Stream::Stream(std::shared_ptr<Context> context, uint32_t epoch, int64_t shard, 
       next_step_(start_step) {}
 
 void Stream::start() {
+  close_files();
   Lock lock(mutex_);
   open_batches();
 }
@@ -56,7 +57,7 @@ std::optional<Batch> Stream::take() {
   batches_.pop_front();
   ++next_step_;
   std::vector<Delivery> deliveries = open_batches();
-  if (batches_.empty()) open_files_.clear();
+  if (batches_.empty()) close_files();
   lock.unlock();
   dispatch(std::move(deliveries), false);
   if (!batch.data) {
@@ -91,7 +92,13 @@ void Stream::close() {
   while (running_tasks_ > 0 && std::chrono::steady_clock::now() < deadline) {
     std::this_thread::sleep_for(std::chrono::microseconds(200));
   }
+  close_files();
+}
+
+// No file stays open from one epoch to the next, here or on Python's threads, so each epoch sees a file that changed.
+void Stream::close_files() {
   open_files_.clear();
+  context_->requests.end_round();
 }
 
 std::vector<Delivery> Stream::open_batches() {

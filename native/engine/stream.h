@@ -31,6 +31,8 @@ class Stream : public std::enable_shared_from_this<Stream> {
   using Lock = std::unique_lock<std::mutex>;
   using WorkPointer = std::shared_ptr<Work>;
 
+  void close_files();
+
   // With the lock held.
   State state() const;
   std::vector<Delivery> open_batches();

@@ -63,7 +63,9 @@ bool Stream::read_source(const WorkPointer& work, const std::optional<Layout>& l
   const int64_t began = monotonic_ns();
   blame_on(*work, [&] {
     Storage& storage = *context_->storage;
-    const auto file = layout && layout->count > 1 ? open_files_.open(storage, work->path) : storage.open(work->path);
+    const std::optional<uint32_t> stamp = context_->catalog.stamp(work->span.file);
+    const auto file =
+        layout && layout->count > 1 ? open_files_.open(storage, work->path, stamp) : storage.open(work->path, stamp);
     const Fetch::Shortcut shortcut = shortcut_for(*work);
     layout ? work->fetch.read(*file, *layout, shortcut)
            : work->fetch.read_unindexed(*file, options_.transfer_bytes, shortcut);
@@ -197,6 +199,8 @@ bool Stream::handle_error(const Delivery& delivery, const Placement& placement) 
     }
     error = std::make_exception_ptr(
         DataError(is_damage ? reason + " With on_error=skip another sample takes its place." : reason));
+  } catch (const StorageError& cause) {
+    error = std::make_exception_ptr(StorageError(work.path + ": " + cause.what() + "."));
   } catch (...) {
   }
   delivery.batch->record_error(placement.position, error);

@@ -20,7 +20,7 @@ add_compile_options(-gline-tables-only -Wall -Wextra)
 link_libraries(Threads::Threads JPEG::JPEG ZLIB::ZLIB)
 
 file(GLOB codecs CONFIGURE_DEPENDS ${native}/engine/codecs/*.cc)
-set(parsers array.cc catalog.cc fetch.cc layout.cc memory.cc monitor.cc plan.cc random.cc storage.cc
+set(parsers array.cc catalog.cc errnos.cc fetch.cc layout.cc memory.cc monitor.cc plan.cc random.cc storage.cc
             transforms/convert.cc)
 list(TRANSFORM parsers PREPEND ${native}/engine/)
 add_executable(fuzz fuzz.cc files.cc images.cc index.cc ${codecs} ${parsers})

@@ -84,10 +84,11 @@ Options random_options(const Dataset& dataset, Dice& dice) {
   return options;
 }
 
-// As dlio_imagepipe/loaders/engine_assist.py does.
+// As dlio_imagepipe/loaders/parts/engine_assist.py does.
 void answer_requests(const Dataset& dataset, Context& context) {
-  while (const std::optional<Request> request = context.requests.pop()) {
-    if (!request->is_wanted()) continue;
+  while (const std::optional<int64_t> round = context.requests.round()) {
+    const std::optional<Request> request = context.requests.pop(round);
+    if (!request || !request->is_wanted()) continue;
     const auto [file, first, count] = request->span;
     if (file == kDamagedFile) {
       request->give_error(std::make_exception_ptr(DataError("it is damaged")));

@@ -119,18 +119,31 @@ struct OpenRequest {
     request.give_samples(std::move(loaded));
   }
 
-  void give_error(nb::handle message, bool bad_data) {
-    const std::string text = to_file_system(message);
-    request.give_error(bad_data ? std::make_exception_ptr(DataError(text))
-                                : std::make_exception_ptr(std::runtime_error(text)));
+  template <class Error>
+  void give_error(nb::handle message) {
+    request.give_error(std::make_exception_ptr(Error(to_file_system(message))));
   }
 };
 
-std::optional<OpenRequest> next_request(OwnedPipeline& pipeline) {
-  while (std::optional<Request> request = pipeline.context().requests.pop()) {
+std::optional<OpenRequest> next_request(OwnedPipeline& pipeline, int64_t round) {
+  while (std::optional<Request> request = pipeline.context().requests.pop(round)) {
     if (request->is_wanted()) return OpenRequest{std::move(*request), pipeline.context().staging};
   }
   return std::nullopt;
+}
+
+// The files of one dataset share a file system, so the first stands for all.
+int64_t transfer_bytes(OwnedPipeline& pipeline) {
+  return pipeline.context().storage->transfer_bytes(pipeline.context().catalog.path(0));
+}
+
+void translate_storage_error(const std::exception_ptr& error, void*) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const StorageError& cause) {
+    const nb::object type = nb::module_::import_("dlio_imagepipe.errors").attr("StorageError");
+    PyErr_SetObject(type.ptr(), from_file_system(cause.what()).ptr());
+  }
 }
 
 nb::dict take_tally(OwnedPipeline& pipeline) {
@@ -164,6 +177,7 @@ nb::object oldest_activity(OwnedPipeline& pipeline) {
 }  // namespace
 
 void bind_pipeline(nb::module_& module) {
+  nb::register_exception_translator(translate_storage_error);
   nb::class_<Memory>(module, "Memory", nb::type_slots(kMemorySlots));
   nb::class_<OpenStream>(module, "Stream")
       .def("wait", &OpenStream::wait)
@@ -186,13 +200,17 @@ void bind_pipeline(nb::module_& module) {
              self.request.give_layout({words.data(), words.data() + words.size()}, std::move(labels));
            })
       .def("give_samples", &OpenRequest::give_samples)
-      .def("give_error", &OpenRequest::give_error);
+      .def("give_data_error", &OpenRequest::give_error<DataError>)
+      .def("give_storage_error", &OpenRequest::give_error<StorageError>)
+      .def("give_failure", &OpenRequest::give_error<std::runtime_error>);
   nb::class_<OwnedPipeline>(module, "Pipeline")
       .def(nb::init<nb::object, int64_t>(), nb::arg("job"), nb::arg("steps_together") = 1)
       .def("open", [](OwnedPipeline& self, uint32_t epoch, int64_t shard,
                       int64_t start_step) { return new OpenStream(self.get()->open(epoch, shard, start_step)); })
       .def("feed", [](OwnedPipeline& self, int64_t shard) { return Feed::create(self.get(), shard); })
       .def("batch_pool", [](OwnedPipeline& self) { return self.context().batches; })
+      .def("request_round", [](OwnedPipeline& self) { return self.context().requests.round(); })
+      .def("transfer_bytes", transfer_bytes, Released())
       .def("next_request", next_request, Released())
       .def("samples_read_ahead",
            [](OwnedPipeline& self, double sample_bytes) { return samples_read_ahead(self.context(), sample_bytes); })

@@ -81,6 +81,7 @@ Catalog catalog_of(nb::handle index) {
     catalog.patches = view_of<uint8_t>(layouts.attr("patches"));
     catalog.patch_starts = view_of<uint32_t>(layouts.attr("patch_starts"));
   }
+  catalog.file_stamps = view_of<uint32_t>(index.attr("file_stamps"));
   catalog.sample_labels = view_of<int64_t>(index.attr("sample_labels"));
   catalog.file_labels = view_of<int32_t>(index.attr("file_labels"));
   return catalog;
@@ -135,6 +136,7 @@ Options options_of(nb::handle job, int64_t steps_together) {
   options.transfer_bytes = field<int64_t>(job, "transfer_bytes");
   options.read_threads = field<int>(job, "read_thread_count");
   options.decode_threads = field<int>(job, "decode_thread_count");
+  options.accelerators = field<int>(job, "accelerators");
   options.prefetch = field<int>(job, "queue_batches");
   return options;
 }

@@ -7,14 +7,16 @@ import os
 import random
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
+from ...readers.failures import raise_if_storage_failed
 from ..base import LATENCY_BUCKETS, LATENCY_BUCKETS_PER_OCTAVE, Activity, Tally
 
+_T = TypeVar("_T")
 _MOST_LISTED = {"skipped": 1000, "trace": 1 << 20}  # by the field of `Tally`
 
 
@@ -32,7 +34,9 @@ class Counter:
 
     def __init__(self, *, tracing: bool = False) -> None:
         self._tracing = tracing
+        self.misses_reads = False  # true once a reader has given samples without calling the opener
         self._lock = threading.Lock()
+        self._turn = threading.Lock()
         self._active: dict[int, tuple[str, str, int]] = {}  # by thread: phase, path, start
         self._random = random.Random(0)
         self._reset()
@@ -62,6 +66,12 @@ class Counter:
                 if self._tracing and len(self._tally.trace) < _MOST_LISTED["trace"]:
                     self._tally.trace.append((phase, thread, start, duration))
 
+    @contextmanager
+    def timed_in_turn(self, phase: str, path: str) -> Iterator[None]:
+        """For a library that serves one thread at a time. The wait for its lock must not pass for storage latency."""
+        with self._turn, self.timed(phase, path):
+            yield
+
     def preprocess(self, seconds: tuple[float, float], samples: int) -> None:
         """The sleep is work that cannot hang, so its age counts from when it is due to end."""
         if seconds[0]:
@@ -83,13 +93,15 @@ class Counter:
         return Activity(oldest[0], oldest[1], (time.monotonic_ns() - oldest[2]) * 1e-9) if oldest else None
 
     def take(self, *, saw_all_reads: bool) -> Tally:
+        """Bytes are given only if they are whole. Times are given for whatever was timed."""
+        saw_all_reads = saw_all_reads and not self.misses_reads
         with self._lock:
             tally, latency, totals = self._tally, self._latency, self._totals
             self._reset()
         tally.decoded_bytes = int(totals["decode"][0])
-        if saw_all_reads:
+        if saw_all_reads or latency["open"].any() or latency["read"].any():
             size, tally.io_seconds, tally.io_cpu_seconds = (totals["open"] + totals["read"]).tolist()
-            tally.bytes_read = int(size)
+            tally.bytes_read = int(size) if saw_all_reads else None
             tally.open_latency, tally.read_latency = latency["open"], latency["read"]
             tally.opens, tally.reads = int(latency["open"].sum()), int(latency["read"].sum())
         return tally
@@ -102,19 +114,35 @@ class Counter:
 
 
 class CountedFile(io.FileIO):
+    """It raises `StorageError` itself, since libraries such as zipfile take an `OSError` for a short file."""
+
     def __init__(self, path: str, counter: Counter) -> None:
-        super().__init__(path)
         self._path = path
         self._counter = counter
-        self.size = os.fstat(self.fileno()).st_size
+        self._call(super().__init__, path)
+        try:
+            self.status: os.stat_result = self._call(os.fstat, self.fileno())
+        except BaseException:
+            self.close()
+            raise
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        return self._call(super().seek, offset, whence)
 
     def readinto(self, buffer: Any) -> int:
         with self._counter.timed("read", self._path) as sizes:
-            sizes.append(super().readinto(buffer) or 0)
+            sizes.append(self._call(super().readinto, buffer) or 0)
         return sizes[0]
 
     def readall(self) -> bytes:
         with self._counter.timed("read", self._path) as sizes:
-            data = super().readall()
+            data = self._call(super().readall)
             sizes.append(len(data))
         return data
+
+    def _call(self, system_call: Callable[..., _T], *arguments: Any) -> _T:
+        try:
+            return system_call(*arguments)
+        except OSError as error:
+            raise_if_storage_failed(self._path, error)
+            raise

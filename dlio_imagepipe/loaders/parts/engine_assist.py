@@ -7,30 +7,38 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ... import _engine
-from ...errors import ConfigError, DataError
+from ...errors import ConfigError, DataError, StorageError
 from ...readers.layout import ArrayLayout
 from ..job import Job
+from .counting import Counter
 from .open_files import OpenFiles
 
 
-def serve_requests(pipeline: _engine.Pipeline, job: Job) -> None:
-    """Until the pipeline closes."""
-    with closing(OpenFiles(job.index)) as files:
-        while request := pipeline.next_request():
-            path = job.index.path(request.span[0])
-            try:
-                if not (request.wants_layout and _give_layout(request, job)):
-                    _give_samples(request, files, job)
-            except DataError as error:  # the engine puts the path in front again
-                request.give_error("it " + str(error).removeprefix(path).lstrip(": ").rstrip("."), True)
-            except Exception as error:  # of a plug-in, say: the consumer must hear of it, not wait for ever
-                cause = str(error) if isinstance(error, ConfigError) else traceback.format_exc()
-                request.give_error(f"Reading {path} failed: {cause}", False)
-            del request
+def serve_requests(pipeline: _engine.Pipeline, job: Job, counter: Counter) -> None:
+    """Until the pipeline closes. A round ends whenever a stream starts or ends, and no file stays open past it."""
+    while (current := pipeline.request_round()) is not None:
+        with closing(OpenFiles(job.index, counter)) as files:
+            while request := pipeline.next_request(current):
+                _answer(request, files, job)
+                del request
 
 
-def _give_layout(request: _engine.Request, job: Job) -> bool:
-    description = job.index.reader.describe(job.index.path(request.span[0]))
+def _answer(request: _engine.Request, files: OpenFiles, job: Job) -> None:
+    path = job.index.path(request.span[0])
+    try:
+        if not (request.wants_layout and _give_layout(request, files, job)):
+            _give_samples(request, files, job)
+    except DataError as error:
+        give = request.give_storage_error if isinstance(error, StorageError) else request.give_data_error
+        text = str(error).rstrip(".")  # the engine puts the path in front again
+        give("it " + text.removeprefix(path).lstrip(": ") if text.startswith(path) else text)
+    except Exception as error:  # of a plug-in, say: the consumer must hear of it, not wait for ever
+        cause = str(error) if isinstance(error, ConfigError) else traceback.format_exc()
+        request.give_failure(f"Reading {path} failed: {cause}")
+
+
+def _give_layout(request: _engine.Request, files: OpenFiles, job: Job) -> bool:
+    description = files.describe(request.span[0])
     layout = description.layout
     if not isinstance(layout, ArrayLayout) or layout.by_library or layout.count != 1:
         return False

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ... import _engine
 from ...dataset.plan import Block
-from ...errors import DataError
+from ...errors import DataError, StorageError
 from ...limits import MAX_FILES_SEARCHED
 from ...readers.base import Samples
 from ...readers.failures import damaged, reading
@@ -16,8 +16,10 @@ from ...readers.layout import needs_library
 from ..base import Batch
 from ..job import Job
 from .counting import Counter
-from .open_files import OpenFiles
+from .open_files import OpenFiles, check_unchanged
 from .rendering import Misfit, Renderer
+
+_NEVER_SKIPPED = (Misfit, StorageError)
 
 
 class _Part(NamedTuple):
@@ -45,7 +47,7 @@ class Fetcher:
     def __init__(self, job: Job, counter: Counter) -> None:
         self._job = job
         self._counter = counter
-        self._files = OpenFiles(job.index, counter.open)
+        self._files = OpenFiles(job.index, counter)
         self._renderer = Renderer(job)
         self._by_library = fetches_by_library(job)
         self._transfer = memoryview(bytearray(transfer_bytes(job) or 0))
@@ -101,7 +103,7 @@ class Fetcher:
         try:
             return self._span(epoch, file, first, count)
         except DataError as error:
-            if self._job.on_error == "stop" or isinstance(error, Misfit):
+            if self._job.on_error == "stop" or isinstance(error, _NEVER_SKIPPED):
                 raise
             if count == 1:
                 return self._substitute(epoch, self._job.index.first_id(file) + first, error)
@@ -123,7 +125,7 @@ class Fetcher:
                 )
             try:
                 part = self._span(epoch, file, place, 1)
-            except Misfit:
+            except _NEVER_SKIPPED:
                 raise
             except DataError:
                 continue
@@ -136,7 +138,9 @@ class Fetcher:
         path, layout = self._job.index.path(file), self._job.index.layout(file)
         kept, wanted = bytearray(), count * self._job.head_bytes
         with reading(path), self._counter.open_unbuffered(path) as source:
-            for offset, size in [[0, source.size]] if layout is None else _engine.byte_ranges(layout, first, count):
+            check_unchanged(self._job.index, file, source.status)
+            whole = [[0, source.status.st_size]]
+            for offset, size in whole if layout is None else _engine.byte_ranges(layout, first, count):
                 source.seek(offset)
                 while size:
                     got = source.readinto(self._transfer[:size])

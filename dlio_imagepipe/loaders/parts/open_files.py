@@ -1,43 +1,66 @@
 """Reads spans through a reader's own library, for one thread."""
 
+import os
 from collections import OrderedDict
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...dataset.index import Index
+from ...dataset.stamps import file_stamp
 from ...errors import DataError
-from ...readers.base import Opener, ReadSamples, Samples
+from ...readers.base import Description, ReadSamples, Samples
+from ...readers.failures import BadFile, raise_if_from_system, reading
+from .counting import Counter
 
 _MOST_OPEN = 16
 
 
-def _plain_open(path: str) -> BinaryIO:
-    return open(path, "rb")
+def check_unchanged(index: Index, file: int, status: os.stat_result | None = None) -> None:
+    """Refuses a file that the index's offsets may no longer fit. `status` spares the call to stat."""
+    if index.file_stamps is None:
+        return
+    path = index.path(file)
+    with reading(path):
+        if file_stamp(status or os.stat(path)) != index.file_stamps[file]:
+            raise BadFile(
+                "has changed since it was indexed: its size or modification time differs. Start again to index it anew."
+            )
 
 
 class OpenFiles:
-    """Files of many samples stay open between spans, as in a careful user's own loader."""
+    """Files of many samples stay open between spans, as in a careful user's own loader. Close it with the epoch."""
 
-    def __init__(self, index: Index, opener: Opener = _plain_open) -> None:
+    def __init__(self, index: Index, counter: Counter | None = None) -> None:
         self._index = index
-        self._opener = opener
+        self._counter = counter or Counter()
         self._open: OrderedDict[int, tuple[ReadSamples, ExitStack]] = OrderedDict()
+        self._by_h5py = index.reader.name == "hdf5"
+        self._opener_was_used = False
+
+    def describe(self, file: int) -> Description:
+        path = self._index.path(file)
+        try:
+            with self._timed("open", path):
+                return self._index.reader.describe(path)
+        except Exception as error:
+            raise_if_from_system(path, error)
+            raise
 
     def read(self, file: int, first: int, count: int) -> Samples:
         """Arrays come in native byte order."""
-        index = self._index
-        read, stack = self._open.pop(file) if file in self._open else self._enter(file)
-        with stack:
-            samples = read(first, count)
-            if index.first_id(file + 1) - index.first_id(file) > 1:
-                self._open[file] = (read, stack.pop_all())
-        if len(self._open) > _MOST_OPEN:
-            self._open.popitem(last=False)[1][1].close()
+        path = self._index.path(file)
+        try:
+            samples = self._read(path, file, first, count)
+        except Exception as error:
+            raise_if_from_system(path, error)
+            raise
+        if not self._opener_was_used and not self._by_h5py:
+            self._counter.misses_reads = True
         if len(samples.data) != count:
-            raise DataError(f"{index.path(file)} gave {len(samples.data)} samples where {count} were asked for.")
+            raise DataError(f"{path} gave {len(samples.data)} samples where {count} were asked for.")
         labels = None if samples.labels is None else np.asarray(samples.labels, np.int64)
         if isinstance(samples.data, np.ndarray):
             return Samples(_native(samples.data), labels)
@@ -49,9 +72,38 @@ class OpenFiles:
         while self._open:
             self._open.popitem()[1][1].close()
 
-    def _enter(self, file: int) -> tuple[ReadSamples, ExitStack]:
-        index, stack = self._index, ExitStack()
-        return stack.enter_context(index.reader.open(index.path(file), self._opener, index.layout(file))), stack
+    def _read(self, path: str, file: int, first: int, count: int) -> Samples:
+        index = self._index
+        read, stack = self._open.pop(file) if file in self._open else self._enter(path, file)
+        with stack:
+            with self._timed("read", path):
+                samples = read(first, count)
+            if index.first_id(file + 1) - index.first_id(file) > 1:
+                self._open[file] = (read, stack.pop_all())
+        if len(self._open) > _MOST_OPEN:
+            self._open.popitem(last=False)[1][1].close()
+        return samples
+
+    def _enter(self, path: str, file: int) -> tuple[ReadSamples, ExitStack]:
+        index = self._index
+        with ExitStack() as stack:
+            try:
+                with self._timed("open", path):
+                    read = stack.enter_context(index.reader.open(path, self._opener, index.layout(file)))
+            except DataError as error:
+                raise_if_from_system(path, error)
+                check_unchanged(index, file)  # the likelier cause
+                raise
+            check_unchanged(index, file)  # after the open, at which NFS refreshes what it knows of the file
+            return read, stack.pop_all()
+
+    def _opener(self, path: str) -> BinaryIO:
+        self._opener_was_used = True
+        return self._counter.open(path)
+
+    def _timed(self, phase: str, path: str) -> AbstractContextManager[object]:
+        """h5py opens files itself, so its whole calls are timed in place of the system calls."""
+        return self._counter.timed_in_turn(phase, path) if self._by_h5py else nullcontext()
 
 
 def _native(array: NDArray) -> NDArray:

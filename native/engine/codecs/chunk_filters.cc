@@ -72,6 +72,8 @@ Bytes undo_filters(const ArrayLayout& layout, const Chunk& chunk, Bytes bytes, i
     owner = std::move(output);
   }
   if (bytes.size < size) fail("a chunk is truncated: it holds ", bytes.size, " bytes of ", size);
+  if (!filters.empty() && bytes.size > size)
+    fail("a chunk has the wrong length: it holds ", bytes.size, " bytes, not ", size);
   return bytes;
 }
 
