@@ -80,7 +80,7 @@ int64_t Fetch::read_npz_label(Source& file) {
   const Array labels = chunks.assemble(read_ranges(file, chunks), pool_, owner);
   int64_t label;
   convert({labels.data, labels.dtype, {}, {}}, nullptr, kInt64, reinterpret_cast<uint8_t*>(&label), {});
-  if (labels.dtype.kind == 'f') check_whole_number(*options_.label_key, labels);
+  if (labels.dtype.kind != 'i') check_whole_number(*options_.label_key, labels);
   return label;
 }
 
@@ -155,7 +155,14 @@ void Fetch::parse_records(Bytes frames, Words offsets) {
       if (options_.label_key) {
         const Feature labels = find_feature(record, *options_.label_key);
         if (labels.dtype != kInt64) fail("the feature ", *options_.label_key, " holds no integers");
-        if (!labels.numbers.empty()) label = load<int64_t>(labels.numbers.data());
+        if (const int64_t count = labels.bytes().size / kInt64.size; count != 1) {
+          fail("the feature ", *options_.label_key, " holds ", count, " labels for one sample. Check label_key");
+        }
+        label = load<int64_t>(labels.numbers.data());
+      }
+      if (options_.array_dtype) {
+        loaded.items.push_back({{find_array(record, options_.key, *options_.array_dtype)}, label, nullptr});
+        continue;
       }
       const Feature feature = find_feature(record, options_.key);
       if (feature.dtype == kUint8) {

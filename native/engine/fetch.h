@@ -21,7 +21,8 @@ struct ReadOptions {
   std::string key;
   std::optional<std::string> label_key;
   std::optional<int> sample_axis;
-  bool encoded = false;  // a record's bytes are an image file
+  bool encoded = false;              // a record's bytes are an image file
+  std::optional<DType> array_dtype;  // a record's bytes are an array. See `TfRecordReader.holds_arrays`
   bool checksum = true;
   bool decode = true;
   int64_t handed_bytes = 0;  // of each sample, when not decoding

@@ -36,6 +36,9 @@ ReadOptions read_options_of(nb::handle job) {
   options.label_key = field<std::optional<std::string>>(given, "label_key");
   if (nb::isinstance<nb::int_>(axis)) options.sample_axis = nb::cast<int>(axis);
   options.encoded = !spec.is_none() && field<bool>(spec, "encoded");
+  if (nb::cast<bool>(nb::getattr(reader, "holds_arrays", nb::bool_(false)))) {
+    options.array_dtype = dtype_of(spec.attr("dtype"));
+  }
   options.decode = field<bool>(job, "decode");
   options.checksum = field<bool>(job, "checks_checksums");
   options.handed_bytes = field<int64_t>(job, "handed_bytes");

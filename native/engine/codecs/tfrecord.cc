@@ -107,4 +107,21 @@ Feature find_feature(Bytes example, const std::string& key) {
   return parse_feature(*found, key);
 }
 
+Array find_array(Bytes example, const std::string& key, DType dtype) {
+  if (as_text(find_feature(example, key + "/dtype").string) != dtype.name()) {
+    fail("a record's ", key, " is not ", dtype.name(), ", as the first record's is");
+  }
+  const Feature sides = find_feature(example, key + "/shape");
+  if (sides.dtype != kInt64 || sides.numbers.empty() || sides.bytes().size > kMaxAxes * kInt64.size) {
+    fail("the feature ", key, "/shape holds no shape");
+  }
+  Shape shape;
+  for (size_t at = 0; at < sides.numbers.size(); at += kInt64.size) shape.push_back(load<int64_t>(&sides.numbers[at]));
+  const Bytes elements = find_feature(example, key).string;
+  if (elements.empty() || byte_count(shape, dtype.size) != elements.size) {
+    fail("a record's ", key, " has ", elements.size, " bytes, which do not fill the shape ", describe(shape));
+  }
+  return Array::dense(elements.data, dtype, shape);
+}
+
 }  // namespace dlio

@@ -22,4 +22,7 @@ struct Feature {
 // A feature of a serialised tf.train.Example.
 Feature find_feature(Bytes example, const std::string& key);
 
+// A view of the array whose elements are the byte string `key`, and which `key`/dtype and `key`/shape describe.
+Array find_array(Bytes example, const std::string& key, DType dtype);
+
 }  // namespace dlio
