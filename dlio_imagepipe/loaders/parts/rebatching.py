@@ -45,6 +45,8 @@ def rebatch(job: Job, shard: int, start_step: int, pieces: Iterable[Batch]) -> I
 
 
 def part_of(piece: Batch, part: slice) -> Batch:
+    if part == slice(0, len(piece.ids)):
+        return piece  # which may be on a GPU, where it cannot be sliced
     return Batch(piece.data[part], piece.labels[part], piece.ids[part])
 
 
@@ -59,7 +61,7 @@ def as_arrays(piece: Batch) -> list[Batch]:
 
 
 def _joined(job: Job, parts: Sequence[Batch]) -> Batch:
-    if len(parts) == 1 and isinstance(parts[0].data, np.ndarray):
+    if len(parts) == 1 and not isinstance(parts[0].data, Sequence):
         return parts[0]
     arrays = [array for part in parts for array in as_arrays(part)]
     for array in arrays:
