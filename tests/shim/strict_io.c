@@ -21,6 +21,8 @@
   static __typeof__(name)* real; \
   if (!real) real = dlsym(RTLD_NEXT, #name)
 
+static char is_direct[4096];  // by descriptor
+
 static long alignment(void) {
   const char* text = getenv("STRICT_IO_ALIGNMENT");
   return text ? atol(text) : 0;
@@ -57,7 +59,9 @@ static int fails(const char* call, long end) {
     int mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, int) : 0; \
     va_end(rest);                                                                           \
     if (!is_strict(path)) return real(path, flags, mode);                                   \
-    return fails("open", LONG_MAX) ? -1 : real(path, flags & ~O_DIRECT, mode);              \
+    int descriptor = fails("open", LONG_MAX) ? -1 : real(path, flags & ~O_DIRECT, mode);    \
+    if (descriptor >= 0) is_direct[descriptor] = !!(flags & O_DIRECT);                      \
+    return descriptor;                                                                      \
   }
 
 #define FSTAT(name, type)                                                                         \
@@ -70,7 +74,7 @@ static int fails(const char* call, long end) {
   ssize_t name(int descriptor, void* buffer, size_t size, off_t offset) {              \
     REAL(name);                                                                        \
     if (!is_open_strict(descriptor)) return real(descriptor, buffer, size, offset);    \
-    if (alignment() && ((uintptr_t)buffer | size | offset) % alignment()) {            \
+    if (is_direct[descriptor] && ((uintptr_t)buffer | size | offset) % alignment()) {  \
       errno = EINVAL;                                                                  \
       return -1;                                                                       \
     }                                                                                  \

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
@@ -22,8 +23,8 @@ def tally_of(name, source, **settings):
 class RawReader(Reader):
     name, suffixes, one_sample_a_file = "raw", (".raw",), True
 
-    def __init__(self, counted):
-        super().__init__()
+    def __init__(self, counted, options):
+        super().__init__(options)
         self.counted = counted
 
     @contextmanager
@@ -44,7 +45,7 @@ def test_gzip_records_are_counted_at_the_reads(tmp_path):
 def test_a_plug_in_is_counted_only_if_it_uses_the_opener(counted, tmp_path):
     for name in "abc":
         (tmp_path / f"{name}.raw").write_bytes(bytes(100))
-    tally, how = tally_of("native", tmp_path, reader=RawReader(counted))
+    tally, how = tally_of("native", tmp_path, reader=partial(RawReader, counted))
     assert (how, tally.bytes_read, tally.opens) == (("reads", 300, 3) if counted else ("rchar", None, None))
     assert (tally.io_seconds is not None) == counted
 

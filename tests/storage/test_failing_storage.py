@@ -3,6 +3,7 @@
 import errno
 import os
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ FAULTS = [
     ("open", "ESTALE", 0),
     ("stat", "ETIMEDOUT", 0),
     ("read", "EIO", 0),
-    ("read", "ENOTCONN", 9000),
+    ("read", "ENOTCONN", 7000),
 ]
 
 
@@ -73,8 +74,8 @@ class CarelessReader(Reader):
 
     name, suffixes, one_sample_a_file = "careless", (".raw",), True
 
-    def __init__(self, number, wrapper=None):
-        super().__init__()
+    def __init__(self, number, wrapper, options):
+        super().__init__(options)
         self.number, self.wrapper = number, wrapper
 
     @contextmanager
@@ -96,6 +97,6 @@ def test_what_a_plug_in_lets_through(name, tmp_path):
         (tmp_path / file).write_bytes(b"1234")
     for wrapper in (None, DataError, ValueError):
         with pytest.raises(StorageError, match=r"b\.raw.*\(ENOMEM\)"):
-            read(name, tmp_path, reader=CarelessReader(errno.ENOMEM, wrapper), on_error="skip")
-    with loader_of(name, tmp_path, reader=CarelessReader(errno.ENOENT), on_error="skip") as loader:
+            read(name, tmp_path, reader=partial(CarelessReader, errno.ENOMEM, wrapper), on_error="skip")
+    with loader_of(name, tmp_path, reader=partial(CarelessReader, errno.ENOENT, None), on_error="skip") as loader:
         assert epoch_of(loader)[0].ids.tolist() == [0, 0]
