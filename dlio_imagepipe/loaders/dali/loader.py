@@ -15,6 +15,7 @@ from nvidia.dali import types
 
 from ...cuda.device_memory import DeviceArray, open_gpu
 from ...errors import ConfigError
+from ...readers.image import CHECK_NOTE
 from ..base import Batch, Concurrency
 from ..job import Job
 from ..parts.ahead import Ahead
@@ -50,7 +51,7 @@ class DaliLoader(FrameworkLoader):
     def route(self) -> str:
         fed = f"external_source, fed by the Python {self.job.index.reader.name} reader ({self._reader})"
         decoders = "; its decoders on the CPU" if self._gpu is None else f"; its mixed decoders on GPU {self._gpu}"
-        return f"DALI: {self.own_reader or fed}{decoders if self.spec.encoded else ''}"
+        return f"DALI: {self.own_reader or fed}" + (f"{decoders}; {CHECK_NOTE}" if self.spec.encoded else "")
 
     @property
     def concurrency(self) -> Concurrency:
