@@ -140,7 +140,7 @@ def label_like(key: str, names: Iterable[str]) -> list[str]:
 
     def might_label(name: str) -> bool:
         words = _last_words(name)
-        named_so = not _CLASS_WORDS.isdisjoint(words) or words - _SPLIT_WORDS == {"y"}
+        named_so = not _CLASS_WORDS.isdisjoint(words) or set(_words(name)) - _SPLIT_WORDS == {"y"}
         counts_classes = not words.isdisjoint(("n", "num"))
         return named_so and not counts_classes and _SPLIT_WORDS.intersection(_words(name)) <= splits
 

@@ -123,6 +123,10 @@ def record_offsets(words: Words) -> Words | None:
     return words[_BODY : _BODY + words[_COUNT] + 1] if words[_KIND] == _RECORDS else None
 
 
+def sample_count(words: Words) -> int:
+    return int(words[_COUNT])
+
+
 def unit_samples(words: Words) -> int:
     """How many consecutive samples are best read at once."""
     return int(words[_UNIT])

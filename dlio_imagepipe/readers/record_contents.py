@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -99,6 +99,12 @@ def note_labels(key: str, label_key: str | None, label: int, later: Iterable[mem
                 )
                 return
     findings.label_range = (min(labels), max(labels)) if label_key else None
+
+
+def strings(key: str, records: Iterable[memoryview]) -> Iterator[bytes]:
+    with suppress(BadFile, KeyError):  # reported when the record is read
+        for record in records:
+            yield b"".join(Feature.parse(example.features(record)[key]).parts)
 
 
 def parsed(features: Mapping[str, memoryview]) -> dict[str, Feature]:

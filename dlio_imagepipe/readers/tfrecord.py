@@ -16,10 +16,11 @@ from .arrays import raw_bytes
 from .base import Description, Findings, Opener, Reader, ReadSamples, Samples, WriteOptions
 from .example import Feature, Kind
 from .failures import BadFile, check_one_sample, damaged, reading
+from .image_losses import losses
 from .layout import OpaqueLayout, RecordLayout, Words, record_offsets
 from .tfrecord_frames import LIBRARY_ERRORS, Frames, framed, indexed_offsets, inflates_to_frame, starts_with_frame
 
-_RECORDS_LOOKED_AT, _BYTES_LOOKED_AT = 16, 256 << 10  # for labels, after a file's first record
+_RECORDS_LOOKED_AT, _BYTES_LOOKED_AT = 16, 256 << 10  # for warnings, after a file's first record
 
 
 class TfRecordReader(Reader):
@@ -66,10 +67,14 @@ class TfRecordReader(Reader):
         options = replace(self.options, key=key, label_key=label_key or None, sample_axis=self._settled_axis())
         kind = GzipTfRecordReader if frames.is_gzip else TfRecordReader
         settled = kind(options, record_contents.spec_of(key, features))
-        _, label = settled._parse(record)
+        sample, label = settled._parse(record)
+        later = list(_some_more(frames))
         if self.options.label_key is None and not findings.has_unused_labels:
-            record_contents.note_labels(key, label_key, label, _some_more(frames), findings)
-        return settled.noting(path, findings)
+            record_contents.note_labels(key, label_key, label, later, findings)
+        settled.noting(path, findings)
+        if isinstance(sample, bytes):
+            settled.guesses += losses((path, image) for image in (sample, *record_contents.strings(key, later)))
+        return settled
 
     def describe(self, path: str) -> Description:
         # Without a buffer, which would read far more than each frame's header.

@@ -108,6 +108,12 @@ def test_image_that_is_not_decoded(format, tmp_path):
     assert_warns_once(path, f"a {format} image", key="image/encoded")
 
 
+def test_sixteen_bit_png_in_a_record(tmp_path):
+    Image.fromarray(numbers((4, 5), "u2")).save(tmp_path / "image", "PNG")
+    (guess,) = guesses(save(tmp_path / "a.tfrecord", {"image": (tmp_path / "image").read_bytes()}))
+    assert "only the high byte" in guess
+
+
 def test_serialized_tensor(tmp_path):
     tf = pytest.importorskip("tensorflow")
     for array in (IMAGES[0], np.ones(300, "f4"), np.ones((200, 2), "u4")):
