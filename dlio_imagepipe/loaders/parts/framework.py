@@ -1,5 +1,8 @@
 """What the loaders dali and tensorflow share: a framework's pipeline runs on a thread, fed by the plan."""
 
+import errno
+import os
+import re
 import traceback
 import weakref
 from abc import abstractmethod
@@ -11,8 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ... import _engine
-from ...errors import ConfigError, DataError
+from ...errors import ConfigError, DataError, StorageError
 from ...readers.base import SampleSpec
+from ...readers.failures import raise_if_storage_failed
 from ...transforms import Normalize, Transform
 from ..base import Activity, Batch, Loader, Stream, Tally
 from ..job import Job
@@ -28,6 +32,10 @@ _PREFETCH = 2  # the default of DALI, and the usual choice in tf.data
 _STAGE_THREADS = 3  # of each stream, between its readers and its consumer
 _NAMED_FILES = 8
 _LARGE_SIDE = 1 << 15
+_ERRNO_OF_TEXT = {os.strerror(number): number for number in errno.errorcode}
+# TensorFlow writes "PATH; strerror", and DALI "PATH: strerror".
+_FAILED_CALL = re.compile(rf"(/.*?)[;:] ({'|'.join(map(re.escape, sorted(_ERRNO_OF_TEXT, key=len, reverse=True)))})")
+_FAILED_READ = re.compile("Failed to read (numpy )?file|Error reading from a file")  # DALI's, without an errno
 
 
 class BackendError(Exception):
@@ -136,7 +144,14 @@ class FrameworkLoader(Loader):
                     # Frameworks round, wrap or saturate as they please, so casts to integers are left to NumPy.
                     yield Batch(resampling.cast(batch.data, dtype), batch.labels, batch.ids)
             except BackendError as error:
+                if call := _FAILED_CALL.search(str(error)):  # first, since a second read may well succeed
+                    raise_if_storage_failed(call[1], OSError(_ERRNO_OF_TEXT[call[2]], call[2]))
                 suspects = _read_again(job, epoch, shard, start_step, delivered)
+                if _FAILED_READ.search(str(error)):
+                    raise StorageError(
+                        f"{self.framework} could not read a file, and gives no errno: {error}. "
+                        "A second read succeeded, so check the storage and this host. The loader native names the errno."
+                    ) from None
                 raise DataError(f"{self.framework} failed on {_listed(job, suspects)}: {error}") from None
 
 
