@@ -13,10 +13,12 @@ from numpy.typing import DTypeLike
 from ._arguments import check_choice, check_type, whole_number
 from .dataset.indexing import open_index
 from .errors import ConfigError
+from .forks import FORK_ADVICE, is_forked
 from .launcher import first_number, launched_ranks
 from .loaders import LOADER_NAMES, make_loader
 from .loaders.base import Batch
 from .loaders.job import Job
+from .loaders.parts.skip_warnings import warn_of_skipped
 from .readers.base import ReadOptions
 from .transforms import Transform
 
@@ -32,6 +34,8 @@ _ONE_PROCESS = (
     "An ImagePipe works only in the process that made it, where its threads are. Make it in the process that reads "
     "from it; under a PyTorch DataLoader, set num_workers=0."
 )
+_CUDA_AFTER_FORK = f"CUDA does not work in a process that was forked after its parent used it. {FORK_ADVICE} of CUDA"
+_cuda_owner: int | None = None  # the process that first opened a GPU
 
 
 class ImagePipe:
@@ -122,6 +126,7 @@ class ImagePipe:
             self._copier = copier.Copier(gpu, self._loader)
         self._tf_loader: TfNativeLoader | None = None
         self._closed = False
+        self._last_epoch: int | None = None  # that was begun
         self._owner = os.getpid()
 
     @property
@@ -166,6 +171,8 @@ class ImagePipe:
             self._copier.close()
         if self._tf_loader:
             self._tf_loader.close()
+        if self._last_epoch is not None:
+            warn_of_skipped(self._loader, self._last_epoch, stacklevel=2)
 
     def __enter__(self) -> "ImagePipe":
         return self
@@ -188,24 +195,26 @@ class ImagePipe:
 
     def _batches(self, epoch: int, start_step: int) -> Iterator[Batch]:
         self._check_open()
+        self._last_epoch = epoch
         stream = self._loader.stream(epoch, self._rank, start_step)
         stream = self._copier.wrap(stream) if self._copier else stream
         try:
-            for _ in range(start_step, len(self)):
+            for step in range(start_step, len(self)):
                 batch = None if self._closed else next(stream, None)
                 if batch is None:
                     raise ValueError("The ImagePipe was closed during an epoch.")
+                if step == len(self) - 1:  # a caller that counts its steps never asks for more
+                    warn_of_skipped(self._loader, epoch, stacklevel=2)
                 yield batch
                 self._check_process()
         finally:
             if os.getpid() == self._owner:  # in a forked child, a lock that a thread held is never released
                 stream.close()
-        if self._job.on_error == "skip" and (tally := self._loader.take_tally()).skipped_count:
-            message = f"Epoch {epoch} replaced {tally.skipped_count} damaged samples, such as {tally.skipped[0][1]}"
-            warnings.warn(message, stacklevel=2)
+                warn_of_skipped(self._loader, epoch, stacklevel=2)
 
 
 def _gpu_named(device: str | None) -> "Gpu | None":
+    global _cuda_owner
     if device is None or str(device) == "cpu":  # `str`, for a torch.device
         return None
     if not (named := re.fullmatch(r"cuda(?::([0-9]{1,4}))?", str(device))):
@@ -213,10 +222,16 @@ def _gpu_named(device: str | None) -> "Gpu | None":
     from .cuda.device_memory import open_gpu
     from .cuda.driver import NoGpuError
 
+    if _cuda_owner not in (None, os.getpid()):
+        raise ConfigError(f"device={str(device)!r} cannot be used here. {_CUDA_AFTER_FORK}.")
     try:
-        return open_gpu(int(named[1]) if named[1] else None)
+        gpu = open_gpu(int(named[1]) if named[1] else None)
     except NoGpuError as reason:
+        if "CUDA_ERROR_NOT_INITIALIZED" in str(reason) and is_forked():
+            raise ConfigError(f"device={str(device)!r} cannot be used here: {reason}. {_CUDA_AFTER_FORK}.") from None
         raise ConfigError(f"device={str(device)!r} needs a GPU, but {reason}. Leave device out for NumPy.") from None
+    _cuda_owner = os.getpid()
+    return gpu
 
 
 def _checked_transforms(transforms: Iterable[Transform] | None) -> tuple[Transform, ...]:

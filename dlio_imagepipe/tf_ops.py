@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from ._arguments import check_choice, numbers, sizes
 from .errors import ConfigError
-from .tf_library import native_ops
+from .tf_library import native_ops, refuse_inherited_runtime
 
 __all__ = ["random_crop", "rotate", "transform"]
 
@@ -75,12 +75,14 @@ def _warp(
     (fill,) = numbers("fill", fill, count=1, finite=False)
     images = _images(images)
     if images.dtype == tf.bfloat16:
+        _refuse_after_fork()
         return tf.cast(_warp(tf.cast(images, tf.float32), matrices_for, interpolation, fill), tf.bfloat16)
     if images.dtype.is_complex:
         raise ConfigError(f"Images of type {images.dtype.name} can be cropped, but not resampled.")
     shape = _batch_shape(images)
     batch, matrices = tf.reshape(images, shape), _matrix_rows(matrices_for(shape[1], shape[2]), shape[0])
     if images.dtype in _STOCK_DTYPES[interpolation] and _survives_float32(fill, images.dtype):
+        _refuse_after_fork()
         warped = tf.raw_ops.ImageProjectiveTransformV3(
             images=batch,
             transforms=tf.cast(matrices, tf.float32),
@@ -93,7 +95,14 @@ def _warp(
     return tf.ensure_shape(tf.reshape(warped, tf.shape(images)), images.shape)
 
 
+def _refuse_after_fork() -> None:
+    """For graphs and TensorFlow's own kernels, which need its thread pools. Ours run on the calling thread."""
+    refuse_inherited_runtime("This call of tf_ops", "An ImagePipe's transforms work in any process")
+
+
 def _images(value: Any) -> tf.Tensor:
+    if not tf.executing_eagerly():
+        _refuse_after_fork()
     images = tf.convert_to_tensor(value)
     dtype = images.dtype
     if not (dtype.is_integer or dtype.is_floating or dtype.is_complex or dtype.is_bool):

@@ -2,11 +2,15 @@
 
 import atexit
 import math
+import os
 import warnings
+import weakref
 from collections import deque
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from .. import _engine
@@ -16,10 +20,11 @@ from ..cuda.page_locks import PageLocks
 from ..errors import ConfigError
 from ..launcher import local_rank
 from ..readers.base import SampleSpec
-from ..tf_library import CPU, as_numpy, check_dtype, native_ops
+from ..tf_library import CPU, as_numpy, check_dtype, native_ops, refuse_inherited_runtime, runtime_is_inherited
 from .base import Batch, Stream
 from .job import Job
 from .native import NativeLoader, NativeStream
+from .parts.skip_warnings import warn_of_skipped
 
 _CALL_BYTES = 256 << 10
 _MOST_STEPS_IN_A_CALL = 16
@@ -83,12 +88,15 @@ class TfNativeLoader(NativeLoader):
                 "give. Set the reader's `spec`, or use the loader native."
             )
         check_dtype(spec.dtype)
+        self._inherited_runtime = runtime_is_inherited()
         native_ops()
         super().__init__(job, 1 if for_graph else _steps_in_one_call(job, spec))
         self.dtype = tf.as_dtype(spec.dtype)
         self._sample_shape = spec.shape
         self._graph_feeds: list[_engine.Feed] = []
         self._page_locks: PageLocks | None = None
+        self._graph_epoch: int | None = None  # of the last pass over a dataset that began
+        self._owner = os.getpid()
 
     @property
     def route(self) -> str:
@@ -106,6 +114,8 @@ class TfNativeLoader(NativeLoader):
 
     def dataset(self, shard: int, start_epoch: int, to_gpu: bool) -> tf.data.Dataset:
         """Each iterator takes the next epoch."""
+        if gpus := gpu_names():
+            refuse_inherited_runtime("A dataset on a host with a GPU", "`epoch` works in any process")
         job, feed = self.job, self._pipeline.feed(shard)
         if not self._graph_feeds:
             atexit.register(self.close)  # which also keeps the loader alive for the graph
@@ -120,13 +130,18 @@ class TfNativeLoader(NativeLoader):
 
         def epoch_batches(_: tf.Tensor) -> tf.data.Dataset:
             epoch = native_ops().dlio_imagepipe_next_epoch(feed.handle) + start_epoch
+            if job.on_error == "skip":
+                return self._with_skip_warnings(epoch, batch)
             return tf.data.Dataset.range(job.steps).map(lambda step: batch(epoch, step))
 
         options = tf.data.Options()
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF  # the plan shards
+        if self._inherited_runtime:  # TensorFlow's shared pools have no threads here
+            options.threading.private_threadpool_size = job.cores
+            options.threading.max_intra_op_parallelism = 1
         dataset = tf.data.Dataset.range(1).flat_map(epoch_batches)
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(job.steps)).with_options(options)
-        if not (gpus := gpu_names()):
+        if not gpus:
             return dataset
         self._lock_pages(shard, start_epoch)
         if not to_gpu or tf.distribute.has_strategy():  # a strategy prefetches to its own devices
@@ -134,11 +149,39 @@ class TfNativeLoader(NativeLoader):
         return _prefetched(dataset, gpus[local_rank() % len(gpus)])
 
     def close(self) -> None:
+        if os.getpid() != self._owner:  # at the exit of a forked child
+            return
         atexit.unregister(self.close)
         self._graph_feeds.clear()
         super().close()
         if self._page_locks:
             self._page_locks.close()
+        self._warn_of_skipped()
+
+    def _with_skip_warnings(self, epoch: tf.Tensor, batch: Callable[[tf.Tensor, tf.Tensor], Any]) -> tf.data.Dataset:
+        """A pass warns with its last batch, since Keras asks for no more. An unfinished one warns at the next."""
+        loader = weakref.ref(self)  # TensorFlow keeps a Python function for as long as the process lives
+
+        def warn(epoch: np.int64) -> np.int64:
+            if alive := loader():
+                alive._warn_of_skipped(int(epoch))
+            return epoch
+
+        def last_batch(step: tf.Tensor) -> Any:
+            tensors = batch(begun, step)
+            with tf.control_dependencies(tensors):
+                warned = tf.numpy_function(warn, [begun], tf.int64)
+            with tf.control_dependencies([warned]):
+                return tuple(map(tf.identity, tensors))
+
+        begun, last = tf.reshape(tf.numpy_function(warn, [epoch], tf.int64), []), self.job.steps - 1
+        earlier = tf.data.Dataset.range(last).map(lambda step: batch(begun, step))
+        return earlier.concatenate(tf.data.Dataset.range(last, last + 1).map(last_batch))
+
+    def _warn_of_skipped(self, current_epoch: int | None = None) -> None:
+        epoch, self._graph_epoch = self._graph_epoch, current_epoch
+        if epoch is not None:
+            warn_of_skipped(self, epoch)
 
     def _lock_pages(self, shard: int, epoch: int) -> None:
         if self._page_locks:

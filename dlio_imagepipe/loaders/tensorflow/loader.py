@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from ...readers.image import ImageReader
 from ...readers.tfrecord import TfRecordReader
-from ...tf_library import CPU, as_numpy, check_dtype
+from ...tf_library import CPU, as_numpy, check_dtype, refuse_inherited_runtime
 from ..base import Batch, Concurrency
 from ..job import Job
 from ..parts.ahead import Ahead
@@ -45,6 +45,7 @@ class TensorflowLoader(FrameworkLoader):
     framework = "TensorFlow"
 
     def __init__(self, job: Job) -> None:
+        refuse_inherited_runtime("The loader tensorflow", "The loader native works in any process")
         super().__init__(job)
         check_dtype(self.spec.dtype)
         self._check_transforms(takes)
