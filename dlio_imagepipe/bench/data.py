@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
 from ..config.schema import Config
 from ..dataset.index import Index
 from ..dataset.indexing import open_index
+from ..dataset.linked import with_hidden_links
+from ..dataset.presence import exists, is_folder
 from ..dataset.recipe import Recipe
-from ..dataset.splits import eval_folder
-from ..errors import ConfigError, DataError
+from ..dataset.splits import eval_folder, training_classes
+from ..errors import ConfigError, DataError, StorageError
 from ..readers.base import ReadOptions
 from .ranks.machine import core_budget, memory_of_all_hosts
 from .ranks.world import World
@@ -31,7 +32,7 @@ def _by_copy(config: Config, world: World, work: Callable[[World], T]) -> T:
         try:
             return work(world.host)
         except DataError as error:
-            raise DataError(f"{world.whereabouts}: {error}") from error
+            raise type(error)(f"{world.whereabouts}: {error}") from error
 
     return world.together(on_host)
 
@@ -68,10 +69,13 @@ def locate(config: Config, world: World, *, may_generate: bool = True) -> str:
     recipe = None if folder and (dataset.reader or not dataset.format) else _recipe(config, world)
 
     def existing() -> str:
-        found = folder
-        with suppress(ConfigError, DataError):  # a dataset that we could not have generated may still be read
+        try:
             found = (recipe and find_dataset(recipe, folder)) or folder
-        if found is None or not os.path.exists(found) or (os.path.isdir(found) and not os.listdir(found)):
+        except StorageError:
+            raise
+        except (ConfigError, DataError):  # a dataset that we could not have generated may still be read
+            found = folder
+        if found is None or not exists(found) or (is_folder(found) and not os.listdir(found)):
             problem = f"There is no dataset at {found}" if found else "This workload's dataset is not generated yet"
             raise DataError(
                 f"{problem}. Generate it by the same command with task=generate (size=quick makes it small), "
@@ -102,7 +106,8 @@ def open_split(
         plugin = world.together(lambda: instantiate_partial(target))
 
     def index_with(group: World) -> Index:
-        return open_index(
+        open_folder = partial(
+            open_index,
             folder,
             format=None if plugin else dataset.format,
             reader=plugin,
@@ -111,6 +116,13 @@ def open_split(
             skip_damaged=reader.on_error == "skip" if skip_damaged is None else skip_damaged,
             group=group,
         )
+        index = open_folder()
+        if not training and index.file_labels is not None:
+            trained = group.first(lambda: training_classes(index.root))
+            if set(index.classes) < set(trained):  # a class keeps its label, although others have no folder here
+                index = open_folder(classes=trained)
+        # Opening every file warms the cache, so it is done only where that cannot change a figure.
+        return with_hidden_links(index, group) if reader.cache == "evict" or config.verify else index
 
     with world.watchdog.untimed("indexing", folder):
         index = _by_copy(config, world, index_with)

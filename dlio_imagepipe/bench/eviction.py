@@ -4,16 +4,23 @@ import ctypes
 import mmap
 import os
 import subprocess
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..dataset.index import Index
+from ..dataset.linked import with_hidden_links
 from ..errors import ConfigError, DataError
+from ..readers.failures import raise_if_storage_failed
 from .ranks.processes import kill_tree
 from .ranks.world import World
+
+T = TypeVar("T")
 
 _THREADS = 16  # opens on a parallel file system are slow, and overlap
 _WINDOW_BYTES = 1 << 30
@@ -69,20 +76,33 @@ def _evict_file(path: str, pages: _PageTable) -> tuple[int, int]:
 def _evict_files(index: Index, files: range, skip_damaged: bool) -> NDArray[np.int64]:
     pages, counts = _PageTable(), np.zeros(2, np.int64)
     for file in files:
+        path = index.touched_path(file)
         try:
-            counts += _evict_file(index.path(file), pages)
+            counts += _evict_file(path, pages)
         except OSError as error:
+            raise_if_storage_failed(path, error)
             if not skip_damaged:
-                raise DataError(f"{index.path(file)} cannot be dropped from the cache: {error.strerror}.") from error
+                raise DataError(f"{path} cannot be dropped from the cache: {error.strerror}.") from error
     return counts
+
+
+def on_touched_files(index: Index, world: World, threads: int, work: Callable[[Index, range], T]) -> list[T]:
+    """Share every file that an epoch touches among the ranks and threads of each host. All raise one's error."""
+
+    def on_host() -> list[T]:
+        whole = with_hidden_links(index, world.host)
+        files = range(world.host.rank, whole.touched_count, world.host.size)
+        with ThreadPoolExecutor(threads, "page cache") as pool:
+            return list(pool.map(lambda first: work(whole, files[first::threads]), range(threads)))
+
+    return world.together(on_host)
 
 
 def evict(index: Index, world: World, *, skip_damaged: bool = False) -> float | None:
     """The percentage of pages that are out of memory afterwards; None where the kernel does not tell."""
-    files = range(world.host.rank, index.file_count, world.host.size)
-    with world.watchdog.untimed("evicting", index.root), ThreadPoolExecutor(_THREADS, "evict") as pool:
-        shares = [pool.submit(_evict_files, index, files[first::_THREADS], skip_damaged) for first in range(_THREADS)]
-        checked, stayed = world.sum(np.sum([share.result() for share in shares], axis=0))
+    with world.watchdog.untimed("evicting", index.root):
+        counts = on_touched_files(index, world, _THREADS, partial(_evict_files, skip_damaged=skip_damaged))
+        checked, stayed = world.sum(np.sum(counts, axis=0))
     return float(100 * (1 - stayed / checked)) if checked else None
 
 

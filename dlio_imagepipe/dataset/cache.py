@@ -15,8 +15,9 @@ import time
 import uuid
 import weakref
 import zlib
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,12 +25,15 @@ from numpy.typing import NDArray
 
 from ..errors import DataError
 from ..group import Group
+from ..readers.base import Reader
+from .code_stamp import code_stamp
 
 VERSION = 4
 _MAGIC = b"DLIOIDX%d" % VERSION
 _START = struct.Struct("<8sIQ")
 _CHECKED_FROM = 12
 _ALIGNMENT = 64
+_PIECE_BYTES = 8 << 20
 _UNUSED_SECONDS = 30 * 86400  # after which a file is removed
 
 
@@ -49,6 +53,11 @@ def cache_folder() -> str:
 class Cache:
     group: Group
     enabled: bool = True
+    reader_kind: type[Reader] | None = None  # a plug-in's code shapes the tables too
+
+    @cached_property
+    def _code(self) -> str:
+        return code_stamp(self.reader_kind)
 
     def table(self, key: object, is_fresh: Callable[[Table], bool], build: Callable[[], Table]) -> Table:
         """The cached table, or a new one. Both functions run on rank 0 alone."""
@@ -58,12 +67,16 @@ class Cache:
     def find(self, key: object, is_fresh: Callable[[Table], bool]) -> Table | None:
         def look() -> Table | None:
             table = _load(_path(key)) if self.enabled else None
-            return table if table is not None and is_fresh(table) else None
+            return table if table is not None and table.facts["code"] == self._code and is_fresh(table) else None
 
         return self._from_first(key, look)
 
     def publish(self, key: object, build: Callable[[], Table]) -> Table:
-        table = self._from_first(key, lambda: self._keep(key, build()))
+        def stamped() -> Table:
+            code, table = self._code, build()
+            return replace(table, facts={**table.facts, "code": code})
+
+        table = self._from_first(key, lambda: self._keep(key, stamped()))
         assert table is not None
         return table
 
@@ -72,7 +85,7 @@ class Cache:
         if not self.enabled:
             return table
         with contextlib.suppress(OSError):
-            _store(_path(key), table)
+            _store(_path(key), _pieces(table))
         return _load(_path(key), table.token) or table
 
     def _from_first(self, key: object, make: Callable[[], Table | None]) -> Table | None:
@@ -93,40 +106,68 @@ class Cache:
         if token is None:
             return None
         lacking = self.group.each(look)
-        if not any(lacking):
-            return mine
-        sent = self.group.first(lambda: _plain(mine))
-        place = lacking[self.group.rank]
-        writes = place is not None and lacking.index(place) == self.group.rank
-        self.group.each(lambda: self._keep(key, sent).token if writes else None)
-        look()
-        return mine or sent
+        if any(lacking) and self.enabled:
+            place = lacking[self.group.rank]
+            pieces = self._broadcast(mine)
+            if place is not None and lacking.index(place) == self.group.rank:
+                with contextlib.suppress(OSError):
+                    _store(_path(key), pieces)
+            for _ in pieces:
+                pass
+            self.group.each(lambda: None)  # the others of a host wait for its writer
+            lacking = self.group.each(look)
+        if any(lacking):
+            memory = bytearray()
+            for piece in self._broadcast(mine):
+                memory += b"" if mine else piece
+            mine = mine or _parse(memory)
+        return mine
 
-
-def _plain(table: Table | None) -> Table:
-    assert table is not None
-    return Table(table.facts, {name: np.asarray(array) for name, array in table.arrays.items()}, table.token)
+    def _broadcast(self, table: Table | None) -> Iterator[bytes]:
+        """Rank 0's table, in pieces, so that a rank that has no use for them never holds it whole."""
+        pieces = _pieces(table) if table else iter(())
+        return iter(lambda: self.group.first(lambda: bytes(next(pieces, b""))), b"")
 
 
 def _path(key: object) -> str:
     return os.path.join(cache_folder(), hashlib.sha256(ascii(key).encode()).hexdigest()[:32] + ".index")
 
 
-def _store(path: str, table: Table) -> None:
+def _pieces(table: Table) -> Iterator[bytes | memoryview]:
+    """The table's file, with a checksum of 0. No piece is empty."""
+    arrays = {name: (array.dtype.str, len(array)) for name, array in table.arrays.items()}
+    header = json.dumps({"token": table.token, "facts": table.facts, "arrays": arrays}).encode()
+    yield _START.pack(_MAGIC, 0, len(header)) + header
+    offset = _START.size + len(header)
+    for array in table.arrays.values():
+        if padding := -offset % _ALIGNMENT:
+            yield bytes(padding)
+        data = np.ascontiguousarray(array).view(np.uint8).data
+        yield from (data[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES))
+        offset += padding + len(data)
+
+
+def _parse(memory: mmap.mmap | bytearray) -> Table:
+    offset = _START.size + _START.unpack_from(memory)[2]
+    header = json.loads(memory[_START.size : offset])
+    arrays: dict[str, NDArray] = {}
+    for name, (dtype, length) in header["arrays"].items():
+        offset += -offset % _ALIGNMENT
+        arrays[name] = np.frombuffer(memory, dtype, length, offset)
+        offset += arrays[name].nbytes
+    return Table(header["facts"], arrays, header["token"])
+
+
+def _store(path: str, pieces: Iterable[bytes | memoryview]) -> None:
     folder = os.path.dirname(path)
     os.makedirs(folder, mode=0o700, exist_ok=True)
     _remove_unused(folder)
-    arrays = {name: (array.dtype.str, len(array)) for name, array in table.arrays.items()}
-    header = json.dumps({"token": table.token, "facts": table.facts, "arrays": arrays}).encode()
     descriptor, temporary = tempfile.mkstemp(".partial", dir=folder)
     try:
         with open(descriptor, "w+b") as file:
-            file.write(_START.pack(_MAGIC, 0, len(header)) + header)
-            for array in table.arrays.values():
-                file.write(bytes(-file.tell() % _ALIGNMENT))
-                file.write(np.ascontiguousarray(array).data)
+            file.writelines(pieces)
             file.flush()
-            os.pwrite(descriptor, _START.pack(_MAGIC, _checksum(descriptor), len(header)), 0)
+            os.pwrite(descriptor, struct.pack("<I", _checksum(descriptor)), len(_MAGIC))
         os.replace(temporary, path)
     except BaseException:
         os.unlink(temporary)
@@ -152,25 +193,21 @@ def _load(path: str, token: str | None = None, *, verify: bool = True) -> Table 
     """None if the file is missing, damaged or not the one with `token`."""
     try:
         mapping = _Mapping(path)
-        magic, checksum, header_bytes = _START.unpack_from(mapping.memory)
+        magic, checksum, _ = _START.unpack_from(mapping.memory)
         if magic != _MAGIC or (verify and checksum != _checksum(mapping.descriptor)):
             return None
-        offset = _START.size + header_bytes
-        header = json.loads(mapping.memory[_START.size : offset])
+        table = _parse(mapping.memory)
     except (OSError, ValueError, struct.error):
         return None
-    if token not in (None, header["token"]):
+    if token not in (None, table.token):
         return None
     if token is None:
         with contextlib.suppress(OSError):
             os.utime(path)  # marks it as in use
-    arrays: dict[str, NDArray] = {}
-    for name, (dtype, length) in header["arrays"].items():
-        offset += -offset % _ALIGNMENT
-        arrays[name] = array = np.frombuffer(mapping.memory, dtype, length, offset).view(_MappedArray)
-        array.origin = (mapping, header["token"], name)
-        offset += array.nbytes
-    return Table(header["facts"], arrays, header["token"])
+    for name in table.arrays:
+        table.arrays[name] = array = table.arrays[name].view(_MappedArray)
+        array.origin = (mapping, table.token, name)
+    return table
 
 
 class _Mapping:

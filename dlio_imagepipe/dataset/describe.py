@@ -5,27 +5,31 @@ import dataclasses
 import hashlib
 import os
 import pickle
-import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import ConfigError, DataError
+from ..group import collect_on_first
 from ..readers.base import SampleSpec
 from ..readers.failures import message_of
 from ..readers.layout import Words
 from .cache import Cache, Table
+from .code_stamp import library_settings
 from .files import Arrays, listed_names, pack_names
 from .index import Index, Layouts
+from .linked import are_links_fresh, link_table, linked_files
 from .manifest import spec_from_json, spec_to_json
 from .parallel import in_threads_if_waiting
+from .presence import status_of
 from .settling import no_samples
 from .stamps import Stamp, file_stamp, stamp_paths
 
 # A layout takes tens of bytes. Past this many files of one sample each, the engine parses them when they are due.
 _MOST_LAYOUTS_OF_ONE_SAMPLE = 10_000
+_FILES_COMPARED = 4
 
 
 @dataclass(frozen=True)
@@ -34,43 +38,61 @@ class _Found:
     error: str | None = None
     count: int = 0
     stamp: int = 0
+    size: int = 0
     words: Words = dataclasses.field(default_factory=lambda: np.empty(0, np.int64))
     spec: SampleSpec | None = None
     labels: NDArray[np.int64] | None = None
     library_reason: str | None = None
     linked_files: tuple[str, ...] = ()
+    label_files: tuple[str, ...] = ()
+
+    def bytes_to_send(self) -> int:
+        arrays = self.words.nbytes + (0 if self.labels is None else self.labels.nbytes)
+        return 1024 + arrays + sum(map(len, self.linked_files))
 
 
 def describe_files(index: Index, key: object, cache: Cache, *, skip_damaged: bool, own_labels: bool) -> Index:
     """`index` with its layouts. `own_labels`: labels inside the files count."""
     group = cache.group
     mine = range(group.rank, index.file_count, group.size)
-    stamp = sum(group.each(lambda: stamp_paths([index.path(file) for file in mine])), Stamp())
+    stamp = sum(group.each(lambda: stamp_paths(map(index.path, mine))), Stamp())
     key = ("layouts", key, skip_damaged, own_labels, ascii(index.reader.options))
     state = [stamp.digest, group.first(lambda: _digest_of_inputs(index))]
 
     def is_fresh(table: Table) -> bool:
-        return (
-            table.facts["state"] == state and stamp_paths(table.facts["outside"]).digest == table.facts["outside_stamp"]
-        )
+        if table.facts["state"] != state or not are_links_fresh(table):
+            return False
+        # A file may have failed for a cause outside it, such as a data file that had not been copied yet.
+        again = in_threads_if_waiting(lambda file: _describe(index, file).error, table.facts["damaged_files"])
+        return list(again) == table.facts["damaged"]
 
     table = cache.find(key, is_fresh)
     if table is None:
         stamp.outwait_tick()
-        shares = group.each(lambda: list(in_threads_if_waiting(lambda file: _describe(index, file), mine)))
-        found = sorted((one for share in shares for one in share), key=lambda one: one.file)
+        described = in_threads_if_waiting(lambda file: _describe(index, file), mine)
+        found = sorted(collect_on_first(group, described, _Found.bytes_to_send), key=lambda one: one.file)
         table = cache.publish(key, lambda: _assemble(index, found, state, skip_damaged, own_labels))
-    return _from_table(index, table, stamp.size)
+    index = _from_table(index, table)
+    if group.size > 1 and any(group.each(lambda: _reads_another_copy(index))):
+        return dataclasses.replace(index, file_stamps=None)
+    return index
+
+
+def _reads_another_copy(index: Index) -> bool:
+    """Hosts may each hold a copy at the same path, with times of its own. One set of stamps cannot serve them all."""
+    if index.file_stamps is None:
+        return False
+    statuses = {file: status_of(index.path(file)) for file in index.some_files(_FILES_COMPARED)}
+    return any(status and file_stamp(status) != index.file_stamps[file] for file, status in statuses.items())
 
 
 def _digest_of_inputs(index: Index) -> str:
-    """Of all but the files that shapes the result, the reader's code included."""
-    source = getattr(sys.modules.get(type(index.reader).__module__), "__file__", None) or ""
+    """Hash the reader's class and options, its library's settings and the labels."""
     try:
         settings = pickle.dumps(vars(index.reader))
     except (pickle.PickleError, TypeError, AttributeError) as error:
         raise ConfigError(f"The reader {index.reader.name} must be picklable, but is not: {error}.") from error
-    digest = hashlib.sha256(pickle.dumps((settings, stamp_paths([source]).digest)))
+    digest = hashlib.sha256(pickle.dumps((settings, type(index.reader).__qualname__, library_settings(index.reader))))
     if index.file_labels is not None:
         digest.update(index.file_labels.data)
     return digest.hexdigest()
@@ -79,33 +101,40 @@ def _digest_of_inputs(index: Index) -> str:
 def _describe(index: Index, file: int) -> _Found:
     path = index.path(file)
     try:
-        stamp = file_stamp(os.stat(path))  # first, so that a change while the file is described shows later
+        status = os.stat(path)  # first, so that a change while the file is described shows later
         told = index.reader.describe(path)
     except (DataError, OSError) as error:
         return _Found(file, message_of(path, error))
     return _Found(
         file,
         count=told.layout.count,
-        stamp=stamp,
+        stamp=file_stamp(status),
+        size=status.st_size,
         words=told.layout.words(),
         spec=told.spec,
         labels=told.labels,
         library_reason=told.library_reason,
         linked_files=tuple(other for other in told.linked_files if other != os.path.realpath(path)),
+        label_files=told.label_files,
     )
 
 
-def _without_linked(index: Index, found: list[_Found]) -> tuple[list[_Found], list[str]]:
-    """The files whose samples no master file presents, and the linked files that lie outside the dataset."""
+def _without_linked(index: Index, found: list[_Found]) -> list[_Found]:
+    """Without the files whose samples a master file presents, and those that only hold the labels of others."""
     linked = {path for one in found for path in one.linked_files}
-    if not linked:
-        return found, []
-    real = [os.path.realpath(index.path(one.file)) for one in found]
-    return [one for one, path in zip(found, real, strict=True) if path not in linked], sorted(linked - set(real))
+    labelling = {path for one in found for path in one.label_files}
+    if not linked and not labelling:
+        return found
+    real = (os.path.realpath(index.path(one.file)) for one in found)
+    return [
+        one
+        for one, path in zip(found, real, strict=True)
+        if path not in linked and (one.count or path not in labelling)
+    ]
 
 
 def _assemble(index: Index, found: list[_Found], state: list, skip_damaged: bool, own_labels: bool) -> Table:
-    found, outside = _without_linked(index, found)
+    found = _without_linked(index, found)
     errors = [one.error for one in found if one.error]
     kept = [one for one in found if one.count]
     if errors and not (skip_damaged and kept):
@@ -115,27 +144,46 @@ def _assemble(index: Index, found: list[_Found], state: list, skip_damaged: bool
     arrays = _layout_arrays(index, kept)
     if own_labels and any(one.labels is not None for one in kept):
         arrays["sample_labels"] = np.concatenate([_labels(index, one) for one in kept]).astype(np.int64)
+    elif index.sample_labels is not None:  # of a generated dataset, whose files hold equal numbers of samples
+        by_file = index.sample_labels.reshape(index.file_count, -1)
+        arrays["sample_labels"] = by_file[[one.file for one in kept]].ravel()
     if len(kept) < index.file_count:
         arrays = _only_files(index, [one.file for one in kept]) | arrays
-    outside_stamp = stamp_paths(outside)
+    links = link_table((index.path(one.file), one.linked_files + one.label_files) for one in kept)
     facts = {
+        **links.facts,
         "state": state,
-        "outside": outside,
-        "outside_stamp": outside_stamp.digest,
-        "outside_bytes": outside_stamp.size,
+        "own_bytes": sum(one.size for one in kept),
         "spec": spec_to_json(_common_spec(index, kept)),
         "library_reasons": sorted({one.library_reason for one in kept if one.library_reason}),
+        "guesses": [*_empty_file_guesses(index, found), *(_unlabelled_guesses(index, kept) if own_labels else ())],
         "damaged": errors,
+        "damaged_files": [one.file for one in found if one.error],
     }
-    return Table(facts, arrays)
+    return Table(facts, arrays | links.arrays)
+
+
+def _empty_file_guesses(index: Index, found: list[_Found]) -> Iterator[str]:
+    if empty := [one.file for one in found if not one.count and not one.error]:
+        yield (
+            f"Files that hold no samples are left out ({len(empty):,}, such as {index.path(empty[0])}). Their writing "
+            "may have failed. Remove them, or give a list of the other files as source=."
+        )
+
+
+def _unlabelled_guesses(index: Index, kept: list[_Found]) -> Iterator[str]:
+    unlabelled = [one.file for one in kept if one.labels is None]
+    if 0 < len(unlabelled) < len(kept):
+        yield (
+            f"Only some files hold labels. The others ({len(unlabelled):,}, such as {index.path(unlabelled[0])}) get "
+            "their class folder's, or -1. Give all labels with label_file=."
+        )
 
 
 def _only_files(index: Index, files: list[int]) -> Arrays:
     """The names and labels that the index had before its files were opened, for those that stay."""
     arrays = pack_names(os.fsencode(index.names[file]) for file in files)
     arrays["labels"] = np.array([index.folder_label(file) for file in files], np.int32)
-    if index.sample_labels is not None:  # of a generated dataset, whose files hold equal numbers of samples
-        arrays["sample_labels"] = index.sample_labels.reshape(index.file_count, -1)[files].ravel()
     return arrays
 
 
@@ -176,20 +224,23 @@ def _in_words(spec: SampleSpec) -> str:
     return "encoded images" if spec.encoded else f"{spec.dtype} samples of shape {spec.shape}"
 
 
-def _from_table(index: Index, table: Table, stored_bytes: int) -> Index:
+def _from_table(index: Index, table: Table) -> Index:
     facts, arrays = table.facts, table.arrays
     if "blob" in arrays:
         index = dataclasses.replace(index, names=listed_names(arrays), file_labels=arrays["labels"])
     layout_arrays = {part.name: arrays[part.name] for part in dataclasses.fields(Layouts) if part.name in arrays}
     reader = copy.copy(index.reader)  # a plug-in's constructor may take anything
     reader.spec = spec_from_json(facts["spec"])
+    linked = linked_files(table)
     return dataclasses.replace(
         index,
         reader=reader,
         layouts=Layouts(**layout_arrays) if layout_arrays else None,
         file_stamps=arrays.get("file_stamps"),
-        sample_labels=arrays.get("sample_labels", index.sample_labels),
-        stored_bytes=stored_bytes + facts["outside_bytes"],
+        sample_labels=arrays.get("sample_labels"),
+        linked=linked,
+        stored_bytes=facts["own_bytes"] + (linked.stored_bytes if linked else 0),
         library_reasons=tuple(facts["library_reasons"]),
+        guesses=(*index.guesses, *facts["guesses"]),
         damaged=(*index.damaged, *facts["damaged"]),
     )

@@ -1,12 +1,16 @@
 """Reading what our generator wrote: the manifest stands in for a scan and for opening a file."""
 
 import dataclasses
+import os
 from pathlib import Path
 
 from ..errors import DataError
 from ..readers import reader_class
 from ..readers.base import Reader, ReadOptions
+from .cache import Cache, Table
+from .files import listed_names
 from .index import Index
+from .listing import is_listing_fresh, list_folder
 from .manifest import (
     MANIFEST_NAME,
     SPLITS,
@@ -17,6 +21,8 @@ from .manifest import (
     sample_labels,
     split_names,
 )
+from .parallel import in_threads_if_waiting
+from .presence import status_of
 
 
 def manifest_above(root: str) -> tuple[Manifest | None, str | None]:
@@ -35,7 +41,7 @@ def reads_as_written(options: ReadOptions, manifest: Manifest) -> bool:
     written = manifest.options
     return (
         options.key in (None, written.key)
-        and options.label_key in (None, written.label_key)
+        and options.label_key in (None, written.label_key or "")
         and options.sample_axis in ("auto", written.sample_axis)
     )
 
@@ -55,16 +61,45 @@ def generated_index(root: str, split: str, manifest: Manifest, options: ReadOpti
             f"{missing} is gone from a generated dataset. Generate the dataset again, or remove "
             f"{Path(root).resolve().parent / MANIFEST_NAME} to use the files that are left."
         )
-    # An NPY file has no room for labels, and its folder's is not right for all its samples if classes end within it.
-    straddled = recipe.num_samples_per_file > 1 and names.folders and len(names) % names.folders
-    needs_labels = recipe.format == "npy" and straddled and reads_as_written(options, manifest)
     return Index(
         root,
         names,
         written_reader(manifest, options),
         classes=tuple(map(names.folder_name, range(names.folders))),
-        sample_labels=sample_labels(recipe, split, 0, len(names) * recipe.num_samples_per_file)
-        if needs_labels
-        else None,
         stored_bytes=manifest.stored_bytes[split],
     )
+
+
+def with_straddling_labels(index: Index, split: str, manifest: Manifest, options: ReadOptions) -> Index:
+    """An NPY file has no room for labels, and its folder's is wrong for some samples if a class ends within it."""
+    recipe, names = manifest.recipe, split_names(manifest.recipe, split)
+    straddled = recipe.num_samples_per_file > 1 and names.folders and len(names) % names.folders
+    if not (recipe.format == "npy" and straddled and reads_as_written(options, manifest)):
+        return index
+    labels = sample_labels(recipe, split, 0, len(names) * recipe.num_samples_per_file)
+    return dataclasses.replace(index, sample_labels=labels)
+
+
+def added_file_guesses(index: Index, manifest: Manifest, cache: Cache) -> list[str]:
+    """The manifest's names stand for the folder. It is listed only if it has changed since it was generated."""
+    root, kind = index.root, reader_class(manifest.recipe.format)
+    folders = [root, *(os.path.join(root, name) for name in index.classes)]
+
+    def has_changed() -> bool:
+        statuses = in_threads_if_waiting(status_of, folders)
+        return any(status and status.st_mtime > manifest.generated_at for status in statuses)
+
+    def count() -> Table:
+        listing = list_folder(root, kind)
+        facts = {**listing.facts, "files": len(listed_names(listing.arrays))}
+        return Table(facts, {"folders": listing.arrays["folders"]})
+
+    if not cache.group.first(has_changed):
+        return []
+    files = cache.table(("count", root), lambda table: is_listing_fresh(root, table), count).facts["files"]
+    if files <= index.file_count:
+        return []
+    return [
+        f"{root} holds {files:,} {kind.name} files, but only the {index.file_count:,} that were generated are read. "
+        f"To read all, remove {Path(root).resolve().parent / MANIFEST_NAME}."
+    ]

@@ -9,11 +9,16 @@ from numpy.typing import NDArray
 
 from ..readers.base import Reader
 from ..readers.layout import Words, family
-from .names import Names, NumberedNames
+from .names import ListedNames, Names, NumberedNames
 from .patches import NO_PATCH, is_worth_patching, patch_between
 
 MOST_FILES_SIZED = 4096  # a `stat` for each of millions of files would take longer than all the rest
 _LAST_PATCH_START = 2**32 - 1
+
+
+def some_of(count: int, most: int) -> list[int]:
+    """All numbers below `count`, or always the same `most` of them, chosen at random."""
+    return sorted(np.random.default_rng(0).choice(count, min(most, count), replace=False).tolist())
 
 
 class _Distinct:
@@ -80,6 +85,23 @@ class Layouts:
 
 
 @dataclass(frozen=True)
+class LinkedFiles:
+    """The files that reading touches through links, in the order of the first file that leads to each."""
+
+    paths: ListedNames  # absolute
+    first_users: NDArray[np.int64]
+    sizes: NDArray[np.int64]  # 0 for one that is among the dataset's own files too
+
+    @property
+    def stored_bytes(self) -> int:
+        return int(self.sizes.sum())
+
+    def of_first(self, files: int) -> "LinkedFiles":
+        count = int(np.searchsorted(self.first_users, files))
+        return LinkedFiles(self.paths.first(count), self.first_users[:count], self.sizes[:count])
+
+
+@dataclass(frozen=True)
 class Index:
     root: str  # absolute; names are relative to it
     names: Names
@@ -90,13 +112,15 @@ class Index:
     # `file_labels`, the folder of `NumberedNames`, -1.
     sample_labels: NDArray[np.int64] | None = None
     file_labels: NDArray[np.int32] | None = None
-    stored_bytes: int = 0  # of all files
+    stored_bytes: int = 0  # of all files that an epoch touches
     library_reasons: tuple[str, ...] = ()  # why the engine needs the reader's library for some files
     generated_at: float | None = None  # when our generator finished this dataset, in seconds since 1970
     stored_bytes_estimated: bool = False  # true: from the sizes of some of the files
     damaged: tuple[str, ...] = ()  # a message for each file that `skip_damaged` left out
     guesses: tuple[str, ...] = ()  # a warning for each choice that may be wrong, naming the option that settles it
     file_stamps: NDArray[np.uint32] | None = None  # the `file_stamp` that each file had when its layout was read
+    linked: LinkedFiles | None = None  # such as the data files behind an HDF5 master file
+    may_hide_links: bool = False  # true: `linked` is unknown, since only some files were opened
 
     @property
     def file_count(self) -> int:
@@ -110,22 +134,40 @@ class Index:
         """The dataset without its files from position `count` on."""
         if count >= self.file_count:
             return self
+        linked = self.linked and self.linked.of_first(count)
+        own_bytes = self.stored_bytes - (self.linked.stored_bytes if self.linked else 0)
         return replace(
             self,
             names=self.names.first(count),
+            linked=linked,
             layouts=self.layouts and self.layouts.first(count),
             file_stamps=None if self.file_stamps is None else self.file_stamps[:count],
-            stored_bytes=self.stored_bytes * self.first_id(count) // self.sample_count,
+            stored_bytes=own_bytes * self.first_id(count) // self.sample_count + (linked.stored_bytes if linked else 0),
             stored_bytes_estimated=True,
         )
 
     def some_files(self, most: int) -> list[int]:
-        """All files, or always the same `most` of them, chosen at random."""
-        chosen = np.random.default_rng(0).choice(self.file_count, min(most, self.file_count), replace=False)
-        return sorted(chosen.tolist())
+        return some_of(self.file_count, most)
 
     def path(self, file: int) -> str:
         return os.path.join(self.root, self.names[file])
+
+    @property
+    def touched_count(self) -> int:
+        """How many files an epoch touches: the dataset's own, and then the linked ones."""
+        return self.file_count + (len(self.linked.paths) if self.linked else 0)
+
+    def touched_path(self, number: int) -> str:
+        if self.linked is None or number < self.file_count:
+            return self.path(number)
+        return self.linked.paths[number - self.file_count]
+
+    @property
+    def data_folder(self) -> str:
+        """A folder on the file system that holds most of the bytes."""
+        if self.linked is None or 2 * self.linked.stored_bytes <= self.stored_bytes:
+            return self.root
+        return os.path.dirname(self.linked.paths[int(self.linked.sizes.argmax())])
 
     def first_id(self, file: int) -> int:
         return file if self.layouts is None else int(self.layouts.first_ids[file])

@@ -9,18 +9,28 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ..errors import ConfigError, DataError
 from ..group import SOLO, Group
-from ..readers import reader_class
+from ..readers import FORMATS, reader_class
 from ..readers.base import Reader, ReadOptions
 from .cache import Cache, Table
 from .describe import describe_files
 from .files import listed_names
-from .generated import generated_index, manifest_above, reads_as_written, written_reader
+from .generated import (
+    added_file_guesses,
+    generated_index,
+    manifest_above,
+    reads_as_written,
+    with_straddling_labels,
+    written_reader,
+)
 from .index import MOST_FILES_SIZED, Index
 from .labels import checked_classes, label_by_classes, label_by_file
+from .linked import shows_links
 from .listing import is_listing_fresh, list_files, list_folder
+from .listing_guesses import has_dlio_names
 from .manifest import refuse_unfinished
+from .presence import exists, is_folder, raise_unless_forbidden
 from .settling import settle
-from .splits import train_folder
+from .splits import other_class_guesses, passed_over_guesses, train_folder
 from .stamps import stamp_paths
 
 Path = str | os.PathLike[str]
@@ -44,48 +54,68 @@ def open_index(
         raise ConfigError(f"label_file={label_file} and label_key={options.label_key} both give labels. Keep one.")
     chosen = reader(options) if reader else reader_class(format)(options) if format else None
     fixed_classes = None if classes is None else checked_classes(classes)
-    tables = Cache(group, cache)
-    root, files = _locate(source, group)
+    tables = Cache(group, cache, type(chosen) if chosen else None)
+    root, files, guesses = _locate(source, group)
     manifest, split = group.first(lambda: manifest_above(root))
     if manifest and (reader or format not in (None, manifest.recipe.format)):
         manifest = None
     key: tuple[object, ...] = (root,)
+    folder_guesses: list[str] = []
     if manifest and split and not (files or fixed_classes or label_file):
         index = group.first(lambda: generated_index(root, split, manifest, options))
+        guesses = added_file_guesses(index, manifest, tables)
+        if group.rank == 0:  # the others map them with the layouts
+            index = with_straddling_labels(index, split, manifest, options)
     else:
-        index, key = _listed_index(root, files, chosen, options, fixed_classes, label_file, skip_damaged, tables)
+        index, key, folder_guesses = _listed_index(
+            root, files, chosen, options, fixed_classes, label_file, skip_damaged, tables
+        )
     if manifest and index.reader.name == manifest.recipe.format:
         index = dataclasses.replace(index, reader=written_reader(manifest, options), generated_at=manifest.generated_at)
         one_sample_a_file |= manifest.recipe.num_samples_per_file == 1 and reads_as_written(options, manifest)
     group.each(lambda: _check_visible(index, group.rank))
     if index.reader.spec is None:
+        if label_file and not reader:  # so that nothing is said of the labels that the file replaces
+            index = _with_label_key(index, "")
         settled = group.first(lambda: settle(index, skip_damaged))
         index = dataclasses.replace(index, reader=settled, guesses=(*index.guesses, *settled.guesses))
     if label_file:
-        index = dataclasses.replace(index, reader=_without_labels(index.reader))
-    if not (one_sample_a_file or index.reader.one_sample_a_file or options.sample_axis is None):
-        return describe_files(index, key, tables, skip_damaged=skip_damaged, own_labels=label_file is None)
-    if index.stored_bytes:
-        return index
-    stored_bytes, estimated = group.first(lambda: _stored_bytes(index))
-    return dataclasses.replace(index, stored_bytes=stored_bytes, stored_bytes_estimated=estimated)
+        index = _with_label_key(index, None)  # labels that are parsed when a file is due would override the index's
+    unopened = one_sample_a_file or index.reader.one_sample_a_file or options.sample_axis is None
+    may_link = index.reader.engine_parser == "described" and index.generated_at is None
+    if not unopened or (may_link and group.first(lambda: shows_links(index))):
+        index = describe_files(index, key, tables, skip_damaged=skip_damaged, own_labels=label_file is None)
+    else:
+        index = _sized(dataclasses.replace(index, may_hide_links=may_link, sample_labels=None), group)
+    if not (label_file or index.reader.options.label_key or index.generated_at) and index.sample_labels is None:
+        guesses += group.first(lambda: _folder_label_guesses(index, folder_guesses, fixed_classes))
+    return dataclasses.replace(index, guesses=(*guesses, *index.guesses))
 
 
-def _without_labels(reader: Reader) -> Reader:
-    """Labels that are parsed when a file is due would override those of the index."""
-    changed = copy.copy(reader)
-    changed.options = dataclasses.replace(reader.options, label_key=None)
-    return changed
+def _folder_label_guesses(index: Index, folder_guesses: list[str], classes: tuple[str, ...] | None) -> list[str]:
+    """For a dataset whose labels come from its folders."""
+    if classes is None:
+        evaluated = () if has_dlio_names(index.names) else index.classes
+        return [*folder_guesses, *other_class_guesses(index.root, evaluated)]
+    if index.file_labels is None and index.reader.name in FORMATS:
+        return [f"{index.root} has no class folders, so every label is -1 despite classes. Give them with label_file=."]
+    return []
 
 
-def _locate(source: Path | Iterable[Path], group: Group) -> tuple[str, list[str]]:
-    """The root, and the files if the user named them."""
+def _with_label_key(index: Index, label_key: str | None) -> Index:
+    reader = copy.copy(index.reader)
+    reader.options = dataclasses.replace(reader.options, label_key=label_key)
+    return dataclasses.replace(index, reader=reader)
+
+
+def _locate(source: Path | Iterable[Path], group: Group) -> tuple[str, list[str], list[str]]:
+    """The root, the files if the user named them, and warnings about the choice of the root."""
     if isinstance(source, str | bytes | os.PathLike):
         return group.first(lambda: _locate_path(os.fsdecode(source)))
     files = [_absolute(os.fsdecode(file)) for file in source]
     if not files:
         raise DataError("The list of files is empty. Give at least one file, or a folder.")
-    return os.path.commonpath({os.path.dirname(file) for file in files}), files
+    return os.path.commonpath({os.path.dirname(file) for file in files}), files, []
 
 
 def _absolute(path: str) -> str:
@@ -93,7 +123,7 @@ def _absolute(path: str) -> str:
     return os.path.realpath(path) if ".." in path.split("/") else os.path.abspath(path)  # ".." may follow a link
 
 
-def _locate_path(typed: str) -> tuple[str, list[str]]:
+def _locate_path(typed: str) -> tuple[str, list[str], list[str]]:
     path = _absolute(typed)
     try:
         os.stat(path if typed else typed)
@@ -103,11 +133,13 @@ def _locate_path(typed: str) -> tuple[str, list[str]]:
         )
         raise DataError(f"{path if typed else repr(typed)} {problem}. Give the folder of a dataset.") from None
     except OSError as error:
+        raise_unless_forbidden(path, error)
         raise DataError(f"{path} cannot be reached: {error.strerror}. Check the path and its permissions.") from error
-    if not os.path.isdir(path):
-        return os.path.dirname(path), [path]
+    if not is_folder(path):
+        return os.path.dirname(path), [path], []
     refuse_unfinished(path)
-    return train_folder(path), []
+    root = train_folder(path)
+    return root, [], [] if root == path else list(passed_over_guesses(path))
 
 
 def _listed_index(
@@ -119,8 +151,8 @@ def _listed_index(
     label_file: Path | None,
     skip_damaged: bool,
     cache: Cache,
-) -> tuple[Index, tuple[object, ...]]:
-    """The index before any file is opened, and the key under which its names are cached."""
+) -> tuple[Index, tuple[object, ...], list[str]]:
+    """The index before any file is opened, its names' cache key, and warnings for if the folders give the labels."""
     kind = type(chosen) if chosen else None
     key: tuple[object, ...] = (root, kind and (kind.name, kind.suffixes))
     if files:
@@ -131,11 +163,13 @@ def _listed_index(
     dangling = [f"{path} is a link to a file that does not exist." for path in listing.facts["dangling"]]
     if dangling and not (skip_damaged and len(listed_names(listing.arrays))):
         raise DataError(f"{dangling[0]} Mend or remove such links ({len(dangling):,} in all).")
-    labelled, format_name = listing, listing.facts["format"]
+    labelled, format_name, doubts = listing, listing.facts["format"], listing.facts["guesses"]
+    guesses = doubts["files"] + ([] if classes else doubts["folders"])
     if classes or label_file:
         label_path = _absolute(os.fspath(label_file)) if label_file else None
         key += (classes, label_path)
         labelled = _labelled(root, listing, classes, label_path, key, cache)
+        guesses += labelled.facts.get("guesses", [])
     index = Index(
         root,
         listed_names(labelled.arrays),
@@ -143,8 +177,9 @@ def _listed_index(
         classes=tuple(labelled.facts["classes"]),
         file_labels=labelled.arrays.get("labels"),
         damaged=tuple(dangling),
+        guesses=tuple(guesses),
     )
-    return index, key
+    return index, key, doubts["labels"]
 
 
 def _labelled(
@@ -165,14 +200,19 @@ def _labelled(
 
 
 def _check_visible(index: Index, rank: int) -> None:
-    if rank and not os.path.exists(index.path(0)):
+    if rank and not exists(index.path(0)):
         raise DataError(
             f"Rank {rank} on {socket.gethostname()} cannot see {index.path(0)}, which rank 0 can. "
             "Every rank needs the dataset at the same path: mount it there, or copy it."
         )
 
 
-def _stored_bytes(index: Index) -> tuple[int, bool]:
-    """The bytes of all files, and whether that is an estimate. Never cached: a file can grow unnoticed."""
-    paths = [index.path(file) for file in index.some_files(MOST_FILES_SIZED)]
-    return stamp_paths(paths).size * index.file_count // len(paths), len(paths) < index.file_count
+def _sized(index: Index, group: Group) -> Index:
+    """With the bytes of its unopened files. They are never cached, since a file can grow unnoticed."""
+    if index.stored_bytes:
+        return index
+    sized = min(index.file_count, MOST_FILES_SIZED)
+    size = group.first(lambda: stamp_paths(map(index.path, index.some_files(sized))).size)
+    return dataclasses.replace(
+        index, stored_bytes=size * index.file_count // sized, stored_bytes_estimated=sized < index.file_count
+    )

@@ -11,16 +11,18 @@ from numpy.typing import NDArray
 
 from .. import units
 from ..errors import DataError
-from ..group import SOLO, Group
+from ..group import SOLO, Group, collect_on_first
 from ..readers.failures import message_of
 from ..readers.image import PNG_SIGNATURE, decode_image
 from ..readers.layout import ArrayLayout, unit_samples
-from .index import MOST_FILES_SIZED, Index
+from .index import MOST_FILES_SIZED, Index, some_of
 from .names import NumberedNames
 from .parallel import in_threads, in_threads_if_waiting
+from .presence import status_of
 
 _MOST_FILES_OPENED = 256
 _MOST_LISTED = 5
+_MOST_FAILURES_SHARED = 100
 
 
 @dataclass
@@ -36,14 +38,15 @@ class Inspection:
     def lines(self) -> list[str]:
         index, options = self.index, self.index.reader.options
         estimate = "about {}, estimated from some files" if index.stored_bytes_estimated else "{}"
-        opened = self._of_some(self.opened)
+        opened = self._of_some(self.opened, index.file_count)
         rows = [
             ("Path", index.path(0) if index.file_count == 1 else index.root),
             ("Format", index.reader.name + (", generated" if index.generated_at else "")),
             ("Files", f"{index.file_count:,}"),
+            ("Linked files", _linked_in_words(index)),
             ("Samples", _samples_in_words(index)),
             ("Stored", estimate.format(units.size(index.stored_bytes))),
-            ("File sizes", _spread(self.file_sizes) + self._of_some(len(self.file_sizes))),
+            ("File sizes", _spread(self.file_sizes) + self._of_some(len(self.file_sizes), index.touched_count)),
             ("Classes", _classes_in_words(index)),
             ("Key", options.key),
             ("Label key", options.label_key),
@@ -54,17 +57,20 @@ class Inspection:
         ]
         if failures := [*index.damaged, *self.failures]:
             rows.append(("Failing", f"{len(failures):,} so far, such as: {failures[0]}"))
-        width = max(len(name) for name, _ in rows) + 2
+        rows += [("Warning", guess) for guess in index.guesses]
+        width = max(len(name) for name, text in rows if text) + 2
         return [name.ljust(width) + text for name, text in rows if text]
 
-    def _of_some(self, looked_at: int) -> str:
-        return f" [sampled: {looked_at:,} of {self.index.file_count:,} files]" * (looked_at < self.index.file_count)
+    @staticmethod
+    def _of_some(looked_at: int, files: int) -> str:
+        return f" [sampled: {looked_at:,} of {files:,} files]" * (looked_at < files)
 
 
 def inspect_dataset(index: Index) -> Inspection:
     """Takes about the same time for any size: of a large dataset it looks at some files, and says so."""
-    sizes = in_threads_if_waiting(lambda file: _size(index.path(file)), index.some_files(MOST_FILES_SIZED))
-    found = Inspection(index, [size for size in sizes if size is not None])
+    sized = some_of(index.touched_count, MOST_FILES_SIZED)
+    statuses = in_threads_if_waiting(status_of, map(index.touched_path, sized))
+    found = Inspection(index, [status.st_size for status in statuses if status])
     for file in index.some_files(_MOST_FILES_OPENED):
         found.opened += 1
         try:
@@ -75,7 +81,10 @@ def inspect_dataset(index: Index) -> Inspection:
 
 
 def failing_files(index: Index, group: Group = SOLO) -> list[str]:
-    """Read and decode every sample, shared among the ranks. One message for each file that fails."""
+    """Read and decode every sample, shared among the ranks. One message for each file that fails.
+
+    Ranks other than 0 get only the first few.
+    """
 
     def check(file: int) -> tuple[int, str] | None:
         try:
@@ -88,15 +97,10 @@ def failing_files(index: Index, group: Group = SOLO) -> list[str]:
 
     mine = range(group.rank, index.file_count, group.size)
     threads = min(len(os.sched_getaffinity(0)), 8)
-    shares = group.each(lambda: [failed for failed in in_threads(check, mine, threads) if failed])
-    return [*index.damaged, *(message for _, message in sorted(failed for share in shares for failed in share))]
-
-
-def _size(path: str) -> int | None:
-    try:
-        return os.path.getsize(path)
-    except OSError:
-        return None
+    failed = collect_on_first(group, filter(None, in_threads(check, mine, threads)), lambda one: len(one[1]))
+    messages = [*index.damaged, *(message for _, message in sorted(failed))]
+    some = group.first(lambda: messages[:_MOST_FAILURES_SHARED])
+    return some if group.rank else messages
 
 
 def _open(path: str) -> BinaryIO:
@@ -152,6 +156,12 @@ def _spread(sizes: list[int]) -> str:
     figures = (*np.percentile(sizes, (0, 50, 100)), np.mean(sizes), np.std(sizes))
     least, median, most, mean, deviation = (units.size(float(figure)) for figure in figures)
     return f"{least} to {most}, median {median}, mean {mean} +/- {deviation}"
+
+
+def _linked_in_words(index: Index) -> str | None:
+    if index.linked is None or not len(index.linked.paths):
+        return None
+    return f"{len(index.linked.paths):,} with {units.size(index.linked.stored_bytes)}, such as {index.linked.paths[0]}"
 
 
 def _range_in_words(least: int, most: int) -> str:

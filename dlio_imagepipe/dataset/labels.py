@@ -1,10 +1,9 @@
 """Labels other than the sorted class folders: a fixed list of classes, and a file that labels each sample file."""
 
-import csv
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import compress
 
 import numpy as np
@@ -12,9 +11,13 @@ import numpy as np
 from ..errors import ConfigError, DataError, suggestion
 from .cache import Table
 from .files import Arrays, listed_names, name_bytes, pack_names
+from .label_table import read_label_table
+from .listing_guesses import listed
 
 _LARGEST_LABEL = 2**31 - 1
 _NUMBER = re.compile(r"-?\d+(\.\d*)?([eE]\+\d+)?")  # 3, or 3.0 and 3.0e+00 as pandas and NumPy save it
+# A missing value, a fraction, or several numbers.
+_NO_CLASS_NAME = re.compile(r"#?N/?A|NaN|nan|null|NULL|-?\d*[.,]\d+|\[?\d+([ ,;|]+\d+)+\]?")
 
 
 def checked_classes(classes: Sequence[str]) -> tuple[str, ...]:
@@ -49,30 +52,70 @@ def label_by_classes(root: str, listing: Table, classes: tuple[str, ...]) -> Tab
 
 def label_by_file(listing: Table, label_file: str, classes: tuple[str, ...] | None) -> Table:
     """Every sample file needs a line. Lines for other files are allowed, and their classes count."""
-    rows = _read_rows(label_file)
-    texts, used = [], set()
-    for path in map(os.fsdecode, name_bytes(listed_names(listing.arrays))):
-        name = _row_name(path, rows, label_file)
-        texts.append(rows[name])
-        used.add(name)
-    first = next(iter(rows))
-    if first not in used and not re.search(r"[\d.]", first):  # a header, not a file's name
-        del rows[first]
-    classes, numbers = _number_labels(set(rows.values()), set(texts), classes, label_file)
+    paths = list(map(os.fsdecode, name_bytes(listed_names(listing.arrays))))
+    table = read_label_table(label_file, {name for path in paths for name in _spellings(path)}.__contains__)
+    row_names = [_row_name(path, table.rows, label_file) for path in paths]
+    texts = [table.rows[name] for name in row_names]
+    every, used = set(table.rows.values()), set(texts)
+    found, numbers = _number_labels(every, used, classes, label_file)
     labels = np.array([numbers[text] for text in texts], np.int32)
-    return Table({"classes": classes}, {**_names_of(listing), "labels": labels})
+    guesses = [
+        *table.guesses,
+        *_shared_line_guesses(label_file, paths, row_names),
+        *(_number_guesses(label_file, used, numbers, classes) if classes else _name_guesses(label_file, found)),
+    ]
+    return Table({"classes": found, "guesses": guesses}, {**_names_of(listing), "labels": labels})
+
+
+def _shared_line_guesses(label_file: str, paths: list[str], row_names: list[str]) -> Iterator[str]:
+    name, count = Counter(row_names).most_common(1)[0]
+    if count > 1:
+        first, second, *_ = (path for path, row in zip(paths, row_names, strict=True) if row == name)
+        yield (
+            f"The line for {name} in {label_file} labels {count:,} files, such as {first} and {second}. "
+            "Name each file by its relative path in the label_file."
+        )
+
+
+def _number_guesses(
+    label_file: str, used: set[str], numbers: dict[str, int], classes: tuple[str, ...]
+) -> Iterator[str]:
+    """Numbers that were taken as positions, although some of them are the names of other classes."""
+    for text in sorted(used):
+        if text in classes and classes.index(text) != numbers[text]:
+            yield (
+                f"The labels of {label_file} are taken as positions in classes, since not all of them are names in it: "
+                f"{text} means the class {classes[numbers[text]]}. To use them as names, list them all in classes=."
+            )
+            return
+
+
+def _name_guesses(label_file: str, classes: tuple[str, ...]) -> Iterator[str]:
+    """Texts that became classes of their own, although they hardly name one."""
+    spellings = Counter(name.casefold() for name in classes)
+    if odd := [name for name in classes if spellings[name.casefold()] > 1 or _NO_CLASS_NAME.fullmatch(name)]:
+        yield (
+            f"Each of the labels {listed(odd)} in {label_file} is taken for the name of a class of its own. "
+            "Mend them, or confirm the names with classes=."
+        )
 
 
 def _names_of(listing: Table) -> Arrays:
     return {name: listing.arrays[name] for name in ("blob", "offsets")}
 
 
-def _row_name(path: str, rows: dict[str, str], label_file: str) -> str:
+def _spellings(path: str) -> tuple[str, ...]:
     name = os.path.basename(path)
-    for candidate in (path, name, os.path.splitext(path)[0], os.path.splitext(name)[0]):
+    return path, name, os.path.splitext(path)[0], os.path.splitext(name)[0]
+
+
+def _row_name(path: str, rows: dict[str, str], label_file: str) -> str:
+    for candidate in _spellings(path):
         if candidate in rows:
             return candidate
-    raise DataError(f"The label file {label_file} has no line for {path}. Add one, such as: {name},LABEL")
+    raise DataError(
+        f"The label file {label_file} has no line for {path}. Add one, such as: {_spellings(path)[1]},LABEL"
+    )
 
 
 def _whole_number(text: str) -> int | None:
@@ -87,6 +130,10 @@ def _number_labels(
     numbers = {text: number for text in used if (number := _whole_number(text)) is not None}
     names = used - set(numbers)
     if not names and not used <= set(classes or ()):
+        # Classes that are named by numbers match in any spelling, as 1.0 does 01.
+        position_of = {_whole_number(name): label for label, name in enumerate(classes or ())}
+        if classes and set(numbers.values()) <= {-1, *position_of}:
+            return classes, {text: position_of.get(number, -1) for text, number in numbers.items()}
         if classes is not None and max(numbers.values()) >= len(classes):
             raise DataError(
                 f"The label file {label_file} has the label {max(numbers.values())}, but there are {len(classes)} "
@@ -105,40 +152,3 @@ def _number_labels(
             + suggestion(min(unknown), classes)
         )
     return classes, {name: label for label, name in enumerate(classes)}
-
-
-def _read_rows(label_file: str) -> dict[str, str]:
-    try:
-        with open(label_file, encoding="utf-8-sig", errors="surrogateescape") as file:
-            lines = [(number, line.strip()) for number, line in enumerate(file, 1) if re.search(r"[^\s,;]", line)]
-    except OSError as error:
-        raise DataError(f"The label file {label_file} cannot be read: {error.strerror}. Check its path.") from error
-    if not lines or "\0" in lines[0][1]:
-        raise DataError(f"The label file {label_file} is empty or is not UTF-8 text. Save it as UTF-8.")
-    delimiter = next((mark for mark in "\t,;" if all(mark in line for _, line in lines)), None)
-    rows: dict[str, str] = {}
-    for number, line in lines:
-        name, label = _split(line, delimiter)
-        if not name or not label:
-            raise DataError(f'Line {number} of {label_file} is {line[:80]!r}. Write "name label" or "name,label".')
-        if rows.setdefault(name, label) != label:
-            raise DataError(
-                f"{label_file} labels {name} both {rows[name]} and {label} (line {number}). "
-                "Give each file one line: its name first, and then its label."
-            )
-    return rows
-
-
-def _split(line: str, delimiter: str | None) -> tuple[str, str]:
-    try:
-        fields = (
-            next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) if delimiter else line.rsplit(None, 1)
-        )
-    except csv.Error:
-        return "", ""
-    name, label = (field.strip() for field in [*fields, ""][:2])
-    # ImageNet's solution files follow the class with boxes: "n03995372 85 1 499 272".
-    words = label.split()
-    if len(words) >= 5 and all(word.isdecimal() for word in words[1:5]):
-        label = words[0]
-    return name.removeprefix("./"), label

@@ -3,7 +3,7 @@
 import os
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, pairwise
 
 import numpy as np
@@ -13,6 +13,8 @@ from ..readers import FORMATS, format_of, is_sample_name, reader_class
 from ..readers.base import Reader
 from .cache import Table
 from .files import listed_names, pack_names
+from .listing_guesses import class_folder_guesses, left_out_guesses, mixture_guesses
+from .presence import exists, is_file, is_folder, raise_unless_forbidden
 from .scan import Tree, scan
 from .stamps import stamp_paths
 
@@ -28,7 +30,16 @@ def list_folder(root: str, kind: type[Reader] | None) -> Table:
     format_name = _format_name(root, root, tree.files, kind)
     is_sample = _sample_test(root, tree.files, kind or reader_class(format_name))
     dangling = {path for path in tree.dangling if is_sample(path)}
-    arrays = pack_names(path for path in tree.files() if is_sample(path) and path not in dangling)
+    others: list[bytes] = []
+
+    def samples() -> Iterator[bytes]:
+        for path in tree.files():
+            if not is_sample(path):
+                others.append(path)
+            elif path not in dangling:
+                yield path
+
+    arrays = pack_names(samples())
     if len(arrays["offsets"]) == 1 and not dangling:
         raise _no_samples(root, tree.files, format_name)
     facts = {
@@ -37,13 +48,24 @@ def list_folder(root: str, kind: type[Reader] | None) -> Table:
         "dangling": [os.path.join(root, os.fsdecode(path)) for path in sorted(dangling)],
     }
     folders = np.frombuffer(b"\0".join(tree.folders), np.uint8)
-    return _with_classes(facts, {**arrays, "folders": folders}, _class_folders(tree))
+    listing = _with_classes(root, facts, {**arrays, "folders": folders}, _class_folders(tree))
+    guesses = listing.facts["guesses"]
+    if len(names := listed_names(arrays)):
+        for are_classes, guess in mixture_guesses(root, names):
+            guesses["folders" if are_classes else "files"].append(guess)
+    if kind is None:
+        # Beside class folders, a picture is a logo or a plot.
+        among_samples = (path for path in others if b"/" in path or not listing.facts["classes"])
+        guesses["files"] += left_out_guesses(
+            root, among_samples, format_name, lambda path: bool(_format_of(root, path))
+        )
+    return listing
 
 
 def is_listing_fresh(root: str, listing: Table) -> bool:
     base = os.path.join(os.fsencode(root), b"")
     folders = [base + folder for folder in listing.arrays["folders"].tobytes().split(b"\0")]
-    mended = any(map(os.path.exists, listing.facts["dangling"]))
+    mended = any(map(exists, listing.facts["dangling"]))
     return not mended and stamp_paths(folders).digest == listing.facts["stamp"]
 
 
@@ -55,16 +77,16 @@ def list_files(root: str, files: Sequence[str], kind: type[Reader] | None) -> Ta
         if path == following:
             raise DataError(f"{os.path.join(root, os.fsdecode(path))} is in the list of files twice. Name it once.")
     for file in files:
-        if not os.path.isfile(file):
-            problem = "is a folder" if os.path.isdir(file) else "does not exist"
+        if not is_file(file):
+            problem = "is a folder" if is_folder(file) else "does not exist"
             raise DataError(f"{file} {problem}. Give one folder, or a list of files that exist.")
     where = files[0] if len(files) == 1 else f"The list of files in {root}"
     format_name = _format_name(where, root, lambda: paths, kind)
     folders = sorted({path.partition(b"/")[0] for path in paths if b"/" in path})
-    return _with_classes({"format": format_name, "dangling": []}, pack_names(paths), folders)
+    return _with_classes(root, {"format": format_name, "dangling": []}, pack_names(paths), folders)
 
 
-def _with_classes(facts: dict, arrays: dict, folders: list[bytes]) -> Table:
+def _with_classes(root: str, facts: dict, arrays: dict, folders: list[bytes]) -> Table:
     """The files of a folder are consecutive, so two searches find them."""
     names = listed_names(arrays)
     labels = np.full(len(names), -1, np.int32)
@@ -74,9 +96,13 @@ def _with_classes(facts: dict, arrays: dict, folders: list[bytes]) -> Table:
 
     for label, folder in enumerate(folders):
         labels[position(folder + b"/") : position(folder + b"0")] = label  # "0" is the byte after "/"
+    # By what they doubt: which files are samples, which folders are classes, and which labels those get.
+    guesses: dict[str, list[str]] = {"files": [], "folders": [], "labels": []}
     if not (labels >= 0).any():
-        return Table({**facts, "classes": []}, arrays)
-    return Table({**facts, "classes": [os.fsdecode(folder) for folder in folders]}, {**arrays, "labels": labels})
+        return Table({**facts, "classes": [], "guesses": guesses}, arrays)
+    classes = [os.fsdecode(folder) for folder in folders]
+    guesses["labels"] += class_folder_guesses(root, names, classes, labels)
+    return Table({**facts, "classes": classes, "guesses": guesses}, {**arrays, "labels": labels})
 
 
 def _class_folders(tree: Tree) -> list[bytes]:
@@ -108,10 +134,12 @@ def _count_formats(root: str, paths: Paths) -> Counter[str]:
 
 
 def _format_of(root: str, path: bytes) -> str | None:
+    full = os.path.join(root, os.fsdecode(path))
     try:
-        return format_of(os.path.join(root, os.fsdecode(path)))
-    except (OSError, DataError):
-        return None  # a stray file that cannot be opened is no reason to stop
+        return format_of(full)
+    except (OSError, DataError) as error:
+        raise_unless_forbidden(full, error)
+        return None
 
 
 def _format_name(where: str, root: str, paths: Paths, kind: type[Reader] | None) -> str:

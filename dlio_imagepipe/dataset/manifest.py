@@ -15,6 +15,7 @@ from ..errors import DataError
 from ..readers import reader_class
 from ..readers.base import ReadOptions, SampleSpec, WriteOptions
 from .names import NumberedNames
+from .presence import exists, is_file, raise_unless_forbidden
 from .recipe import Recipe
 
 VERSION = 1
@@ -56,7 +57,7 @@ def sample_labels(recipe: Recipe, split: str, first_id: int, count: int) -> NDAr
 def missing_end(root: str, names: NumberedNames) -> str | None:
     """The first or the last file if it is gone: as much of a check as takes constant time."""
     ends = (os.path.join(root, names[position]) for position in (0, len(names) - 1) if len(names))
-    return next((path for path in ends if not os.path.isfile(path)), None)
+    return next((path for path in ends if not is_file(path)), None)
 
 
 def recipe_digest(recipe: Recipe) -> str:
@@ -103,7 +104,7 @@ def read_unfinished(folder: str) -> Recipe | None:
 
 
 def refuse_unfinished(folder: str) -> None:
-    if os.path.exists(os.path.join(folder, UNFINISHED_NAME)) and read_manifest(folder) is None:
+    if exists(os.path.join(folder, UNFINISHED_NAME)) and read_manifest(folder) is None:
         raise DataError(
             f"The dataset in {folder} is unfinished: its generation is running or was interrupted. "
             "Wait for it, or run the command that generated it again, which resumes."
@@ -123,6 +124,7 @@ def _read(path: str, parse: Callable[[dict[str, Any]], T]) -> T | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
+        raise_unless_forbidden(path, error)
         raise DataError(f"{path} cannot be read: {error.strerror}. Mend its permissions.") from error
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise DataError(f"{path} is damaged ({error!r}). Remove it to have the folder read as any other.") from error

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import DataError
+from ..readers.failures import reading
 from .manifest import UNFINISHED_NAME, refuse_unfinished
 from .parallel import in_threads_if_waiting
+from .presence import exists, raise_unless_forbidden
 from .stamps import Stamp
 
 MAX_DEPTH = 64
@@ -53,8 +55,9 @@ class _Folder:
 def scan(root: str) -> Tree:
     base = os.path.join(os.fsencode(root), b"")
     real = Path(root).resolve()
-    lineage = frozenset(_identity(os.stat(folder)) for folder in (real, *real.parents))
-    level = [_Folder(b"", Stamp.of(base, os.stat(base)), lineage)]
+    with reading(root):
+        lineage = frozenset(_identity(os.stat(folder)) for folder in (real, *real.parents))
+        level = [_Folder(b"", Stamp.of(base, os.stat(base)), lineage)]
     tree = Tree()
     for _ in range(MAX_DEPTH + 1):
         tree.stamp = sum((folder.stamp for folder in level), tree.stamp)
@@ -83,7 +86,7 @@ def _list(base: bytes, folder: _Folder, tree: Tree) -> list[_Folder]:
                 name = entry.name
                 if is_clutter(name):
                     continue
-                if entry.is_symlink() and not os.path.exists(entry.path):
+                if entry.is_symlink() and not exists(entry.path):
                     tree.dangling.add(folder.relative + name)
                     names.append(name)
                 elif entry.is_file():
@@ -93,6 +96,7 @@ def _list(base: bytes, folder: _Folder, tree: Tree) -> list[_Folder]:
                     children.append(_Folder(folder.relative + name + b"/", stamp, folder.lineage | {identity}))
                     names.append(name + b"/")
     except OSError as error:
+        raise_unless_forbidden(error.filename or path, error)
         raise DataError(
             f"The folder {os.fsdecode(path)} cannot be read: {error.strerror}. "
             "Every folder of a dataset must be readable: mend its permissions, or move it away."

@@ -3,10 +3,12 @@
 import hashlib
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 
 from .parallel import in_threads_if_waiting
+from .presence import status_of
 
 _KERNEL_TICK_SECONDS = 0.02
 _COARSE_TICK_SECONDS = 2.0  # file systems that keep whole seconds, such as Lustre, or even ones
@@ -46,17 +48,12 @@ def file_stamp(status: os.stat_result) -> int:
     return mixed % 2**64 >> 32
 
 
-def stamp_paths(paths: Sequence[str] | Sequence[bytes]) -> Stamp:
+def stamp_paths(paths: Iterable[str] | Iterable[bytes]) -> Stamp:
     """A path that is gone adds nothing, which changes the stamp too."""
-    parts = [paths[start : start + _PATHS_A_TASK] for start in range(0, len(paths), _PATHS_A_TASK)]
+    rest = iter(paths)
+    parts = iter(lambda: list(islice(rest, _PATHS_A_TASK)), [])
     return sum(in_threads_if_waiting(_stamp_in_turn, parts), Stamp())
 
 
 def _stamp_in_turn(paths: Iterable[str | bytes]) -> Stamp:
-    total = Stamp()
-    for path in paths:
-        try:
-            total += Stamp.of(path, os.stat(path))
-        except OSError:
-            continue
-    return total
+    return sum((Stamp.of(path, status) for path in paths if (status := status_of(path))), Stamp())

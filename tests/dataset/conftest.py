@@ -46,6 +46,10 @@ class ThreadGroup:
                 raise error
         return [value for value, _ in outcomes]
 
+    def gather(self, value):
+        values = self.each(lambda: value)
+        return [] if self.rank else values
+
     def first(self, work):
         return self.each(work if self.rank == 0 else lambda: None)[0]
 

@@ -19,6 +19,7 @@ from .watchdog import Watchdog
 
 if TYPE_CHECKING:
     from mpi4py import MPI
+    from mpi4py.util import pkl5
 
 T = TypeVar("T")
 
@@ -119,7 +120,14 @@ class World:
         if self._comm is None:
             return [value]
         self.barrier()
-        return self._comm.gather(value) or []
+        return self._unlimited.gather(value) or []
+
+    @cached_property
+    def _unlimited(self) -> "pkl5.Intracomm":
+        """Sends objects past the 2 GiB that MPI's counts allow, and does not copy their arrays."""
+        from mpi4py.util import pkl5
+
+        return pkl5.Intracomm(self._comm)
 
     def together(self, work: Callable[[], T]) -> T:
         """Run `work` on every rank, each keeping its own result. If any raises, all raise the lowest rank's error."""
@@ -144,7 +152,7 @@ class World:
     def first(self, work: Callable[[], T]) -> T:
         if self._comm is None:
             return work()
-        return self._comm.bcast(self.together(work if self.rank == 0 else lambda: None))
+        return self._unlimited.bcast(self.together(work if self.rank == 0 else lambda: None))
 
     def _split_by_host(self) -> "MPI.Intracomm":
         from mpi4py import MPI

@@ -2,13 +2,12 @@
 
 import ctypes
 import gc
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from io import FileIO
 
 from ...config.schema import Config
 from ...dataset.index import Index
-from ..eviction import evict
+from ...readers.failures import raise_if_storage_failed
+from ..eviction import evict, on_touched_files
 from ..ranks.machine import memory_bytes
 from ..ranks.world import World
 
@@ -36,17 +35,19 @@ def set_cache(config: Config, index: Index, world: World) -> None:
 
 
 def _warm(index: Index, world: World) -> None:
-    files = range(world.host.rank, index.file_count, world.host.size)
-    with world.watchdog.untimed("warming the cache with", index.root), ThreadPoolExecutor(_THREADS, "warm") as pool:
-        list(pool.map(lambda first: _read_files(index, files[first::_THREADS]), range(_THREADS)))
+    with world.watchdog.untimed("warming the cache with", index.root):
+        on_touched_files(index, world, _THREADS, _read_files)
 
 
 def _read_files(index: Index, files: range) -> None:
     buffer = bytearray(_READ_BYTES)
-    for number in files:
-        with suppress(OSError), FileIO(index.path(number)) as file:  # the run names a file that fails, or skips it
-            while file.readinto(buffer):
-                pass
+    for path in map(index.touched_path, files):
+        try:
+            with FileIO(path) as file:
+                while file.readinto(buffer):
+                    pass
+        except OSError as error:
+            raise_if_storage_failed(path, error)  # else the file is gone, and the run names it or skips it
 
 
 def release_memory() -> None:
