@@ -104,7 +104,7 @@ long sysconf(int name) {
   REAL(sysconf);
   Dl_info caller;  // only the engine is told: an allocator would hand the false size to the kernel
   if (name == _SC_PAGESIZE && getenv("STRICT_IO_PAGE") && dladdr(__builtin_return_address(0), &caller) &&
-      strstr(caller.dli_fname, "/_engine.")) {
+      strstr(caller.dli_fname, "/libdlio_engine")) {
     return alignment();
   }
   return real(name);
