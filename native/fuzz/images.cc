@@ -70,6 +70,7 @@ void jpeg(Bytes input) {
   const Bytes place = take(input, 5);
   const auto image = open_image(input);
   if (!is_large(*image)) dense_copy(image->decode(box_within(*image, place)));
+  if (!is_large(*image)) open_image(input)->check();
 }
 
 }  // namespace dlio::fuzz

@@ -151,6 +151,9 @@ int64_t Renderer::render(const Sample& sample, const SampleKey& key, const Slot&
     return sample.array.bytes();
   }
   const auto image = open_image({sample.array.data, sample.array.bytes()});
+  const auto normalizes = [](const Transform& transform) { return transform.kind == Transform::kNormalize; };
+  if (dtype && dtype->size > 1 && std::none_of(transforms.begin(), transforms.end(), normalizes))
+    image->refuse_wide_values();
   const Shape shape{image->height, image->width, 3};
   Rendering rendering(*this, resolve(transforms, key, shape), slot);
   const Crop window = rendering.take_window(shape);
