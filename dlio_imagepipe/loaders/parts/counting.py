@@ -7,8 +7,7 @@ import os
 import random
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
@@ -36,46 +35,31 @@ class Counter:
         self._tracing = tracing
         self.misses_reads = False  # true once a reader has given samples without calling the opener
         self._lock = threading.Lock()
-        self._turn = threading.Lock()
+        # Held around each timed call to h5py, which serves one thread at a time: that wait is no storage latency.
+        self.h5py_turn = threading.Lock()
         self._active: dict[int, tuple[str, str, int]] = {}  # by thread: phase, path, start
         self._random = random.Random(0)
         self._reset()
 
-    def open(self, path: str) -> BinaryIO:
-        return io.BufferedReader(self.open_unbuffered(path))
+    def open(self, path: str, least_buffer_bytes: int | None = None) -> BinaryIO:
+        """With `least_buffer_bytes` the buffer is also at least the file system's block, as in the built-in `open`."""
+        file = self.open_unbuffered(path)
+        if least_buffer_bytes is None:
+            return io.BufferedReader(file)
+        return io.BufferedReader(file, max(least_buffer_bytes, file.status.st_blksize))
 
     def open_unbuffered(self, path: str) -> "CountedFile":
         with self.timed("open", path):
             return CountedFile(path, self)
 
-    @contextmanager
-    def timed(self, phase: str, path: str) -> Iterator[list[int]]:
-        """The body appends to the list the bytes that it read or decoded."""
-        thread, sizes = threading.get_native_id(), list[int]()
-        cpu, start = time.thread_time(), time.monotonic_ns()
-        self._active[thread] = (phase, path, start)
-        try:
-            yield sizes
-        finally:
-            duration, cpu = time.monotonic_ns() - start, time.thread_time() - cpu
-            self._active.pop(thread, None)
-            bucket = min(int(LATENCY_BUCKETS_PER_OCTAVE * math.log2(max(duration, 1))), LATENCY_BUCKETS - 1)
-            with self._lock:
-                self._latency[phase][bucket] += 1
-                self._totals[phase] += (sum(sizes), duration * 1e-9, cpu)
-                if self._tracing and len(self._tally.trace) < _MOST_LISTED["trace"]:
-                    self._tally.trace.append((phase, thread, start, duration))
-
-    @contextmanager
-    def timed_in_turn(self, phase: str, path: str) -> Iterator[None]:
-        """For a library that serves one thread at a time. The wait for its lock must not pass for storage latency."""
-        with self._turn, self.timed(phase, path):
-            yield
+    def timed(self, phase: str, path: str) -> "_Timing":
+        """The body of the `with` appends to the list the bytes that it read or decoded."""
+        return _Timing(self, phase, path)
 
     def preprocess(self, seconds: tuple[float, float], samples: int) -> None:
         """The sleep is work that cannot hang, so its age counts from when it is due to end."""
         if seconds[0]:
-            thread, sleep = threading.get_native_id(), sum(max(self._random.gauss(*seconds), 0) for _ in range(samples))
+            thread, sleep = threading.get_ident(), sum(max(self._random.gauss(*seconds), 0) for _ in range(samples))
             self._active[thread] = ("decode", "a sample", time.monotonic_ns() + int(sleep * 1e9))
             try:
                 time.sleep(sleep)
@@ -96,11 +80,12 @@ class Counter:
         """Bytes are given only if they are whole. Times are given for whatever was timed."""
         saw_all_reads = saw_all_reads and not self.misses_reads
         with self._lock:
-            tally, latency, totals = self._tally, self._latency, self._totals
+            tally, buckets, totals = self._tally, self._latency, self._totals
             self._reset()
+        latency = {phase: np.array(counts, np.int64) for phase, counts in buckets.items()}
         tally.decoded_bytes = int(totals["decode"][0])
         if saw_all_reads or latency["open"].any() or latency["read"].any():
-            size, tally.io_seconds, tally.io_cpu_seconds = (totals["open"] + totals["read"]).tolist()
+            size, tally.io_seconds, tally.io_cpu_seconds = np.add(totals["open"], totals["read"]).tolist()
             tally.bytes_read = int(size) if saw_all_reads else None
             tally.open_latency, tally.read_latency = latency["open"], latency["read"]
             tally.opens, tally.reads = int(latency["open"].sum()), int(latency["read"].sum())
@@ -109,8 +94,38 @@ class Counter:
     def _reset(self) -> None:
         phases = ("open", "read", "decode")
         self._tally = Tally()
-        self._latency = {phase: np.zeros(LATENCY_BUCKETS, np.int64) for phase in phases}
-        self._totals = {phase: np.zeros(3) for phase in phases}  # bytes, seconds, CPU seconds
+        self._latency = {phase: [0] * LATENCY_BUCKETS for phase in phases}
+        self._totals = {phase: [0.0] * 3 for phase in phases}  # bytes, seconds, CPU seconds
+
+
+class _Timing:
+    """A class, because a generator's context manager would cost as much as a cached read."""
+
+    __slots__ = ("_counter", "_cpu", "_path", "_phase", "_sizes", "_start", "_thread")
+
+    def __init__(self, counter: Counter, phase: str, path: str) -> None:
+        self._counter, self._phase, self._path = counter, phase, path
+
+    def __enter__(self) -> list[int]:
+        self._thread = threading.get_ident()
+        self._sizes: list[int] = []
+        self._cpu, self._start = time.thread_time(), time.monotonic_ns()
+        self._counter._active[self._thread] = (self._phase, self._path, self._start)
+        return self._sizes
+
+    def __exit__(self, *_: object) -> None:
+        duration, cpu = time.monotonic_ns() - self._start, time.thread_time() - self._cpu
+        counter, phase = self._counter, self._phase
+        counter._active.pop(self._thread, None)
+        bucket = min(int(LATENCY_BUCKETS_PER_OCTAVE * math.log2(duration or 1)), LATENCY_BUCKETS - 1)
+        with counter._lock:
+            counter._latency[phase][bucket] += 1
+            totals = counter._totals[phase]
+            totals[0] += sum(self._sizes)
+            totals[1] += duration * 1e-9
+            totals[2] += cpu
+            if counter._tracing and len(counter._tally.trace) < _MOST_LISTED["trace"]:
+                counter._tally.trace.append((phase, threading.get_native_id(), self._start, duration))
 
 
 class CountedFile(io.FileIO):

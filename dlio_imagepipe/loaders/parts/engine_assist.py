@@ -1,5 +1,6 @@
 """Python threads that answer the engine about files which only a reader's library understands."""
 
+import io
 import traceback
 from contextlib import closing
 
@@ -13,11 +14,14 @@ from ..job import Job
 from .counting import Counter
 from .open_files import OpenFiles
 
+_GZIP_BUFFER_BYTES = 128 << 10  # gzip asks for a few KiB at a time, and timing so many reads would slow it
+
 
 def serve_requests(pipeline: _engine.Pipeline, job: Job, counter: Counter) -> None:
     """Until the pipeline closes. A round ends whenever a stream starts or ends, and no file stays open past it."""
+    buffer_bytes = _GZIP_BUFFER_BYTES if job.index.reader.name == "tfrecord" else io.DEFAULT_BUFFER_SIZE
     while (current := pipeline.request_round()) is not None:
-        with closing(OpenFiles(job.index, counter)) as files:
+        with closing(OpenFiles(job.index, counter, buffer_bytes)) as files:
             while request := pipeline.next_request(current):
                 _answer(request, files, job)
                 del request

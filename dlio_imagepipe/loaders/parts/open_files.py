@@ -2,8 +2,9 @@
 
 import os
 from collections import OrderedDict
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from typing import BinaryIO
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from ...readers.base import Description, ReadSamples, Samples
 from ...readers.failures import BadFile, raise_if_from_system, reading
 from .counting import Counter
 
+_T = TypeVar("_T")
 _MOST_OPEN = 16
 
 
@@ -33,9 +35,10 @@ def check_unchanged(index: Index, file: int, status: os.stat_result | None = Non
 class OpenFiles:
     """Files of many samples stay open between spans, as in a careful user's own loader. Close it with the epoch."""
 
-    def __init__(self, index: Index, counter: Counter | None = None) -> None:
+    def __init__(self, index: Index, counter: Counter, least_buffer_bytes: int | None = None) -> None:
         self._index = index
-        self._counter = counter or Counter()
+        self._counter = counter
+        self._least_buffer_bytes = least_buffer_bytes
         self._open: OrderedDict[int, tuple[ReadSamples, ExitStack]] = OrderedDict()
         self._by_h5py = index.reader.name == "hdf5"
         self._opener_was_used = False
@@ -43,8 +46,7 @@ class OpenFiles:
     def describe(self, file: int) -> Description:
         path = self._index.path(file)
         try:
-            with self._timed("open", path):
-                return self._index.reader.describe(path)
+            return self._timed("open", path, self._index.reader.describe, path)
         except Exception as error:
             raise_if_from_system(path, error)
             raise
@@ -76,8 +78,7 @@ class OpenFiles:
         index = self._index
         read, stack = self._open.pop(file) if file in self._open else self._enter(path, file)
         with stack:
-            with self._timed("read", path):
-                samples = read(first, count)
+            samples = self._timed("read", path, read, first, count)
             if index.first_id(file + 1) - index.first_id(file) > 1:
                 self._open[file] = (read, stack.pop_all())
         if len(self._open) > _MOST_OPEN:
@@ -88,8 +89,8 @@ class OpenFiles:
         index = self._index
         with ExitStack() as stack:
             try:
-                with self._timed("open", path):
-                    read = stack.enter_context(index.reader.open(path, self._opener, index.layout(file)))
+                opening = index.reader.open(path, self._opener, index.layout(file))
+                read = self._timed("open", path, stack.enter_context, opening)
             except DataError as error:
                 raise_if_from_system(path, error)
                 check_unchanged(index, file)  # the likelier cause
@@ -99,11 +100,14 @@ class OpenFiles:
 
     def _opener(self, path: str) -> BinaryIO:
         self._opener_was_used = True
-        return self._counter.open(path)
+        return self._counter.open(path, self._least_buffer_bytes)
 
-    def _timed(self, phase: str, path: str) -> AbstractContextManager[object]:
+    def _timed(self, phase: str, path: str, call: Callable[..., _T], *arguments: Any) -> _T:
         """h5py opens files itself, so its whole calls are timed in place of the system calls."""
-        return self._counter.timed_in_turn(phase, path) if self._by_h5py else nullcontext()
+        if not self._by_h5py:
+            return call(*arguments)
+        with self._counter.h5py_turn, self._counter.timed(phase, path):
+            return call(*arguments)
 
 
 def _native(array: NDArray) -> NDArray:
