@@ -12,7 +12,7 @@
 namespace dlio {
 namespace {
 
-constexpr uint64_t kBulkSliceNs = 20'000'000;
+constexpr uint64_t kBulkSliceNs = 100'000'000;  // the longest that Linux takes
 
 // The kernel's struct sched_attr, which glibc declares only since 2.41.
 struct SchedulingAttributes {
