@@ -150,7 +150,7 @@ class FrameworkLoader(Loader):
                 if _FAILED_READ.search(str(error)):
                     raise StorageError(
                         f"{self.framework} could not read a file, and gives no errno: {error}. "
-                        "A second read succeeded, so check the storage and this host. The loader native names the errno."
+                        "A second read succeeded, so check the storage and this host."
                     ) from None
                 raise DataError(f"{self.framework} failed on {_listed(job, suspects)}: {error}") from None
 

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from ...readers.image import CHECK_NOTE
 from ..base import Concurrency, Loader
 from ..job import Job
 from .fetching import bytes_counted, transfer_bytes
@@ -23,7 +24,10 @@ class PoolLoader(Loader):
     @property
     def route(self) -> str:
         work = f"the {self.job.index.reader.name} reader's library, Pillow and NumPy" if self.job.decode else "reads"
-        return f"{self.kind_of_workers}: {work}"
+        spec = self.job.index.reader.spec
+        return f"{self.kind_of_workers}: {work}" + (
+            f"; {CHECK_NOTE}" if self.job.decode and spec and spec.encoded else ""
+        )
 
     @property
     def bytes_counted(self) -> Literal["reads", "rchar"]:

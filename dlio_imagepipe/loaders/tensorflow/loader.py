@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ...readers.image import ImageReader
+from ...readers.image import CHECK_NOTE, ImageReader
 from ...readers.tfrecord import TfRecordReader
 from ...tf_library import CPU, as_numpy, check_dtype, refuse_inherited_runtime
 from ..base import Batch, Concurrency
@@ -72,7 +72,7 @@ class TensorflowLoader(FrameworkLoader):
     @property
     def route(self) -> str:
         reader = self.own_reader or f"numpy_function, fed by the Python {self.job.index.reader.name} reader"
-        return f"tf.data: {reader}" + ("; TensorFlow's decoders" if self.spec.encoded else "")
+        return f"tf.data: {reader}" + (f"; TensorFlow's decoders; {CHECK_NOTE}" if self.spec.encoded else "")
 
     @property
     def concurrency(self) -> Concurrency:
