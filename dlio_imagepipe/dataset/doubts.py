@@ -41,7 +41,7 @@ def _likeness(index: Index, settled: Reader) -> tuple[str, int | None] | None:
     if axes == 3 and last in (1, 3, 4) and min(shape[:2]) > _MOST_CHANNELS:
         return "one image with its channels last", None
     in_classes = len(index.classes) > 1
-    is_counts = dtype.kind in "iu" and dtype.itemsize >= 4  # as detectors write, also in a folder for each run
+    is_counts = dtype.kind in "iu" and dtype.itemsize == 4  # as detectors write, also in a folder for each run
     if axes == 3 and min(shape[1:]) > _MOST_CHANNELS and not is_counts:
         is_colour = first == 3 and (dtype == np.uint8 or dtype.kind == "f" or index.file_count > 1)
         if is_colour or (in_classes and first <= _MOST_CHANNELS):

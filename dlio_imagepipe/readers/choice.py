@@ -94,7 +94,9 @@ def choose_key(
     unreadable = [name for name, entry in data.items() if entry.content]
     # Where only labels or single numbers can be read, the samples are most likely what cannot.
     has_arrays = any(len(data[name].shape) > 1 or _is_named_as_samples(name) for name in plausible)
-    lost = [name for name in unreadable if _is_named_as_samples(name) or not (data[name].is_text or plausible)]
+    only_labels = all(map(_is_label, numeric))
+    remarks = [name for name in unreadable if data[name].is_text and data[name].is_minor and not only_labels]
+    lost = [name for name in unreadable if _is_named_as_samples(name) or not (plausible or name in remarks)]
     if not numeric or (lost and not (has_arrays or preferred)):
         advice = f" To read {_listed(numeric)} all the same, name it with key." if numeric else ""
         found = _described(entries, lost if numeric else entries)

@@ -71,6 +71,13 @@ def test_nothing_takes_the_place_of_unreadable_samples(suffix, name, beside, tmp
     assert open_index(path, options=ReadOptions(key=min(beside))).reader.options.key == min(beside)
 
 
+@pytest.mark.parametrize("suffix", [*NAMED, "tfrecord"])
+def test_labels_do_not_take_the_place_of_samples_stored_as_text(suffix, tmp_path):
+    faces, labels = (b"/9j/4AAQ", 1) if suffix == "tfrecord" else (np.array([b"/9j/4AAQ"] * 6), LABELS)
+    with pytest.raises(DataError, match="no numeric samples: it has faces"):
+        guesses(save(tmp_path / f"a.{suffix}", {"faces": faces, "label": labels}))
+
+
 def test_context_does_not_take_the_place_of_feature_lists(tmp_path):
     with pytest.raises(DataError, match=r"frames \(a SequenceExample's feature list\)"):
         guesses(with_lists(tmp_path / "a.tfrecord", {"label": 1}, {"frames": 0}))
