@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from ..config.schema import Config, Dataset
 from ..dataset.recipe import Recipe
 from ..errors import ConfigError
 from ..readers.base import WriteOptions
+from ..results.comparison_files import read_results
+from ..results.folder import RESULTS
 from ..results.rules import MEMORY_MULTIPLE, STEPS_AN_EPOCH
 
 _QUICK_PHOTOS = 4096  # so that one rank and two share a dataset
@@ -27,11 +30,20 @@ def _sample_bytes(dataset: Dataset) -> float:
 def _quick_steps(config: Config) -> int:
     """A verdict needs epochs that outlast the read-ahead, and DLIO's workloads with short steps read far ahead."""
     dataset, step = config.workload.dataset, config.workload.train.computation_time.mean
-    if dataset.dlio_layout and 0 < step < 0.04:  # batches of a few samples, of which threads hold dozens
+    if not (dataset.dlio_layout and step) or _resumes_short_epochs(config):
+        return QUICK_STEPS
+    if step < 0.04:  # batches of a few samples, of which threads hold dozens
         return 10 * QUICK_STEPS
-    if dataset.dlio_layout and 0 < step < 0.125 and dataset.format == "tfrecord":  # tf.data: 3 batches a reader
+    if step < 0.125 and dataset.format == "tfrecord":  # tf.data holds three batches for each reader
         return 4 * QUICK_STEPS
     return QUICK_STEPS
+
+
+def _resumes_short_epochs(config: Config) -> bool:
+    """A study keeps its dataset, and one whose runs lack `shrunk_by` was begun when all quick epochs had 32 steps."""
+    if not (config.resume and config.output and Path(config.output, RESULTS).exists()):
+        return False
+    return any("shrunk_by" not in run for point in read_results(Path(config.output))["points"] for run in point["runs"])
 
 
 def file_count(config: Config, accelerators: int, memory_bytes: int) -> int:

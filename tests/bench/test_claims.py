@@ -153,3 +153,11 @@ def test_paging_in_other_files_leaves_a_cached_dataset_warm(tmp_path, own_photos
         pytest.skip("the kernel does not count reads from this file system")
     assert epoch["cache"] in ("warm", "unknown")
     assert summary["hosts"][0]["cache"] == epoch["cache"]
+
+
+def test_a_study_that_began_with_short_quick_epochs_resumes_on_its_dataset(tmp_path):
+    config = config_of("workload=cosmoflow_h100", "size=quick", "repeats=2", "resume=true", f"output={tmp_path}")
+    assert file_count(config, 1, 0) == 320
+    earlier = {"schema_version": 1, "status": "failed", "kind": "sweep", "points": [{"runs": [{"folder": "00"}]}]}
+    (tmp_path / "results.json").write_text(json.dumps(earlier))
+    assert file_count(config, 1, 0) == 32

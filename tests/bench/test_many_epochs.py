@@ -18,7 +18,7 @@ def test_five_times_the_epochs_cost_about_five_times_the_saving(monkeypatch):
             monkeypatch.setattr(pacing.time, name, lambda: float(clock[0]))
         pacer = pacing.Pacer()
         for epoch in range(epochs):
-            clock += 0.002
+            clock[0] += 0.002
             pacer.run(lambda epoch=epoch: np.add(clock, 1e-4 * epoch, clock))
         return clock[0]
 
