@@ -115,6 +115,7 @@ def open_split(
             one_sample_a_file=dataset.num_samples_per_file == 1,
             skip_damaged=reader.on_error == "skip" if skip_damaged is None else skip_damaged,
             group=group,
+            keep_cold=reader.cache == "keep" and config.task != "inspect",
         )
         index = open_folder()
         if not training and index.file_labels is not None:

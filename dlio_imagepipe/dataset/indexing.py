@@ -11,6 +11,8 @@ from ..errors import ConfigError, DataError
 from ..group import SOLO, Group
 from ..readers import FORMATS, reader_class
 from ..readers.base import Reader, ReadOptions
+from ..readers.image import ImageReader
+from ..readers.image_losses import FILES_LOOKED_AT, file_losses
 from .cache import Cache, Table
 from .describe import describe_files
 from .files import listed_names
@@ -35,6 +37,8 @@ from .stamps import stamp_paths
 
 Path = str | os.PathLike[str]
 
+_NEGLIGIBLE_SHARE = 0.01
+
 
 def open_index(
     source: Path | Iterable[Path],
@@ -48,8 +52,12 @@ def open_index(
     skip_damaged: bool = False,
     group: Group = SOLO,
     cache: bool = True,
+    keep_cold: bool = False,
 ) -> Index:
-    """Index a folder (its train/, if it has one), a file or a list of files. Every member of `group` must call it."""
+    """Index a folder (its train/, if it has one), a file or a list of files. Every member of `group` must call it.
+
+    `keep_cold`: look into no images if that would bring a noticeable share of them into the page cache.
+    """
     if label_file and options.label_key:
         raise ConfigError(f"label_file={label_file} and label_key={options.label_key} both give labels. Keep one.")
     chosen = reader(options) if reader else reader_class(format)(options) if format else None
@@ -89,6 +97,9 @@ def open_index(
         index = _sized(dataclasses.replace(index, may_hide_links=may_link, sample_labels=None), group)
     if not (label_file or index.reader.options.label_key or index.generated_at) and index.sample_labels is None:
         guesses += group.first(lambda: _folder_label_guesses(index, folder_guesses, fixed_classes))
+    is_warmed = keep_cold and index.file_count < FILES_LOOKED_AT / _NEGLIGIBLE_SHARE
+    if isinstance(index.reader, ImageReader) and not (index.generated_at or is_warmed):
+        guesses += group.first(lambda: file_losses([index.path(file) for file in index.some_files(FILES_LOOKED_AT)]))
     return dataclasses.replace(index, guesses=(*guesses, *index.guesses))
 
 

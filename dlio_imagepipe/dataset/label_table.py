@@ -17,6 +17,7 @@ _METADATA_WORDS = frozenset(
     ("width", "height", "w", "h", "channels", "xmin", "xmax", "ymin", "ymax", "x", "bbox", "bytes", "fold")
 )
 _NAME_WORDS = frozenset(("file", "filename", "fname", "filepath", "path", "image", "img", "name", "id"))
+_MOST_TITLE_LINES = 8
 
 Line = tuple[int, str]  # its number, and its text
 
@@ -28,7 +29,7 @@ class LabelTable:
 
 
 def read_label_table(label_file: str, names_a_file: Callable[[str], bool]) -> LabelTable:
-    lines = _read_lines(label_file)
+    lines = _without_titles(_read_lines(label_file), names_a_file)
     table = _split(lines)
     header = table[0] if _has_header(table, names_a_file) else None
     if header:
@@ -59,6 +60,18 @@ def _read_lines(label_file: str) -> list[Line]:
         raise DataError(f"The label file {label_file} cannot be read: {error.strerror}. Check its path.") from error
     if not lines or "\0" in lines[0][1]:
         raise DataError(f"The label file {label_file} is empty or is not UTF-8 text. Save it as UTF-8.")
+    return lines
+
+
+def _without_titles(lines: list[Line], names_a_file: Callable[[str], bool]) -> list[Line]:
+    """From the header on, if lines such as a title or Excel's "sep=," stand above it."""
+    for place, (_, line) in enumerate(lines[:_MOST_TITLE_LINES]):
+        cells = [cell.strip('" ') for cell in re.split(r"[\t,;]", line)]
+        if any(map(names_a_file, [*cells, *line.split()[:1]])):
+            break
+        is_named = any(not _NAME_WORDS.isdisjoint(words_of(cell)) and not re.search(r"[\d.]", cell) for cell in cells)
+        if is_named and any(cell.lower() in _LABEL_WORDS for cell in cells):
+            return lines[place:]
     return lines
 
 

@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from dlio_imagepipe import ImagePipe
 from dlio_imagepipe.dataset.generate import ensure_dataset
@@ -147,6 +148,7 @@ def with_labels(tree, tmp_path):
         ("filename width height label|a.jpg 640 480 7|b.jpg 320 240 3", None),
         (",file,Label|0,a.jpg,7|1,b.jpg,3", None),
         ("\tfile\tlabel|0\ta.jpg\t7|1\tb.jpg\t3", None),
+        ("sep=,|Run 4,,|file,width,label|a.jpg,640,7|b.jpg,320,3", None),
         ("label;image_id|7;a|3;b", None),
         ("file,x,y,ClassId|a.jpg,1,2,7|b.jpg,1,2,3", None),
         ("file,label_name,label|a.jpg,cat,7|b.jpg,dog,3", None),
@@ -188,3 +190,9 @@ def test_texts_that_hardly_name_a_class(with_labels, labels):
     text = "a,{}|b,{}".format(*labels)
     assert "a class of its own" in with_labels(text).guesses[0]
     assert with_labels(text, classes=labels).guesses == ()
+
+
+def test_what_decoding_loses_is_told_unless_looking_would_warm_the_cache(tree):
+    Image.new("I;16", (6, 4)).save(tree() / "a.png")
+    assert_warns_once(tree(), "16 bits")
+    assert_silent(tree(), keep_cold=True)
