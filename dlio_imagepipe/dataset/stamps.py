@@ -48,7 +48,7 @@ def file_stamp(status: os.stat_result) -> int:
     return mixed % 2**64 >> 32
 
 
-def stamp_paths(paths: Iterable[str] | Iterable[bytes]) -> Stamp:
+def stamp_paths(paths: Iterable[str | bytes]) -> Stamp:
     """A path that is gone adds nothing, which changes the stamp too."""
     rest = iter(paths)
     parts = iter(lambda: list(islice(rest, _PATHS_A_TASK)), [])
