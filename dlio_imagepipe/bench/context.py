@@ -30,7 +30,7 @@ def gather_context(
     """None on all ranks but the first."""
     index = loader.job.index
     leads = world.host.rank == 0
-    file_system = world.together(lambda: describe_file_system(index.path(0)) if leads else {})
+    file_system = world.together(lambda: describe_file_system(_place_of_data(index)) if leads else {})
     seats = world.rows(np.array([world.host.first(lambda: world.rank), cores], np.float64))
     own_host = host_facts(world)
     facts = world.gather({**own_host, "file_system": file_system["type"]} if leads else None)
@@ -57,6 +57,11 @@ def gather_context(
         real_sample_bytes=unshrunk_length(config),
         warnings=(*config.warnings, *dataset["warnings"]),
     )
+
+
+def _place_of_data(index: Index) -> str:
+    """The first file, which may be a symbolic link, unless most of the bytes lie in linked files elsewhere."""
+    return index.path(0) if index.data_folder == index.root else index.data_folder
 
 
 def _setup(config: Config, loader: Loader, feed: str, ranks: int, cores: float) -> dict[str, Any]:

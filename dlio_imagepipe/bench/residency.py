@@ -8,7 +8,7 @@ import os
 import threading
 from contextlib import suppress
 
-from ..dataset.index import Index
+from ..dataset.index import Index, some_of
 from .eviction import _PageTable
 from .ranks.world import World
 
@@ -19,7 +19,7 @@ _MOST_SECONDS = 0.5
 
 def is_resident(index: Index, world: World) -> bool:
     """On this rank's host, by a sample of the files. False where that cannot be told."""
-    return index.stored_bytes <= _SMALL_BYTES and world.host.first(lambda: _probe(index))
+    return index.stored_bytes <= _SMALL_BYTES and not index.may_hide_links and world.host.first(lambda: _probe(index))
 
 
 def _probe(index: Index) -> bool:
@@ -27,9 +27,9 @@ def _probe(index: Index) -> bool:
     resident, late = threading.Event(), threading.Event()
 
     def check() -> None:
-        pages = _PageTable()
+        pages, paths = _PageTable(), map(index.touched_path, some_of(index.touched_count, _MOST_FILES))
         with suppress(OSError):
-            if all(not late.is_set() and _is_cached(index.path(file), pages) for file in index.some_files(_MOST_FILES)):
+            if all(not late.is_set() and _is_cached(path, pages) for path in paths):
                 resident.set()
 
     thread = threading.Thread(target=check, name="residency", daemon=True)

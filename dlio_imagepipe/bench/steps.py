@@ -203,11 +203,15 @@ class StepLoop:
         figures.peak_ready = max(figures.peak_ready, *(depth or 0 for depth in ready))
         return sum(len(batch.ids) for batch in batches)
 
+    def counted_reads(self, tally: Tally) -> bool:
+        """A plug-in reader that opens its files by itself is found out only once it has read."""
+        return self.loader.bytes_counted == "reads" and tally.bytes_read is not None
+
     def _add_counts(self, figures: RankFigures, tally: Tally, usage: Usage) -> None:
         def number(count: float | None) -> float:
             return math.nan if count is None else count
 
-        figures.bytes_read = number(tally.bytes_read) if self.loader.bytes_counted == "reads" else usage.rchar
+        figures.bytes_read = number(tally.bytes_read) if self.counted_reads(tally) else usage.rchar
         figures.storage_bytes = usage.storage_bytes
         figures.decoded_bytes = number(tally.decoded_bytes)
         figures.opens, figures.reads = number(tally.opens), number(tally.reads)

@@ -111,6 +111,8 @@ class Training:
                 advance=advance,
                 checkpoint=checkpoint,
             )
+        if self.context and loop is (self.train or self.evaluation) and not loop.counted_reads(record.tally):
+            self.context.setup["bytes_counted"] = "rchar"
         if resident:
             record.figures.stray_bytes = record.figures.storage_bytes
         if self.recorder.course.startup_seconds is None:

@@ -1,4 +1,5 @@
 import math
+import subprocess
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -21,11 +22,31 @@ def outcomes(job):
     return {int(point["settings"]["accelerators"]): point["outcome"] for point in job.results()["points"]}
 
 
+ONE_READ_AT_A_TIME = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <pthread.h>
+#include <sys/types.h>
+static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+ssize_t pread(int file, void* to, size_t size, off_t at) {
+  pthread_mutex_lock(&turn);
+  ssize_t got = ((__typeof__(pread)*)dlsym(RTLD_NEXT, "pread"))(file, to, size, at);
+  pthread_mutex_unlock(&turn);
+  return got;
+}
+ssize_t pread64(int file, void* to, size_t size, off_t at) { return pread(file, to, size, at); }
+"""
+
+
 def test_it_finds_what_slow_storage_can_feed(job, photos, slow_io):
-    """A read takes 20 ms, so a step of 25 ms feeds one accelerator fully, and two to about 60%."""
+    """It serves one read in 20 ms, so a step of 25 ms feeds one accelerator fully, and two to about 60%."""
+    serial, slow = job.folder / "serial.so", slow_io(photos, read_us=20_000)
+    build = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", serial, "-ldl"]
+    subprocess.run(build, input=ONE_READ_AT_A_TIME, text=True, check=True)
+    slow["LD_PRELOAD"] = f"{serial}:{slow['LD_PRELOAD']}"
     settings = {"reader__batch_size": 1, "reader__read_threads": 1, "train__total_training_steps": 40}
     settings |= {"train__computation_time": 0.025, "metric__au": 0.75, "reader__decode": False}
-    job.run(env=slow_io(photos, read_us=20_000), task="scale", data=photos, strict=True, **settings)
+    job.run(env=slow, task="scale", data=photos, strict=True, **settings)
     conclusion = job.results()["conclusion"]
     assert outcomes(job) == {1: "met", 2: "missed"}
     assert (conclusion["accelerators"], conclusion["is_lower_bound"]) == (1, False)
