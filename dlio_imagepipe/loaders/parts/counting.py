@@ -34,7 +34,7 @@ class Counter:
     def __init__(self, *, tracing: bool = False) -> None:
         self._tracing = tracing
         self.misses_reads = False  # true once a reader has given samples without calling the opener
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # the garbage collector may end an epoch, and take its tally, on any thread
         # Held around each timed call to h5py, which serves one thread at a time: that wait is no storage latency.
         self.h5py_turn = threading.Lock()
         self._active: dict[int, tuple[str, str, int]] = {}  # by thread: phase, path, start
