@@ -4,6 +4,7 @@ import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
+from .failures import raise_if_storage_failed
 from .image_framing import JPEG_SIGNATURE, PNG_SIGNATURE, jpeg_segments, png_chunks
 
 FILES_LOOKED_AT = 32
@@ -39,11 +40,12 @@ def losses(images: Iterable[tuple[str, bytes]]) -> tuple[str, ...]:
 
 
 def _head(path: str) -> bytes:
-    """A file that cannot be read is reported when it is due."""
+    """A file that has vanished is reported when it is due."""
     try:
         with open(path, "rb") as file:
             return file.read(_HEAD_BYTES)
-    except OSError:
+    except OSError as error:
+        raise_if_storage_failed(path, error)
         return b""
 
 

@@ -30,6 +30,7 @@ from ..job import Job
 from ..parts.counting import Counter
 from ..parts.fetching import Fetcher, fetches_by_library
 from ..parts.framework import BackendError
+from ..parts.open_files import check_unchanged
 from ..parts.planned import block_samples, planned_labels
 from .graph import DTYPES, failures
 
@@ -152,6 +153,8 @@ class Records(OwnReader):
     name = "readers.tfrecord"
 
     def _outputs(self, spans: list[_Span], folder: Path, fillers: int, settings: Any) -> tuple[list[Any], list[str]]:
+        for file in {file for file, _, _ in spans}:
+            check_unchanged(self.job.index, file)
         options = self.job.index.reader.options
         assert options.key is not None
         features = {options.key: tfrecord.FixedLenFeature((), tfrecord.string, "")}

@@ -1,7 +1,7 @@
 """The ways into a tf.data pipeline. Each turns rows from Python into (sample, label, id, draws)."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from ...readers.tfrecord import GzipTfRecordReader
 from ..base import Batch
 from ..job import Job
 from ..parts.framework import in_layout
+from ..parts.open_files import check_unchanged
 from ..parts.planned import path_of, planned_labels
 from ..parts.rebatching import as_arrays, described
 from ..parts.rendering import Misfit
@@ -39,6 +40,9 @@ class Source:
     @property
     def _head(self) -> Any:
         raise NotImplementedError
+
+    def epoch_rows(self, items: Iterable[Any], epoch: int) -> Iterator[tuple[Any, ...]]:
+        return (row for item in items for row in self.rows(item, epoch))
 
     def rows(self, item: Any, epoch: int) -> Iterator[tuple[Any, ...]]:
         raise NotImplementedError
@@ -82,6 +86,14 @@ class Records(Source):
     name = "TFRecordDataset, which always checks checksums"
     _head = ((_STRINGS, _STRINGS, _NUMBERS, _NUMBERS, _NUMBERS), _NUMBERS, tf.TensorSpec([], tf.int64))
 
+    def epoch_rows(self, items: Iterable[Block], epoch: int) -> Iterator[tuple[Any, ...]]:
+        checked: set[int] = set()
+        for block in items:
+            for file in set(block.spans[:, 0].tolist()) - checked:
+                check_unchanged(self.job.index, file)
+                checked.add(file)
+            yield from self.rows(block, epoch)
+
     def rows(self, item: Block, epoch: int) -> Iterator[tuple[Any, ...]]:
         paths, compressions, *numbers = zip(*(self._span(*span) for span in item.spans.tolist()), strict=True)
         spans = (np.array(paths, object), np.array(compressions, object), *np.array(numbers, np.int64))
@@ -121,7 +133,8 @@ class Records(Source):
         if holds_arrays:
             tf.debugging.Assert(parsed[f"{options.key}/dtype"] == dtype.name, ["a record has another type"])
             elements = tf.reshape(tf.io.decode_raw(sample, tf.uint8), [-1, dtype.itemsize])  # decode_raw lacks uint32
-            sample = tf.reshape(tf.bitcast(elements, tf.as_dtype(dtype)), parsed[f"{options.key}/shape"])
+            shape = tf.maximum(parsed[f"{options.key}/shape"], 0)  # reshape would infer a side of -1
+            sample = tf.reshape(tf.bitcast(elements, tf.as_dtype(dtype)), shape)
         elif not self.spec.encoded:
             sample = tf.io.decode_raw(sample, tf.uint8) if dtype == np.uint8 else sample
             tf.debugging.Assert(tf.size(sample) > 0, ["a record's feature is empty"])

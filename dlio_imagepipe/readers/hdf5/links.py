@@ -63,6 +63,7 @@ def follow(file: h5py.File, name: str) -> h5py.HLObject | None:
                 # HDF5 does not tell why a target failed. Reading it raises the error of a failing storage.
                 if target := _locate(file.filename, link.filename, "HDF5_EXT_PREFIX"):
                     with open(target, "rb") as stored:
+                        os.fstat(stored.fileno())
                         stored.read(1)
                 raise _missing(prefix, link.path, link.filename)
             if isinstance(link, h5py.SoftLink):

@@ -1,20 +1,23 @@
 """HDF5 files. h5py, and the modules here that need it, are imported only when a file is touched."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, NoReturn
 
 from numpy.typing import NDArray
 
+from ...errors import StorageError
 from ..base import Description, Opener, Reader, ReadSamples, Samples, WriteOptions
-from ..failures import check_one_sample, reading
-from ..layout import Words
+from ..failures import BadFile, check_one_sample, reading
+from ..layout import Words, sample_count
 
 if TYPE_CHECKING:
     from .source import Source
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _LIBRARY_ERRORS = (KeyError, RuntimeError, TypeError, ValueError, OverflowError)
+_RAW_FILE_FAILED = "external raw data file"
 _UNCHECKED_GZIP = (
     "has gzip chunks that only HDF5 can read, for another filter, an unusual type or an irregular virtual mapping. "
     "A damaged chunk of the wrong length would go unnoticed. Copy the data to a plain gzip dataset to check it."
@@ -60,13 +63,20 @@ class Hdf5Reader(Reader):
     def open(self, path: str, opener: Opener, layout: Words | None) -> Iterator[ReadSamples]:
         def read(first: int, count: int) -> Samples:
             with reading(path, *_LIBRARY_ERRORS):
-                return source.read(first, count)
+                try:
+                    return source.read(first, count)
+                except OSError as error:
+                    if _RAW_FILE_FAILED in str(error):
+                        _raise_raw_failure(path, source.linked_files, error)
+                    raise
 
         with self._source(path) as source:
             with reading(path):
                 source.array.check_matches(self.spec)
                 if layout is None:
                     check_one_sample(source.array.count)
+                else:
+                    _check_count(source.array.count, sample_count(layout))
             yield read
 
     def write(self, file: BinaryIO, samples: Iterable[NDArray | bytes], labels: NDArray, options: WriteOptions) -> None:
@@ -86,3 +96,21 @@ class Hdf5Reader(Reader):
             for part in source.parts:  # those in linked files would otherwise stay open
                 stack.callback(part.id.close)
             yield source
+
+
+def _check_count(count: int, indexed: int) -> None:
+    """A linked file that was replaced by one of another length would shift all later samples."""
+    if count != indexed:
+        raise BadFile(
+            f"holds {count:,} samples, {'more' if count > indexed else 'fewer'} than when it was indexed. "
+            "Do not change it, or the files that it links to, in a run."
+        )
+
+
+def _raise_raw_failure(path: str, linked_files: Iterable[str], error: OSError) -> NoReturn:
+    """HDF5 drops the errno of a raw file. Its size was checked, so its content is not to blame."""
+    for linked in linked_files:
+        with reading(linked), open(linked, "rb") as file:
+            os.fstat(file.fileno())
+            file.read(1)
+    raise StorageError(f"{path} cannot be read: {error}. Check the storage of its raw files, and this host.") from None
