@@ -115,3 +115,19 @@ in_child("through_us", lambda: batches(device="cuda"))
 """)
     assert found.pop("unused") == "4"
     assert ["forked after its parent used it" in message for message in found.values()] == [True, True]
+
+
+def test_a_data_loaders_worker_makes_its_own_pipe(outcomes):
+    found = outcomes("""
+import torch
+
+class Counts(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        signal.alarm(120)
+        yield from (batches(loader=name) for name in ("native", "python"))
+
+batches()
+loader = torch.utils.data.DataLoader(Counts(), None, num_workers=1, multiprocessing_context="fork")
+report("forked", lambda: list(loader))
+""")
+    assert found == {"forked": "[4, 4]"}
