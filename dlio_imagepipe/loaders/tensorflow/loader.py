@@ -91,7 +91,7 @@ class TensorflowLoader(FrameworkLoader):
 
     def _run(self, items: Iterable[Any], epoch: int) -> Generator[Batch, None, None]:
         number = next(self._numbers)
-        given = self._passes[number] = _Pass(row for item in items for row in self._source.rows(item, epoch))
+        given = self._passes[number] = _Pass(self._source.epoch_rows(items, epoch))
         try:
             with tf.device(CPU):
                 iterator = iter(self._dataset(tf.constant(number, tf.int64)).with_options(_options()))
