@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import hashlib
+import math
 import os
 import pickle
 from collections.abc import Iterator, Sequence
@@ -134,7 +135,7 @@ def _without_linked(index: Index, found: list[_Found]) -> list[_Found]:
 
 
 def _assemble(index: Index, found: list[_Found], state: list, skip_damaged: bool, own_labels: bool) -> Table:
-    found = _without_linked(index, found)
+    every, found = found, _without_linked(index, found)
     errors = [one.error for one in found if one.error]
     kept = [one for one in found if one.count]
     if errors and not (skip_damaged and kept):
@@ -156,11 +157,35 @@ def _assemble(index: Index, found: list[_Found], state: list, skip_damaged: bool
         "own_bytes": sum(one.size for one in kept),
         "spec": spec_to_json(_common_spec(index, kept)),
         "library_reasons": sorted({one.library_reason for one in kept if one.library_reason}),
-        "guesses": [*_empty_file_guesses(index, found), *(_unlabelled_guesses(index, kept) if own_labels else ())],
+        "guesses": [
+            *_master_guesses(index, every, kept),
+            *_empty_file_guesses(index, found),
+            *(_unlabelled_guesses(index, kept) if own_labels else ()),
+        ],
         "damaged": errors,
         "damaged_files": [one.file for one in found if one.error],
     }
     return Table(facts, arrays | links.arrays)
+
+
+def _master_guesses(index: Index, every: list[_Found], kept: list[_Found]) -> Iterator[str]:
+    """Master files stand in for the data files beside them, which is right if they present each value once."""
+    masters = [one for one in kept if one.linked_files]
+    if not masters:
+        return
+    linked = {path for one in masters for path in one.linked_files}
+    inside = [one for one in every if one.count and os.path.realpath(index.path(one.file)) in linked]
+    stored, presented = _values([one for one in inside if not one.linked_files]), _values(masters)
+    are_repeated = len(masters) > 1 and len(inside) == len(linked) and 0 < 2 * stored <= presented
+    if presented < stored or (are_repeated and sum(len(one.linked_files) for one in masters) > len(linked)):
+        yield (
+            f"Master files such as {index.path(masters[0].file)} are read in place of the data files beside them, but "
+            f"present {presented / stored:.0%} as much data as those hold. Give the file or the list that you mean."
+        )
+
+
+def _values(files: list[_Found]) -> int:
+    return sum(one.count * math.prod(side or 1 for side in one.spec.shape) for one in files if one.spec)
 
 
 def _empty_file_guesses(index: Index, found: list[_Found]) -> Iterator[str]:

@@ -103,3 +103,15 @@ def test_a_master_comes_back_when_its_data_file_arrives(data):
     assert open_index(data, skip_damaged=True).sample_count == 3
     plain(target)
     assert open_index(data, skip_damaged=True).sample_count == 6
+
+
+def test_masters_that_hide_or_repeat_frames_are_told(data):
+    plain(data / "frames.h5", data=np.concatenate([FRAMES] * 2))
+    layout = h5py.VirtualLayout(FRAMES.shape, FRAMES.dtype)
+    layout[:] = h5py.VirtualSource("frames.h5", "data", (6, 64, 64))[:3]
+    with h5py.File(data / "a.h5", "w") as file:
+        file.create_virtual_dataset("data", layout)
+    assert "present 50% as much" in open_index(data).guesses[0]
+    assert open_index(data / "a.h5").guesses == ()
+    virtual(data / "b.h5", plain(data / "frames.h5"))
+    assert "present 200% as much" in open_index(data).guesses[0]
