@@ -3,11 +3,9 @@
 import copy
 import dataclasses
 import hashlib
-import math
 import os
 import pickle
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +14,10 @@ from ..errors import ConfigError, DataError
 from ..group import collect_on_first
 from ..readers.base import SampleSpec
 from ..readers.failures import message_of
-from ..readers.layout import Words
 from .cache import Cache, Table
 from .code_stamp import library_settings
 from .files import Arrays, listed_names, pack_names
+from .found import Found, empty_file_guesses, master_guesses, unlabelled_guesses
 from .index import Index, Layouts
 from .linked import are_links_fresh, link_table, linked_files
 from .manifest import spec_from_json, spec_to_json
@@ -31,25 +29,6 @@ from .stamps import Stamp, file_stamp, stamp_paths
 # A layout takes tens of bytes. Past this many files of one sample each, the engine parses them when they are due.
 _MOST_LAYOUTS_OF_ONE_SAMPLE = 10_000
 _FILES_COMPARED = 4
-
-
-@dataclass(frozen=True)
-class _Found:
-    file: int
-    error: str | None = None
-    count: int = 0
-    stamp: int = 0
-    size: int = 0
-    words: Words = dataclasses.field(default_factory=lambda: np.empty(0, np.int64))
-    spec: SampleSpec | None = None
-    labels: NDArray[np.int64] | None = None
-    library_reason: str | None = None
-    linked_files: tuple[str, ...] = ()
-    label_files: tuple[str, ...] = ()
-
-    def bytes_to_send(self) -> int:
-        arrays = self.words.nbytes + (0 if self.labels is None else self.labels.nbytes)
-        return 1024 + arrays + sum(map(len, self.linked_files))
 
 
 def describe_files(index: Index, key: object, cache: Cache, *, skip_damaged: bool, own_labels: bool) -> Index:
@@ -71,7 +50,7 @@ def describe_files(index: Index, key: object, cache: Cache, *, skip_damaged: boo
     if table is None:
         stamp.outwait_tick()
         described = in_threads_if_waiting(lambda file: _describe(index, file), mine)
-        found = sorted(collect_on_first(group, described, _Found.bytes_to_send), key=lambda one: one.file)
+        found = sorted(collect_on_first(group, described, Found.bytes_to_send), key=lambda one: one.file)
         table = cache.publish(key, lambda: _assemble(index, found, state, skip_damaged, own_labels))
     index = _from_table(index, table)
     if group.size > 1 and any(group.each(lambda: _reads_another_copy(index))):
@@ -99,14 +78,14 @@ def _digest_of_inputs(index: Index) -> str:
     return digest.hexdigest()
 
 
-def _describe(index: Index, file: int) -> _Found:
+def _describe(index: Index, file: int) -> Found:
     path = index.path(file)
     try:
         status = os.stat(path)  # first, so that a change while the file is described shows later
         told = index.reader.describe(path)
     except (DataError, OSError) as error:
-        return _Found(file, message_of(path, error))
-    return _Found(
+        return Found(file, message_of(path, error))
+    return Found(
         file,
         count=told.layout.count,
         stamp=file_stamp(status),
@@ -120,7 +99,7 @@ def _describe(index: Index, file: int) -> _Found:
     )
 
 
-def _without_linked(index: Index, found: list[_Found]) -> list[_Found]:
+def _without_linked(index: Index, found: list[Found]) -> list[Found]:
     """Without the files whose samples a master file presents, and those that only hold the labels of others."""
     linked = {path for one in found for path in one.linked_files}
     labelling = {path for one in found for path in one.label_files}
@@ -134,7 +113,7 @@ def _without_linked(index: Index, found: list[_Found]) -> list[_Found]:
     ]
 
 
-def _assemble(index: Index, found: list[_Found], state: list, skip_damaged: bool, own_labels: bool) -> Table:
+def _assemble(index: Index, found: list[Found], state: list, skip_damaged: bool, own_labels: bool) -> Table:
     every, found = found, _without_linked(index, found)
     errors = [one.error for one in found if one.error]
     kept = [one for one in found if one.count]
@@ -158,51 +137,14 @@ def _assemble(index: Index, found: list[_Found], state: list, skip_damaged: bool
         "spec": spec_to_json(_common_spec(index, kept)),
         "library_reasons": sorted({one.library_reason for one in kept if one.library_reason}),
         "guesses": [
-            *_master_guesses(index, every, kept),
-            *_empty_file_guesses(index, found),
-            *(_unlabelled_guesses(index, kept) if own_labels else ()),
+            *master_guesses(index, every, kept),
+            *empty_file_guesses(index, found),
+            *(unlabelled_guesses(index, kept) if own_labels else ()),
         ],
         "damaged": errors,
         "damaged_files": [one.file for one in found if one.error],
     }
     return Table(facts, arrays | links.arrays)
-
-
-def _master_guesses(index: Index, every: list[_Found], kept: list[_Found]) -> Iterator[str]:
-    """Master files stand in for the data files beside them, which is right if they present each value once."""
-    masters = [one for one in kept if one.linked_files]
-    if not masters:
-        return
-    linked = {path for one in masters for path in one.linked_files}
-    inside = [one for one in every if one.count and os.path.realpath(index.path(one.file)) in linked]
-    stored, presented = _values([one for one in inside if not one.linked_files]), _values(masters)
-    are_repeated = len(masters) > 1 and len(inside) == len(linked) and 0 < 2 * stored <= presented
-    if presented < stored or (are_repeated and sum(len(one.linked_files) for one in masters) > len(linked)):
-        yield (
-            f"Master files such as {index.path(masters[0].file)} are read in place of the data files beside them, but "
-            f"present {presented / stored:.0%} as much data as those hold. Give the file or the list that you mean."
-        )
-
-
-def _values(files: list[_Found]) -> int:
-    return sum(one.count * math.prod(side or 1 for side in one.spec.shape) for one in files if one.spec)
-
-
-def _empty_file_guesses(index: Index, found: list[_Found]) -> Iterator[str]:
-    if empty := [one.file for one in found if not one.count and not one.error]:
-        yield (
-            f"Files that hold no samples are left out ({len(empty):,}, such as {index.path(empty[0])}). Their writing "
-            "may have failed. Remove them, or give a list of the other files as source=."
-        )
-
-
-def _unlabelled_guesses(index: Index, kept: list[_Found]) -> Iterator[str]:
-    unlabelled = [one.file for one in kept if one.labels is None]
-    if 0 < len(unlabelled) < len(kept):
-        yield (
-            f"Only some files hold labels. The others ({len(unlabelled):,}, such as {index.path(unlabelled[0])}) get "
-            "their class folder's, or -1. Give all labels with label_file=."
-        )
 
 
 def _only_files(index: Index, files: list[int]) -> Arrays:
@@ -212,7 +154,7 @@ def _only_files(index: Index, files: list[int]) -> Arrays:
     return arrays
 
 
-def _layout_arrays(index: Index, kept: Sequence[_Found]) -> Arrays:
+def _layout_arrays(index: Index, kept: Sequence[Found]) -> Arrays:
     parsed_when_due = index.reader.engine_parser not in ("library", "described")
     plain = all(one.count == 1 and not one.library_reason for one in kept)
     if parsed_when_due and plain and len(kept) > _MOST_LAYOUTS_OF_ONE_SAMPLE:
@@ -221,7 +163,7 @@ def _layout_arrays(index: Index, kept: Sequence[_Found]) -> Arrays:
     return {**layouts.arrays(), "file_stamps": np.array([one.stamp for one in kept], np.uint32)}
 
 
-def _labels(index: Index, one: _Found) -> NDArray[np.int64]:
+def _labels(index: Index, one: Found) -> NDArray[np.int64]:
     if one.labels is None:
         return np.full(one.count, index.folder_label(one.file), np.int64)
     if one.labels.shape != (one.count,):
@@ -229,7 +171,7 @@ def _labels(index: Index, one: _Found) -> NDArray[np.int64]:
     return one.labels
 
 
-def _common_spec(index: Index, kept: Sequence[_Found]) -> SampleSpec | None:
+def _common_spec(index: Index, kept: Sequence[Found]) -> SampleSpec | None:
     """Exact sides where all files agree."""
     specs = {one.spec: one.file for one in reversed(kept) if one.spec is not None}
     if not specs:
