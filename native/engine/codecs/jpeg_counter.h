@@ -5,6 +5,7 @@
 // to the one before it at the first MCU that both reach.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -16,9 +17,8 @@ class McuCounter {
  public:
   // `data` is the scan without its stuffed zeros, and may be read a little past its end.
   void prepare(const uint8_t* data, const std::vector<HuffmanBlock>& blocks);
-  // Whether the bits from `start` to `end` hold `mcus` MCUs. False also where a lane met an invalid code, which may
-  // only mean that it was not yet in step.
-  bool surely_holds(int64_t start, int64_t end, int64_t mcus);
+  // Whether the bits from `start` to `end` hold `mcus` valid MCUs. False can also mean more, or too many to count.
+  bool surely_holds(int64_t start, int64_t end, int64_t mcus) const;
 
  private:
   struct Step {
@@ -26,26 +26,29 @@ class McuCounter {
   };
   // A coefficient of a block. The places past a block's end stand for the start of the next.
   struct Place {
-    uint16_t steps;  // where its table starts in `steps_`
-    uint16_t index;  // in `places_`
-    uint32_t ends_mcu;
+    const Step* steps;
+    const Place* same;  // itself, or that start
+    uint64_t progress;  // what arriving here adds
   };
+  // Two words, so that all lanes fit in registers.
   struct Lane {
-    int64_t position;
+    uint64_t progress;
     const Place* place;
-    int64_t mcus;
+
+    uint32_t position() const { return progress; }
+    uint32_t mcus() const { return progress >> 32; }
   };
 
-  uint16_t steps_of(const HuffmanTable* table, bool pairs);
-  void step(Lane& lane);
-  void finish_mcu(Lane& lane, int64_t end);
-  void join(Lane& known, int64_t start, const Lane& lane, int64_t end);
+  const Step* steps_of(const HuffmanTable* table, bool pairs);
+  void step(Lane& lane) const;
+  Lane finish_mcu(Lane lane, int64_t end) const;
+  Lane join(Lane known, uint32_t start, Lane lane, int64_t end) const;
 
   const uint8_t* data_ = nullptr;
   std::vector<std::pair<const HuffmanTable*, bool>> tables_;  // and whether their steps are pairs of symbols
-  std::vector<Step> steps_;
+  // A DC table has single steps, and an AC table both kinds.
+  std::array<Step, (3 * NUM_HUFF_TBLS) << HuffmanTable::kLookupBits> steps_;
   std::vector<Place> places_;
-  bool met_invalid_code_ = false;
 };
 
 }  // namespace dlio

@@ -178,14 +178,14 @@ void HuffmanScan::skip_to_last_interval() {
 }
 
 bool HuffmanScan::is_complete() {
-  thread_local McuCounter counter;
+  thread_local const auto counter = std::make_unique<McuCounter>();
   bool prepared = false;
   do {
     const int64_t end = 8 * interval_ends_[interval_], mcus = std::min(mcus_left_, mcus_unread_);
     mcus_unread_ -= mcus;
     if (end - bit_position_ > kLeastCountedBits) {
-      if (!std::exchange(prepared, true)) counter.prepare(data_, blocks_);
-      if (counter.surely_holds(bit_position_, end, mcus)) continue;
+      if (!std::exchange(prepared, true)) counter->prepare(data_, blocks_);
+      if (counter->surely_holds(bit_position_, end, mcus)) continue;
     }
     for (int64_t i = 0; i < mcus; ++i) {
       if (!read_blocks<false>(nullptr)) return false;
