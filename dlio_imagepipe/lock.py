@@ -82,7 +82,7 @@ class Lock:
         try:
             with open(path, "xb", buffering=0) as file:
                 try:
-                    file.write(self._identity)
+                    os.pwrite(file.fileno(), self._identity, 0)
                 except BaseException:
                     path.unlink()
                     raise
@@ -98,7 +98,7 @@ class Lock:
             with suppress(OSError), open(self._path, "r+b", buffering=0) as file:
                 if file.read(len(self._identity)) != self._identity:
                     return
-                file.write(b"%d\n" % count)
+                os.pwrite(file.fileno(), b"%d\n" % count, len(self._identity))
 
 
 def _read(path: Path) -> bytes | None:
