@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from backend_helpers import LOADERS, by_id, loader_of, read
 from files import numbers
+from h5py._objects import phil
 
 from dlio_imagepipe import DataError, ImagePipe
 from dlio_imagepipe.readers.hdf5 import Hdf5Reader, links
@@ -37,7 +38,7 @@ def write(folder, way, **settings):
 
 
 def resize_chunk(path, change):
-    with h5py.File(path, "r+") as file:
+    with phil, h5py.File(path, "r+") as file:  # a direct write does not take h5py's lock by itself
         file["x"].id.write_direct_chunk((4, 0, 0), zlib.compress(bytes(range(VALUES[4].nbytes + change))))
 
 
@@ -139,3 +140,20 @@ def test_an_hdf5_that_cannot_list_chunks_reads_them_itself(tmp_path, monkeypatch
     np.testing.assert_array_equal(by_id(read("native", path)), VALUES)
     with loader_of("native", path) as loader:
         assert "cannot list" in loader.route
+
+
+def test_the_middle_of_a_chain_of_links_is_a_linked_file(tmp_path):
+    middle, data = write(tmp_path, "linked")
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["group/x"] = h5py.ExternalLink(middle.name, "x")
+    assert Hdf5Reader().describe(str(tmp_path / "a.h5")).linked_files == (str(data), str(middle))
+
+
+@pytest.mark.parametrize("name", ["native", "python"])
+def test_a_linked_file_of_another_length_is_refused(name, tmp_path):
+    path, data = write(tmp_path, "linked")
+    with ImagePipe(path, 1, loader=name, sample_axis=0) as pipe:
+        with h5py.File(data, "w") as file:
+            file["x"] = np.concatenate([VALUES, VALUES])
+        with pytest.raises(DataError, match=r"master\.h5.*indexed"):
+            list(pipe.epoch(0))

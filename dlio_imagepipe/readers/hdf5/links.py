@@ -23,23 +23,19 @@ def open_file(path: str) -> h5py.File:
     The `log` driver, with nothing to log, is the default driver under another name. So the user's own h5py calls never
     meet our handles, nor those of linked files, which inherit the driver.
     """
-    if written := _open_for_writing(path):
-        return h5py.File(written.reopen())
-    settings = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
-    settings.set_fapl_log(b"", 0, 0)
-    settings.set_file_locking(False, False)
-    return h5py.File(h5py.h5f.open(os.fsencode(path), h5py.h5f.ACC_RDONLY, settings))
-
-
-def _open_for_writing(path: str) -> h5py.h5f.FileID | None:
-    """The handle through which this process writes the file, which alone knows what is not yet flushed."""
     with phil:
         for file in h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE):
-            if file.get_intent() & h5py.h5f.ACC_RDWR and os.path.realpath(os.fsdecode(file.name)) == os.path.realpath(
-                path
-            ):
-                return file
-    return None
+            # Only the handle through which this process writes the file knows what is not yet flushed.
+            if file.get_intent() & h5py.h5f.ACC_RDWR and _real_path(file) == os.path.realpath(path):
+                return h5py.File(file.reopen())
+        settings = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+        settings.set_fapl_log(b"", 0, 0)
+        settings.set_file_locking(False, False)
+        return h5py.File(h5py.h5f.open(os.fsencode(path), h5py.h5f.ACC_RDONLY, settings))
+
+
+def _real_path(item: h5py.h5f.FileID | h5py.h5d.DatasetID) -> str:
+    return os.path.realpath(os.fsdecode(h5py.h5f.get_name(item)))
 
 
 def numbered_runs(external_names: list[str]) -> dict[str, list[str]]:
@@ -54,9 +50,12 @@ def numbered_runs(external_names: list[str]) -> dict[str, list[str]]:
 def follow(file: h5py.File, name: str) -> h5py.HLObject | None:
     """None if the file has no such name. A link to nowhere is an error."""
     found = _get(file, name)
+    if isinstance(found, h5py.Dataset):
+        found = checked(found, _open_source)
+        found.passed_files = set(_passed_files(file, name, found))
     if found is not None:
-        return checked(found, _open_source) if isinstance(found, h5py.Dataset) else found
-    for prefix in itertools.accumulate(name.split("/"), lambda head, part: f"{head}/{part}"):
+        return found
+    for prefix in _prefixes(name):
         if prefix and _get(file, prefix) is None:
             link = file.get(prefix, getlink=True)
             if isinstance(link, h5py.ExternalLink):
@@ -72,6 +71,25 @@ def follow(file: h5py.File, name: str) -> h5py.HLObject | None:
                 raise damaged(f"{prefix!r} cannot be opened")
             break
     return None
+
+
+def _prefixes(name: str) -> Iterator[str]:
+    return itertools.accumulate(name.split("/"), lambda head, part: f"{head}/{part}")
+
+
+def _passed_files(file: h5py.File, name: str, dataset: h5py.Dataset) -> Iterator[str]:
+    """The files in the middle of a chain of external links."""
+    if file.id.fileno == dataset.id.fileno:
+        return
+    for prefix in _prefixes(name):
+        link = file.get(prefix, getlink=True) if prefix.strip("/") else None
+        if isinstance(link, h5py.ExternalLink):
+            target = _locate(file.filename, link.filename, "HDF5_EXT_PREFIX")
+            if target and os.path.realpath(target) != _real_path(dataset.id):
+                yield os.path.realpath(target)
+                with open_file(target) as passed:
+                    yield from _passed_files(passed, link.path + name[len(prefix) :], dataset)
+            return
 
 
 def _get(file: h5py.File, name: str) -> h5py.HLObject | None:
@@ -106,7 +124,8 @@ def prepare(dataset: h5py.Dataset, depth: int = 0) -> set[str]:
     """
     settings = dataset.id.get_create_plist()
     _load_filters(settings)
-    files = set(map(os.path.realpath, [os.fsdecode(h5py.h5f.get_name(dataset.id)), *_raw_files(dataset, settings)]))
+    files = {_real_path(dataset.id), *map(os.path.realpath, _raw_files(dataset, settings))}
+    files.update(getattr(dataset, "passed_files", ()))  # which `follow` has noted
     if settings.get_layout() != h5py.h5d.VIRTUAL:
         return files
     if depth > _MAX_VIRTUAL_DEPTH:
