@@ -17,7 +17,8 @@ from .layout import OpaqueLayout, Words
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-CHECK_NOTE = "each JPEG's scan is first checked by the engine"  # for the route of a loader that calls `check_image`
+# For the route of a loader that calls `check_image`.
+CHECK_NOTE = "each JPEG's scan is first checked by the engine, which for a progressive one is most of a decode"
 _PNG_BITS = slice(24, 25)  # in the file, whose first chunk is its header
 
 

@@ -50,7 +50,7 @@ def _head(path: str) -> bytes:
 
 
 def _losses_of(head: bytes) -> list[str]:
-    found = set()
+    found: set[str] = set()
     with suppress(struct.error):  # damaged metadata harms no pixel
         if head.startswith(PNG_SIGNATURE):
             found.update(_png_losses(head))

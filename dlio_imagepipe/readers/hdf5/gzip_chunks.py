@@ -41,7 +41,8 @@ def box_of(selection: Any, shape: tuple[int, ...]) -> Box | None:
     parts = selection if isinstance(selection, tuple) else (selection,)
     if len(parts) > len(shape) or not all(isinstance(part, slice) and part.step in (None, 1) for part in parts):
         return None
-    return tuple(range(side)[part] for side, part in itertools.zip_longest(shape, parts, fillvalue=slice(None)))
+    parts += (slice(None),) * (len(shape) - len(parts))
+    return tuple(range(side)[part] for side, part in zip(shape, parts, strict=True))
 
 
 def slices(box: Box, origin: Sequence[int] = ()) -> tuple[slice, ...]:
