@@ -11,10 +11,11 @@ from .errors import DataError
 
 if TYPE_CHECKING:
     from . import transforms
+    from .bench.embedded import run_benchmark
     from .loaders.base import Batch
     from .pipe import ImagePipe
 
-__all__ = ["Batch", "DataError", "ImagePipe", "transforms"]
+__all__ = ["Batch", "DataError", "ImagePipe", "run_benchmark", "transforms"]
 
 
 def __getattr__(name: str) -> Any:
@@ -25,4 +26,6 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f".{name}", __name__)
     if name in ("Batch", "ImagePipe"):
         return getattr(importlib.import_module(".pipe", __name__), name)
+    if name == "run_benchmark":
+        return importlib.import_module(".bench.embedded", __name__).run_benchmark
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,2 +1,3 @@
 # NumPy archives, stored or deflated
+_target_: dlio_imagepipe.readers.npz.NpzReader
 takes: [num_samples_per_file, record_element_type, compression]

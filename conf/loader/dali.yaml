@@ -1,1 +1,2 @@
 # NVIDIA DALI
+_target_: dlio_imagepipe.loaders.dali.DaliLoader

@@ -1,1 +1,2 @@
 # Each format's usual Python library
+_target_: dlio_imagepipe.loaders.python.PythonLoader

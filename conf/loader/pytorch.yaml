@@ -1,1 +1,2 @@
 # PyTorch's DataLoader
+_target_: dlio_imagepipe.loaders.pytorch.PytorchLoader

@@ -1,1 +1,2 @@
 # Stock tf.data
+_target_: dlio_imagepipe.loaders.tensorflow.TensorflowLoader

@@ -1,3 +1,4 @@
 defaults: [family/cosmoflow@_here_, _self_]
 
+name: cosmoflow_h100
 accelerator: h100

@@ -1,4 +1,5 @@
 # Detector frames: uint32 counts in HDF5, with shuffle and gzip
+name: detector
 size: quick
 accelerator: none  # no step time has been published, so it reads as fast as it can
 

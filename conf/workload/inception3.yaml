@@ -1,6 +1,8 @@
 # Inception v3: JPEG class directories, decoded and cropped to 299
 defaults: [family/photos@_here_, _self_]
 
+name: inception3
+
 # Derived, not measured: resnet50's step times, scaled by the models' operations for one image.
 # Inception v3 takes 5.71 billion multiply-adds and ResNet-50 4.09, a ratio of 1.396.
 accelerators:

@@ -1,6 +1,8 @@
 # ResNet-50: JPEG class directories, decoded and cropped to 224
 defaults: [family/photos@_here_, _self_]
 
+name: resnet50
+
 # Training steps are those of DLIO's resnet50 workloads. Evaluation steps are derived, not measured:
 # the forward pass is a third of a training step's operations.
 accelerators:

@@ -1,5 +1,6 @@
 defaults: [family/dlio@_here_, _self_]
 
+name: retinanet_b200
 accelerator: b200
 accelerators:
   b200: {batch_size: 24, computation_time: 0.04755}

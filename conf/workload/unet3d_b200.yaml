@@ -1,5 +1,6 @@
 defaults: [family/unet3d@_here_, _self_]
 
+name: unet3d_b200
 accelerator: b200
 
 workflow:

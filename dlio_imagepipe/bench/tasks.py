@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from ..config import Command, Config
 from ..errors import ConfigError, DataError
@@ -19,10 +18,19 @@ def perform(command: Command, world: World) -> int:
     if not configs:
         raise ConfigError(f"No point of the sweep can run. The first: {command.points[0].refusal}")
     config, watchdog = configs[0], world.watchdog
+    if plugins := command.plugin_sweep:
+        from .studies.search import search, submit
+
+        if config.task != "run" or config.resume:
+            raise ConfigError("A sweeper or launcher plug-in works only with task=run, and without resume=true.")
+        if plugins.submits_jobs:
+            return submit(plugins, config, world)  # with no watchdog: a queue may take any time
     with (
         watchdog.running(max(each.workload.reader.timeout for each in configs)),
         watchdog.untimed("setting up, or working on the results in", config.output or output.USUAL_FOLDER),
     ):
+        if plugins:
+            return search(plugins, config, world)
         if config.task == "run" and (command.multirun or config.repeats > 1):
             from .studies.sweep import sweep
 
@@ -55,15 +63,7 @@ def _run(config: Config, world: World) -> int:
         summary = run(config, world, folder)
     output.write_report([folder], folder, world)
     world.say(f"{'Results':<13}{folder}")
-    return strict.exit_status(config, world, _missed(summary) if config.workload.workflow.train else None)
-
-
-def _missed(summary: dict[str, Any]) -> str | None:
-    au, threshold = summary["result"]["au_percent"], summary["setup"]["au_threshold_percent"]
-    if summary["result"]["au_meets_threshold"]:
-        return None
-    found = "could not be measured" if au is None else f"is {au:.2f}%"
-    return f"Utilisation {found}, and strict=true demands {threshold:g}%."
+    return strict.exit_status(config, world, strict.missed(summary) if config.workload.workflow.train else None)
 
 
 def _generate(config: Config, world: World) -> int:

@@ -1,33 +1,24 @@
-"""From the command line to the checked runs that it asks for."""
+"""From the command line, or a config that Hydra composed, to the checked runs that it asks for."""
 
+import argparse
+import io
 import itertools
+import logging
 import math
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import yaml
+from omegaconf import DictConfig, OmegaConf
 
 from ..errors import ConfigError
-from .arguments import HYDRA_FOLDERS, MAX_POINTS, Overrides, read_overrides, split_arguments
-from .groups import Groups, Source
-from .help import help_page, version_line
-from .interpolation import Settings, interpolate
-from .keys import DATASET, READER
-from .layer import FIGURES, Layer, canonical, flatten, make_layer
-from .resolve import resolve
-from .schema import Config
-
-_ACCELERATORS = ("v100", "a100", "h100", "b200", "none")
-
-
-@dataclass(frozen=True)
-class Point:
-    """One run: its config or, in a sweep, why it cannot run."""
-
-    config: Config | None = None
-    refusal: str | None = None
-    swept: dict[str, str] = field(default_factory=dict)
+from .arguments import MAX_POINTS, Overrides, flag_parser, read_flags, read_overrides
+from .composer import Composer, clear_errors, settings_of
+from .plugin_sweep import PluginSweep, uses_plugin
+from .points import Point, group_words, make_point, typed_layer
+from .structured import dump, to_yaml
 
 
 @dataclass(frozen=True)
@@ -35,102 +26,119 @@ class Command:
     points: list[Point] = field(default_factory=list)
     multirun: bool = False
     text: str | None = None  # to print, in place of running
+    plugin_sweep: PluginSweep | None = None  # then `points` are only samples of what it may run
 
 
 def parse_command(argv: Sequence[str]) -> Command:
     """`argv` is without the program's name. Nothing is written, and every mistake is a `ConfigError`."""
-    arguments = split_arguments(argv)
-    groups = Groups(arguments.folders)
-    if arguments.show in ("help", "version"):
-        return Command(text=help_page(groups) if arguments.show == "help" else version_line())
-    overrides = read_overrides(arguments, groups)
-    if math.prod(map(len, overrides.values.values())) > MAX_POINTS:
-        raise ConfigError(f"The sweep of {', '.join(overrides.swept)} has more than {MAX_POINTS:,} points, the limit.")
-    points = [
-        _point(dict(zip(overrides.values, chosen, strict=True)), overrides, groups)
-        for chosen in itertools.product(*overrides.values.values())
-    ]
-    if not arguments.multirun and points[0].refusal:
+    flags = read_flags(argv)
+    if flags.version:
+        from importlib.metadata import version
+
+        return Command(text=f"dlio_imagepipe {version('dlio_imagepipe')}\n")
+    composer = Composer(flags.folders, flags.config_name)
+    if flags.help or flags.hydra_help or flags.shell_completion:
+        return Command(text=_hydras_answer(flags, composer))
+    overrides = read_overrides(flags.overrides, flags.multirun, composer)
+    first = {key: values[0] for key, values in overrides.values.items()}
+    words = group_words(first, overrides, composer)
+    if flags.info or flags.cfg in ("hydra", "all"):
+        composer.typed = typed_layer(first, overrides, composer).values
+        return Command(text=_hydras_answer(flags, composer, words))
+    hydra = composer.compose(words).hydra
+    multirun = flags.multirun or hydra["mode"] == "MULTIRUN"
+    if multirun and (params := hydra["sweeper"].get("params")):
+        overrides = read_overrides([*map("{0[0]}={0[1]}".format, params.items()), *flags.overrides], True, composer)
+    sweep = PluginSweep(overrides, composer) if multirun and uses_plugin(hydra) else None
+    if uses_plugin(hydra) and not multirun and any(word.startswith("hydra/") for word in overrides.hydra):
+        raise ConfigError("A sweeper or a launcher works only in a sweep. Add -m.")
+    points = [make_point(chosen, overrides, composer) for chosen in _combinations(overrides, hydra)]
+    if not multirun and points[0].refusal:
         raise ConfigError(points[0].refusal)
-    if arguments.show == "config":
-        pages = [to_yaml(each.config) if each.config else yaml.safe_dump({"refusal": each.refusal}) for each in points]
-        return Command(text="---\n".join(pages))
-    return Command(points, arguments.multirun)
+    if flags.cfg:
+        return Command(text="---\n".join(_page(point, flags.package) for point in points))
+    files = _hydra_files(hydra, flags.overrides)
+    points = [replace(each, config=each.config and replace(each.config, hydra_files=files)) for each in points]
+    return Command(points, multirun, plugin_sweep=sweep)
 
 
-def to_yaml(config: Config) -> str:
-    """Every setting of a run. The file also serves as a workload, to repeat the run."""
-    return _dump(asdict(config), sort_keys=False)
+def parse_composed(node: DictConfig) -> Command:
+    """What differs from the config's workload counts as typed, whether an override or a program changed it."""
+    composer, chosen = Composer(), {}
+    with clear_errors():
+        raw = dict(settings_of(node))
+        for group, key in (("workload", "workload.name"), ("accelerator", "accelerator"), ("size", "size")):
+            chosen |= {group: raw[key]} if raw.get(key) in composer.options(group) else {}
+        preset = dict(settings_of(composer.compose(group_words(chosen, Overrides(), composer)).node))
+        for key in (key for key in raw if raw[key] != preset.get(key)):
+            value = OmegaConf.select(node, key, throw_on_missing=True)
+            chosen[key] = OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+    for group in ("format", "loader", "storage"):
+        chosen = {key: value for key, value in chosen.items() if key.partition(".")[0] != group}
+        if member := node.get(group):
+            names = [name for name in composer.options(group) if composer.member(group, name) == member]
+            if not names:
+                raise ConfigError(f"This {group} is not one of ours. Give a plug-in's run as a list of arguments.")
+            chosen[group] = names[0]
+    point = make_point(
+        {key.replace("dlio.", "workload.", 1): each for key, each in chosen.items()}, Overrides(), composer
+    )
+    if point.refusal:
+        raise ConfigError(point.refusal)
+    return Command([point])
 
 
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
+def _combinations(overrides: Overrides, hydra: dict[str, Any]) -> list[dict[str, Any]]:
+    values = overrides.values
+    if uses_plugin(hydra, "sweeper"):  # it picks its own points, so these only find mistyped values
+        rounds = range(min(max(map(len, values.values()), default=1), 32))
+        return [{key: each[number % len(each)] for key, each in values.items()} for number in rounds]
+    for key in overrides.unordered:
+        raise ConfigError(f"A sweep of {key} must list its values in a fixed order, as 1,2,4 or range(1,5) do.")
+    if math.prod(map(len, values.values())) > MAX_POINTS:
+        raise ConfigError(f"The sweep of {', '.join(overrides.swept)} has more than {MAX_POINTS:,} points, the limit.")
+    return [dict(zip(values, chosen, strict=True)) for chosen in itertools.product(*values.values())]
 
 
-def _dump(value: Any, **style: Any) -> str:
-    return yaml.dump(value, Dumper=_Dumper, allow_unicode=True, width=math.inf, **style)
+def _page(point: Point, package: str | None) -> str:
+    """`--cfg job` shows what will run, with all that the size, the format and the data imply."""
+    if point.config is None:
+        return dump({"refusal": point.refusal})
+    if package in (None, "_global_"):
+        return to_yaml(point.config)
+    part = yaml.safe_load(to_yaml(point.config))
+    for name in str(package).split("."):
+        if not isinstance(part, dict) or name not in part:
+            raise ConfigError(f"The config has no {package}. --cfg job lists every key.")
+        part = part[name]
+    return f"# @package {package}\n{dump(part)}" if isinstance(part, dict) else dump(part).removesuffix("...\n")
 
 
-def _point(chosen: dict[str, Any], overrides: Overrides, groups: Groups) -> Point:
-    """A mistyped key or value is raised, since it spoils the command; what only this point suffers is its refusal."""
-    swept = {key: _label(chosen[key]) for key in overrides.swept}
-    name = groups.workload_name(chosen.pop("workload")) if "workload" in chosen else ""
-    hydra_folders = [(key, chosen.pop(key)) for key in HYDRA_FOLDERS if key in chosen]
-    typed = [setting for key, value in chosen.items() for setting in flatten(key, value)]
-    sources = groups.workload(name) if name else [Source(None, ())]
-    choices = _choices(groups, sources)
-    command = make_layer(typed, choices)
-    if not name and command.values.get("task") not in ("inspect", "report"):
-        raise ConfigError(
-            f"Choose a workload, such as workload=resnet50. There are {', '.join(groups.files('workload'))}. "
-            "--help tells more."
-        )
-    preset, *files = (_source_layer(sources[: end + 1], typed, choices) for end in range(len(sources)))
-    values = {"workload.name": name} | command.values
-    if hydra_folders and not any(layer.values.get("output") for layer in (*files, command)):
-        below = [setting for layer in (preset, *files) for setting in layer.values.items()]
-        values["output"] = str(interpolate(hydra_folders[-1:], below, typed)[0][1])
-    command = Layer(values, (*overrides.warnings, *command.warnings))
-    try:
-        return Point(resolve(preset, files, command, groups), swept=swept)
-    except ConfigError as error:
-        return Point(refusal=str(error), swept=swept)
+def _hydra_files(hydra: dict[str, Any], words: Sequence[str]) -> dict[str, str]:
+    task = [word for word in words if not word.lstrip("+~").startswith("hydra")]
+    typed = {"overrides": {"hydra": [word for word in words if word not in task], "task": task}}
+    files = {"hydra.yaml": dump({"hydra": hydra | typed}), "overrides.yaml": dump(task)}
+    return {f"{hydra['output_subdir']}/{name}": text for name, text in files.items() if hydra["output_subdir"]}
 
 
-def _label(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    return _dump([value], default_flow_style=True, sort_keys=False).strip()[1:-1]
-
-
-def _choices(groups: Groups, sources: Sequence[Source]) -> dict[str, Collection[str]]:
-    tables = [value for source in sources for key, value in source.settings if key == FIGURES]
-    own = [name for table in tables if isinstance(table, dict) for name in table]
-    # A record has no table: its accelerator's figures stand in the settings themselves.
-    own += [
-        name for source in sources if source.is_record for key, name in source.settings if key == "accelerator" and name
-    ]
-    return {
-        DATASET + "format": groups.files("format"),
-        READER + "data_loader": groups.files("loader"),
-        "accelerator": {*_ACCELERATORS, *map(str, own)},
-    }
-
-
-def _source_layer(sources: Sequence[Source], typed: Settings, choices: Mapping[str, Collection[str]]) -> Layer:
-    """The last source's layer. A format or loader that we lack may stand in it, if the command replaces it."""
-    *earlier, source = sources
-    if source.path is None:
-        return make_layer(source.settings, choices)
-    replaced = {canonical(key) for key, _ in typed} & set(choices)
-    kept = [
-        (key, value)
-        for key, value in source.settings
-        if canonical(key) not in replaced or str(value).lower() in choices[canonical(key)]
-    ]
-    try:
-        below = [setting for each in earlier for setting in each.settings]
-        return make_layer(kept if source.is_record else interpolate(kept, below, typed), choices)
-    except ConfigError as error:
-        raise ConfigError(f"{source.path}: {error}") from None
+def _hydras_answer(flags: argparse.Namespace, composer: Composer, words: Sequence[str] = ()) -> str:
+    """Hydra prints or logs its answers, and only rank 0 may speak."""
+    hydra, root, logger = composer.hydra, composer.root, logging.getLogger()
+    handlers, level = logger.handlers[:], logger.level
+    with redirect_stdout(io.StringIO()) as answer, clear_errors():
+        try:
+            if flags.help or flags.hydra_help:
+                show = hydra.app_help if flags.help else hydra.hydra_help
+                show(root, flag_parser(), argparse.Namespace(overrides=[], resolve=flags.resolve))
+            elif flags.shell_completion:
+                hydra.shell_completion(root, flags.overrides)
+            elif flags.info:
+                hydra.show_info(flags.info, root, list(words))
+            else:
+                hydra.show_cfg(root, list(words), flags.cfg, flags.package, flags.resolve)
+        except SystemExit:
+            raise ConfigError(f"--cfg {flags.cfg} lists every key that --package can name.") from None
+        finally:
+            logger.handlers = handlers
+            logger.setLevel(level)
+    return answer.getvalue().rstrip("\n") + "\n"

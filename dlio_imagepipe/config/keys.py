@@ -21,6 +21,7 @@ READER = "workload.reader."
 TRAIN = "workload.train."
 EVALUATION = "workload.evaluation."
 CHECKPOINT = "workload.checkpoint."
+DERIVED = ("changes", "warnings", "hydra_files")  # fields of a `Config` that no one sets
 
 
 def _leaves(section: Any, prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
@@ -28,7 +29,7 @@ def _leaves(section: Any, prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
         value = getattr(section, field.name)
         if is_dataclass(value):
             yield from _leaves(value, f"{prefix}{field.name}.")
-        elif field.name not in ("changes", "warnings"):
+        elif field.name not in DERIVED:
             yield prefix + field.name, field.type, value
 
 
@@ -65,6 +66,8 @@ _MOST = {
 
 def checked(key: str, value: Any, kind: Any) -> Any:
     """`value` in the type and range of `key`. A `ConfigError` holds the rule that it breaks."""
+    if key == DATASET + "label_key" and value == "":  # the files' own labels are not used
+        return value
     value = convert(value, kind)
     name = key.rpartition(".")[2]
     for item in value if isinstance(value, tuple) else (value,):

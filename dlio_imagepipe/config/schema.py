@@ -148,3 +148,4 @@ class Config:
     compute: Literal["emulated", "keras", "torch"] = "emulated"
     changes: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # dotted key: (the preset's value, this one)
     warnings: tuple[str, ...] = ()
+    hydra_files: dict[str, str] = field(default_factory=dict, compare=False, repr=False)  # texts by path, for results

@@ -1,16 +1,18 @@
-from functools import cache
-
 import pytest
 
-from dlio_imagepipe.config import groups, parse_command
+from dlio_imagepipe.config import command, parse_command
+from dlio_imagepipe.config.composer import Composer
 from dlio_imagepipe.errors import ConfigError
 
 
-@pytest.fixture(autouse=True, scope="session")
+@pytest.fixture(autouse=True, scope="module")
 def presets_composed_once():
     """Hydra takes a tenth of a second to compose a preset, and these tests parse hundreds of commands."""
+    ours = Composer()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(groups, "_preset", cache(groups._preset))
+        patch.setattr(
+            command, "Composer", lambda folders=(), root=None: Composer(folders, root) if folders or root else ours
+        )
         yield
 
 

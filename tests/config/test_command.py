@@ -54,9 +54,9 @@ def test_a_known_key_needs_no_plus_and_a_mistyped_one_is_never_added(parse, erro
         ("data=", "has no value"),
         ("resnet50", "key=value"),
         ("--multirn", "Did you mean --multirun?"),
-        ("--config-dir", "needs a folder"),
+        ("--config-dir", "expected one argument"),
         ("--config-dir=/no/such/folder", "not a folder"),
-        ("hydra/launcher=joblib", "not supported"),
+        ("hydra/launcher=joblib", "must be installed"),
         ("format=png workload.dataset.format=npy", "disagree"),
         ("loader=native workload.reader.data_loader=python", "disagree"),
         ("output=a ++workload.output.folder=b", "disagree"),
@@ -104,6 +104,11 @@ def test_paths_and_text_are_taken_as_typed_and_recorded(parse, own, text):
     assert workload.checkpoint.checkpoint_folder == text
     assert yaml.safe_load(to_yaml(config))["data"] == text
     assert parse(own(to_yaml(config))).data == text
+
+
+def test_an_empty_label_key_must_be_quoted(parse, error_of):
+    assert parse("workload=resnet50 workload.dataset.label_key=''").workload.dataset.label_key == ""
+    assert "has no value" in error_of("workload=resnet50 workload.dataset.label_key=")
 
 
 def test_quotes_for_hydra_and_the_home_folder(parse):

@@ -140,9 +140,9 @@ def test_hydras_folder_and_references(parse, own, monkeypatch):
     monkeypatch.setenv("SCRATCH", "/fast")
     line = own("model: {name: a}\ndataset:\n  data_folder: ${oc.env:SCRATCH}/${workload.model.name}")
     folder = "++hydra.run.dir=log/${workload.model.name}/${now:%Y}"
-    config = parse(line, "++workload.model.name=b", folder, "++hydra.output_subdir=configs")
+    config = parse(line, "++workload.model.name=b", folder, "++hydra.job.chdir=true")
     assert config.workload.dataset.data_folder == "/fast/b"
-    assert re.fullmatch(r"log/b/\d{4}", config.output) and "output_subdir" in config.warnings[0]
+    assert re.fullmatch(r"log/b/\d{4}", config.output) and "chdir" in config.warnings[0]
     assert parse(line, folder, "++workload.output.folder=out").output == "out"
 
 
@@ -179,13 +179,13 @@ def test_a_bad_file_is_named_with_its_fault(error_of, own, content, expected):
 
 
 def test_help_lists_a_users_workloads(own):
-    assert "Yours: mine" in parse_command([*own(OLD).split(), "-h"]).text
+    assert "inception3, mine, resnet50" in parse_command([*own(OLD).split(), "-h"]).text
 
 
 def test_hydras_flags_for_dlios_own_root_file(parse, own, error_of):
     line = own("reader: {batch_size: 4}").replace("--config-dir", "--config-path")
     assert parse(line, "--config-name", "config") == parse(line, "--config-name=config.yaml") == parse(line)
-    assert "workload=NAME" in error_of(line, "--config-name=mine")
+    assert "no config absent" in error_of(line, "--config-name=absent")
 
 
 def test_a_prefetch_size_of_zero_is_the_default_depth(parse, own):

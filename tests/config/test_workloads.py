@@ -1,6 +1,9 @@
+from importlib.util import find_spec
+from pathlib import Path
+
 import pytest
 
-from dlio_imagepipe.config.groups import Groups
+from dlio_imagepipe.config.composer import Composer
 from dlio_imagepipe.loaders import LOADER_NAMES
 from dlio_imagepipe.readers import FORMATS
 
@@ -115,6 +118,12 @@ def test_evaluation_gets_files_where_the_size_is_ours_to_choose(parse, error_of)
     assert "num_files_eval" in error_of("workload=unet3d_h100 task=generate workload.workflow.evaluation=true")
 
 
-def test_each_format_and_loader_has_its_file():
-    groups = Groups([])
-    assert (set(groups.files("format")), set(groups.files("loader"))) == (set(FORMATS), set(LOADER_NAMES))
+@pytest.mark.parametrize(("group", "names"), [("format", FORMATS), ("loader", LOADER_NAMES)])
+def test_each_format_and_loader_has_its_file_and_is_no_plugin(parse, group, names):
+    composer = Composer()
+    assert set(composer.options(group)) == set(names)
+    for name in names:
+        module, _, class_name = composer.member(group, name)["_target_"].rpartition(".")
+        assert class_name in Path(find_spec(module).origin).read_text()  # importing the frameworks takes seconds
+        workload = parse(f"workload=resnet50 {group}={name}").workload
+        assert (workload.dataset.reader, workload.reader.loader) == (None, None)

@@ -21,17 +21,26 @@ def sweep(points: Sequence[Point], config: Config, world: World) -> int:
             world.say(f"Warning: {warning}", "yellow")
         study.add(trials)
         study.measure(trials)
-        if not any(trial.runs for trial in trials):
-            raise ConfigError(f"No point of the sweep can run. The first: {trials[0].refusal}")
-        missed = "; ".join(trial.label for trial in trials if _missed(trial))
-        return study.finish(comparison.conclude(study.points()), f"it was missed by {missed}" if missed else None)
+        return conclude(study, [trial.label for trial in trials if missed(trial)])
 
 
-def _missed(trial: Trial) -> bool:
+def conclude(study: Study, missing: Sequence[str]) -> int:
+    """`missing` names the points that missed the threshold."""
+    if not any(trial.runs for trial in study.trials):
+        reason = study.trials[0].refusal if study.trials else "the sweeper picked none."
+        raise ConfigError(f"No point of the sweep can run. The first: {reason}")
+    return study.finish(
+        comparison.conclude(study.points()), f"it was missed by {'; '.join(missing)}" if missing else None
+    )
+
+
+def missed(trial: Trial) -> bool:
     if trial.config is None or not trial.config.workload.workflow.train:
         return False
     threshold = threshold_percent(trial.config)
-    return any(run["au_percent"] is None or run["au_percent"] < threshold for run in trial.runs)
+    return any(
+        run.get("skipped_much") or run["au_percent"] is None or run["au_percent"] < threshold for run in trial.runs
+    )
 
 
 def each_by_itself(

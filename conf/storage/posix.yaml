@@ -1,0 +1,1 @@
+# A mounted file system: local, NFS, Lustre, GPFS

@@ -1,0 +1,154 @@
+"""What a user of Hydra expects of the command, and of a notebook."""
+
+from dataclasses import replace
+
+import pytest
+import yaml
+from hydra import compose, initialize_config_module
+from hydra.errors import ConfigCompositionException
+
+from dlio_imagepipe.config import parse_command, parse_composed, to_yaml
+
+DLIO_ROOT = """\
+defaults:
+ - _self_
+ - workload: scans
+ - override hydra/help: own_help.yaml
+ - override hydra/job_logging: disabled
+ - override hydra/hydra_logging: disabled
+hydra:
+  run:
+    dir: ./hydra_log/${workload.model.name}
+"""
+
+
+def answer(line):
+    return parse_command(line.split()).text
+
+
+def composed(line):
+    with initialize_config_module("dlio_imagepipe.conf", version_base="1.3"):
+        return compose("config", line.split())
+
+
+def test_cfg_shows_the_job_hydra_or_a_package():
+    line = "workload=resnet50 accelerator=H100 workload.train.epochs=7 --cfg"
+    assert answer(f"{line} job -p workload.reader.batch_size") == "400\n"
+    assert yaml.safe_load(answer(f"{line} job --resolve --package workload.train"))["epochs"] == 7
+    hydra = yaml.safe_load(answer(f"{line} hydra"))
+    assert list(hydra) == ["hydra"] and hydra["hydra"]["runtime"]["choices"]["accelerator"] == "h100"
+    assert "${" in yaml.safe_load(answer(f"{line} all"))["workload"]["reader"]["batch_size"]
+    workload = yaml.safe_load(answer(f"{line} all --resolve"))["workload"]
+    assert (workload["reader"]["batch_size"], workload["train"]["epochs"]) == (400, 7)
+
+
+def test_info_and_hydras_help():
+    assert "workload/family/photos" in answer("workload=resnet50 --info defaults")
+    assert "pkg://dlio_imagepipe.conf" in answer("--info")
+    assert "--shell-completion" in answer("--hydra-help")
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("workl", "workload="),
+        ("loader=py", "loader=python loader=pytorch"),
+        ("+experiment=", "+experiment=cold"),
+        ("workload=detector workload.reader.tim", "workload.reader.timeout="),
+    ],
+)
+def test_shell_completion(monkeypatch, typed, offered):
+    monkeypatch.setenv("COMP_LINE", f"dlio-imagepipe {typed}")
+    assert offered in answer("-sc query=bash")
+    assert "complete -o nospace" in answer("-sc install=bash")
+
+
+def test_experiments_are_changes_to_the_workload(parse, error_of, own, tmp_path):
+    assert parse("workload=resnet50 +experiment=cold").changes == {"workload.reader.cache": ("keep", "evict")}
+    assert parse("workload=resnet50 experiment=cold workload.reader.cache=direct").workload.reader.cache == "direct"
+    assert "Did you mean cold?" in error_of("workload=resnet50 +experiment=cld")
+    text = "defaults: [cold, override /workload: resnet50, override /accelerator: h100]\n"
+    own(f"# @package _global_\n{text}repeats: 3\nworkload: {{train: {{epochs: 1e1}}}}", "experiment/mine.yaml")
+    typed = "workload=resnet50 accelerator=h100 workload.reader.cache=evict repeats=3 workload.train.epochs=10"
+    assert parse(f"+experiment=mine -cd {tmp_path}") == parse(typed)
+    points = parse_command(f"-m workload=resnet50 +experiment=cold,mine -cd {tmp_path}".split()).points
+    assert [point.swept for point in points] == [{"+experiment": "cold"}, {"+experiment": "mine"}]
+
+
+@pytest.mark.parametrize(
+    "defaults",
+    ["[workload: resnet50, loader: python]", "[config, override workload: resnet50, override loader: python, _self_]"],
+)
+def test_a_top_level_file_with_a_defaults_list(parse, own, tmp_path, defaults):
+    own(f"defaults: {defaults}\ntrace: true\nworkload: {{dataset: {{data_folder: 2024_01}}}}", "site.yaml")
+    typed = "workload=resnet50 loader=python trace=true workload.dataset.data_folder=2024_01"
+    assert parse(f"-cd {tmp_path} --config-name site") == parse(typed)
+    others = "workload=detector loader=native size=full"
+    assert parse(f"-cd {tmp_path} -cn site.yaml {others}") == parse(f"{typed} {others}")
+
+
+def test_config_path_reads_dlios_top_level_file_and_config_dir_does_not(parse, own, tmp_path):
+    line = own("model: {name: ct}\nframework: pytorch", "workload/scans.yaml")
+    own(DLIO_ROOT, "config.yaml")
+    (tmp_path / "hydra").mkdir()
+    own("template: Our site's help", "hydra/help/own_help.yaml")
+    assert parse(line).output is None
+    assert parse(f"--config-path {tmp_path}") == replace(parse(line), output="./hydra_log/ct")
+    assert parse(f"-cp {tmp_path} workload=resnet50 format=png output=o") == parse(
+        "workload=resnet50 format=png output=o"
+    )
+
+
+def test_a_record_is_a_top_level_file_and_remembers_its_changes(parse, error_of, own, tmp_path):
+    config = parse("workload=unet3d_h100 size=quick")
+    line = own(to_yaml(config), "config.yaml")
+    assert parse(f"-cp {tmp_path}") == config
+    assert parse(line).changes == config.changes
+    own(to_yaml(replace(config, changes={"size": 3})), "config.yaml")
+    assert "changes must" in error_of(line)
+
+
+def test_references_in_overrides(parse, error_of, monkeypatch):
+    monkeypatch.setenv("FILES", "1e3")
+    config = parse(
+        "workload=resnet50 accelerator=h100 workload.reader.shuffle_size=${workload.reader.batch_size} "
+        "workload.dataset.num_files_train=${oc.env:FILES} output=runs/${workload.model.name}-${accelerator} "
+        "workload.reader.flush_command=${HOME}/flush workload.dataset.record_dims=[${workload.train.epochs},3]"
+    )
+    dataset, reader = config.workload.dataset, config.workload.reader
+    assert (reader.shuffle_size, dataset.num_files_train, dataset.record_dims) == (400, 1000, (2, 3))
+    assert (config.output, reader.flush_command) == ("runs/resnet50-h100", "${HOME}/flush")
+    assert "cannot be resolved" in error_of("workload=resnet50 repeats=${absent}")
+    assert "from 1 to" in error_of("workload=resnet50 repeats=${workload.dataset.num_files_eval}")
+
+
+def test_a_file_may_hold_the_sweep(own, tmp_path):
+    sweep = "hydra: {mode: MULTIRUN, sweeper: {params: {loader: 'native,python'}}}"
+    own(f"# @package _global_\n{sweep}", "experiment/both.yaml")
+    command = parse_command(f"workload=resnet50 +experiment=both -cd {tmp_path}".split())
+    assert command.multirun and [point.swept["loader"] for point in command.points] == ["native", "python"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "workload=resnet50",
+        "workload=resnet50 accelerator=h100 format=hdf5 loader=python +experiment=cold storage=posix",
+        "workload=resnet50 workload.reader.batch_size=1 workload.train.computation_time=0.5",
+        "workload=inception3 accelerator=none data=x workload.reader.shuffle_size=${workload.reader.batch_size}",
+        "workload=unet3d_h100 size=full workload.dataset.data_folder=x workload.reader.cache=keep",
+        "workload=unet3d_h100 size=quick workload.dataset.num_files_train=168",
+        "workload=detector workload.dataset.record_dims=[8,8] workload.reader.transforms=[{name:RandomFlip}]",
+    ],
+)
+def test_a_notebook_composes_the_same_run_as_the_command(parse, line):
+    assert parse_composed(composed(line)).points[0].config == parse(line)
+
+
+def test_a_notebooks_config_is_typed_and_may_be_changed():
+    with pytest.raises(ConfigCompositionException):
+        composed("workload=resnet50 workload.train.epochs=many")
+    config = composed("workload=resnet50 accelerator=a100")
+    assert config.workload.reader.batch_size == 400
+    config.workload.train.epochs = 5
+    assert parse_composed(config).points[0].config.changes["workload.train.epochs"] == (2, 5)
