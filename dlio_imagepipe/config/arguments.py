@@ -51,7 +51,7 @@ def flag_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="store_true", help="Show the version")
     folder: dict[str, Any] = {"action": "append", "dest": "folders", "default": []}
     parser.add_argument("--config-dir", "-cd", **folder, help="A folder of your own configs, which hide ours")
-    folder["type"] = lambda text: (text,)
+    folder["type"] = lambda text: (text,)  # tells it from a --config-dir, in one list that keeps their order
     parser.add_argument("--config-path", "-cp", **folder, help="The same, and its config.yaml is the top-level file")
     return parser
 
@@ -63,6 +63,8 @@ def read_flags(argv: Sequence[str]) -> argparse.Namespace:
         advice = suggestion(flag, ("--help", "--version", "--multirun", "--config-dir", "--cfg", "--info"))
         raise ConfigError(f"There is no flag {shown(flag.partition('=')[0])}. {advice} Settings are key=value.")
     roots = [Path(with_home(each[0]), "config.yaml") for each in flags.folders if isinstance(each, tuple)]
+    if not all(map("".join, flags.folders)):
+        raise ConfigError("--config-dir needs a folder after it.")
     flags.folders = [Path(with_home("".join(each))) for each in flags.folders]
     for folder in (folder for folder in flags.folders if not folder.is_dir()):
         raise ConfigError(f"--config-dir {folder} is not a folder. Give the folder that holds the YAML files.")
@@ -128,7 +130,7 @@ def _values(key: str, text: str, multirun: bool, overrides: Overrides, composer:
     if not is_free:
         return [marked(value) for value in _parsed(key, text, multirun, overrides, composer)]
     if len(text) > 1 and text[0] in "'\"" and text[-1] == text[0] and text[0] not in text[1:-1]:
-        values = [text[1:-1]]
+        values: list[Any] = [text[1:-1]]
     elif multirun and "," in text and (text.startswith("choice(") or text[0] in "'\"" or text[-1] in "'\""):
         values = _parsed(key, text, multirun, overrides, composer)
     elif key == "workload" and "," in text and not multirun:

@@ -6,7 +6,7 @@ import itertools
 import logging
 import math
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -47,7 +47,7 @@ def parse_command(argv: Sequence[str]) -> Command:
         return Command(text=_hydras_answer(flags, composer, words))
     hydra = composer.compose(words).hydra
     multirun = flags.multirun or hydra["mode"] == "MULTIRUN"
-    if multirun and (params := hydra["sweeper"].get("params")):
+    if multirun and (params := (hydra["sweeper"] or {}).get("params")):
         overrides = read_overrides([*map("{0[0]}={0[1]}".format, params.items()), *flags.overrides], True, composer)
     sweep = PluginSweep(overrides, composer) if multirun and uses_plugin(hydra) else None
     if uses_plugin(hydra) and not multirun and any(word.startswith("hydra/") for word in overrides.hydra):
@@ -64,7 +64,8 @@ def parse_command(argv: Sequence[str]) -> Command:
 
 def parse_composed(node: DictConfig) -> Command:
     """What differs from the config's workload counts as typed, whether an override or a program changed it."""
-    composer, chosen = Composer(), {}
+    composer = Composer()
+    chosen: dict[str, Any] = {}
     with clear_errors():
         raw = dict(settings_of(node))
         for group, key in (("workload", "workload.name"), ("accelerator", "accelerator"), ("size", "size")):
@@ -125,7 +126,7 @@ def _hydras_answer(flags: argparse.Namespace, composer: Composer, words: Sequenc
     """Hydra prints or logs its answers, and only rank 0 may speak."""
     hydra, root, logger = composer.hydra, composer.root, logging.getLogger()
     handlers, level = logger.handlers[:], logger.level
-    with redirect_stdout(io.StringIO()) as answer, clear_errors():
+    with redirect_stdout(io.StringIO()) as answer, redirect_stderr(answer), clear_errors():
         try:
             if flags.help or flags.hydra_help:
                 show = hydra.app_help if flags.help else hydra.hydra_help
@@ -137,7 +138,7 @@ def _hydras_answer(flags: argparse.Namespace, composer: Composer, words: Sequenc
             else:
                 hydra.show_cfg(root, list(words), flags.cfg, flags.package, flags.resolve)
         except SystemExit:
-            raise ConfigError(f"--cfg {flags.cfg} lists every key that --package can name.") from None
+            raise ConfigError(f"The config has no {flags.package}. --cfg {flags.cfg} lists every key.") from None
         finally:
             logger.handlers = handlers
             logger.setLevel(level)

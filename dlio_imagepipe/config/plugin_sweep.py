@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from hydra._internal.callbacks import Callbacks
-from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, open_dict
@@ -15,10 +14,11 @@ from omegaconf import DictConfig, open_dict
 from .arguments import Overrides
 from .composer import Composer
 from .points import Point, group_words, label, make_point
+from .values import quoted
 
 
 def uses_plugin(hydra: Any, *kinds: str) -> bool:
-    return any(hydra[kind]["_target_"].startswith("hydra_plugins.") for kind in kinds or ("sweeper", "launcher"))
+    return any("hydra_plugins." in str(hydra[kind]) for kind in kinds or ("sweeper", "launcher"))
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class PluginSweep:
     def run(self, task: Callable[[DictConfig], float], folder: Path) -> None:
         """Hydra writes no files for a task, since it would do so on every rank."""
         words = group_words(self._first(), self.overrides, self.composer)
-        settings = {"sweep.dir": _quoted(str(folder)), "output_subdir": "null", "job.chdir": "false"}
+        settings = {"sweep.dir": quoted(str(folder)), "output_subdir": "null", "job.chdir": "false"}
         settings["sweep.subdir"] = "job${hydra.job.num}" if self.submits_jobs else "."
         ours = [f"hydra.{key}={value}" for key, value in settings.items()]
         node = self.composer.load_configuration(self.composer.root, words + ours, RunMode.MULTIRUN)
@@ -68,12 +68,8 @@ class PluginSweep:
     def _space(self, key: str, text: str) -> str:
         if re.search(r"(^|[(, ])(range|interval)\(", text):
             return text
-        return ",".join(_quoted(label(each)) for each in self.overrides.values[key])
+        return ",".join(quoted(label(each)) for each in self.overrides.values[key])
 
 
 def _stand_in(key: str) -> str:
     return re.sub(r"\W", "_", key)
-
-
-def _quoted(text: str) -> str:
-    return QuotedString(text.replace("${", r"\${"), Quote.single).with_quotes()

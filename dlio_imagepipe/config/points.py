@@ -17,7 +17,7 @@ from .resolve import resolve
 from .schema import Config
 from .structured import dump
 from .user_files import GROUPS, naming, without_suffix, workload_name
-from .values import Plain, shown
+from .values import Plain, quoted, shown
 
 Choices = Mapping[str, Collection[str]]
 
@@ -41,11 +41,11 @@ def group_words(chosen: Values, overrides: Overrides, composer: Composer) -> lis
     words = []
     for key, value in chosen.items():
         if key == "workload":
-            words.append(f"workload='{workload_name(value, composer.options(key))}'")
+            words.append(f"workload={quoted(workload_name(value, composer.options(key)))}")
         elif key in overrides.groups:
             words.append(f"{key}={label(value)}")
         elif key in GROUPS and isinstance(value, str):
-            words += [f"{key}='{name}'" for name in composer.options(key) if name.lower() == value.lower()][:1]
+            words += [f"{key}={quoted(name)}" for name in composer.options(key) if name.lower() == value.lower()][:1]
     return [*words, *overrides.hydra]
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote
 
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra.core.object_type import ObjectType
@@ -101,7 +102,9 @@ class UserFiles(ConfigSource):
 
     def _find(self, config_path: str) -> Path | None:
         group, _, name = config_path.rpartition("/")
-        return self._files("workload" if group + "/" == OWN else group).get(without_suffix(name))
+        if group + "/" == OWN:
+            return self._files("workload").get(unquote(name))  # quoted, since Hydra reads an @ as a package
+        return self._files(group).get(without_suffix(name))
 
     def _parts(self, name: str, seen: Any) -> Iterator[str]:
         """A workload's defaults list, with those of the user's files that it names written out."""
@@ -119,7 +122,7 @@ class UserFiles(ConfigSource):
             raise ConfigError(f"{path}: defaults must be a list of workloads, such as [resnet50, _self_].")
         known = [*self._files("workload"), *self._presets.list("", ObjectType.CONFIG)]
         for each in names if "_self_" in names else [*names, "_self_"]:
-            yield from [f"/{OWN}{name}"] if each == "_self_" else self._parts(workload_name(each, known), seen)
+            yield from [f"/{OWN}{quote(name)}"] if each == "_self_" else self._parts(workload_name(each, known), seen)
 
 
 @contextmanager

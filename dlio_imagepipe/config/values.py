@@ -6,6 +6,8 @@ import reprlib
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
+from hydra.core.override_parser.types import Quote, QuotedString
+
 from ..errors import ConfigError, suggestion
 
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
@@ -23,6 +25,11 @@ def shown(value: Any) -> str:
     if isinstance(value, str) and value.isprintable() and 0 < len(value) < 300:
         return value
     return reprlib.repr(value)
+
+
+def quoted(text: str) -> str:
+    """As a literal value in Hydra's grammar."""
+    return QuotedString(text.replace("${", r"\${"), Quote.single).with_quotes()
 
 
 def alternatives(kind: Any) -> tuple[Any, ...]:

@@ -122,6 +122,12 @@ def test_references_in_overrides(parse, error_of, monkeypatch):
     assert "from 1 to" in error_of("workload=resnet50 repeats=${workload.dataset.num_files_eval}")
 
 
+@pytest.mark.parametrize("name", ["it's", "v1.2", "base", "config", "a@b"])
+def test_a_workload_file_may_have_any_name(parse, own, name):
+    workload = parse(own("train: {epochs: 3}", f"{name}.yaml")).workload
+    assert (workload.name, workload.train.epochs) == (name, 3)
+
+
 def test_a_file_may_hold_the_sweep(own, tmp_path):
     sweep = "hydra: {mode: MULTIRUN, sweeper: {params: {loader: 'native,python'}}}"
     own(f"# @package _global_\n{sweep}", "experiment/both.yaml")
