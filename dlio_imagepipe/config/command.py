@@ -17,7 +17,7 @@ from ..errors import ConfigError
 from .arguments import MAX_POINTS, Overrides, flag_parser, read_flags, read_overrides
 from .composer import Composer, clear_errors, settings_of
 from .plugin_sweep import PluginSweep, uses_plugin
-from .points import Point, group_words, make_point, typed_layer
+from .points import Point, group_words, label, make_point, typed_layer
 from .structured import dump, to_yaml
 
 
@@ -81,12 +81,13 @@ def parse_composed(node: DictConfig) -> Command:
             if not names:
                 raise ConfigError(f"This {group} is not one of ours. Give a plug-in's run as a list of arguments.")
             chosen[group] = names[0]
-    point = make_point(
-        {key.replace("dlio.", "workload.", 1): each for key, each in chosen.items()}, Overrides(), composer
-    )
-    if point.refusal:
+    chosen = {key.replace("dlio.", "workload.", 1): value for key, value in chosen.items()}
+    point = make_point(chosen, Overrides(), composer)
+    if point.config is None:
         raise ConfigError(point.refusal)
-    return Command([point])
+    hydra = composer.compose(group_words(chosen, Overrides(), composer)).hydra
+    files = _hydra_files(hydra, [f"{key}={label(value)}" for key, value in chosen.items()])
+    return Command([Point(replace(point.config, hydra_files=files))])
 
 
 def _combinations(overrides: Overrides, hydra: dict[str, Any]) -> list[dict[str, Any]]:

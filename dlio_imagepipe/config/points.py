@@ -1,6 +1,7 @@
 """From one choice of each typed key's values to the `Config` of that run."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -73,8 +74,8 @@ def make_point(chosen: Values, overrides: Overrides, composer: Composer) -> Poin
         values["output"] = marked(folder)
     layers = [*files, Layer(values, (*overrides.warnings, *typed.warnings))]
     refers = any(isinstance(value, Reference) for layer in layers for value in layer.values.values())
-    context = _context(with_values(node, values)) if refers else None
-    layers = [_completed(layer, context, choices, typed.values) for layer in layers]
+    with _context(with_values(node, values)) if refers else nullcontext() as context:
+        layers = [_completed(layer, context, choices, typed.values) for layer in layers]
     merged = {key: value for layer in layers for key, value in layer.values.items()}
     if not merged.get("workload.name") and merged.get("task") not in ("inspect", "report"):
         known = ", ".join(composer.options("workload"))
@@ -94,11 +95,16 @@ def _choices(composer: Composer, layers: Collection[Layer]) -> Choices:
     return choices | {"accelerator": [*composer.options("accelerator"), *(name for name in own if type(name) is str)]}
 
 
-def _context(node: DictConfig) -> DictConfig:
+@contextmanager
+def _context(node: DictConfig) -> Iterator[Any]:
     """An untyped copy, so that a variable's `1e6` or `HDF5` is mended like a typed value."""
-    HydraConfig.instance().set_config(node)  # for ${hydra:...}
-    context: Any = OmegaConf.create(OmegaConf.to_container(node))
-    return context
+    current = HydraConfig.instance()  # which ${hydra:...} reads, and a calling program may have set
+    callers = current.cfg
+    current.set_config(node)
+    try:
+        yield OmegaConf.create(OmegaConf.to_container(node))
+    finally:
+        current.cfg = callers
 
 
 def _completed(layer: Layer, context: Any, choices: Choices, typed: Values) -> Layer:

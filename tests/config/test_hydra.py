@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 import yaml
 from hydra import compose, initialize_config_module
+from hydra.core.hydra_config import HydraConfig
 from hydra.errors import ConfigCompositionException
 
 from dlio_imagepipe.config import parse_command, parse_composed, to_yaml
@@ -118,6 +119,9 @@ def test_references_in_overrides(parse, error_of, monkeypatch):
     dataset, reader = config.workload.dataset, config.workload.reader
     assert (reader.shuffle_size, dataset.num_files_train, dataset.record_dims) == (400, 1000, (2, 3))
     assert (config.output, reader.flush_command) == ("runs/resnet50-h100", "${HOME}/flush")
+    callers = HydraConfig.instance().cfg
+    assert parse("workload=detector output=${hydra:runtime.choices.workload}").output == "detector"
+    assert HydraConfig.instance().cfg is callers
     assert "cannot be resolved" in error_of("workload=resnet50 repeats=${absent}")
     assert "from 1 to" in error_of("workload=resnet50 repeats=${workload.dataset.num_files_eval}")
 

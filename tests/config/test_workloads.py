@@ -102,7 +102,7 @@ def test_another_format_drops_what_it_cannot_take(parse, error_of):
     assert (npy.compression, npy.byte_shuffle, npy.chunk_samples, npy.num_samples_per_file) == ("none", False, None, 32)
     assert (npz.compression, npz.byte_shuffle) == ("gzip", False)
     assert "cannot take" in error_of("workload=detector format=npy workload.dataset.compression=gzip")
-    assert "uint32" in error_of("workload=detector format=tfrecord")
+    assert "uint32" in error_of("workload=detector format=png")
     assert parse("workload=resnet50_h100 format=jpeg").workload.dataset.num_files_train == 1024 * 1251
 
 
