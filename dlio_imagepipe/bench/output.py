@@ -12,6 +12,7 @@ from ..config.schema import Config
 from ..errors import ConfigError, DataError
 from ..lock import Held, Lock
 from ..results.folder import ALL_FILES, REPORT, SUMMARY, unwritable
+from . import hydra_folder
 from .ranks.world import World
 
 USUAL_FOLDER = "results"
@@ -25,7 +26,7 @@ def new_folder(config: Config, world: World) -> Path:
 
     It is this job's alone until `removed_if_refused` or `holding_claims` ends.
     """
-    return world.first(lambda: _choose(config, world))
+    return world.first(lambda: hydra_folder.write(_choose(config, world), config))
 
 
 @contextmanager
@@ -124,6 +125,8 @@ def removed_if_refused(folder: Path, config: Config, world: World) -> Iterator[N
         yield
     except (ConfigError, DataError):
         _release(folder)
+        if world.rank == 0:
+            hydra_folder.withdraw(folder, config)
         if world.rank == 0 and folder != Path(config.output or "").absolute():
             with suppress(OSError):
                 folder.rmdir()

@@ -131,7 +131,8 @@ def _hydras_answer(flags: argparse.Namespace, composer: Composer, words: Sequenc
         try:
             if flags.help or flags.hydra_help:
                 show = hydra.app_help if flags.help else hydra.hydra_help
-                show(root, flag_parser(), argparse.Namespace(overrides=[], resolve=flags.resolve))
+                unlogged = ["hydra/hydra_logging=none"]  # setting up a log would close the program's own
+                show(root, flag_parser(), argparse.Namespace(overrides=unlogged, resolve=flags.resolve))
             elif flags.shell_completion:
                 hydra.shell_completion(root, flags.overrides)
             elif flags.info:

@@ -54,6 +54,12 @@ def test_the_hydra_folder_is_written_once_and_repeats_the_run(job, photos):
     assert again["setup"]["changes"] == job.summary()["setup"]["changes"]
 
 
+def test_a_refused_run_leaves_no_hydra_folder(job, photos):
+    with pytest.raises((ValueError, DataError), match="batch"):
+        run_benchmark(job.arguments(data=photos, reader__batch_size=1000))
+    assert list(job.output.iterdir()) == []
+
+
 def test_a_composed_config_runs_from_python_and_errors_are_raised(job, make_photos):
     photos = make_photos(job.folder / "photos", 8)
     with initialize_config_module("dlio_imagepipe.conf", version_base="1.3"):
