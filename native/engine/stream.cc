@@ -11,6 +11,8 @@ namespace {
 
 // Plain copies are grouped into tasks of about this size.
 constexpr int64_t kTaskBytes = 256 << 10;
+// A task may wake a thread, which takes about 15 us. Past this many, a decode thread starts them for the consumer.
+constexpr size_t kMostTasksInTake = 4;
 
 int64_t samples_per_task(const Options& options, const Work& work) {
   if (work.error) return work.span.count;
@@ -33,6 +35,7 @@ void Stream::start() {
   close_files();
   Lock lock(mutex_);
   open_batches();
+  admit_work();
 }
 
 Stream::State Stream::state() const {
@@ -59,7 +62,11 @@ std::optional<Batch> Stream::take() {
   std::vector<Delivery> deliveries = open_batches();
   if (batches_.empty()) close_files();
   lock.unlock();
-  dispatch(std::move(deliveries), false);
+  if (deliveries.size() <= kMostTasksInTake) {
+    refill(std::move(deliveries));
+  } else {
+    context_->decodes->push_first(task([all = std::move(deliveries)](Stream& stream) { stream.refill(all); }));
+  }
   if (!batch.data) {
     batch.data = std::make_shared<Allocation>(0);
     batch.dtype = options_.empty_dtype;
@@ -112,8 +119,17 @@ std::vector<Delivery> Stream::open_batches() {
   while (!waiting_.empty() && waiting_.begin()->first < end_step * batch_size) {
     schedule(waiting_.extract(waiting_.begin()).mapped(), deliveries);
   }
-  admit_work();
   return deliveries;
+}
+
+// Starts the reads and decodes for which a taken batch has made room.
+void Stream::refill(std::vector<Delivery> deliveries) {
+  {
+    Lock lock(mutex_);
+    if (closed_) return;
+    admit_work();
+  }
+  dispatch(std::move(deliveries), false);
 }
 
 void Stream::admit_work() {

@@ -45,6 +45,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
 
   // Without it.
   std::function<void()> task(std::function<void(Stream&)> body);
+  void refill(std::vector<Delivery> deliveries);
   void read(const Works& works);
   // True: the span is loaded. False: another thread goes on with it.
   bool read_one(const WorkPointer& work);
