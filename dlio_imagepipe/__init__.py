@@ -6,12 +6,12 @@ Public are the names below, and those in `__all__` of `transforms`, `tf_ops` and
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ._built import check_engine_is_built
-from .errors import DataError
+from .core.build_check import check_engine_is_built
+from .core.errors import DataError
 
 if TYPE_CHECKING:
     from . import transforms
-    from .bench.embedded import run_benchmark
+    from .command.embedded import run_benchmark
     from .loaders.base import Batch
     from .pipe import ImagePipe
 
@@ -27,5 +27,5 @@ def __getattr__(name: str) -> Any:
     if name in ("Batch", "ImagePipe"):
         return getattr(importlib.import_module(".pipe", __name__), name)
     if name == "run_benchmark":
-        return importlib.import_module(".bench.embedded", __name__).run_benchmark
+        return importlib.import_module(".command.embedded", __name__).run_benchmark
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

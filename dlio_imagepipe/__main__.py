@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 
-from ._built import check_engine_is_built
-from .errors import ConfigError, DataError
+from .core.build_check import check_engine_is_built
+from .core.errors import ConfigError, DataError
 
 _BAD_INPUT = 2
 _AGREEMENT_SECONDS = 3.0
@@ -19,24 +19,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    from .bench.quiet import silence_frameworks
-    from .bench.ranks import launcher
-    from .bench.ranks.alarm import Ending, complain
-    from .bench.ranks.world import World
+    from .core.framework_noise import silence_frameworks
+    from .mpi import startup
+    from .mpi.alarm import Ending, complain
+    from .mpi.world import World
 
     silence_frameworks()
     try:
         check_engine_is_built()
-        world = World(launcher.connect())
+        world = World(startup.connect())
     except ConfigError as error:
-        if launcher.launched_rank() == 0:
+        if startup.launched_rank() == 0:
             complain(str(error))
-        launcher.let_rank_0_speak()
+        startup.let_rank_0_speak()
         return _BAD_INPUT
     with world.alarm.listening():
         try:
-            from .bench.output import holding_claims
-            from .bench.tasks import perform
+            from .benchmark.output import holding_claims
+            from .command.tasks import perform
             from .config import parse_command
 
             arguments = list(sys.argv[1:] if argv is None else argv)

@@ -10,23 +10,23 @@ from typing import TYPE_CHECKING, Literal, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ._arguments import check_choice, check_type, whole_number
-from .dataset.indexing import open_index
-from .errors import ConfigError
-from .forks import FORK_ADVICE, is_forked
-from .launcher import first_number, launched_ranks
+from .core.argument_checks import check_choice, check_type, whole_number
+from .core.errors import ConfigError
+from .core.forks import FORK_ADVICE, is_forked
+from .core.launch_environment import first_number, launched_ranks
+from .dataset.index.opening import open_index
 from .loaders import LOADER_NAMES, make_loader
 from .loaders.base import Batch
+from .loaders.common.skip_warnings import warn_of_skipped
 from .loaders.job import Job
-from .loaders.parts.skip_warnings import warn_of_skipped
 from .readers.base import ReadOptions
 from .transforms import Transform
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from .cuda.copier import Copier
     from .cuda.device_memory import Gpu
+    from .loaders.common.gpu_copier import Copier
     from .loaders.tf_native import TfNativeLoader
 
 _Path = str | os.PathLike[str]
@@ -121,9 +121,9 @@ class ImagePipe:
         self._loader = make_loader(loader, self._job)
         self._copier: Copier | None = None
         if gpu:
-            from .cuda import copier
+            from .loaders.common import gpu_copier
 
-            self._copier = copier.Copier(gpu, self._loader)
+            self._copier = gpu_copier.Copier(gpu, self._loader)
         self._tf_loader: TfNativeLoader | None = None
         self._closed = False
         self._last_epoch: int | None = None  # that was begun

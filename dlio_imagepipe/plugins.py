@@ -1,10 +1,10 @@
 """What a reader or a loader outside the package builds on. docs/loaders.md shows how."""
 
-from .dataset.plan import blocks
-from .errors import ConfigError, DataError
+from .core.errors import ConfigError, DataError
 from .loaders.base import Batch, Loader
+from .loaders.common.rebatching import IteratorStream, rebatch
 from .loaders.job import Job
-from .loaders.parts.rebatching import IteratorStream, rebatch
+from .loaders.plan import blocks
 from .readers.base import Description, Reader, ReadOptions, Samples, SampleSpec
 from .readers.layout import OpaqueLayout
 

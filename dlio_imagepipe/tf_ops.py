@@ -11,9 +11,9 @@ from typing import Any, Literal
 import numpy as np
 import tensorflow as tf
 
-from ._arguments import check_choice, numbers, sizes
-from .errors import ConfigError
-from .tf_library import native_ops, refuse_inherited_runtime
+from .core.argument_checks import check_choice, numbers, sizes
+from .core.errors import ConfigError
+from .core.tf_library import native_ops, refuse_inherited_runtime
 
 __all__ = ["random_crop", "rotate", "transform"]
 

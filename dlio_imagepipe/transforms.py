@@ -12,8 +12,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ._arguments import check_choice, numbers, sizes, span
-from .errors import ConfigError, suggestion
+from .core.argument_checks import check_choice, numbers, sizes, span
+from .core.errors import ConfigError, suggestion
 
 __all__ = [
     "CenterCrop",

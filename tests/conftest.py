@@ -14,7 +14,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # With three frameworks loaded, each full collection walks millions of objects.
 gc.set_threshold(50_000, 20, 100)
-_SLOWEST_FIRST = ("training", "native", "bench", "cluster", "studies", "backends")
+_SLOWEST_FIRST = ("pipe", "native", "benchmark", "mpi", "studies", "loaders")
 
 
 def pytest_collection_modifyitems(items):

@@ -11,8 +11,8 @@ from backend_helpers import by_id, epoch_of, loader_of
 from files import write_records
 from PIL import Image
 
-from dlio_imagepipe.dataset.indexing import open_index
-from dlio_imagepipe.errors import DataError
+from dlio_imagepipe.core.errors import DataError
+from dlio_imagepipe.dataset.index.opening import open_index
 from dlio_imagepipe.loaders import make_loader
 from dlio_imagepipe.loaders.job import Job
 from dlio_imagepipe.readers.base import ReadOptions

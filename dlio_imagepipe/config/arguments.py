@@ -14,7 +14,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, QuotedString
 from hydra.errors import HydraException
 
-from ..errors import ConfigError, suggestion
+from ..core.errors import ConfigError, suggestion
 from .composer import Composer
 from .keys import DEFAULTS, with_home
 from .layer import canonical, check_key, is_key, is_text, marked, names_a_key

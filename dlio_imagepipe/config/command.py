@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 from omegaconf import DictConfig, OmegaConf
 
-from ..errors import ConfigError
+from ..core.errors import ConfigError
 from .arguments import MAX_POINTS, Overrides, flag_parser, read_flags, read_overrides
 from .composer import Composer, clear_errors, settings_of
 from .plugin_sweep import PluginSweep, uses_plugin

@@ -17,7 +17,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from ..errors import ConfigError, suggestion
+from ..core.errors import ConfigError, suggestion
 from .keys import Values
 from .layer import Layer, as_node, canonical, flatten, make_layer
 from .user_files import GROUPS, OWN, PRESET, UserFile, UserFiles, without_suffix

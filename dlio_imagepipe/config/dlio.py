@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..errors import ConfigError
+from ..core.errors import ConfigError
 from .keys import CHECKPOINT, DATASET, DEFAULTS, ELEMENT_BYTES, EVALUATION, MODEL, READER, TRAIN, WORKFLOW, Values
 from .values import natural, shown
 

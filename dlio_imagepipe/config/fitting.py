@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection
 from typing import Any
 
-from ..errors import ConfigError
+from ..core.errors import ConfigError
 from .keys import DATASET, DEFAULTS, MODEL, READER, WORKFLOW, Values
 from .schema import Config
 from .values import shown

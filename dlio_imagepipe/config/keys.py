@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
-from ..errors import ConfigError
-from ..limits import MAX_AXES, MAX_EXTENT_BYTES
+from ..core.errors import ConfigError
+from ..core.limits import MAX_AXES, MAX_EXTENT_BYTES
 from ..transforms import from_config
 from .schema import Config
 from .values import choose, convert, natural, shown

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from ..errors import ConfigError
+from ..core.errors import ConfigError
 from . import dlio
 from .keys import DATASET, PLUGINS, READER, TYPES, Values, checked, unknown_key
 from .values import alternatives, choose, natural, shown

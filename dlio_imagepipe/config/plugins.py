@@ -13,7 +13,7 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from omegaconf.errors import OmegaConfBaseException
 
-from ..errors import ConfigError
+from ..core.errors import ConfigError
 
 
 def instantiate_partial(plugin: Mapping[str, Any]) -> Callable[..., Any]:

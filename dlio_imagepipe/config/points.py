@@ -9,7 +9,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from ..errors import ConfigError
+from ..core.errors import ConfigError
 from .arguments import Overrides
 from .composer import Composer, with_values
 from .keys import Values

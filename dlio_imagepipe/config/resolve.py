@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..errors import ConfigError
+from ..core.errors import ConfigError
 from . import dlio, fitting
 from .composer import Composer, settings_of
+from .conflicts import check_together
 from .fitting import EVAL_FILES, FORMAT
 from .keys import DATASET, DEFAULTS, EVALUATION, MODEL, READER, TRAIN, TYPES, WORKFLOW, Values, build
 from .layer import FIGURES, Layer, flatten, make_layer
-from .rules import check_together
 from .schema import Config
 from .values import shown
 

@@ -13,7 +13,7 @@ from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 
-from ..errors import ConfigError
+from ..core.errors import ConfigError
 from .layer import Layer, as_node, flatten, make_layer, marked
 from .values import choose, natural
 from .yaml_file import read_yaml

@@ -8,7 +8,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from ..errors import ConfigError, suggestion
+from ..core.errors import ConfigError, suggestion
 
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _LARGEST = 2**63 - 1

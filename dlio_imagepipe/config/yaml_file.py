@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import yaml
 
-from ..errors import ConfigError
+from ..core.errors import ConfigError
 from .values import Plain
 
 MAX_BYTES = 256 << 10

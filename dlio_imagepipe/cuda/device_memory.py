@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import _engine
-from ..launcher import local_rank
+from ..core.launch_environment import local_rank
 from .driver import CudaError, Driver, Event, NoGpuError, gpu_count
 
 _DLPACK_CUDA = 2

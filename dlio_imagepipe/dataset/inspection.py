@@ -9,16 +9,16 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import units
-from ..errors import DataError
-from ..group import SOLO, Group, collect_on_first
-from ..readers.failures import message_of
+from ..core import units
+from ..core.errors import DataError
+from ..core.group import SOLO, Group, collect_on_first
+from ..core.threads import in_threads, in_threads_if_waiting
 from ..readers.image import PNG_SIGNATURE, decode_image
 from ..readers.layout import ArrayLayout, unit_samples
-from .index import MOST_FILES_SIZED, Index, some_of
+from ..storage.failures import message_of
+from ..storage.presence import status_of
+from .index.table import MOST_FILES_SIZED, Index, some_of
 from .names import NumberedNames
-from .parallel import in_threads, in_threads_if_waiting
-from .presence import status_of
 
 _MOST_FILES_OPENED = 256
 _MOST_LISTED = 5

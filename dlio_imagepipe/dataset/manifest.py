@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import DataError
+from ..core.errors import DataError
 from ..readers import reader_class
 from ..readers.base import ReadOptions, SampleSpec, WriteOptions
+from ..storage.presence import exists, is_file, raise_unless_forbidden
 from .names import NumberedNames
-from .presence import exists, is_file, raise_unless_forbidden
 from .recipe import Recipe
 
 VERSION = 1

@@ -3,10 +3,10 @@
 import importlib
 from collections.abc import Callable
 
-from ..errors import ConfigError, suggestion
+from ..core.errors import ConfigError, suggestion
 from .base import Loader
+from .common.thread_limits import check_can_start
 from .job import Job
-from .parts.thread_limits import check_can_start
 
 # name: (class, the package that it needs, how to get that)
 _LOADERS = {

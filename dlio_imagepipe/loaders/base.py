@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from ..dataset.plan import check_size
 from .job import Job
+from .plan import check_size
 
 # Bucket i of a latency histogram counts times from 2^(i/8) up to 2^((i+1)/8) nanoseconds.
 LATENCY_BUCKETS_PER_OCTAVE = 8

@@ -8,8 +8,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from ..dataset.index import Index
-from ..errors import ConfigError
+from ..core.errors import ConfigError
+from ..dataset.index.table import Index
 from ..readers.base import SampleSpec
 from ..transforms import Normalize, Resize, Transform
 

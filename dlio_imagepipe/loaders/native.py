@@ -10,9 +10,9 @@ import numpy as np
 from .. import _engine
 from ..readers.layout import needs_library
 from .base import Activity, Batch, Concurrency, Loader, Stream, Tally
+from .common.counting import Counter, add_tally
+from .common.engine_assist import serve_requests
 from .job import Job
-from .parts.counting import Counter, add_tally
-from .parts.engine_assist import serve_requests
 
 _JOIN_SECONDS = 2.0
 

@@ -9,13 +9,13 @@ from concurrent.futures import Future, wait
 from contextlib import closing
 from itertools import islice
 
-from ..dataset.plan import Block, blocks
 from .base import Activity, Batch, Stream, Tally
+from .common.counting import Counter
+from .common.fetching import Fetcher
+from .common.pool_loader import PoolLoader
+from .common.rebatching import rebatch
 from .job import Job
-from .parts.counting import Counter
-from .parts.fetching import Fetcher
-from .parts.pool_loader import PoolLoader
-from .parts.rebatching import rebatch
+from .plan import Block, blocks
 
 _CLOSING_SECONDS = 2.0
 

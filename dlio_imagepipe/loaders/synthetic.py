@@ -5,11 +5,11 @@ from typing import Literal
 
 import numpy as np
 
-from ..dataset.plan import blocks
 from .base import LATENCY_BUCKETS, Batch, Concurrency, Loader, Stream, Tally
+from .common.planned import planned_labels
+from .common.rebatching import IteratorStream, rebatch
 from .job import Job
-from .parts.planned import planned_labels
-from .parts.rebatching import IteratorStream, rebatch
+from .plan import blocks
 
 _UNKNOWN_SIDE = 224
 _PLANNED_SAMPLES = 1024  # at a time, so that planning costs a short step nothing

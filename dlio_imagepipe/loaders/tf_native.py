@@ -14,17 +14,17 @@ import numpy as np
 import tensorflow as tf
 
 from .. import _engine
+from ..core.errors import ConfigError
+from ..core.launch_environment import local_rank
+from ..core.tf_library import CPU, as_numpy, check_dtype, native_ops, refuse_inherited_runtime, runtime_is_inherited
 from ..cuda.device_memory import open_gpu
 from ..cuda.driver import NoGpuError
 from ..cuda.page_locks import PageLocks
-from ..errors import ConfigError
-from ..launcher import local_rank
 from ..readers.base import SampleSpec
-from ..tf_library import CPU, as_numpy, check_dtype, native_ops, refuse_inherited_runtime, runtime_is_inherited
 from .base import Batch, Stream
+from .common.skip_warnings import warn_of_skipped
 from .job import Job
 from .native import NativeLoader, NativeStream
-from .parts.skip_warnings import warn_of_skipped
 
 _CALL_BYTES = 256 << 10
 _MOST_STEPS_IN_A_CALL = 16

@@ -5,9 +5,9 @@ import os
 import re
 import stat
 
-from ..errors import ConfigError, suggestion
+from ..core.errors import ConfigError, suggestion
+from ..storage.failures import raise_if_storage_failed, reading
 from .base import Reader
-from .failures import raise_if_storage_failed, reading
 
 _CLASSES = {
     "jpeg": "JpegReader",

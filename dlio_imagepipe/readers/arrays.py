@@ -10,11 +10,11 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import ConfigError
-from ..limits import MAX_AXES
+from ..core.errors import ConfigError
+from ..core.limits import MAX_AXES
+from ..storage.failures import BadFile, check_extent, damaged
 from . import choice
 from .base import Findings, SampleSpec
-from .failures import BadFile, check_extent, damaged
 
 _CONTENTS = {
     "S": "strings",

@@ -9,7 +9,7 @@ from typing import BinaryIO, ClassVar, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import ConfigError
+from ..core.errors import ConfigError
 from .layout import Layout, OpaqueLayout, Words
 
 

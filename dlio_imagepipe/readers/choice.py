@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from .failures import BadFile
+from ..storage.failures import BadFile
 
 _LABEL_WORDS = frozenset({"y", "label", "labels", "target", "targets"})
 _NEUTRAL_WORDS = frozenset({"image", "class"})  # as in image/class/label

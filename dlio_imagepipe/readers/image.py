@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import ConfigError, DataError
+from ..core.errors import ConfigError, DataError
+from ..storage.failures import BadFile, damaged, reading
 from .base import IMAGE_SPEC, Description, Opener, Reader, ReadOptions, ReadSamples, Samples, SampleSpec
-from .failures import BadFile, damaged, reading
 from .image_framing import JPEG_SIGNATURE, PNG_SIGNATURE, without_metadata
 from .layout import OpaqueLayout, Words
 

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
-from .failures import raise_if_storage_failed
+from ..storage.failures import raise_if_storage_failed
 from .image_framing import JPEG_SIGNATURE, PNG_SIGNATURE, jpeg_segments, png_chunks
 
 FILES_LOOKED_AT = 32

@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 from numpy.typing import NDArray
 
-from ..errors import ConfigError
+from ..core.errors import ConfigError
 from .base import WriteOptions
 from .image import ImageReader
 from .image_framing import JPEG_SIGNATURE

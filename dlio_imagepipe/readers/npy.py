@@ -8,10 +8,10 @@ from typing import BinaryIO
 
 from numpy.typing import NDArray
 
+from ..storage.failures import BadFile, check_one_sample, damaged, reading
 from . import npy_stream
 from .arrays import SampledArray
 from .base import Description, Findings, Opener, Reader, ReadSamples, Samples, WriteOptions
-from .failures import BadFile, check_one_sample, damaged, reading
 from .layout import Words
 
 

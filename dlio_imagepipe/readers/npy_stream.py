@@ -14,8 +14,8 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
+from ..storage.failures import BadFile, check_extent, damaged
 from .arrays import SampledArray, raw_bytes, uniform_samples
-from .failures import BadFile, check_extent, damaged
 from .layout import ArrayLayout
 
 MAGIC = b"\x93NUMPY"

@@ -8,10 +8,10 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from ..storage.failures import check_extent, check_one_sample, reading
 from . import choice, npy_stream
 from .arrays import SampledArray, as_labels, entry_of, non_numeric
 from .base import Description, Findings, Opener, Reader, ReadSamples, Samples, WriteOptions
-from .failures import check_extent, check_one_sample, reading
 from .layout import ArrayLayout, Filter, Words
 from .npz_archive import LIBRARY_ERRORS, LOCAL_SIGNATURE, Archive, Member, write_archive
 

@@ -11,8 +11,8 @@ from typing import IO, BinaryIO
 
 from numpy.typing import NDArray
 
+from ..storage.failures import BadFile, check_inflation, damaged
 from . import npy_stream
-from .failures import BadFile, check_inflation, damaged
 
 LOCAL_SIGNATURE = b"PK\x03\x04"
 LIBRARY_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, struct.error)

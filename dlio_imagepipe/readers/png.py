@@ -6,7 +6,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import ConfigError
+from ..core.errors import ConfigError
 from .base import WriteOptions
 from .image import ImageReader
 from .image_framing import PNG_SIGNATURE

@@ -8,11 +8,11 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from ..limits import MAX_AXES
+from ..core.limits import MAX_AXES
+from ..storage.failures import BadFile
 from . import choice, example
 from .base import IMAGE_SPEC, Findings, SampleSpec
 from .example import Feature, Kind
-from .failures import BadFile
 from .image import is_image
 
 _IMAGE_NAMES = ("image/encoded", "image")

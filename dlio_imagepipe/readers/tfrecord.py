@@ -10,12 +10,12 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import ConfigError
+from ..core.errors import ConfigError
+from ..storage.failures import BadFile, check_one_sample, damaged, reading
 from . import choice, example, record_contents
 from .arrays import raw_bytes
 from .base import Description, Findings, Opener, Reader, ReadSamples, Samples, WriteOptions
 from .example import Feature, Kind
-from .failures import BadFile, check_one_sample, damaged, reading
 from .image_losses import losses
 from .layout import OpaqueLayout, RecordLayout, Words, record_offsets
 from .tfrecord_frames import LIBRARY_ERRORS, Frames, framed, indexed_offsets, inflates_to_frame, starts_with_frame

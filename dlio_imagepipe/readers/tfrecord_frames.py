@@ -11,9 +11,9 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ..limits import MAX_DEFLATE_RATIO, MAX_EXTENT_BYTES
+from ..core.limits import MAX_DEFLATE_RATIO, MAX_EXTENT_BYTES
+from ..storage.failures import BadFile, check_extent, damaged, raise_if_storage_failed
 from .example import Pieces
-from .failures import BadFile, check_extent, damaged, raise_if_storage_failed
 from .layout import Words
 
 GZIP_MAGIC = b"\x1f\x8b\x08"

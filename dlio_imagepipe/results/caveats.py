@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from .. import units
+from ..core import units
 from . import demand
+from .cache_state import MEMORY_MULTIPLE, STEPS_AN_EPOCH
 from .client import binding
-from .rules import MEMORY_MULTIPLE, STEPS_AN_EPOCH
 
 _EVICTED_ENOUGH = 99.0
 _AMPLIFIED = 2.0

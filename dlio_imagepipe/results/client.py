@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import units
+from ..core import units
 from .figures import known
 
 

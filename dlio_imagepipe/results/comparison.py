@@ -6,9 +6,9 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from .. import units
+from ..core import units
 from . import demand
-from .rules import common_state
+from .cache_state import common_state
 
 Row = dict[str, Any]  # an entry of `points` in results.json, or of a point's `runs`
 

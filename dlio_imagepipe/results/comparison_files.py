@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ..errors import DataError
+from ..core.errors import DataError
 from .folder import RESULTS, SUMMARY
 from .summary import SCHEMA_VERSION
 

@@ -9,7 +9,7 @@ from functools import partial
 from operator import itemgetter
 from typing import Any
 
-from .. import units
+from ..core import units
 from .comparison import CHECKPOINT_RATE, EFFICIENCY, FIGURES, TRAITS, Row, main_figure, median, of_runs, short_key
 from .comparison import spread_percent as spread
 from .demand import NEEDED

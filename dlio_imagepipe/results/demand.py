@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .. import units
+from ..core import units
 
 NEEDED = "needed_bytes_per_second"
 

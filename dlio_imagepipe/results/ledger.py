@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..loaders.base import LATENCY_BUCKETS
+from .cache_state import MOST_SKIPPED_PERCENT, cache_state, common_state
 from .figures import HISTOGRAMS, Pass, add_tables, ratio, time_parts, utilisation, whole
-from .rules import MOST_SKIPPED_PERCENT, cache_state, common_state
 
 MOST_SKIPPED_LISTED = 1000
 _MOST_SPANS = 512

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from . import dlio, histogram
+from .cache_state import check_rules, common_state
 from .caveats import notes, unavailable
 from .client import cores_of_others
 from .demand import NEEDED
 from .figures import HISTOGRAMS, RankFigures, as_table, known, ratio, running_parts, time_parts, utilisation, whole
 from .ledger import Ledger
-from .rules import check_rules, common_state
 from .timeline import without_bursts
 from .verdict import judge
 

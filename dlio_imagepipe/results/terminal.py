@@ -3,7 +3,7 @@
 import textwrap
 from typing import Any
 
-from .. import units
+from ..core import units
 from . import demand, wording
 
 Line = tuple[str, str]  # text, and its style on a terminal

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from .. import units
+from ..core import units
 from . import demand
+from .cache_state import MOST_SKIPPED_PERCENT
 from .client import binding, cores_of_others
 from .figures import HISTOGRAMS, known, utilisation
 from .histogram import percentile
 from .ledger import Ledger
-from .rules import MOST_SKIPPED_PERCENT
 from .wording import AFTER_FIRST_STEP
 
 _QUEUES_AN_EPOCH = 4

@@ -3,18 +3,11 @@
 import json
 from typing import Any
 
-from .. import units
+from ..core import units
 from .figures import TIME_PARTS
 
 AFTER_FIRST_STEP = "after each epoch's first step"
 WHOLE_EPOCHS = "over whole epochs"
-
-_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if code != ord("\n")}
-
-
-def printable(text: str) -> str:
-    """File names may hold any bytes, and must not drive the terminal."""
-    return text.translate(_CONTROLS).encode(errors="backslashreplace").decode()
 
 
 def per_second(count: float) -> str:

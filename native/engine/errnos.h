@@ -1,4 +1,4 @@
-// What a failed system call says about a file. dlio_imagepipe/readers/failures.py has the same rule and words.
+// What a failed system call says about a file. dlio_imagepipe/storage/failures.py has the same rule and words.
 #pragma once
 
 namespace dlio {

@@ -55,7 +55,7 @@ struct Layout {
   SharedWords owner;  // of `body`, if the layout was patched
 };
 
-// The layout that a patch of dlio_imagepipe/dataset/patches.py makes of `base`. Anything may follow either; neither is
+// The layout that a patch of dlio_imagepipe/dataset/index/patches.py makes of `base`. Anything may follow either; neither is
 // trusted.
 std::vector<int64_t> patched(Words base, Bytes patch);
 

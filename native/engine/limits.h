@@ -1,4 +1,4 @@
-// Sizes past which a file is refused before anything large is allocated. dlio_imagepipe/limits.py has the same.
+// Sizes past which a file is refused before anything large is allocated. dlio_imagepipe/core/limits.py has the same.
 #pragma once
 
 #include <cstdint>

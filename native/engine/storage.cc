@@ -29,7 +29,7 @@ struct PosixSettings {
   bool direct;
 };
 
-// As `file_stamp` in dlio_imagepipe/dataset/stamps.py.
+// As `file_stamp` in dlio_imagepipe/dataset/index/stamps.py.
 uint32_t file_stamp(const struct stat& status) {
   const uint64_t modified_ns = uint64_t(status.st_mtim.tv_sec) * 1'000'000'000 + status.st_mtim.tv_nsec;
   return (uint64_t(status.st_size) * 0x9E3779B97F4A7C15 + modified_ns) * 0xD6E8FEB86659FD93 >> 32;

@@ -84,7 +84,7 @@ Options random_options(const Dataset& dataset, Dice& dice) {
   return options;
 }
 
-// As dlio_imagepipe/loaders/parts/engine_assist.py does.
+// As dlio_imagepipe/loaders/common/engine_assist.py does.
 void answer_requests(const Dataset& dataset, Context& context) {
   while (const std::optional<int64_t> round = context.requests.round()) {
     const std::optional<Request> request = context.requests.pop(round);

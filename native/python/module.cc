@@ -19,7 +19,7 @@ void translate_data_error(const std::exception_ptr& error, void*) {
   try {
     std::rethrow_exception(error);
   } catch (const DataError& cause) {
-    const nb::object type = nb::module_::import_("dlio_imagepipe.errors").attr("DataError");
+    const nb::object type = nb::module_::import_("dlio_imagepipe.core.errors").attr("DataError");
     PyErr_SetObject(type.ptr(), from_file_system(cause.what()).ptr());
   }
 }

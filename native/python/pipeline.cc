@@ -141,7 +141,7 @@ void translate_storage_error(const std::exception_ptr& error, void*) {
   try {
     std::rethrow_exception(error);
   } catch (const StorageError& cause) {
-    const nb::object type = nb::module_::import_("dlio_imagepipe.errors").attr("StorageError");
+    const nb::object type = nb::module_::import_("dlio_imagepipe.core.errors").attr("StorageError");
     PyErr_SetObject(type.ptr(), from_file_system(cause.what()).ptr());
   }
 }

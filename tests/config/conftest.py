@@ -2,7 +2,7 @@ import pytest
 
 from dlio_imagepipe.config import command, parse_command
 from dlio_imagepipe.config.composer import Composer
-from dlio_imagepipe.errors import ConfigError
+from dlio_imagepipe.core.errors import ConfigError
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from dlio_imagepipe.config import parse_command, to_yaml
 from dlio_imagepipe.config.dlio import TRANSLATED, UNHONOURED
 from dlio_imagepipe.config.keys import TYPES
-from dlio_imagepipe.errors import ConfigError
+from dlio_imagepipe.core.errors import ConfigError
 
 DOCS = Path(__file__).parents[2] / "docs"
 

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from dlio_imagepipe.config.plugins import instantiate_partial
-from dlio_imagepipe.errors import ConfigError
+from dlio_imagepipe.core.errors import ConfigError
 
 SOURCE = "class {}:\n    def __init__(self, first, scale=1, tag=''):\n        self.got = (first, scale, tag)\n"
 

@@ -7,9 +7,9 @@ import time
 import numpy as np
 import pytest
 
-from dlio_imagepipe.dataset import cache, listing, stamps
-from dlio_imagepipe.dataset.indexing import open_index
-from dlio_imagepipe.dataset.parallel import in_threads_if_waiting
+from dlio_imagepipe.core.threads import in_threads_if_waiting
+from dlio_imagepipe.dataset.index import cache, listing, stamps
+from dlio_imagepipe.dataset.index.opening import open_index
 from dlio_imagepipe.readers.npy import NpyReader
 
 

@@ -7,8 +7,8 @@ import h5py
 import numpy as np
 import pytest
 
-from dlio_imagepipe.dataset import cache, code_stamp
-from dlio_imagepipe.dataset.indexing import open_index
+from dlio_imagepipe.dataset.index import cache, code_stamp
+from dlio_imagepipe.dataset.index.opening import open_index
 
 PLUG_IN = """
 from dlio_imagepipe.readers.npy import NpyReader

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from dlio_imagepipe.dataset.content import content_of
-from dlio_imagepipe.dataset.generate import ensure_dataset
-from dlio_imagepipe.dataset.indexing import open_index
+from dlio_imagepipe.dataset.generate.content import content_of
+from dlio_imagepipe.dataset.generate.ensure import ensure_dataset
+from dlio_imagepipe.dataset.index.opening import open_index
 from dlio_imagepipe.dataset.recipe import Recipe
 from dlio_imagepipe.readers import FORMATS
 from dlio_imagepipe.readers.base import WriteOptions

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from dlio_imagepipe import durable
-from dlio_imagepipe.dataset import writing
-from dlio_imagepipe.dataset.generate import ensure_dataset, find_dataset
+from dlio_imagepipe.core.errors import DataError
+from dlio_imagepipe.dataset.generate import writing
+from dlio_imagepipe.dataset.generate.ensure import ensure_dataset, find_dataset
 from dlio_imagepipe.dataset.manifest import MANIFEST_NAME, UNFINISHED_NAME
 from dlio_imagepipe.dataset.recipe import Recipe
-from dlio_imagepipe.errors import DataError
 from dlio_imagepipe.readers import FORMATS
 from dlio_imagepipe.readers.base import WriteOptions
+from dlio_imagepipe.storage import durable
 
 
 def recipe(format="tfrecord"):

@@ -7,12 +7,12 @@ import os
 import numpy as np
 import pytest
 
-from dlio_imagepipe.bench.eviction import evict
-from dlio_imagepipe.bench.ranks.world import World
-from dlio_imagepipe.bench.studies import cache as study_cache
-from dlio_imagepipe.dataset.indexing import open_index
+from dlio_imagepipe.benchmark.eviction import evict
+from dlio_imagepipe.core.errors import StorageError
+from dlio_imagepipe.dataset.index.opening import open_index
 from dlio_imagepipe.dataset.inspection import failing_files, inspect_dataset
-from dlio_imagepipe.errors import StorageError
+from dlio_imagepipe.mpi.world import World
+from dlio_imagepipe.studies import starting_state as study_cache
 
 
 @pytest.fixture

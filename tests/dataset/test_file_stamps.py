@@ -2,8 +2,8 @@ import os
 
 import numpy as np
 
-from dlio_imagepipe.dataset.indexing import open_index
-from dlio_imagepipe.dataset.stamps import file_stamp
+from dlio_imagepipe.dataset.index.opening import open_index
+from dlio_imagepipe.dataset.index.stamps import file_stamp
 
 
 def test_each_file_with_a_layout_has_its_stamp(tmp_path):

@@ -11,11 +11,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from dlio_imagepipe.dataset.generate import ensure_dataset, estimated_bytes, find_dataset
-from dlio_imagepipe.dataset.indexing import open_index
+from dlio_imagepipe.core.errors import ConfigError, DataError
+from dlio_imagepipe.dataset.generate.ensure import ensure_dataset, estimated_bytes, find_dataset
+from dlio_imagepipe.dataset.index.opening import open_index
 from dlio_imagepipe.dataset.manifest import MANIFEST_NAME, read_manifest, split_names, write_manifest
 from dlio_imagepipe.dataset.recipe import Recipe
-from dlio_imagepipe.errors import ConfigError, DataError
 from dlio_imagepipe.readers import FORMATS, reader_class
 from dlio_imagepipe.readers.base import WriteOptions
 from dlio_imagepipe.readers.npy import NpyReader
@@ -135,7 +135,7 @@ def test_a_full_disk_ends_all_ranks_and_the_next_run_resumes(tmp_path, monkeypat
 
 STUCK_JOB = f"""
 import sys, time
-from dlio_imagepipe.dataset.generate import ensure_dataset
+from dlio_imagepipe.dataset.generate.ensure import ensure_dataset
 from dlio_imagepipe.dataset.recipe import Recipe, WriteOptions
 from dlio_imagepipe.readers.npy import NpyReader
 write = NpyReader.write

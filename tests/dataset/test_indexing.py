@@ -11,10 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dlio_imagepipe import ImagePipe
-from dlio_imagepipe.dataset import describe, indexing, scan
-from dlio_imagepipe.dataset.indexing import open_index
-from dlio_imagepipe.dataset.splits import eval_folder, train_folder
-from dlio_imagepipe.errors import DataError
+from dlio_imagepipe.core.errors import DataError
+from dlio_imagepipe.dataset.index import describe, scan
+from dlio_imagepipe.dataset.index import opening as indexing
+from dlio_imagepipe.dataset.index.opening import open_index
+from dlio_imagepipe.dataset.index.splits import eval_folder, train_folder
 from dlio_imagepipe.readers import FORMATS, reader_class
 from dlio_imagepipe.readers.base import Reader, ReadOptions, Samples, WriteOptions
 

@@ -2,8 +2,8 @@ import h5py
 import numpy as np
 
 from dlio_imagepipe.dataset import inspection
-from dlio_imagepipe.dataset.generate import ensure_dataset
-from dlio_imagepipe.dataset.indexing import open_index
+from dlio_imagepipe.dataset.generate.ensure import ensure_dataset
+from dlio_imagepipe.dataset.index.opening import open_index
 from dlio_imagepipe.dataset.inspection import failing_files, inspect_dataset
 from dlio_imagepipe.dataset.recipe import Recipe
 

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dlio_imagepipe import DataError, ImagePipe, _engine
-from dlio_imagepipe.dataset import index as index_module
-from dlio_imagepipe.dataset.index import Layouts
-from dlio_imagepipe.dataset.indexing import open_index
+from dlio_imagepipe.dataset.index import table as index_module
+from dlio_imagepipe.dataset.index.opening import open_index
+from dlio_imagepipe.dataset.index.table import Layouts
 from dlio_imagepipe.readers.base import ReadOptions
 from dlio_imagepipe.readers.layout import RecordLayout, needs_library
 

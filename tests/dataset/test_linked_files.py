@@ -6,13 +6,13 @@ import h5py
 import numpy as np
 import pytest
 
-from dlio_imagepipe.bench import eviction
-from dlio_imagepipe.bench.ranks.world import World
-from dlio_imagepipe.bench.studies import cache as study_cache
-from dlio_imagepipe.dataset import linked
-from dlio_imagepipe.dataset.indexing import open_index
+from dlio_imagepipe.benchmark import eviction
+from dlio_imagepipe.dataset.index import linked
+from dlio_imagepipe.dataset.index.opening import open_index
 from dlio_imagepipe.dataset.inspection import inspect_dataset
+from dlio_imagepipe.mpi.world import World
 from dlio_imagepipe.readers.base import ReadOptions
+from dlio_imagepipe.studies import starting_state as study_cache
 
 FRAMES = np.arange(3 * 64 * 64, dtype=np.uint32).reshape(3, 64, 64)
 

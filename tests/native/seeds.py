@@ -12,8 +12,8 @@ from pathlib import Path
 import files
 import numpy as np
 
-from dlio_imagepipe.dataset.index import Layouts
-from dlio_imagepipe.dataset.indexing import open_index
+from dlio_imagepipe.dataset.index.opening import open_index
+from dlio_imagepipe.dataset.index.table import Layouts
 from dlio_imagepipe.readers.base import ReadOptions
 from dlio_imagepipe.readers.layout import ArrayLayout, OpaqueLayout, RecordLayout
 

@@ -13,7 +13,7 @@ from hypothesis.extra.numpy import array_shapes
 from reading import assert_same, follow_layout, opener, read_all, settle
 
 from dlio_imagepipe import ImagePipe
-from dlio_imagepipe.errors import DataError
+from dlio_imagepipe.core.errors import DataError
 
 
 @settings(max_examples=60)

@@ -12,8 +12,8 @@ from files import encoded_image, example, frame, numbers, write_records
 from PIL import Image
 
 from dlio_imagepipe import ImagePipe
-from dlio_imagepipe.dataset.indexing import open_index
-from dlio_imagepipe.errors import DataError, StorageError
+from dlio_imagepipe.core.errors import DataError, StorageError
+from dlio_imagepipe.dataset.index.opening import open_index
 from dlio_imagepipe.readers.base import ReadOptions
 from dlio_imagepipe.readers.npz import NpzReader
 

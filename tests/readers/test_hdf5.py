@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from reading import assert_same, follow_layout, read_all, settle
 
-from dlio_imagepipe.errors import DataError
+from dlio_imagepipe.core.errors import DataError
 
 MASTERS = [hdf5_eiger_master, hdf5_virtual_master]
 

@@ -10,7 +10,7 @@ import pytest
 from files import encoded_image, png_bytes, png_chunk, png_file
 from PIL import Image, ImageFile
 
-from dlio_imagepipe.errors import DataError
+from dlio_imagepipe.core.errors import DataError
 from dlio_imagepipe.readers.image import decode_image
 
 

@@ -7,7 +7,7 @@ from files import samples_of
 from PIL import Image
 from reading import assert_same, follow_layout, opener, read_all, settle
 
-from dlio_imagepipe.errors import DataError
+from dlio_imagepipe.core.errors import DataError
 from dlio_imagepipe.readers import format_of
 
 

@@ -7,7 +7,7 @@ import pytest
 from files import TFRECORDS, encoded_image, example, frame, masked_crc32c, numbers, tfrecord_of_dlio, write_records
 from reading import assert_same, read_all, settle
 
-from dlio_imagepipe.errors import DataError
+from dlio_imagepipe.core.errors import DataError
 from dlio_imagepipe.readers.base import WriteOptions
 from dlio_imagepipe.readers.tfrecord import TfRecordReader, index_lines
 

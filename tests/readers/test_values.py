@@ -9,7 +9,7 @@ import pytest
 from files import ARRAYS, BUILDERS, HDF5
 from reading import assert_same, follow_layout, opener, pixels, read_all, settle
 
-from dlio_imagepipe.errors import ConfigError, DataError
+from dlio_imagepipe.core.errors import ConfigError, DataError
 from dlio_imagepipe.readers import FORMATS, format_of, is_sample_name, reader_class
 from dlio_imagepipe.readers.base import ReadOptions
 

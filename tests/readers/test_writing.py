@@ -9,7 +9,7 @@ from files import encoded_image, numbers
 from PIL import Image
 from reading import assert_same, read_all
 
-from dlio_imagepipe.errors import ConfigError
+from dlio_imagepipe.core.errors import ConfigError
 from dlio_imagepipe.readers import reader_class
 from dlio_imagepipe.readers.base import WriteOptions
 

@@ -10,7 +10,7 @@ import pytest
 from backend_helpers import epoch_of, loader_of, read, require
 from storage_helpers import KINDS, outcomes, pixels, write
 
-from dlio_imagepipe.errors import DataError, StorageError
+from dlio_imagepipe.core.errors import DataError, StorageError
 from dlio_imagepipe.readers.base import Reader, Samples
 
 FAULTS = [

@@ -8,8 +8,8 @@ from backend_helpers import require
 from storage_helpers import outcomes, pixels, write
 
 from dlio_imagepipe import ImagePipe
-from dlio_imagepipe.errors import StorageError
-from dlio_imagepipe.loaders.parts import framework
+from dlio_imagepipe.core.errors import StorageError
+from dlio_imagepipe.loaders.common import framework
 
 
 @pytest.fixture(scope="module")

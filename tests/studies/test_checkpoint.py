@@ -5,11 +5,11 @@ import zlib
 
 import pytest
 
-from dlio_imagepipe.bench.checkpoint.checkpointer import Checkpointer, checkpoint_only
-from dlio_imagepipe.bench.checkpoint.file import BLOCK_BYTES
-from dlio_imagepipe.bench.ranks.world import World
+from dlio_imagepipe.checkpoint.checkpointer import Checkpointer, checkpoint_only
+from dlio_imagepipe.checkpoint.file import BLOCK_BYTES
 from dlio_imagepipe.config.schema import Checkpoint, Model, Train, Workflow, Workload
-from dlio_imagepipe.errors import ConfigError, DataError
+from dlio_imagepipe.core.errors import ConfigError, DataError
+from dlio_imagepipe.mpi.world import World
 from dlio_imagepipe.results.dlio import checkpoint_metric
 
 SIZE = 5 * BLOCK_BYTES + 13

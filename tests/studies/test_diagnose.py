@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dlio_imagepipe.bench.ranks.world import World
-from dlio_imagepipe.bench.studies import cache as sweep_cache
-from dlio_imagepipe.bench.studies import diagnose
-from dlio_imagepipe.bench.studies.diagnose import Losses, split
 from dlio_imagepipe.config import parse_command
+from dlio_imagepipe.mpi.world import World
+from dlio_imagepipe.studies import diagnose
+from dlio_imagepipe.studies import starting_state as sweep_cache
+from dlio_imagepipe.studies.diagnose import Losses, split
 
 PASSES = ["synthetic", "cached bytes-only", "cached", "bytes-only", "cold"]
 

@@ -6,15 +6,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from dlio_imagepipe.bench import data
-from dlio_imagepipe.bench.checkpoint.store import Store
-from dlio_imagepipe.bench.ranks.alarm import Ending
-from dlio_imagepipe.bench.ranks.world import World
-from dlio_imagepipe.bench.studies import files, resume
-from dlio_imagepipe.bench.studies.study import Study
-from dlio_imagepipe.bench.studies.trial import Trial
+from dlio_imagepipe.benchmark import data
+from dlio_imagepipe.checkpoint.store import Store
 from dlio_imagepipe.config import parse_command
+from dlio_imagepipe.mpi.alarm import Ending
+from dlio_imagepipe.mpi.world import World
 from dlio_imagepipe.results import comparison
+from dlio_imagepipe.studies import files, resume
+from dlio_imagepipe.studies.study import Study
+from dlio_imagepipe.studies.trial import Trial
 
 POINTS = 300
 

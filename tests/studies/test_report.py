@@ -7,7 +7,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from dlio_imagepipe.errors import DataError
+from dlio_imagepipe.core.errors import DataError
 from dlio_imagepipe.results.report import write_report
 
 HOSTILE = "<img src=x>$\\frac{$ & 写真"

@@ -4,7 +4,7 @@ import subprocess
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dlio_imagepipe.bench.studies.scale import next_count
+from dlio_imagepipe.studies.scale import next_count
 
 
 @given(st.integers(0, 80), st.integers(1, 64), st.integers(1, 64))

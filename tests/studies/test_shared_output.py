@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from launch import finish, wait_until
 
-from dlio_imagepipe.bench import output
-from dlio_imagepipe.bench.ranks.world import World
+from dlio_imagepipe.benchmark import output
 from dlio_imagepipe.config import parse_command
+from dlio_imagepipe.mpi.world import World
 
 
 @pytest.mark.parametrize("task", ["run", "diagnose", "scale"])

@@ -111,7 +111,7 @@ def test_other_tasks_are_swept_too(job):
 WATCHED = """
 import json, os, sys
 from dlio_imagepipe.__main__ import main
-from dlio_imagepipe.bench.studies import study
+from dlio_imagepipe.studies import study
 
 release, seen = study.release_memory, []
 

@@ -9,8 +9,8 @@ from nvidia.dali import Pipeline, fn, types
 
 from ... import transforms as T
 from ...readers.base import SampleSpec
+from ..common.framework import BackendError, fits_float32, release_frames, stored_fill
 from ..job import Job
-from ..parts.framework import BackendError, fits_float32, release_frames, stored_fill
 
 
 def _dtypes(codes: str) -> frozenset[np.dtype]:

@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 
 from ... import _engine
 from ... import transforms as T
-from ...errors import DataError
+from ...core.errors import DataError
 from ...readers.base import SampleSpec
 from ...readers.image import check_image, is_16_bit
 from ...readers.image_framing import without_metadata
 from ..base import Batch
+from ..common.planned import path_of
+from ..common.rendering import Misfit, check_depth
 from ..job import Job
-from ..parts.planned import path_of
-from ..parts.rendering import Misfit, check_depth
 
 
 @dataclass

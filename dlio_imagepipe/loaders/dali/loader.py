@@ -13,16 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 from nvidia.dali import types
 
+from ...core.errors import ConfigError
 from ...cuda.device_memory import DeviceArray, open_gpu
-from ...errors import ConfigError
 from ...readers.image import CHECK_NOTE
 from ..base import Batch, Concurrency
+from ..common.ahead import Ahead
+from ..common.framework import BackendError, FrameworkLoader, in_layout
+from ..common.planned import path_of, planned_blocks
+from ..common.rebatching import as_arrays
+from ..common.rendering import Renderer
 from ..job import Job
-from ..parts.ahead import Ahead
-from ..parts.framework import BackendError, FrameworkLoader, in_layout
-from ..parts.planned import path_of, planned_blocks
-from ..parts.rebatching import as_arrays
-from ..parts.rendering import Renderer
 from .graph import carrying_pipeline, failures, rendering_pipeline, takes
 from .inputs import Inputs, batch_inputs
 from .readers import OwnReader, choose_reader

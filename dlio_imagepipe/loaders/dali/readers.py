@@ -17,21 +17,21 @@ from numpy.typing import NDArray
 from nvidia.dali import Pipeline, fn, tfrecord
 
 from ...dataset.names import ListedNames
-from ...dataset.plan import Block
 from ...readers import example, npy_stream
-from ...readers.failures import reading
 from ...readers.image import ImageReader
 from ...readers.layout import record_offsets
 from ...readers.npy import NpyReader
 from ...readers.tfrecord import TfRecordReader
 from ...readers.tfrecord_frames import framed
+from ...storage.failures import reading
 from ..base import Batch
+from ..common.counting import Counter
+from ..common.fetching import Fetcher, fetches_by_library
+from ..common.framework import BackendError
+from ..common.open_files import check_unchanged
+from ..common.planned import block_samples, planned_labels
 from ..job import Job
-from ..parts.counting import Counter
-from ..parts.fetching import Fetcher, fetches_by_library
-from ..parts.framework import BackendError
-from ..parts.open_files import check_unchanged
-from ..parts.planned import block_samples, planned_labels
+from ..plan import Block
 from .graph import DTYPES, failures
 
 _LIST_SAMPLES = 1 << 14  # a longer epoch is several lists, which bounds memory and the time to the first batch

@@ -5,12 +5,12 @@ import multiprocessing
 import os
 import pickle
 
-from ...errors import ConfigError
+from ...core.errors import ConfigError
 from ..base import Stream, Tally
+from ..common.counting import add_tally
+from ..common.pool_loader import PoolLoader
+from ..common.thread_limits import too_many_threads
 from ..job import Job
-from ..parts.counting import add_tally
-from ..parts.pool_loader import PoolLoader
-from ..parts.thread_limits import too_many_threads
 from .pool import WorkerPool
 
 _PREFETCH_FACTOR = 2  # PyTorch's default

@@ -14,10 +14,10 @@ import torch
 from torch.utils.data import DataLoader
 
 from ..base import Batch, Stream, Tally
+from ..common.counting import add_tally
+from ..common.planned import planned_blocks
+from ..common.rebatching import IteratorStream, rebatch
 from ..job import Job
-from ..parts.counting import add_tally
-from ..parts.planned import planned_blocks
-from ..parts.rebatching import IteratorStream, rebatch
 from .workers import Blocks, Parcel, Task, WorkerContext, prepare_worker, unchanged
 
 _CLOSING_SECONDS = 2.0

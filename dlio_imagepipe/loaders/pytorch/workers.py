@@ -15,12 +15,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ...dataset.plan import Block
-from ...errors import ConfigError, DataError
+from ...core.errors import ConfigError, DataError
 from ..base import Batch, Tally
+from ..common.counting import Counter
+from ..common.fetching import Fetcher, bytes_counted
 from ..job import Job
-from ..parts.counting import Counter
-from ..parts.fetching import Fetcher, bytes_counted
+from ..plan import Block
 
 
 class Task(NamedTuple):

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from ...core.tf_library import CPU, as_numpy, check_dtype, refuse_inherited_runtime
 from ...readers.image import CHECK_NOTE, ImageReader
 from ...readers.tfrecord import TfRecordReader
-from ...tf_library import CPU, as_numpy, check_dtype, refuse_inherited_runtime
 from ..base import Batch, Concurrency
+from ..common.ahead import Ahead
+from ..common.fetching import fetches_by_library
+from ..common.framework import BackendError, FrameworkLoader, release_frames
+from ..common.planned import planned_blocks
 from ..job import Job
-from ..parts.ahead import Ahead
-from ..parts.fetching import fetches_by_library
-from ..parts.framework import BackendError, FrameworkLoader, release_frames
-from ..parts.planned import planned_blocks
 from .sources import Fed, Files, Records, Source
 from .transforms import render, takes
 

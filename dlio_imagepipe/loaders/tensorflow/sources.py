@@ -8,17 +8,17 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from ...dataset.plan import Block, draws
 from ...readers.base import SampleSpec
 from ...readers.layout import record_offsets
 from ...readers.tfrecord import GzipTfRecordReader
 from ..base import Batch
+from ..common.framework import in_layout
+from ..common.open_files import check_unchanged
+from ..common.planned import path_of, planned_labels
+from ..common.rebatching import as_arrays, described
+from ..common.rendering import Misfit
 from ..job import Job
-from ..parts.framework import in_layout
-from ..parts.open_files import check_unchanged
-from ..parts.planned import path_of, planned_labels
-from ..parts.rebatching import as_arrays, described
-from ..parts.rendering import Misfit
+from ..plan import Block, draws
 
 _STRINGS, _NUMBERS = tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.int64)
 

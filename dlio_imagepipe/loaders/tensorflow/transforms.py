@@ -7,11 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from ... import transforms as T
+from ...core.tf_library import native_ops
 from ...readers.image_framing import JPEG_SIGNATURE
-from ...tf_library import native_ops
+from ..common.framework import fits_float32, stored_fill
+from ..common.rendering import wants_wide_values
 from ..job import Job
-from ..parts.framework import fits_float32, stored_fill
-from ..parts.rendering import wants_wide_values
 
 _CROP_ATTEMPTS = 10
 _RESAMPLING = (T.Resize, T.RandomResizedCrop, T.RandomRotation, T.Projective)

@@ -17,7 +17,7 @@ from h5py.h5z import FILTER_DEFLATE, FILTER_FLETCHER32, FILTER_SHUFFLE
 from numpy.typing import NDArray
 
 from ..._engine import fletcher32
-from ..failures import check_extent, damaged, raise_if_storage_failed
+from ...storage.failures import check_extent, damaged, raise_if_storage_failed
 from .encoding import filters_of, is_plain_type
 
 Box = tuple[range, ...]

@@ -8,9 +8,9 @@ from dataclasses import replace
 import h5py
 import numpy as np
 
-from ...limits import MAX_EXTENT_BYTES
+from ...core.limits import MAX_EXTENT_BYTES
+from ...storage.failures import check_extent, check_inflation, damaged
 from ..arrays import SampledArray
-from ..failures import check_extent, check_inflation, damaged
 from ..layout import ArrayLayout, Filter, Layout, OpaqueLayout, Words
 from .encoding import filters_of, is_plain_type
 from .source import Source

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import h5py
 from h5py._objects import phil
 
-from ..failures import BadFile, damaged, raise_if_storage_failed
+from ...storage.failures import BadFile, damaged, raise_if_storage_failed
 from .checked import checked
 
 _NUMBERED = re.compile(r"(.*[^\d_/-])[_-]?(\d{3,})")  # camera1 and camera2 are two datasets

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, BinaryIO, NoReturn
 
 from numpy.typing import NDArray
 
-from ...errors import StorageError
+from ...core.errors import StorageError
+from ...storage.failures import BadFile, check_one_sample, reading
 from ..base import Description, Opener, Reader, ReadSamples, Samples, WriteOptions
-from ..failures import BadFile, check_one_sample, reading
 from ..layout import Words, sample_count
 
 if TYPE_CHECKING:

@@ -10,10 +10,10 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from ...storage.failures import BadFile, raise_if_storage_failed
 from .. import choice
 from ..arrays import SampledArray, as_labels, entry_of, non_numeric
 from ..base import Findings, ReadOptions, Samples
-from ..failures import BadFile, raise_if_storage_failed
 from ..npy_stream import has_dlio_name
 from . import links
 

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from ...errors import ConfigError
+from ...core.errors import ConfigError
 from ..arrays import uniform_samples
 from ..base import WriteOptions
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ... import units
+from ...core import units
 from .. import comparison
 from ..comparison import Row
 from . import markup

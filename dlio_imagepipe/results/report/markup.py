@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
+from ...core.text import printable
 from ..comparison_table import Column
-from ..wording import printable
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 

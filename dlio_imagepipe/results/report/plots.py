@@ -14,8 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from ... import units
-from ..wording import printable
+from ...core import units
+from ...core.text import printable
 from .markup import Html
 
 BLUE, ORANGE, GREEN, PURPLE, GREY, RED = "#2a6fb0", "#e07b28", "#1e8a5a", "#8559b5", "#a7afbc", "#c8452d"

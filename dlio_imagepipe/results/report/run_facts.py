@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ... import units
+from ...core import units
 from .. import demand, wording
-from ..rules import MEMORY_MULTIPLE, STEPS_AN_EPOCH
+from ..cache_state import MEMORY_MULTIPLE, STEPS_AN_EPOCH
 from ..wording import per_second, percent
 from . import markup
 from .markup import Html

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ... import units
+from ...core import units
 from ..timeline import without_bursts
 from ..wording import per_second, percent, time_keys
 from . import markup, plots

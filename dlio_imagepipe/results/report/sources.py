@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...errors import DataError
+from ...core.errors import DataError
 from ..comparison import Row
 from ..comparison_files import read_results, read_summary
 from ..folder import RESULTS, SUMMARY

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ... import units
+from ...core import units
 from .. import comparison
 from ..comparison import Row
 from ..comparison_table import swept_keys

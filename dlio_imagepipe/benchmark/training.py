@@ -1,0 +1,149 @@
+"""The course of a run that is ready to start: its epochs, and what happens between them."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ..config.schema import Config
+from ..core.usage import forget_peak_rss, process_age_seconds
+from ..mpi.world import World
+from ..results.ledger import Context
+from .compute.feed import Feed
+from .eviction import evict, flush_servers
+from .recorder import Recorder
+from .residency import is_resident
+from .steps import RankPass, StepLoop
+from .synthetic import resident_step, synthetic_rate
+
+if TYPE_CHECKING:
+    from ..checkpoint.checkpointer import Checkpointer
+
+
+@dataclass
+class Training:
+    """All ranks make the same calls. What is measured goes to the recorder."""
+
+    config: Config
+    world: World
+    recorder: Recorder
+    context: Context | None
+    feed: Feed
+    train: StepLoop | None
+    evaluation: StepLoop | None
+    checkpointer: "Checkpointer | None"
+    steps: int = 0
+    seconds: float = 0.0  # of this rank's epochs
+    compute_seconds: float = 0.0
+
+    def run(self) -> None:
+        course = self.recorder.course
+        course.gpu, course.gpu_reason = self.feed.figures()
+        if self.config.compute != "emulated":
+            self._measure_model()
+        self.recorder.begin(self.context)
+        forget_peak_rss()
+        if self.train:
+            self._epochs(self.train)
+        elif self.evaluation:
+            self._pass(self.evaluation, 1, "Evaluation")
+        course.gpu, course.gpu_reason = self.feed.figures()
+        if self.checkpointer:
+            course.checkpoint = self.checkpointer.finish()
+        if self.train and course.synthetic_rate is None:
+            compute_seconds = self.world.total(self.compute_seconds) / self.world.size
+            course.synthetic_rate = synthetic_rate(self.train, self.world.first(lambda: compute_seconds / self.steps))
+
+    def _measure_model(self) -> None:
+        """Before the epochs, which then pay for no compilation. Its step time replaces the preset's."""
+        course, place = self.recorder.course, "CPU" if self.feed.gpu is None else "GPU"
+        for loop, key in ((self.evaluation, "evaluation.eval_time"), (self.train, "train.computation_time")):
+            if loop is None:
+                continue
+            seconds, rate = resident_step(loop)
+            course.synthetic_rate = rate if loop is self.train else None
+            course.notes.append(
+                f"The model ran on the {place}. To emulate its step on a resident batch: workload.{key}={seconds:.4g}"
+            )
+            if self.context:
+                self.context.setup.update(step_seconds=seconds, accelerator=place)
+
+    def _epochs(self, loop: StepLoop) -> None:
+        settings = self.config.workload.train
+        for epoch in range(1, settings.epochs + 1):
+            self._epoch(loop, epoch)
+            if self.checkpointer and self.checkpointer.due_after_epoch(epoch):
+                self.checkpointer.write(f"epoch-{epoch}")
+            if self.evaluation and self._evaluation_is_due(epoch):
+                self._pass(self.evaluation, epoch, "Evaluation")
+            if settings.duration is not None and self.world.any(self.seconds >= settings.duration):
+                self.recorder.course.notes.append(f"train.duration ended the run after {self.steps:,} steps.")
+                return
+
+    def _epoch(self, loop: StepLoop, epoch: int) -> None:
+        settings = self.config.workload.train
+        record = self._pass(
+            loop,
+            epoch,
+            f"Epoch {epoch}/{settings.epochs}",
+            seconds=None if settings.duration is None else settings.duration - self.seconds,
+            checkpoint=self._checkpoint_if_due if self.checkpointer else None,
+        )
+        self.steps += record.steps
+        self.seconds += record.figures.wall
+        self.compute_seconds += record.figures.compute
+
+    def _pass(
+        self,
+        loop: StepLoop,
+        epoch: int,
+        label: str,
+        seconds: float | None = None,
+        checkpoint: Callable[[int], bool] | None = None,
+    ) -> RankPass:
+        evicted = self._set_caches(loop)
+        resident = self._is_resident(loop, evicted)
+        with self.world.console.progress(label) as advance:
+            record = loop.run(
+                epoch - 1,
+                seconds=seconds,
+                logged_steps=self.recorder.steps_wanted,
+                advance=advance,
+                checkpoint=checkpoint,
+            )
+        if self.context and loop is (self.train or self.evaluation) and not loop.counted_reads(record.tally):
+            self.context.setup["bytes_counted"] = "rchar"
+        if resident:
+            record.figures.stray_bytes = record.figures.storage_bytes
+        if self.recorder.course.startup_seconds is None:
+            since_first_batch = time.monotonic() - record.began - record.figures.first_wait
+            self.recorder.course.startup_seconds = process_age_seconds() - since_first_batch
+        self.recorder.add(record, epoch, loop.loader.job.index.sample_count, evicted, training=loop is self.train)
+        return record
+
+    def _set_caches(self, loop: StepLoop) -> float | None:
+        reader, index = self.config.workload.reader, loop.loader.job.index
+        evicted = None
+        if reader.cache == "evict":
+            evicted = evict(index, self.world, skip_damaged=reader.on_error == "skip")
+        if reader.flush_command:  # after eviction, which may send dirty pages to the servers
+            flush_servers(reader.flush_command, index, self.world)
+        return evicted
+
+    def _is_resident(self, loop: StepLoop, evicted: float | None) -> bool:
+        cache = self.config.workload.reader.cache
+        if cache == "keep" and loop.loader.name != "synthetic":
+            return is_resident(loop.loader.job.index, self.world)
+        return evicted == 0
+
+    def _checkpoint_if_due(self, steps_of_epoch: int) -> bool:
+        step = self.steps + steps_of_epoch
+        if not (self.checkpointer and self.checkpointer.due_after_step(step)):
+            return False
+        self.checkpointer.write(f"step-{step}")
+        return True
+
+    def _evaluation_is_due(self, epoch: int) -> bool:
+        settings = self.config.workload.evaluation
+        since = epoch - settings.eval_after_epoch
+        return since >= 0 and since % settings.epochs_between_evals == 0

@@ -1,0 +1,80 @@
+"""The benchmark as a call in a user's program or notebook."""
+
+import _thread
+import sys
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from omegaconf import DictConfig
+
+from ..benchmark import output
+from ..config import Command, parse_command, parse_composed
+from ..core.errors import ConfigError, DataError
+from ..mpi import startup
+from ..mpi.alarm import Alarm, Ending
+from ..mpi.watchdog import Watchdog
+from ..mpi.world import World
+from ..results.comparison_files import read_results, read_summary
+from ..results.folder import RESULTS
+from .tasks import perform
+
+
+def run_benchmark(config: DictConfig | Sequence[str]) -> dict[str, Any] | None:
+    """Run a config that `hydra.compose` made, or a list of the command's arguments. Call it on the main thread.
+
+    Returns what summary.json holds, or results.json for a study, and None for a task that measures nothing. Bad input
+    raises `ValueError` or `DataError`. Under mpirun every rank makes the call, with rank 0's config, and a failure
+    during a run ends the job, since other ranks may be stuck. In a single process that failure is raised too.
+    """
+    if isinstance(config, str):
+        raise ConfigError("Give the command's arguments as a list, such as ['workload=resnet50', 'loader=native'].")
+    world = World(startup.connect())
+    command = world.first(lambda: parse_composed(config) if isinstance(config, DictConfig) else parse_command(config))
+    if world.size == 1:
+        world.alarm = _RaisingAlarm(None, world.console)
+        world.watchdog = Watchdog(world.alarm, world.whereabouts)
+        try:
+            return _perform(command, world)
+        except KeyboardInterrupt as error:
+            world.alarm.end(Ending.of(error, world.whereabouts))
+    with world.alarm.listening():
+        try:
+            return _perform(command, world)
+        except (ConfigError, DataError):
+            raise
+        except (Exception, KeyboardInterrupt) as error:
+            world.alarm.end(Ending.of(error, world.whereabouts))
+
+
+def _perform(command: Command, world: World) -> dict[str, Any] | None:
+    config = next((point.config for point in command.points if point.config), None)
+    with output.holding_claims(world):
+        if not config or not (config.task == "run" or (config.task in ("diagnose", "scale") and not command.multirun)):
+            perform(command, world)
+            return None
+        # The folder is chosen here, to read the results from it afterwards. The task then claims it again.
+        with output.holding_claims(world):
+            folder = output.new_folder(replace(config, hydra_files={}), world)
+        points = [
+            replace(each, config=each.config and replace(each.config, output=str(folder))) for each in command.points
+        ]
+        with output.removed_if_refused(folder, config, world):
+            perform(replace(command, points=points), world)
+    return world.first(lambda: read_results(folder) if (folder / RESULTS).exists() else read_summary(folder))
+
+
+class _RaisingAlarm(Alarm):
+    """Marks the results as failed, and then raises in the caller where the command would exit."""
+
+    _hang: Ending | None = None
+
+    def end(self, ending: Ending) -> NoReturn:
+        for action in self._last_words[::-1]:
+            action(self._hang or ending)
+        if threading.current_thread() is not threading.main_thread():  # the watchdog
+            self._hang = ending
+            _thread.interrupt_main()
+            raise SystemExit
+        raise TimeoutError(self._hang.message) if self._hang else sys.exception() or RuntimeError(ending.message)

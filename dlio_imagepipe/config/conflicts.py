@@ -1,0 +1,75 @@
+"""Settings that are each valid but cannot work together."""
+
+import math
+from pathlib import Path
+
+from ..core.errors import ConfigError
+from ..core.limits import MAX_AXES, MAX_EXTENT_BYTES
+from .keys import CHECKPOINT, DATASET, ELEMENT_BYTES, MODEL, WORKFLOW
+from .schema import Config, Dataset, Workload
+
+
+def check_together(config: Config) -> None:
+    if config.task == "report":
+        if not config.results and config.output is None:
+            raise ConfigError("task=report needs the folders of earlier runs: results=FOLDER, once for each.")
+        return
+    workload = config.workload
+    if config.task == "inspect" and not workload.name and config.data is None:
+        raise ConfigError("task=inspect needs a dataset: data=FOLDER.")
+    if config.task not in ("generate", "inspect"):
+        _check_phases(workload)
+    if config.data is None:
+        _check_dataset(config)
+        _check_shapes(workload.dataset)
+    elif workload.workflow.checkpoint:
+        _check_outside_data(workload.checkpoint.checkpoint_folder, config.data)
+
+
+def _check_outside_data(checkpoint_folder: str, data: str) -> None:
+    if Path(checkpoint_folder).resolve().is_relative_to(Path(data).resolve()):
+        raise ConfigError(
+            f"Checkpoints would go to {checkpoint_folder}, inside data={data}, which is never written to. "
+            f"Give another {CHECKPOINT}checkpoint_folder."
+        )
+
+
+def _check_phases(workload: Workload) -> None:
+    workflow, checkpoint = workload.workflow, workload.checkpoint
+    if not (workflow.train or workflow.evaluation or workflow.checkpoint):
+        raise ConfigError(f"There is nothing to do. Set {WORKFLOW}train, evaluation or checkpoint to true.")
+    if not workflow.checkpoint:
+        return
+    if not workload.model.model_size_bytes:
+        raise ConfigError(f"Checkpoints need a size. Set {MODEL}model_size_bytes.")
+    if not workflow.train and not (checkpoint.num_checkpoints_write or checkpoint.num_checkpoints_read):
+        raise ConfigError(f"There is nothing to do. Set {CHECKPOINT}num_checkpoints_write to 1 or more.")
+
+
+def _check_dataset(config: Config) -> None:
+    dataset, workflow = config.workload.dataset, config.workload.workflow
+    if config.size == "full" and dataset.data_folder is None:
+        raise ConfigError(
+            "size=full writes at least 5 times the hosts' memory, so it needs a place on the storage under test: "
+            f"{DATASET}data_folder=FOLDER."
+        )
+    if dataset.format is None:
+        raise ConfigError("The workload has no format. Give format=NAME, or an existing dataset with data=FOLDER.")
+    if dataset.num_files_train is None and config.size is None:
+        raise ConfigError(f"The dataset has no size. Give size=quick, size=full or {DATASET}num_files_train=N.")
+    if workflow.evaluation and workflow.generate_data and not dataset.num_files_eval:
+        raise ConfigError(f"Evaluation needs files. Set {DATASET}num_files_eval, or {WORKFLOW}evaluation=false.")
+
+
+def _check_shapes(dataset: Dataset) -> None:
+    dims = dataset.record_dims
+    if len(dims) >= MAX_AXES or math.prod(dims) * ELEMENT_BYTES[dataset.record_element_type] > MAX_EXTENT_BYTES:
+        raise ConfigError(
+            f"{DATASET}record_dims is too large: a sample has under {MAX_AXES} axes and at most "
+            f"{MAX_EXTENT_BYTES >> 30} GiB."
+        )
+    if dims and dataset.chunk_shape and len(dataset.chunk_shape) != len(dims):
+        raise ConfigError(
+            f"A chunk of {list(dataset.chunk_shape)} does not fit samples of {list(dims)}. "
+            f"Give {DATASET}chunk_shape a length for each axis of a sample."
+        )

@@ -1,0 +1,18 @@
+"""Tells sources that were never built from a package that has its engine."""
+
+import importlib.util
+from pathlib import Path
+
+from .errors import ConfigError
+
+
+class NotBuiltError(ConfigError, ImportError):
+    """To the command it is bad input, and to a program a failed import."""
+
+
+def check_engine_is_built() -> None:
+    if importlib.util.find_spec("dlio_imagepipe._engine") is None:
+        raise NotBuiltError(
+            f"Python found the sources in {Path(__file__).parents[1]}, which hold no compiled engine. After pip "
+            "install, run from another directory. To work in the checkout, use scripts/run."
+        )

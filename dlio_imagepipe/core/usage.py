@@ -1,0 +1,100 @@
+"""The kernel's account of a rank and its worker processes. NaN stands for a count that this kernel does not keep."""
+
+import math
+import os
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from .cgroup import MOUNTS, own_groups, throttled_seconds
+
+_TICKS = os.sysconf("SC_CLK_TCK")
+
+
+@dataclass(frozen=True)
+class Usage:
+    cpu_seconds: float
+    queued_seconds: float  # runnable, but waiting for a core
+    rchar: float
+    storage_bytes: float
+    throttled_seconds: float
+    cores_busy_seconds: float  # of the mean core that the rank may use, with anyone's work
+
+
+def _stat_fields(pid: int) -> list[bytes]:
+    """Counted from the state, which is field 3 in proc(5)."""
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+
+
+def _numbers(path: str) -> dict[str, float]:
+    with suppress(OSError):
+        lines = (line.split() for line in Path(path).read_text(errors="replace").splitlines())
+        return {words[0].rstrip(":"): float(words[1]) for words in lines if len(words) > 1 and words[1].isdigit()}
+    return {}
+
+
+def _counters(pid: int) -> dict[tuple[str, int], float]:
+    """By process or thread, since one that starts or ends between two readings must not disturb the others."""
+    counters = {}
+    for task in os.listdir(f"/proc/{pid}/task"):
+        with suppress(OSError):
+            delay = Path(f"/proc/{pid}/task/{task}/schedstat").read_text().split()[1]
+            counters["queued_seconds", int(task)] = int(delay) / 1e9
+    if pid == os.getpid():
+        counters["cpu_seconds", pid] = time.process_time()
+    else:
+        counters["cpu_seconds", pid] = sum(map(int, _stat_fields(pid)[11:13])) / _TICKS
+    io = _numbers(f"/proc/{pid}/io")
+    counters["rchar", pid] = io.get("rchar", math.nan)
+    counters["storage_bytes", pid] = io.get("read_bytes", math.nan)
+    return counters
+
+
+def _cores_busy_seconds() -> float:
+    """User, nice, system and stolen time. Interrupts are left out, since the job's own reads cause them."""
+    names = {f"cpu{core}" for core in os.sched_getaffinity(0)}
+    with suppress(OSError):
+        lines = (line.split() for line in Path("/proc/stat").read_text().splitlines() if line.startswith("cpu"))
+        if ticks := [sum(map(int, words[1:4] + words[8:9])) for words in lines if words[0] in names]:
+            return sum(ticks) / len(ticks) / _TICKS
+    return math.nan
+
+
+def _reading(workers: Iterable[int]) -> dict[tuple[str, int], float]:
+    counters = {
+        ("throttled_seconds", 0): throttled_seconds(own_groups(), MOUNTS),
+        ("cores_busy_seconds", 0): _cores_busy_seconds(),
+    }
+    for pid in (*workers, os.getpid()):
+        with suppress(FileNotFoundError, ProcessLookupError):  # a worker may just have ended
+            counters.update(_counters(pid))
+    return counters
+
+
+class Meter:
+    def __init__(self, workers: Iterable[int]) -> None:
+        self._start = _reading(workers)
+
+    def used(self, workers: Iterable[int]) -> Usage:
+        """Since the meter was made. A worker that started later counts from its birth."""
+        totals = dict.fromkeys(Usage.__dataclass_fields__, 0.0)
+        for key, value in _reading(workers).items():
+            totals[key[0]] += value - self._start.get(key, 0.0)
+        return Usage(**totals)
+
+
+def peak_rss_bytes(workers: Iterable[int]) -> float:
+    own = _numbers("/proc/self/status").get("VmHWM", math.nan)
+    return 1024 * (own + sum(_numbers(f"/proc/{pid}/status").get("VmHWM", 0.0) for pid in workers))
+
+
+def forget_peak_rss() -> None:
+    """So that generation, or an earlier point of a sweep, does not set this run's peak."""
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+
+
+def process_age_seconds() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - int(_stat_fields(os.getpid())[19]) / _TICKS

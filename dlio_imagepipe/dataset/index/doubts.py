@@ -1,0 +1,113 @@
+"""Warnings about a reader's choices that take more than one file to judge: the sample axis, and the labels."""
+
+import copy
+import dataclasses
+
+import numpy as np
+
+from ...core.errors import DataError
+from ...readers.base import Findings, Reader
+from ...readers.choice import NO_LABELS, option
+from ...readers.npy_stream import has_dlio_name
+from ...storage.failures import raise_if_storage_failed
+from .table import Index
+
+_FILES_PROBED = 8
+_MOST_CHANNELS = 4
+
+
+def dataset_doubts(index: Index, file: int, settled: Reader) -> list[str]:
+    """`settled` is the index's reader, as `file` has settled it."""
+    assert settled.findings is not None
+    doubts = []
+    if settled.findings.guessed_shape and (likeness := _likeness(index, settled)):
+        doubts.append(_axis_doubt(index.path(file), settled, *likeness))
+    if settled.options.key is not None and index.reader.options.label_key is None:
+        doubts += _label_doubts(index, file, settled)
+    return doubts
+
+
+def _likeness(index: Index, settled: Reader) -> tuple[str, int | None] | None:
+    """What else than a stack of samples the first array looks like, and the sample axis that it would then have."""
+    assert settled.findings is not None and settled.spec is not None
+    shape, dtype = settled.findings.guessed_shape, settled.spec.dtype
+    first, last, axes = shape[0], shape[-1], len(shape)
+    if settled.options.sample_axis != 0:
+        return "a stack on its first axis, although it is named like DLIO's files", 0
+    if first < 2:
+        return None
+    if axes == 1:
+        return "one sample, or labels", None
+    if axes == 3 and last in (1, 3, 4) and min(shape[:2]) > _MOST_CHANNELS:
+        return "one image with its channels last", None
+    in_classes = len(index.classes) > 1
+    is_counts = dtype.kind in "iu" and dtype.itemsize == 4  # as detectors write, also in a folder for each run
+    if axes == 3 and min(shape[1:]) > _MOST_CHANNELS and not is_counts:
+        is_colour = first == 3 and (dtype == np.uint8 or dtype.kind == "f" or index.file_count > 1)
+        if is_colour or (in_classes and first <= _MOST_CHANNELS):
+            return "one image with its channels first", None
+    if axes == 2 and index.file_count > 1:
+        return "one grey image", None
+    if axes <= 3 and len(set(shape)) == 1:
+        return "one sample, or a stack on any axis", None
+    if axes == 3 and in_classes and not is_counts:
+        return "one volume, since it lies in a class folder", None
+    has_image_axes = axes == 3 or (axes == 4 and shape[2] in (1, 3))
+    if has_image_axes and min(first, last) > _MOST_CHANNELS and first in (shape[1], last):
+        return "a stack on its last axis", -1
+    return None
+
+
+def _axis_doubt(path: str, settled: Reader, likeness: str, other_axis: int | None) -> str:
+    assert settled.findings is not None
+    shape, axis = settled.findings.guessed_shape, settled.options.sample_axis
+    assert isinstance(axis, int)
+    return (
+        f"{path} is read as {shape[axis]:,} samples of shape {shape[:axis] + shape[axis + 1 :]}, but its array of "
+        f"shape {shape} could be {likeness}. Set {option('sample_axis', other_axis)} if it is, or "
+        f"{option('sample_axis', axis)} to keep this reading."
+    )
+
+
+def _label_doubts(index: Index, file: int, settled: Reader) -> list[str]:
+    assert settled.findings is not None
+    label_key = settled.options.label_key
+    if label_key is None and settled.findings.has_unused_labels:
+        return []
+    probed = {file: settled, **_settled_elsewhere(index, file, settled)}
+    for other, reader in probed.items():
+        path, found, findings = index.path(other), reader.options.label_key, reader.findings or Findings()
+        if label_key is None and (found or findings.has_unused_labels):
+            return [
+                f"{path} has labels{f' in {found!r}' if found else ''}, but the first file, {index.path(file)}, has "
+                f"none, so a sample gets its folder's label or -1. Give every file labels, or set {NO_LABELS}."
+            ]
+        if found != label_key or findings.label_range is None:
+            continue
+        keep, (least, most) = option("label_key", label_key), findings.label_range
+        folder = index.folder_label(other)
+        is_dlios_filler = (least, most) == (0, 0) and has_dlio_name(path)
+        if len(index.classes) > 1 and folder >= 0 and (least, most) != (folder, folder) and not is_dlios_filler:
+            return [
+                f"{path} lies in the class folder {index.classes[folder]!r}, number {folder}, but other labels in "
+                f"{label_key!r} override that. Set {keep} to keep them, or {NO_LABELS} for the folders' numbers."
+            ]
+        if least < 0 and (least, most) != (-1, -1):
+            return [
+                f"{path} has the label {least} in {label_key!r}. Labels are passed on as stored, and -1 also stands "
+                f"for no label. Set {keep} if they are right, or {NO_LABELS} to go without."
+            ]
+    return []
+
+
+def _settled_elsewhere(index: Index, file: int, settled: Reader) -> dict[int, Reader]:
+    """What some later files, spread over the dataset, would have settled the labels to."""
+    probe = copy.copy(index.reader)
+    probe.options = dataclasses.replace(settled.options, label_key=None)
+    readers = {}
+    for other in sorted(set(np.linspace(file, index.file_count - 1, _FILES_PROBED, dtype=int).tolist()) - {file}):
+        try:
+            readers[other] = probe.settled(index.path(other))
+        except (DataError, OSError) as error:  # damage is reported when the file is indexed or read
+            raise_if_storage_failed(index.path(other), error)
+    return readers

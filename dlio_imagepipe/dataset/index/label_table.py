@@ -1,0 +1,164 @@
+"""Reading a label file: which column names the file, and which holds its label."""
+
+import csv
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ...core.errors import DataError
+from ...storage.presence import raise_unless_forbidden
+from .listing_guesses import listed
+from .splits import words_of
+
+_LABEL_WORDS = frozenset(
+    ("label", "labels", "class", "classes", "classname", "classid", "category", "target", "y", "synset", "wnid")
+)
+_METADATA_WORDS = frozenset(
+    ("width", "height", "w", "h", "channels", "xmin", "xmax", "ymin", "ymax", "x", "bbox", "bytes", "fold")
+)
+_NAME_WORDS = frozenset(("file", "filename", "fname", "filepath", "path", "image", "img", "name", "id"))
+_MOST_TITLE_LINES = 8
+
+Line = tuple[int, str]  # its number, and its text
+
+
+@dataclass(frozen=True)
+class LabelTable:
+    rows: dict[str, str]  # the label of each name
+    guesses: tuple[str, ...]
+
+
+def read_label_table(label_file: str, names_a_file: Callable[[str], bool]) -> LabelTable:
+    lines = _without_titles(_read_lines(label_file), names_a_file)
+    table = _split(lines)
+    header = table[0] if _has_header(table, names_a_file) else None
+    if header:
+        lines, table = lines[1:], table[1:]
+    name_column = _name_column(header, table, names_a_file)
+    label_column, guesses = _label_column(label_file, header, table, name_column)
+    rows: dict[str, str] = {}
+    for (number, line), fields in zip(lines, table, strict=True):
+        name, label = _cell(fields, name_column).removeprefix("./"), _without_boxes(_cell(fields, label_column))
+        if not name or not label:
+            raise DataError(f'Line {number} of {label_file} is {line[:80]!r}. Write "name label" or "name,label".')
+        if rows.setdefault(name, label) != label:
+            raise DataError(
+                f"{label_file} labels {name} both {rows[name]} and {label} (line {number}). "
+                "Give each file one line: its name first, and then its label."
+            )
+    return LabelTable(rows, guesses)
+
+
+def _read_lines(label_file: str) -> list[Line]:
+    try:
+        with open(label_file, encoding="utf-8-sig", errors="surrogateescape") as file:
+            lines = [
+                (number, line.strip(" \r\n")) for number, line in enumerate(file, 1) if re.search(r"[^\s,;]", line)
+            ]
+    except OSError as error:
+        raise_unless_forbidden(label_file, error)
+        raise DataError(f"The label file {label_file} cannot be read: {error.strerror}. Check its path.") from error
+    if not lines or "\0" in lines[0][1]:
+        raise DataError(f"The label file {label_file} is empty or is not UTF-8 text. Save it as UTF-8.")
+    return lines
+
+
+def _without_titles(lines: list[Line], names_a_file: Callable[[str], bool]) -> list[Line]:
+    """From the header on, if lines such as a title or Excel's "sep=," stand above it."""
+    for place, (_, line) in enumerate(lines[:_MOST_TITLE_LINES]):
+        cells = [cell.strip('" ') for cell in re.split(r"[\t,;]", line)]
+        if any(map(names_a_file, [*cells, *line.split()[:1]])):
+            break
+        is_named = any(not _NAME_WORDS.isdisjoint(words_of(cell)) and not re.search(r"[\d.]", cell) for cell in cells)
+        if is_named and any(cell.lower() in _LABEL_WORDS for cell in cells):
+            return lines[place:]
+    return lines
+
+
+def _split(lines: list[Line]) -> list[list[str]]:
+    if delimiter := next((mark for mark in "\t,;" if all(mark in line.strip() for _, line in lines)), None):
+        return [_fields(line, delimiter) for _, line in lines]
+    titles = lines[0][1].split()
+    if len(titles) > 2 and any(map(_is_label_title, titles[1:])):
+        columns = [line.split() for _, line in lines]
+        if all(len(fields) == len(titles) for fields in columns) and "." not in titles[0]:
+            return columns
+    return [line.strip().rsplit(None, 1) for _, line in lines]
+
+
+def _fields(line: str, delimiter: str) -> list[str]:
+    try:
+        return [field.strip() for field in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+    except csv.Error:
+        return []
+
+
+def _cell(fields: list[str], column: int) -> str:
+    return fields[column] if column < len(fields) else ""
+
+
+def _without_boxes(label: str) -> str:
+    """ImageNet's solution files follow the class with boxes: "n03995372 85 1 499 272"."""
+    words = label.split()
+    return words[0] if len(words) >= 5 and all(word.isdecimal() for word in words[1:5]) else label
+
+
+def _is_label_title(title: str) -> bool:
+    words = words_of(title)
+    is_coordinate = "y" in words and title.lower() not in ("y", "y_true")
+    return not _LABEL_WORDS.isdisjoint(words) and not is_coordinate
+
+
+def _has_header(table: list[list[str]], names_a_file: Callable[[str], bool]) -> bool:
+    """The first row may instead label a file that is not in the dataset."""
+    first = table[0]
+    if len(first) < 2 or len(table) < 2 or names_a_file(first[0].removeprefix("./")):
+        return False
+    if len(first) == 2 and any(_cell(fields, 1) == first[1] for fields in table[1:]):
+        return False
+    return not re.search(r"[\d.]", first[0]) or any(title.lower() in _LABEL_WORDS for title in first)
+
+
+def _name_column(header: list[str] | None, table: list[list[str]], names_a_file: Callable[[str], bool]) -> int:
+    """The first, unless the header calls another a name and more of the files are found there."""
+    titled = [column for column, title in enumerate(header or ()) if not _NAME_WORDS.isdisjoint(words_of(title))]
+
+    def files_named(column: int) -> int:
+        return sum(map(names_a_file, {_cell(fields, column).removeprefix("./") for fields in table}))
+
+    if header and not header[0] and titled:  # pandas writes its row numbers first, without a title
+        return max([*titled, 0], key=files_named)
+    return max([0, *titled], key=files_named) if any(titled) else 0
+
+
+def _label_column(
+    label_file: str, header: list[str] | None, table: list[list[str]], name_column: int
+) -> tuple[int, tuple[str, ...]]:
+    width = len(header) if header else max(map(len, table))
+    filled = [c for c in range(width) if c != name_column and any(_cell(fields, c) for fields in table)] or [1]
+    if header is None:
+        unsure = f"{label_file} has {len(filled) + 1} columns and no header, and its second is taken for the label. "
+        return 1, (unsure + "Add a header that calls one column label.",) * (len(filled) > 1)
+    filled = [column for column in filled if _cell(header, column)] or filled
+    titles = {column: _cell(header, column) for column in filled}
+    usual = next((column for column in filled if column > name_column), filled[0])
+    has_coordinates = any(title.lower() == "x" for title in titles.values())
+    named = [c for c in filled if _is_label_title(titles[c]) and not (has_coordinates and titles[c].lower() == "y")]
+    exact = [column for column in named if titles[column].lower() == "label"]
+    chosen = (exact or named or [usual])[0]
+    if not named and (titles[usual].lower() in _METADATA_WORDS or _are_one_hot(table, filled)):
+        raise DataError(
+            f"{label_file} has no column of labels: it has {listed(header)}. Give each file one class name or number, "
+            "in a column called label."
+        )
+    if exact or len(named or filled) == 1:
+        return chosen, ()
+    unsure = (
+        f"{label_file} has the columns {listed(list(titles.values()))}, and {titles[chosen]} is taken for the label. "
+    )
+    return chosen, (unsure + "Call the right one label in the header.",)
+
+
+def _are_one_hot(table: list[list[str]], columns: list[int]) -> bool:
+    marks = [[_cell(fields, column).removesuffix(".0") for column in columns] for fields in table]
+    return len(columns) > 2 and all(row.count("1") == 1 and row.count("0") == len(row) - 1 for row in marks)

@@ -1,0 +1,154 @@
+"""Labels other than the sorted class folders: a fixed list of classes, and a file that labels each sample file."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import compress
+
+import numpy as np
+
+from ...core.errors import ConfigError, DataError, suggestion
+from .cache import Table
+from .files import Arrays, listed_names, name_bytes, pack_names
+from .label_table import read_label_table
+from .listing_guesses import listed
+
+_LARGEST_LABEL = 2**31 - 1
+_NUMBER = re.compile(r"-?\d+(\.\d*)?([eE]\+\d+)?")  # 3, or 3.0 and 3.0e+00 as pandas and NumPy save it
+# A missing value, a fraction, or several numbers.
+_NO_CLASS_NAME = re.compile(r"#?N/?A|NaN|nan|null|NULL|-?\d*[.,]\d+|\[?\d+([ ,;|]+\d+)+\]?")
+
+
+def checked_classes(classes: Sequence[str]) -> tuple[str, ...]:
+    names = () if isinstance(classes, str) else tuple(map(str, classes))
+    if not names:
+        raise ConfigError(f"classes={classes!r} is not a list of names. Give one such as ['cat', 'dog'].")
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise ConfigError(f"classes names {name} {count} times. A label is a position in it, so name each class once.")
+    return names
+
+
+def label_by_classes(root: str, listing: Table, classes: tuple[str, ...]) -> Table:
+    """`classes` may name more classes than there are folders, or choose some of the folders; both at once is a slip."""
+    folders = listing.facts["classes"]
+    if not folders:
+        return Table({"classes": classes}, _names_of(listing))
+    positions = {name: label for label, name in enumerate(classes)}
+    unnamed, absent = set(folders) - set(classes), set(classes) - set(folders)
+    if unnamed and absent:
+        raise DataError(
+            f"classes names {min(absent)}, which is no folder of {root}, and leaves out the folder {min(unnamed)}. "
+            "It must name every class folder, or else only class folders."
+        )
+    labels = np.array([*(positions.get(folder, -1) for folder in folders), -1], np.int32)[listing.arrays["labels"]]
+    kept = labels >= 0
+    if not kept.any():
+        raise DataError(f"The class folders {', '.join(classes)} of {root} hold no samples. Choose other classes.")
+    names = pack_names(compress(name_bytes(listed_names(listing.arrays)), kept))
+    return Table({"classes": classes}, {**names, "labels": labels[kept]})
+
+
+def label_by_file(listing: Table, label_file: str, classes: tuple[str, ...] | None) -> Table:
+    """Every sample file needs a line. Lines for other files are allowed, and their classes count."""
+    paths = list(map(os.fsdecode, name_bytes(listed_names(listing.arrays))))
+    table = read_label_table(label_file, {name for path in paths for name in _spellings(path)}.__contains__)
+    row_names = [_row_name(path, table.rows, label_file) for path in paths]
+    texts = [table.rows[name] for name in row_names]
+    every, used = set(table.rows.values()), set(texts)
+    found, numbers = _number_labels(every, used, classes, label_file)
+    labels = np.array([numbers[text] for text in texts], np.int32)
+    guesses = [
+        *table.guesses,
+        *_shared_line_guesses(label_file, paths, row_names),
+        *(_number_guesses(label_file, used, numbers, classes) if classes else _name_guesses(label_file, found)),
+    ]
+    return Table({"classes": found, "guesses": guesses}, {**_names_of(listing), "labels": labels})
+
+
+def _shared_line_guesses(label_file: str, paths: list[str], row_names: list[str]) -> Iterator[str]:
+    name, count = Counter(row_names).most_common(1)[0]
+    if count > 1:
+        first, second, *_ = (path for path, row in zip(paths, row_names, strict=True) if row == name)
+        yield (
+            f"The line for {name} in {label_file} labels {count:,} files, such as {first} and {second}. "
+            "Name each file by its relative path in the label_file."
+        )
+
+
+def _number_guesses(
+    label_file: str, used: set[str], numbers: dict[str, int], classes: tuple[str, ...]
+) -> Iterator[str]:
+    """Numbers that were taken as positions, although some of them are the names of other classes."""
+    for text in sorted(used):
+        if text in classes and classes.index(text) != numbers[text]:
+            yield (
+                f"The labels of {label_file} are taken as positions in classes, since not all of them are names in it: "
+                f"{text} means the class {classes[numbers[text]]}. To use them as names, list them all in classes=."
+            )
+            return
+
+
+def _name_guesses(label_file: str, classes: tuple[str, ...]) -> Iterator[str]:
+    """Texts that became classes of their own, although they hardly name one."""
+    spellings = Counter(name.casefold() for name in classes)
+    if odd := [name for name in classes if spellings[name.casefold()] > 1 or _NO_CLASS_NAME.fullmatch(name)]:
+        yield (
+            f"Each of the labels {listed(odd)} in {label_file} is taken for the name of a class of its own. "
+            "Mend them, or confirm the names with classes=."
+        )
+
+
+def _names_of(listing: Table) -> Arrays:
+    return {name: listing.arrays[name] for name in ("blob", "offsets")}
+
+
+def _spellings(path: str) -> tuple[str, ...]:
+    name = os.path.basename(path)
+    return path, name, os.path.splitext(path)[0], os.path.splitext(name)[0]
+
+
+def _row_name(path: str, rows: dict[str, str], label_file: str) -> str:
+    for candidate in _spellings(path):
+        if candidate in rows:
+            return candidate
+    raise DataError(
+        f"The label file {label_file} has no line for {path}. Add one, such as: {_spellings(path)[1]},LABEL"
+    )
+
+
+def _whole_number(text: str) -> int | None:
+    is_label = _NUMBER.fullmatch(text) and float(text).is_integer() and -1 <= float(text) <= _LARGEST_LABEL
+    return int(float(text)) if is_label else None
+
+
+def _number_labels(
+    every: set[str], used: set[str], classes: tuple[str, ...] | None, label_file: str
+) -> tuple[tuple[str, ...], dict[str, int]]:
+    """The classes, and the label for each text. `every` also has the texts of files that are not in the dataset."""
+    numbers = {text: number for text in used if (number := _whole_number(text)) is not None}
+    names = used - set(numbers)
+    if not names and not used <= set(classes or ()):
+        # Classes that are named by numbers match in any spelling, as 1.0 does 01.
+        position_of = {_whole_number(name): label for label, name in enumerate(classes or ())}
+        if classes and set(numbers.values()) <= {-1, *position_of}:
+            return classes, {text: position_of.get(number, -1) for text, number in numbers.items()}
+        if classes is not None and max(numbers.values()) >= len(classes):
+            raise DataError(
+                f"The label file {label_file} has the label {max(numbers.values())}, but there are {len(classes)} "
+                f"classes. Numbers must run from 0 to {len(classes) - 1}."
+            )
+        return classes or (), numbers
+    if classes is None and len(numbers) > len(names):
+        raise DataError(
+            f"The label file {label_file} has the label {min(names)} among whole numbers. "
+            "Mend it, or if all labels are names, list them in classes."
+        )
+    classes = classes or tuple(sorted(every, key=os.fsencode))
+    if unknown := used - set(classes):
+        raise DataError(
+            f"The label file {label_file} has the label {min(unknown)}, which is not in classes. "
+            + suggestion(min(unknown), classes)
+        )
+    return classes, {name: label for label, name in enumerate(classes)}

@@ -1,0 +1,160 @@
+"""Warnings for what a listing took from names alone, and may have got wrong."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...readers import has_sample_suffix
+from ..names import ListedNames, Names
+from .splits import split_of, words_of
+from .table import some_of
+
+_NAMES_COMPARED = 8192
+_SNIFFED_A_SUFFIX = 8
+_MOST_NAMED = 4
+_UNREAD_FORMAT = re.compile(
+    rb"\.(avif|bmp|cbf|dcm|dng|edf|exr|fits?|gif|hei[cf]|j2k|jp2|jxl|mh[ad]|mrcs?|nii|nrrd|p[bgnp]m|tga|tiff?|webp)$"
+    rb"|\.(fits|h5|hdf5|jpe?g|nii|np[yz]|png)\.(bz2|gz|xz|zst)$",
+    re.IGNORECASE,
+)
+_SAMPLE_WORDS = frozenset(("x", "image", "images", "img", "imgs", "data", "input", "inputs", "features"))
+_TARGET_WORDS = frozenset(("y", "label", "labels", "target", "targets", "mask", "masks", "seg", "gt", "annotations"))
+_NUMBERED_FOLDER = re.compile(r"(\D*)(\d+)")
+_DLIO_NAME = re.compile(r"(\d+/)?[^/]*_\d+_of_\d+\.[\w.]+")
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MOST_NAMED]) + ", ..." * (len(names) > _MOST_NAMED)
+
+
+def has_dlio_names(names: Names) -> bool:
+    """DLIO's generator and ours spread files over numbered folders, whatever labels the files hold."""
+    return all(_DLIO_NAME.fullmatch(names[file]) for file in (0, len(names) - 1))
+
+
+def left_out_guesses(
+    root: str, others: Iterable[bytes], format_name: str, has_format: Callable[[bytes], bool]
+) -> Iterator[str]:
+    """`others` are the files that are no samples by their names. `has_format` looks into one."""
+    unread: Counter[bytes] = Counter()
+    example = b""
+    by_suffix: defaultdict[bytes, list[bytes]] = defaultdict(list)
+    for path in others:
+        stem, suffix = os.path.splitext(path)
+        if found := _UNREAD_FORMAT.search(path):
+            unread[found[0].lower()] += 1
+            example = example or path
+        elif len(by_suffix[suffix]) < _SNIFFED_A_SUFFIX and not _is_backup(path, stem):
+            by_suffix[suffix].append(path)
+    if unread:
+        kinds = listed([f"{count:,} {suffix.decode()}" for suffix, count in unread.most_common()])
+        yield (
+            f"{root} has files of formats that are not read, and they are left out: {kinds}, such as "
+            f"{os.fsdecode(example)}. Convert them, or give format={format_name} to accept this."
+        )
+    if misnamed := next((path for some in by_suffix.values() for path in some if has_format(path)), None):
+        yield (
+            f"{root} has files such as {os.fsdecode(misnamed)} that hold {format_name} data, but are left out for "
+            f"their names. Give them the format's suffix, or give format={format_name} to accept this."
+        )
+
+
+def _is_backup(path: bytes, stem: bytes) -> bool:
+    return path.endswith(b"~") or has_sample_suffix(os.fsdecode(stem))
+
+
+def mixture_guesses(root: str, names: ListedNames) -> Iterator[tuple[bool, str]]:
+    """Splits, or samples and their targets, read as one dataset. True: they lie in folders taken for classes."""
+    paths = [names[file].split("/") for file in sorted({0, len(names) - 1, *some_of(len(names), _NAMES_COMPARED)})]
+    parts = {(depth, depth < len(path) - 1, part) for path in paths for depth, part in enumerate(path)}
+    levels: defaultdict[tuple[int, bool], list[str]] = defaultdict(list)
+    for depth, is_folder, part in sorted(parts):
+        levels[depth, is_folder].append(part)
+    for find, what in ((_splits_among, "different splits"), (_targets_among, "samples and their labels")):
+        for (depth, is_folder), level in levels.items():
+            if found := find(level, is_folder):
+                are_classes = is_folder and depth == 0
+                outcome = "are taken for classes" if are_classes else "are all read as samples of one dataset"
+                fix = "one of these folders, or name the classes with classes=" if are_classes else _NAME_THE_FILES
+                yield are_classes, f"In {root}, {listed(found)} look like {what}, but {outcome}. Give {fix}."
+                break
+
+
+_NAME_THE_FILES = "the files that you mean: a list of them as source=, or one file or a folder of links as data="
+
+
+def _splits_among(level: list[str], are_folders: bool) -> list[str]:
+    """Names that agree but for the split's word, as x_train and x_test do, and bullet_train and test_tube do not."""
+    alike: defaultdict[tuple, dict[str, str]] = defaultdict(dict)
+    unnamed = False
+    for name in level:
+        words = words_of(name)
+        place = next((place for place, word in enumerate(words) if split_of(word)), None)
+        if place is None:
+            unnamed = True
+            continue
+        split, before, after = str(split_of(words[place])), tuple(words[:place]), tuple(words[place + 1 :])
+        alike[before, after if are_folders else ()].setdefault(split, name)
+        alike[()].setdefault(split, name)
+    if unnamed:  # else every name tells a split, whatever the rest of it
+        alike.pop((), None)
+    return next((list(found.values()) for found in alike.values() if len(found) > 1), [])
+
+
+def _targets_among(level: list[str], are_folders: bool) -> list[str]:
+    """Names that agree but for a word such as x and y, or images and masks."""
+    alike: defaultdict[tuple, dict[bool, str]] = defaultdict(dict)
+    for name in level:
+        words = words_of(name)
+        is_target = not _TARGET_WORDS.isdisjoint(words) and "x" not in words  # tile_x1_y2 is a place
+        if is_target or not are_folders or not _SAMPLE_WORDS.isdisjoint(words):
+            rest = tuple(word for word in words if word not in _SAMPLE_WORDS and word not in _TARGET_WORDS)
+            alike[rest].setdefault(is_target, name)
+    return next(([found[False], found[True]] for found in alike.values() if len(found) > 1), [])
+
+
+def class_folder_guesses(root: str, names: ListedNames, classes: list[str], labels: NDArray[np.int32]) -> Iterator[str]:
+    """Where the sorted top-level folders may not be the classes that the user means."""
+    if has_dlio_names(names):
+        return
+    if outside := int(np.count_nonzero(labels < 0)):
+        yield (
+            f"{root} has files outside its class folders ({outside:,}, such as {names[int(labels.argmin())]}), which "
+            "get the label -1. Label them with label_file=, or leave them out by naming the folders in classes=."
+        )
+    sizes = np.bincount(labels[labels >= 0], minlength=len(classes))
+    if empty := [name for name, size in zip(classes, sizes, strict=True) if not size]:
+        yield (
+            f"{root} has folders without samples ({listed(empty)}), which count as classes and shift the labels of "
+            "the folders after them. Remove them, or name the classes with classes=."
+        )
+    elif misplaced := _misplaced_number(classes):
+        yield (
+            f"The class folders of {root} are numbered, but labels follow their order as text: {misplaced} has the "
+            f"label {classes.index(misplaced)}. Give their order with classes=."
+        )
+    ends = [names[file].split("/") for file in (0, len(names) - 1)]
+    if len(classes) == 1 and min(map(len, ends)) > 2 and ends[0][1] != ends[1][1]:
+        yield (
+            f"{root} has one class folder, {classes[0]}, so every sample has the label 0. If the folders inside it are "
+            "the classes, give that folder; else confirm it with classes=."
+        )
+    if "train" in classes and 1 < len(classes) < 10 and not _splits_among(classes, True):
+        yield (
+            f"In {root}, train is taken for a class, like the folders beside it. If it is the training split, give "
+            "that folder; else name the classes with classes=."
+        )
+
+
+def _misplaced_number(classes: list[str]) -> str | None:
+    """A folder whose label is not its number; for names such as class10, one that is out of numerical order."""
+    found = [match for name in classes if (match := _NUMBERED_FOLDER.fullmatch(name))]
+    if len(found) < max(len(classes), 2) or len({match[1] for match in found}) > 1:
+        return None
+    numbers = [int(match[2]) for match in found]
+    expected = sorted(numbers) if found[0][1] else range(len(numbers))
+    return next((name for name, *pair in zip(classes, numbers, expected, strict=True) if pair[0] != pair[1]), None)

@@ -1,0 +1,163 @@
+"""Counts and times what Python threads open, read and decode, as the engine's monitor does for its own."""
+
+import dataclasses
+import io
+import math
+import os
+import random
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, BinaryIO, TypeVar
+
+import numpy as np
+
+from ...storage.failures import raise_if_storage_failed
+from ..base import LATENCY_BUCKETS, LATENCY_BUCKETS_PER_OCTAVE, Activity, Tally
+
+_T = TypeVar("_T")
+_MOST_LISTED = {"skipped": 1000, "trace": 1 << 20}  # by the field of `Tally`
+
+
+def add_tally(total: Tally, part: Tally) -> None:
+    for field in dataclasses.fields(Tally):
+        so_far, more = getattr(total, field.name), getattr(part, field.name)
+        if isinstance(so_far, list):
+            so_far.extend(more[: _MOST_LISTED[field.name] - len(so_far)])
+        elif more is not None:
+            setattr(total, field.name, more if so_far is None else so_far + more)
+
+
+class Counter:
+    """Shared by a loader's threads."""
+
+    def __init__(self, *, tracing: bool = False) -> None:
+        self._tracing = tracing
+        self.misses_reads = False  # true once a reader has given samples without calling the opener
+        self._lock = threading.RLock()  # the garbage collector may end an epoch, and take its tally, on any thread
+        # Held around each timed call to h5py, which serves one thread at a time: that wait is no storage latency.
+        self.h5py_turn = threading.Lock()
+        self._active: dict[int, tuple[str, str, int]] = {}  # by thread: phase, path, start
+        self._random = random.Random(0)
+        self._reset()
+
+    def open(self, path: str, least_buffer_bytes: int | None = None) -> BinaryIO:
+        """With `least_buffer_bytes` the buffer is also at least the file system's block, as in the built-in `open`."""
+        file = self.open_unbuffered(path)
+        if least_buffer_bytes is None:
+            return io.BufferedReader(file)
+        return io.BufferedReader(file, max(least_buffer_bytes, file.status.st_blksize))
+
+    def open_unbuffered(self, path: str) -> "CountedFile":
+        with self.timed("open", path):
+            return CountedFile(path, self)
+
+    def timed(self, phase: str, path: str) -> "_Timing":
+        """The body of the `with` appends to the list the bytes that it read or decoded."""
+        return _Timing(self, phase, path)
+
+    def preprocess(self, seconds: tuple[float, float], samples: int) -> None:
+        """The sleep is work that cannot hang, so its age counts from when it is due to end."""
+        if seconds[0]:
+            thread, sleep = threading.get_ident(), sum(max(self._random.gauss(*seconds), 0) for _ in range(samples))
+            self._active[thread] = ("decode", "a sample", time.monotonic_ns() + int(sleep * 1e9))
+            try:
+                time.sleep(sleep)
+            finally:
+                del self._active[thread]
+
+    def count_skipped(self, sample_id: int, reason: str) -> None:
+        with self._lock:
+            self._tally.skipped_count += 1
+            if len(self._tally.skipped) < _MOST_LISTED["skipped"]:
+                self._tally.skipped.append((sample_id, reason))
+
+    def oldest_activity(self) -> Activity | None:
+        oldest = min(self._active.copy().values(), key=lambda active: active[2], default=None)
+        return Activity(oldest[0], oldest[1], (time.monotonic_ns() - oldest[2]) * 1e-9) if oldest else None
+
+    def take(self, *, saw_all_reads: bool) -> Tally:
+        """Bytes are given only if they are whole. Times are given for whatever was timed."""
+        saw_all_reads = saw_all_reads and not self.misses_reads
+        with self._lock:
+            tally, buckets, totals = self._tally, self._latency, self._totals
+            self._reset()
+        latency = {phase: np.array(counts, np.int64) for phase, counts in buckets.items()}
+        tally.decoded_bytes = int(totals["decode"][0])
+        if saw_all_reads or latency["open"].any() or latency["read"].any():
+            size, tally.io_seconds, tally.io_cpu_seconds = np.add(totals["open"], totals["read"]).tolist()
+            tally.bytes_read = int(size) if saw_all_reads else None
+            tally.open_latency, tally.read_latency = latency["open"], latency["read"]
+            tally.opens, tally.reads = int(latency["open"].sum()), int(latency["read"].sum())
+        return tally
+
+    def _reset(self) -> None:
+        phases = ("open", "read", "decode")
+        self._tally = Tally()
+        self._latency = {phase: [0] * LATENCY_BUCKETS for phase in phases}
+        self._totals = {phase: [0.0] * 3 for phase in phases}  # bytes, seconds, CPU seconds
+
+
+class _Timing:
+    """A class, because a generator's context manager would cost as much as a cached read."""
+
+    __slots__ = ("_counter", "_cpu", "_path", "_phase", "_sizes", "_start", "_thread")
+
+    def __init__(self, counter: Counter, phase: str, path: str) -> None:
+        self._counter, self._phase, self._path = counter, phase, path
+
+    def __enter__(self) -> list[int]:
+        self._thread = threading.get_ident()
+        self._sizes: list[int] = []
+        self._cpu, self._start = time.thread_time(), time.monotonic_ns()
+        self._counter._active[self._thread] = (self._phase, self._path, self._start)
+        return self._sizes
+
+    def __exit__(self, *_: object) -> None:
+        duration, cpu = time.monotonic_ns() - self._start, time.thread_time() - self._cpu
+        counter, phase = self._counter, self._phase
+        counter._active.pop(self._thread, None)
+        bucket = min(int(LATENCY_BUCKETS_PER_OCTAVE * math.log2(duration or 1)), LATENCY_BUCKETS - 1)
+        with counter._lock:
+            counter._latency[phase][bucket] += 1
+            totals = counter._totals[phase]
+            totals[0] += sum(self._sizes)
+            totals[1] += duration * 1e-9
+            totals[2] += cpu
+            if counter._tracing and len(counter._tally.trace) < _MOST_LISTED["trace"]:
+                counter._tally.trace.append((phase, threading.get_native_id(), self._start, duration))
+
+
+class CountedFile(io.FileIO):
+    """It raises `StorageError` itself, since libraries such as zipfile take an `OSError` for a short file."""
+
+    def __init__(self, path: str, counter: Counter) -> None:
+        self._path = path
+        self._counter = counter
+        self._call(super().__init__, path)
+        try:
+            self.status: os.stat_result = self._call(os.fstat, self.fileno())
+        except BaseException:
+            self.close()
+            raise
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        return self._call(super().seek, offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        with self._counter.timed("read", self._path) as sizes:
+            sizes.append(self._call(super().readinto, buffer) or 0)
+        return sizes[0]
+
+    def readall(self) -> bytes:
+        with self._counter.timed("read", self._path) as sizes:
+            data = self._call(super().readall)
+            sizes.append(len(data))
+        return data
+
+    def _call(self, system_call: Callable[..., _T], *arguments: Any) -> _T:
+        try:
+            return system_call(*arguments)
+        except OSError as error:
+            raise_if_storage_failed(self._path, error)
+            raise

@@ -1,0 +1,114 @@
+"""Reads spans through a reader's own library, for one thread."""
+
+import os
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, BinaryIO, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...core.errors import DataError
+from ...dataset.index.stamps import file_stamp
+from ...dataset.index.table import Index
+from ...readers.base import Description, ReadSamples, Samples
+from ...storage.failures import BadFile, raise_if_from_system, reading
+from .counting import Counter
+
+_T = TypeVar("_T")
+_MOST_OPEN = 16
+
+
+def check_unchanged(index: Index, file: int, status: os.stat_result | None = None) -> None:
+    """Refuses a file that the index's offsets may no longer fit. `status` spares the call to stat."""
+    if index.file_stamps is None:
+        return
+    path = index.path(file)
+    with reading(path):
+        if file_stamp(status or os.stat(path)) != index.file_stamps[file]:
+            raise BadFile(
+                "has changed since it was indexed: its size or modification time differs. Start again to index it anew."
+            )
+
+
+class OpenFiles:
+    """Files of many samples stay open between spans, as in a careful user's own loader. Close it with the epoch."""
+
+    def __init__(self, index: Index, counter: Counter, least_buffer_bytes: int | None = None) -> None:
+        self._index = index
+        self._counter = counter
+        self._least_buffer_bytes = least_buffer_bytes
+        self._open: OrderedDict[int, tuple[ReadSamples, ExitStack]] = OrderedDict()
+        self._by_h5py = index.reader.name == "hdf5"
+        self._opener_was_used = False
+
+    def describe(self, file: int) -> Description:
+        path = self._index.path(file)
+        try:
+            return self._timed("open", path, self._index.reader.describe, path)
+        except Exception as error:
+            raise_if_from_system(path, error)
+            raise
+
+    def read(self, file: int, first: int, count: int) -> Samples:
+        """Arrays come in native byte order."""
+        path = self._index.path(file)
+        try:
+            samples = self._read(path, file, first, count)
+        except Exception as error:
+            raise_if_from_system(path, error)
+            raise
+        if not self._opener_was_used and not self._by_h5py:
+            self._counter.misses_reads = True
+        if len(samples.data) != count:
+            raise DataError(f"{path} gave {len(samples.data)} samples where {count} were asked for.")
+        labels = None if samples.labels is None else np.asarray(samples.labels, np.int64)
+        if isinstance(samples.data, np.ndarray):
+            return Samples(_native(samples.data), labels)
+        return Samples(
+            [item if isinstance(item, bytes) else _native(np.asarray(item)) for item in samples.data], labels
+        )
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1][1].close()
+
+    def _read(self, path: str, file: int, first: int, count: int) -> Samples:
+        index = self._index
+        read, stack = self._open.pop(file) if file in self._open else self._enter(path, file)
+        with stack:
+            samples = self._timed("read", path, read, first, count)
+            if index.first_id(file + 1) - index.first_id(file) > 1:
+                self._open[file] = (read, stack.pop_all())
+        if len(self._open) > _MOST_OPEN:
+            self._open.popitem(last=False)[1][1].close()
+        return samples
+
+    def _enter(self, path: str, file: int) -> tuple[ReadSamples, ExitStack]:
+        index = self._index
+        with ExitStack() as stack:
+            try:
+                opening = index.reader.open(path, self._opener, index.layout(file))
+                read = self._timed("open", path, stack.enter_context, opening)
+            except DataError as error:
+                raise_if_from_system(path, error)
+                check_unchanged(index, file)  # the likelier cause
+                raise
+            check_unchanged(index, file)  # after the open, at which NFS refreshes what it knows of the file
+            return read, stack.pop_all()
+
+    def _opener(self, path: str) -> BinaryIO:
+        self._opener_was_used = True
+        return self._counter.open(path, self._least_buffer_bytes)
+
+    def _timed(self, phase: str, path: str, call: Callable[..., _T], *arguments: Any) -> _T:
+        """h5py opens files itself, so its whole calls are timed in place of the system calls."""
+        if not self._by_h5py:
+            return call(*arguments)
+        with self._counter.h5py_turn, self._counter.timed(phase, path):
+            return call(*arguments)
+
+
+def _native(array: NDArray) -> NDArray:
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

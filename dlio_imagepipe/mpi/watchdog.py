@@ -1,0 +1,168 @@
+"""Ends a job that hangs, and names the rank, what it was doing and the file."""
+
+import faulthandler
+import os
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Literal
+
+from .alarm import STANDARD_ERROR, Alarm, Ending
+from .processes import cpu_nanoseconds, open_files
+
+if TYPE_CHECKING:
+    from ..loaders.base import Loader
+
+_LONGEST_POLL_SECONDS = 1.0
+_GRACE_SECONDS = 3.0  # for a check that can tell more to speak first
+_START_UP_SECONDS = 300.0
+_NEVER_IDLE = "generate"  # the name of threads that work until they end, while others poll for them
+_MOST_FILES_NAMED = 4
+_HINT = "Check the file system, or raise workload.reader.timeout if it is only slow."
+
+
+def _files_in_words(pids: Iterable[int], folder: str) -> str:
+    paths = open_files(pids, folder)[:_MOST_FILES_NAMED]
+    return f"It has open: {', '.join(paths)}." if paths else f"It has no file of {folder} open."
+
+
+class _Untimed:
+    """Work of any length, done by this thread and those that start from now on. It hangs when they stop running."""
+
+    def __init__(self, activity: str, folder: str) -> None:
+        self.activity, self.folder = activity, folder
+        self._bystanders = set(threading.enumerate()) - {threading.current_thread()}
+        self._last_runs: dict[threading.Thread, tuple[int, float]] = {}  # CPU time, and when it was first seen
+
+    def seconds_stuck(self) -> float:
+        now, last_runs = time.monotonic(), {}
+        for thread in set(threading.enumerate()) - self._bystanders:
+            if cpu := cpu_nanoseconds(thread):
+                known = self._last_runs.get(thread)
+                last_runs[thread] = known if known and known[0] == cpu else (cpu, now)
+        self._last_runs = last_runs
+        still = {thread: now - since for thread, (_, since) in last_runs.items()}
+        all_still = min(still.values(), default=0.0)
+        return max([all_still, *(seconds for thread, seconds in still.items() if thread.name == _NEVER_IDLE)])
+
+
+class Watchdog:
+    """The main thread tells it what it is doing, and loaders tell what their threads are inside."""
+
+    def __init__(self, alarm: Alarm, whereabouts: str) -> None:
+        self._alarm, self._whereabouts = alarm, whereabouts
+        self._timeout: float | None = None  # None: not running
+        self._untimed: _Untimed | None = None
+        self._loader: tuple[Loader, str] | None = None
+        self._rewind_at = 0.0
+        self._seen_working_at = 0.0  # a slow loader may be between two calls when it is asked
+        self.waiting: tuple[Literal["batch", "ranks"], float] | None = None  # in a step: for what, and since when
+
+    @contextmanager
+    def running(self, timeout: float) -> Iterator[None]:
+        stop = threading.Event()
+        thread = threading.Thread(target=self._watch, args=(stop, timeout), name="watchdog", daemon=True)
+        self._set_timeout(timeout)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
+            self._timeout = None
+            faulthandler.cancel_dump_traceback_later()
+
+    @contextmanager
+    def untimed(self, activity: str, folder: str | os.PathLike[str]) -> Iterator[None]:
+        """`activity` and `folder` end the sentence "... has hung while"."""
+        untimed = _Untimed(activity, os.path.expanduser(folder))
+        with self._doing(untimed):
+            untimed.folder = os.path.realpath(untimed.folder)  # which may hang already
+            yield
+
+    @contextmanager
+    def starting_up(self) -> Iterator[None]:
+        """Loading a framework or starting its workers may take longer than a timeout that was chosen for reads."""
+        usual = self._timeout
+        self._set_timeout(usual and max(usual, _START_UP_SECONDS))
+        try:
+            yield
+        finally:
+            self._untimed = self._afresh(self._untimed)
+            self._set_timeout(usual)
+
+    @contextmanager
+    def loading(self, loader: "Loader") -> Iterator[None]:
+        """A pass of the step loop, which keeps `waiting` true."""
+        self._loader = (loader, os.path.realpath(loader.job.index.root))
+        try:
+            with self._doing(None):
+                yield
+        finally:
+            self._loader = self.waiting = None
+
+    @contextmanager
+    def _doing(self, untimed: _Untimed | None) -> Iterator[None]:
+        outer, self._untimed = self._untimed, untimed
+        try:
+            yield
+        finally:
+            self._untimed = self._afresh(outer)
+
+    @staticmethod
+    def _afresh(untimed: _Untimed | None) -> _Untimed | None:
+        """Threads that were started meanwhile are not its own, and one that polls would hide a hang."""
+        return untimed and _Untimed(untimed.activity, untimed.folder)
+
+    def _set_timeout(self, timeout: float | None) -> None:
+        self._timeout = timeout
+        self._rewind_last_resort()
+
+    def _rewind_last_resort(self) -> None:
+        """A call that hangs with the GIL held, as h5py's do, stops this watchdog too. Python's own timer needs none.
+
+        It prints each thread's stack and exits with 1. Rewinding it starts a thread, so that is done seldom.
+        """
+        if timeout := self._timeout:
+            self._rewind_at = time.monotonic() + timeout / 4
+            faulthandler.dump_traceback_later(1.25 * timeout + _GRACE_SECONDS, file=STANDARD_ERROR, exit=True)
+
+    def _watch(self, stop: threading.Event, least_timeout: float) -> None:
+        while not stop.wait(min(least_timeout / 4, _LONGEST_POLL_SECONDS)):
+            if time.monotonic() >= self._rewind_at:
+                self._rewind_last_resort()
+            timeout = self._timeout or least_timeout
+            if problem := self._hung_untimed(timeout) or self._hung_step(timeout):
+                self._alarm.end(Ending(f"{self._whereabouts} {problem}"))
+
+    def _hung_untimed(self, timeout: float) -> str | None:
+        untimed = self._untimed
+        if untimed is None or (seconds := untimed.seconds_stuck()) <= timeout:
+            return None
+        files = _files_in_words([os.getpid()], untimed.folder)
+        return f"has hung for {seconds:.0f} s while {untimed.activity} {untimed.folder}. {files} {_HINT}"
+
+    def _hung_step(self, timeout: float) -> str | None:
+        watched, waiting = self._loader, self.waiting
+        if watched is None:
+            return None
+        loader, folder = watched
+        activity = loader.oldest_activity()
+        if activity and activity.seconds > timeout:
+            return f"has hung for {activity.seconds:.0f} s in the {activity.phase} of {activity.path}. {_HINT}"
+        now = time.monotonic()
+        if activity:
+            self._seen_working_at = now
+        if waiting is None:
+            return None
+        awaited, seconds = waiting[0], now - waiting[1]
+        if awaited == "batch" and min(seconds, now - self._seen_working_at) > timeout:
+            files = _files_in_words([os.getpid(), *loader.worker_pids()], folder)
+            return f"has hung for {seconds:.0f} s waiting for a batch from the loader {loader.name}. {files} {_HINT}"
+        if awaited == "ranks" and seconds > 2 * (timeout + _GRACE_SECONDS):
+            return (
+                f"has waited {seconds:.0f} s at a step's barrier: another rank has died or stopped. "
+                "Look for it in the launcher's log, or raise workload.reader.timeout if it is only slow."
+            )
+        return None

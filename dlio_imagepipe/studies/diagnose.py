@@ -1,0 +1,223 @@
+"""`task=diagnose`: passes that each leave out a cause, and the lost time split by their differences."""
+
+import statistics
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..benchmark import data
+from ..config.schema import Config, Seconds
+from ..core import units
+from ..core.errors import ConfigError
+from ..mpi.world import World
+from ..results.cache_state import STEPS_AN_EPOCH
+from ..results.comparison import dataset_notes, demand_of
+from .starting_state import cache_room
+from .study import Study
+from .trial import Trial, with_settings
+
+Summaries = list[dict[str, Any]]
+
+_CAUSES = {
+    "storage": ("storage", "Storage"),
+    "decoding": ("cpu", "Decoding"),
+    "transfer": ("transfer", "Copying to the GPU"),
+    "synchronisation": ("sync", "Synchronisation"),
+}
+_SUSPECT = 0.9
+_CACHE_MARGIN = 2  # a pass may read more than it delivers
+
+
+@dataclass(frozen=True)
+class Losses:
+    """Seconds that a step loses in each pass, and two parts that were measured inside passes."""
+
+    synthetic: float
+    cached_bytes: float
+    cached: float
+    cold_bytes: float
+    cold: float
+    copies: float = 0.0  # of `synthetic`
+    slow_rank: float = 0.0  # of `cold`
+    client_bound: bool = False  # the CPU limits `cached_bytes`, so its loss is not the storage's
+    starved: bool = False  # the CPU limits the passes that read the storage, so they cannot show its cost
+
+
+def split(losses: Losses) -> dict[str, float]:
+    """The cold pass's loss by cause. Reads and decoding overlap, so they share theirs by what each costs alone."""
+    harness = min(losses.synthetic, losses.cold)
+    transfer = min(losses.copies, harness)
+    slow_rank = min(losses.slow_rank, losses.cold - harness)
+    loading = losses.cold - harness - slow_rank
+    client = max(losses.cached_bytes - losses.synthetic, 0.0) if losses.client_bound else 0.0
+    reads = max(losses.cold_bytes - losses.synthetic - client, 0.0)
+    decodes = max(losses.cached - losses.cached_bytes, 0.0) + client
+    decoding = loading * decodes / (reads + decodes) if decodes else 0.0
+    if losses.starved:
+        decoding = loading
+    return {
+        "storage": loading - decoding,
+        "decoding": decoding,
+        "transfer": transfer,
+        "synchronisation": harness - transfer + slow_rank,
+    }
+
+
+def diagnose(config: Config, world: World) -> int:
+    if config.workload.reader.data_loader == "synthetic" or not config.workload.workflow.train:
+        raise ConfigError("task=diagnose examines how training data is read. Turn on training, with a real loader.")
+    with Study("diagnose", config, world).running() as study:
+        for warning in config.warnings:
+            world.say(f"Warning: {warning}", "yellow")
+        trials = _passes(config, world)
+        study.add(trials)
+        study.measure(trials)
+        if refused := next((trial for trial in reversed(trials) if trial.refusal), None):
+            raise ConfigError(f"The {refused.label} pass cannot run. {refused.refusal}")
+        passes = {trial.label: study.summaries(trial) for trial in trials}
+        conclusion, points = _conclude(passes), study.points()
+        conclusion["evidence"] += [*demand_of(points[-1], "the cold pass"), *dataset_notes(points)]
+        missed = "the cold pass gave no verdict" if conclusion["bottleneck"] == "unknown" else "the cold pass missed it"
+        return study.finish(conclusion, None if conclusion["bottleneck"] == "none" else missed)
+
+
+def _passes(config: Config, world: World) -> list[Trial]:
+    """All take the same steps of one epoch, and no more than the page cache can hold."""
+    workload = config.workload
+    index, room = data.open_split(config, world, data.locate(config, world)), cache_room(world)
+    steps, fits = workload.train.total_training_steps or STEPS_AN_EPOCH, index.stored_bytes <= room
+    if not fits:
+        per_step = index.stored_bytes / index.sample_count * workload.reader.batch_size * config.accelerators_per_rank
+        fitting = int(room / (_CACHE_MARGIN * per_step * max(world.each(lambda: world.host.size))))
+        steps = min(steps, max(fitting, 1))
+    base = with_settings(
+        replace(config, task="run", strict=False),
+        workflow={"checkpoint": False, "evaluation": False},
+        train={"epochs": 1, "total_training_steps": steps},
+    )
+    cold = {"cache": "direct" if workload.reader.cache == "direct" else "evict"}
+    cached = {"cache": "keep", "flush_command": None}
+    bytes_only = {"decode": False, "checksum": False, "preprocess_time": Seconds()}
+    readers: dict[str, dict[str, Any]] = {
+        "synthetic": {
+            **cached,
+            "data_loader": "synthetic",
+            "loader": None,
+            "on_error": "stop",
+            "preprocess_time": Seconds(),
+        },
+        "cached bytes-only": cached | bytes_only,
+        "cached": cached,
+        "bytes-only": cold | bytes_only,
+        "cold": cold,
+    }
+    if replace(workload.reader, **readers["bytes-only"]) == replace(workload.reader, **readers["cold"]):
+        del readers["cached bytes-only"], readers["bytes-only"]
+    return [
+        Trial({"pass": name}, with_settings(base, reader=reader), rehearsed=name.startswith("cached") and not fits)
+        for name, reader in readers.items()
+    ]
+
+
+def _steps(summary: dict[str, Any]) -> int:
+    return sum(epoch["steps"] for epoch in summary["per_epoch"])
+
+
+def _loss(summary: dict[str, Any]) -> float:
+    """Without the first step where there is a utilisation, which leaves it out too."""
+    result = summary["result"]
+    if result["au_percent"]:
+        return max(result["compute_seconds"] / _steps(summary) * (100 / result["au_percent"] - 1), 0.0)
+    return (sum(epoch["seconds"] for epoch in summary["per_epoch"]) - result["compute_seconds"]) / _steps(summary)
+
+
+def _typical(summaries: Summaries) -> dict[str, Any]:
+    return sorted(summaries, key=_loss)[len(summaries) // 2]
+
+
+def _copies(summary: dict[str, Any]) -> float:
+    """The time of a step's copy to the GPU that the step before did not hide."""
+    seconds, hidden = summary["gpu"]["copy_seconds"], summary["gpu"]["copy_hidden_percent"]
+    return seconds * (1 - hidden / 100) / _steps(summary) if seconds else 0.0
+
+
+def _slow_rank(summary: dict[str, Any]) -> float:
+    """The faster of two equal ranks never waits either, so a difference counts only where the verdict blames it."""
+    *others, slowest = sorted(rank["wait_seconds"] for rank in summary["ranks"])
+    blamed = others and summary["verdict"]["bottleneck"] == "sync"
+    return (slowest - statistics.median(others)) / _steps(summary) if blamed else 0.0
+
+
+def _losses(passes: dict[str, Summaries], lost: dict[str, float]) -> Losses:
+    # Synthetic batches stay on the GPU and bytes-only ones are small, so those passes are charged the copies too.
+    copies = statistics.median(map(_copies, passes["cached"]))
+    return Losses(
+        synthetic=lost["synthetic"] + copies,
+        cached_bytes=lost["cached bytes-only"] + copies if "cached bytes-only" in lost else lost["cached"],
+        cached=lost["cached"],
+        cold_bytes=lost["bytes-only"] + copies if "bytes-only" in lost else lost["cold"],
+        cold=lost["cold"],
+        copies=copies,
+        slow_rank=statistics.median(map(_slow_rank, passes["cold"])),
+        client_bound=_typical(passes.get("cached bytes-only", passes["cached"]))["verdict"]["bottleneck"] == "cpu",
+        starved=_typical(passes["cold"])["verdict"].get("contended", False)
+        or _typical(passes.get("bytes-only", passes["cold"]))["verdict"]["bottleneck"] == "cpu",
+    )
+
+
+def _conclude(passes: dict[str, Summaries]) -> dict[str, Any]:
+    lost = {name: statistics.median(map(_loss, summaries)) for name, summaries in passes.items()}
+    losses = _losses(passes, lost)
+    parts, cold = split(losses), _typical(passes["cold"])
+    cause = max(parts, key=parts.__getitem__)
+    bottleneck, subject = _CAUSES[cause]
+    if cause == "decoding" and not cold["setup"]["decode"]:
+        subject = "The loader's own work, counted as decoding,"
+    verdict = cold["verdict"]
+    each = ", ".join(f"{name} {units.duration(seconds)}" for name, seconds in parts.items())
+    evidence = [f"Each step of the cold pass loses {units.duration(losses.cold)}: {each}.", *_caveats(passes)]
+    unjudged = verdict["too_short"] or verdict.get("skipped_much")
+    if unjudged or verdict["bottleneck"] == "none":
+        bottleneck, headline, override = verdict["bottleneck"], verdict["headline"], verdict["override"]
+        evidence = verdict["evidence"] if unjudged else evidence
+    else:
+        headline = f"{subject} causes {100 * parts[cause] / losses.cold:.0f}% of the lost time."
+        override = _override(cause, passes) if verdict["bottleneck"] != bottleneck else verdict["override"]
+        evidence.insert(1, " ".join(["The cold pass by itself:", verdict["headline"], *verdict["evidence"]]))
+        if verdict.get("contended"):
+            bottleneck, override = "cpu", verdict["override"]
+            headline = f"{verdict['headline']} {headline}" if cause == "decoding" else verdict["headline"]
+    return {
+        "headline": headline,
+        "evidence": evidence,
+        "override": None if override == "task=diagnose" else override,
+        "bottleneck": bottleneck,
+        "lost_seconds_per_step": None if unjudged else parts,
+        "pass_lost_seconds_per_step": lost,
+    }
+
+
+def _override(cause: str, passes: dict[str, Summaries]) -> str | None:
+    """That of the pass which isolates the cause, if its own verdict agrees."""
+    name = {"storage": "bytes-only", "decoding": "cached"}.get(cause, "synthetic")
+    verdict = _typical(passes.get(name, passes["cold"]))["verdict"]
+    return verdict["override"] if verdict["bottleneck"] == _CAUSES[cause][0] else None
+
+
+def _rate(summaries: Summaries) -> float:
+    return statistics.median(summary["result"]["samples_per_second"] for summary in summaries)
+
+
+def _caveats(passes: dict[str, Summaries]) -> list[str]:
+    found = []
+    if "bytes-only" not in passes:
+        found.append("This workload decodes nothing, so the cold pass is its bytes-only pass.")
+    for name, wanted in (("cached", {"warm"}), ("cold", {"cold", "bypassed"})):
+        if others := {summary["result"]["cache"] for summary in passes[name]} - wanted:
+            found.append(f"The {name} pass is not proven {name}: its cache state was {' or '.join(sorted(others))}.")
+    if _rate(passes["cached"]) < _SUSPECT * _rate(passes["cold"]):
+        found.append("The cached pass was slower than the cold one, so the clients were disturbed. Use repeats=3.")
+    if contended := [name for name, runs in passes.items() if any(run["verdict"].get("contended") for run in runs)]:
+        found.append(f"Other programs or a quota took the CPU in these passes: {', '.join(contended)}.")
+    if passes["cold"][0]["setup"]["feed"] != "cuda":
+        found.append("Nothing was copied to a GPU, so transfer costs nothing here.")
+    return found

@@ -1,0 +1,200 @@
+"""`task=scale`: the most accelerators that stay above the threshold, by doubling and then bisecting."""
+
+import math
+import statistics
+from dataclasses import replace
+from typing import Any
+
+from ..benchmark import data
+from ..benchmark.sizing import file_count
+from ..benchmark.strict import threshold_percent
+from ..config.fitting import QUICK_STEPS, unshrunk_length
+from ..config.schema import Config
+from ..core import units
+from ..core.errors import ConfigError, DataError
+from ..mpi.machine import memory_of_all_hosts
+from ..mpi.world import World
+from ..results import demand
+from ..results.comparison import dataset_notes, demand_of, in_words, median, of_runs
+from .study import Study
+from .trial import Trial, with_settings
+
+_KEY = "accelerators"
+_LEAST_SECONDS = 5.0  # of an epoch: short steps go with small batches, of which a queue holds many
+_MET, _MISSED, _TOO_SHORT, _SKIPPED, _REFUSED = "met", "missed", "too short", "skipped much", "refused"
+
+
+def scale(config: Config, world: World) -> int:
+    _check(config)
+    threshold = threshold_percent(config)
+    with Study("scale", config, world).running() as study:
+        for warning in config.warnings:
+            world.say(f"Warning: {warning}", "yellow")
+        base = _on_one_dataset(config, world)
+
+        def trial_of(per_rank: int) -> Trial:
+            return Trial({_KEY: str(per_rank * world.size)}, replace(base, accelerators_per_rank=per_rank))
+
+        earlier = [max(int(settings[_KEY]) // world.size, 1) for settings in study.earlier_settings]
+        trials = {per_rank: trial_of(per_rank) for per_rank in earlier}
+        study.add(list(trials.values()))
+        met, unmet, per_rank = 0, None, config.accelerators_per_rank
+        while per_rank > met:
+            if per_rank not in trials:
+                trials[per_rank] = trial_of(per_rank)
+                study.add([trials[per_rank]])
+            trial = trials[per_rank]
+            study.measure([trial])
+            if not any(each.runs for each in trials.values()):
+                raise ConfigError(trial.refusal)
+            trial.outcome = _outcome(study.summaries(trial), threshold)
+            met, unmet = (per_rank, unmet) if trial.outcome == _MET else (met, per_rank)
+            per_rank = next_count(met, unmet, config.max_accelerators_per_rank)
+        study.trials = [trials[count] for count in sorted(trials)]
+        conclusion = _conclude(study, trials.get(met), trials.get(unmet or 0), config, threshold)
+        return study.finish(conclusion, _missed(trials[config.accelerators_per_rank], config))
+
+
+def _missed(first: Trial, config: Config) -> str | None:
+    if first.outcome == _MET:
+        return None
+    if first.outcome == _SKIPPED:
+        return "too much of the dataset was skipped to judge it"
+    if unshrunk_length(config):
+        return "even shrunken samples did not reach it"
+    return f"{units.count(int(first.settings[_KEY]), 'accelerator')} did not reach it"
+
+
+def next_count(met: int, unmet: int | None, most: int) -> int:
+    """The next to try, from the largest that met the threshold and the smallest that did not; `met` when done."""
+    return min(2 * met, most) if unmet is None else (met + unmet) // 2
+
+
+def _check(config: Config) -> None:
+    if config.compute != "emulated":
+        raise ConfigError(
+            f"task=scale emulates accelerators, so it cannot take compute={config.compute}. Measure the step time with "
+            "it in a run, and give that as workload.train.computation_time."
+        )
+    if not (config.workload.workflow.train and config.workload.train.computation_time.mean):
+        raise ConfigError("task=scale judges utilisation, which needs training and a step time. Choose an accelerator.")
+    if config.accelerators_per_rank > config.max_accelerators_per_rank:
+        raise ConfigError(
+            f"task=scale starts at accelerators_per_rank={config.accelerators_per_rank}, which is above "
+            f"max_accelerators_per_rank={config.max_accelerators_per_rank}. Raise that."
+        )
+
+
+def _on_one_dataset(config: Config, world: World) -> Config:
+    """Where `size` chooses the files, there are enough for the largest count. Smaller counts read a part."""
+    config = with_settings(replace(config, task="run", strict=False), workflow={"evaluation": False})
+    workload = config.workload
+    if config.data is not None or workload.dataset.num_files_train is not None:
+        return config
+    memory = memory_of_all_hosts(world)
+
+    def files(per_rank: int) -> int:
+        return file_count(config, per_rank * world.size, memory)
+
+    def steps(per_rank: int) -> int:
+        samples = files(per_rank) * (workload.dataset.num_samples_per_file or 1)
+        return samples // (workload.reader.batch_size * per_rank * world.size)
+
+    least, largest = config.accelerators_per_rank, config.max_accelerators_per_rank
+    if config.size == "quick":  # it stays small, so the largest counts may find it too short
+        largest = max((count for count in range(least, largest + 1) if steps(count) >= QUICK_STEPS), default=least)
+    enough = max(steps(least), math.ceil(_LEAST_SECONDS / workload.train.computation_time.mean))
+    sized = with_settings(
+        config,
+        dataset={"num_files_train": files(largest)},
+        train={"total_training_steps": workload.train.total_training_steps or enough},
+    )
+    if not workload.workflow.generate_data:
+        try:
+            data.locate(sized, world)
+        except DataError as error:
+            raise DataError(f"task=scale needs workload.dataset.num_files_train={files(largest)}. {error}") from error
+    return sized
+
+
+def _outcome(summaries: list[dict[str, Any]], threshold: float) -> str:
+    if not summaries:
+        return _REFUSED
+    if any(summary["verdict"].get("skipped_much") for summary in summaries):
+        return _SKIPPED
+    figures = [summary["result"]["au_percent"] for summary in summaries]
+    if None in figures or any(summary["verdict"]["too_short"] for summary in summaries):
+        return _TOO_SHORT
+    return _MET if statistics.median(figures) >= threshold else _MISSED
+
+
+def _conclude(study: Study, met: Trial | None, unmet: Trial | None, config: Config, threshold: float) -> dict[str, Any]:
+    count = int(met.settings[_KEY]) if met else 0
+    exact = unmet is not None and unmet.outcome == _MISSED
+    goal = f"at {threshold:g}% utilisation or more"
+    evidence = [_describe(study, trial) for trial in (met, unmet) if trial and trial.runs]
+    points = study.points()
+    measured = [point for point in points if point["runs"]]
+    fastest = max(measured, key=lambda point: median(point, "read_bytes_per_second") or 0)
+    needs, shrunken = demand_of(fastest, "the fastest run"), unshrunk_length(config) is not None
+    override: str | None
+    if unmet and unmet.outcome == _SKIPPED and not met:
+        headline = "No verdict: too much of the dataset was skipped as damaged."
+    elif shrunken:
+        headline, needs = " ".join(["Shrunken samples give no count of accelerators.", *needs]), []
+    elif met:
+        headline = f"This system feeds {'' if exact else 'at least '}{units.count(count, 'accelerator')} {goal}."
+    elif exact:
+        headline = f"This system does not feed one accelerator a rank {goal}."
+    else:
+        headline = "No verdict: the epochs are too short, even with one accelerator a rank."
+    if unmet is None:
+        evidence.append(f"The search ended at max_accelerators_per_rank={config.max_accelerators_per_rank}.")
+        override = f"max_accelerators_per_rank={4 * config.max_accelerators_per_rank}"
+    elif unmet.outcome == _REFUSED:
+        evidence.append(f"{unmet.settings[_KEY]} accelerators were refused. {unmet.refusal}")
+        override = None
+    else:
+        verdict = _typical(study, unmet)["verdict"]
+        evidence.append(" ".join([verdict["headline"], *verdict["evidence"]] if exact else verdict["evidence"]))
+        override = verdict["override"] if exact else None
+    if shrunken:
+        override = "size=full"
+    judged = [trial for trial in (met, unmet if exact else None) if trial]
+    if any(len({run["au_percent"] >= threshold for run in trial.runs}) > 1 for trial in judged):
+        evidence.append("The repeats fall on both sides of the threshold, so the count is within the noise.")
+    if met and config.workload.reader.data_loader == "synthetic":
+        evidence.append("No storage result: the synthetic loader reads nothing.")
+    elif met and any(run["cache"] in ("warm", "mixed") for run in met.runs):
+        evidence.append("No storage result: memory served the reads. workload.reader.cache=evict reads storage.")
+    return {
+        "headline": headline,
+        "evidence": [*evidence, *needs, *dataset_notes(points)],
+        "override": override,
+        "accelerators": count if (met or exact) and not shrunken else None,
+        "is_lower_bound": not exact,
+        demand.NEEDED: of_runs(fastest, demand.NEEDED),
+        "threshold_percent": threshold,
+    }
+
+
+def _typical(study: Study, trial: Trial) -> dict[str, Any]:
+    summaries = sorted(study.summaries(trial), key=lambda summary: summary["result"]["samples_per_second"])
+    return summaries[(len(summaries) - 1) // 2]
+
+
+def _describe(study: Study, trial: Trial) -> str:
+    point = study.points()[study.trials.index(trial)]
+    count = trial.settings[_KEY]
+    if of_runs(point, "shrunk_by"):
+        count = units.count(int(count), "shrunken stream")
+    if trial.outcome == _TOO_SHORT:
+        return f"With {count}, the epochs were too short to judge."
+    if trial.outcome == _SKIPPED:
+        return f"With {count}, too much was skipped to judge."
+    parts = [f"{point['au_percent']['median']:.1f}% utilisation"]
+    parts += [
+        in_words(key, point[key]["median"]) for key in ("samples_per_second", "read_bytes_per_second") if point[key]
+    ]
+    parts += [f"cache {point['cache']}"] if point["cache"] else []
+    return f"With {count}: {', '.join(parts)}."

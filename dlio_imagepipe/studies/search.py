@@ -1,0 +1,121 @@
+"""A sweep under Hydra's plug-ins: a sweeper such as Optuna picks the points, and a launcher submits them as jobs."""
+
+import json
+import statistics
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+
+from ..benchmark.output import holding_claims
+from ..config import Config, Point
+from ..config.plugin_sweep import PluginSweep
+from ..core.errors import ConfigError, DataError
+from ..core.framework_noise import silence_frameworks
+from ..mpi import startup
+from ..mpi.alarm import Ending
+from ..mpi.world import World
+from ..results import comparison
+from ..results.folder import write_json
+from .study import Study
+from .sweep import conclude, missed
+from .trial import Trial
+
+_POINT = "point.json"  # what a submitted job reports back
+
+
+def search(sweep: PluginSweep, config: Config, world: World) -> int:
+    """Rank 0 runs the sweeper, and hands each point to the other ranks."""
+    with Study("sweep", config, world).running() as study:
+        for warning in config.warnings:
+            world.say(f"Warning: {warning}", "yellow")
+
+        def measure(point: Point) -> Trial:
+            """A sweeper often picks a point again, which then keeps its runs."""
+            trial = next((each for each in study.trials if each.settings == point.swept), None)
+            if trial:
+                world.say(f"{trial.label}: measured already")
+                return trial
+            study.add([trial := Trial(point.swept, point.config, point.refusal)])
+            study.measure([trial])
+            return trial
+
+        def task(node: DictConfig) -> float:
+            point = sweep.point(node)
+            try:
+                return _objective(measure(world.first(lambda: point)), sweep)
+            except Exception as error:  # Hydra would keep it for later, while the other ranks wait
+                world.alarm.end(Ending.of(error, world.whereabouts))
+
+        # The others wait in `first` for a point. None, or the sweeper's error, ends their loop.
+        failure = _run(sweep, task, study.folder) if world.rank == 0 else None
+        while point := world.first(partial(_raise, failure)):
+            measure(point)
+        return conclude(study, [trial.label for trial in study.trials if missed(trial)])
+
+
+def submit(sweep: PluginSweep, config: Config, world: World) -> int:
+    """Waits for the jobs, and compares them."""
+    if world.size > 1:
+        raise ConfigError("A launcher starts the ranks of each job itself. Run this command without mpirun.")
+    with Study("sweep", config, world).running() as study:
+        world.say(f"Submitting a job for each point. Their results and logs go to {study.folder}.")
+        failure, labels = _run(sweep, partial(_job, sweep), study.folder), []
+        for file in sorted(study.folder.glob(f"job*/{_POINT}"), key=lambda path: int(path.parent.name[len("job") :])):
+            found = json.loads(file.read_bytes())
+            runs = [run | {"folder": f"{file.parent.name}/{run['folder']}"} for run in found["runs"]]
+            study.trials.append(Trial(found["settings"], None, found["refusal"], runs=runs))
+            labels += [study.trials[-1].label] if found["missed"] else []
+        _raise(failure)
+        return conclude(study, labels)
+
+
+def _job(sweep: PluginSweep, node: DictConfig) -> float:
+    """Runs on each rank of a submitted job."""
+    silence_frameworks()
+    world, folder = World(startup.connect()), Path(HydraConfig.get().runtime.output_dir)
+    point = world.first(lambda: sweep.point(node))
+    trial = Trial(point.swept, point.config, point.refusal)
+    if point.config:
+        config, watchdog = replace(point.config, output=str(folder), strict=False), world.watchdog
+        with (
+            world.alarm.listening(),
+            holding_claims(world),
+            watchdog.running(config.workload.reader.timeout),
+            watchdog.untimed("setting up, or working on the results in", folder),
+            Study("sweep", config, world).running() as study,
+        ):
+            study.add([trial])
+            study.measure([trial])
+            if trial.runs:
+                conclude(study, [])
+    report = {"settings": trial.settings, "refusal": trial.refusal, "runs": trial.runs, "missed": missed(trial)}
+    world.first(lambda: write_json(folder / _POINT, report))
+    return _objective(trial, sweep)
+
+
+def _objective(trial: Trial, sweep: PluginSweep) -> float:
+    """The sweeper seeks the highest rate, whether it is set to maximise or to minimise. A refused point has none."""
+    figure = comparison.main_figure(trial.runs)
+    rate = statistics.median([run[figure] or 0.0 for run in trial.runs] or [0.0])
+    return rate if sweep.maximises else -rate
+
+
+def _run(sweep: PluginSweep, task: Callable[[DictConfig], float], folder: Path) -> Exception | None:
+    """Returns why the sweep failed, if it did."""
+    try:
+        sweep.run(task, folder)
+    except (ConfigError, DataError) as error:
+        return error
+    except Exception as error:  # a plug-in reports bad settings and lost jobs with any type of error
+        return ConfigError(f"Hydra's plug-in ended the sweep. {type(error).__name__}: {error}")
+    return None
+
+
+def _raise(failure: Exception | None) -> Point | None:
+    if failure:
+        raise failure
+    return None

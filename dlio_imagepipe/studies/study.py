@@ -1,0 +1,168 @@
+"""Many runs in one job, for sweeps, diagnose and scale. All ranks hold the same state and make the same calls."""
+
+import gc
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..benchmark import data, output, strict
+from ..benchmark.run import run
+from ..config.schema import Config
+from ..core import units
+from ..core.errors import ConfigError, DataError
+from ..dataset.index.table import Index
+from ..mpi.world import World
+from ..results import comparison, comparison_table
+from ..results.comparison import Row
+from ..results.comparison_files import read_summary
+from . import resume
+from .files import StudyFiles
+from .starting_state import release_memory, set_cache
+from .trial import Trial, folder_name
+
+Settings = frozenset[tuple[str, str]]
+
+
+class Study:
+    def __init__(self, kind: str, config: Config, world: World) -> None:
+        if config.resume and config.output is None:
+            raise ConfigError("resume=true needs the folder of the job to resume: output=FOLDER.")
+        self.trials: list[Trial] = []
+        self.folder = output.new_folder(config, world)
+        self._kind, self._config, self._world = kind, config, world
+        self._hosts = int(world.total(world.host.rank == 0))
+        self._files = StudyFiles(self.folder, kind, config.workload.name, world.size, self.points)
+        self._earlier: dict[Settings, list[Row]] = {}  # finished points that no trial has taken over yet
+        self._places: dict[Trial, int] = {}
+        self._warned: set[str] = set()
+
+    @property
+    def earlier_settings(self) -> list[dict[str, str]]:
+        """Of the finished points that no trial has taken over yet."""
+        return [point["settings"] for points in self._earlier.values() for point in points]
+
+    @contextmanager
+    def running(self) -> Iterator["Study"]:
+        """Keeps results.json true if the job ends. A study that is refused before its first result leaves nothing."""
+        world = self._world
+        with output.removed_if_refused(self.folder, self._config, world), world.alarm.last_words(self._files.abandon):
+            if self._config.resume:
+                for point in world.first(lambda: resume.finished_points(self.folder, self._kind)):
+                    self._earlier.setdefault(frozenset(point["settings"].items()), []).append(point)
+            try:
+                yield self
+            except (ConfigError, DataError):
+                if not (self.earlier_settings or any(trial.runs for trial in self.trials)):
+                    self._files.withdraw()
+                raise
+            finally:
+                self._files.catch_up()
+                gc.unfreeze()
+
+    def add(self, trials: Sequence[Trial]) -> None:
+        """Take over finished runs, and have every dataset ready before anything is timed."""
+        self._places |= {trial: place for place, trial in enumerate(trials, len(self.trials))}
+        self.trials += trials
+        for trial in trials:
+            self._take_over(trial)
+        if left := self.earlier_settings:
+            raise resume.left_out(self.folder, comparison.label({"settings": left[0]}))
+        for trial in trials:
+            self._prepare(trial)
+        if done := sum(len(trial.runs) for trial in trials):
+            self._world.say(f"Resuming {self.folder}: {units.count(done, 'finished run')} will not be repeated.")
+        self._world.first(self._files.save)
+        gc.collect()
+        gc.freeze()  # or the collection after each run would walk through the settings of every point
+
+    def measure(self, trials: Sequence[Trial]) -> None:
+        """Round after round, so that a drift of the system falls on all points alike."""
+        for repeat, trial in itertools.product(range(self._config.repeats), trials):
+            if trial.config and trial.refusal is None and len(trial.runs) <= repeat:
+                try:
+                    trial.runs.append(self._run(trial, trial.config))
+                except (ConfigError, DataError) as error:
+                    trial.refusal = str(error)
+                release_memory()
+                finished = None if trial.refusal else trial.runs[-1]
+                self._world.first(partial(self._files.record, self._places[trial], finished))
+                self._world.say(trial.progress(self._config.repeats))
+
+    def summaries(self, trial: Trial) -> list[dict[str, Any]]:
+        return self._world.first(lambda: [read_summary(self.folder / each["folder"]) for each in trial.runs])
+
+    def points(self) -> list[Row]:
+        return [
+            trial.point(self._config.repeats) | ({"outcome": trial.outcome} if self._kind == "scale" else {})
+            for trial in self.trials
+        ]
+
+    def finish(self, conclusion: dict[str, Any], missed: str | None) -> int:
+        """Returns the exit status. `missed` says why the threshold counts as missed, if it does."""
+        world = self._world
+        world.first(lambda: self._files.save(conclusion))
+        output.write_report([self.folder], self.folder, world)
+        world.say("\n".join(["", *comparison_table.as_lines(comparison_table.columns(self.points())), ""]))
+        world.say(conclusion["headline"], "bold")
+        for sentence in conclusion["evidence"]:
+            if not any(guess in sentence for guess in self._warned):
+                world.say(sentence)
+        if conclusion["override"]:
+            world.say(f"{'Best' if self._kind == 'sweep' else 'Try':<13}{conclusion['override']}", "bold")
+        world.say(f"{'Results':<13}{self.folder}")
+        message = missed and f"strict=true demands the utilisation threshold, but {missed}."
+        return strict.exit_status(self._config, world, message)
+
+    def _take_over(self, trial: Trial) -> None:
+        earlier = self._earlier.get(frozenset(trial.settings.items()))
+        if earlier and (config := trial.config):
+            folder = self.folder / earlier[0]["runs"][0]["folder"]
+            self._world.first(lambda: resume.check_same(folder, config, self._world.size, self._hosts))
+            trial.runs = earlier.pop(0)["runs"]
+
+    def _prepare(self, trial: Trial) -> None:
+        if trial.config is None:
+            self._world.say(trial.progress(self._config.repeats))
+            return
+        try:
+            indexes = self._indexes(trial.config)
+        except (ConfigError, DataError) as error:
+            if trial.runs:
+                raise
+            trial.refusal = str(error)
+            self._world.say(trial.progress(self._config.repeats))
+            return
+        for guess in (guess for index in indexes for guess in index.guesses if guess not in self._warned):
+            self._warned.add(guess)
+            self._world.say(f"Warning: {guess}", "yellow")  # the runs are quiet
+        if trial.runs and indexes:
+            folder = self.folder / trial.runs[0]["folder"]
+            self._world.first(lambda: resume.check_same_dataset(folder, indexes[0]))
+
+    def _indexes(self, config: Config) -> list[Index]:
+        if not (splits := data.splits_of(config)):
+            return []
+        root = data.locate(config, self._world)
+        return [data.open_split(config, self._world, root, training=training) for training in splits]
+
+    def _run(self, trial: Trial, config: Config) -> Row:
+        world = self._world
+        for index in self._indexes(config):
+            set_cache(config, index, world)
+        if trial.rehearsed:
+            run(config, world, world.first(lambda: self._new_run_folder(trial, "warm-up")), quiet=True)
+        repeat = f"repeat{len(trial.runs) + 1}" if self._config.repeats > 1 else ""
+        folder = world.first(lambda: self._new_run_folder(trial, repeat))
+        with output.removed_if_refused(folder, config, world):
+            return comparison.run_row(run(config, world, folder, quiet=True), folder.name)
+
+    def _new_run_folder(self, trial: Trial, suffix: str) -> Path:
+        """A run that an earlier job did not finish keeps its folder."""
+        stem = folder_name(self._places[trial], trial.settings, suffix)
+        folders = (self.folder / (f"{stem}-try{number}" if number > 1 else stem) for number in itertools.count(1))
+        folder = next(folder for folder in folders if not folder.exists())
+        folder.mkdir()
+        return folder

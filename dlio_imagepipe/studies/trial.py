@@ -1,0 +1,61 @@
+"""A point of a study: its settings, its name and its runs."""
+
+import re
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..config.schema import Config
+from ..results import comparison
+from ..results.comparison import Row
+
+_LONGEST_NAME = 80
+
+
+@dataclass(eq=False)
+class Trial:
+    settings: dict[str, str]
+    config: Config | None
+    refusal: str | None = None
+    rehearsed: bool = False  # an unrecorded run warms the cache, for a dataset of which only a part fits
+    outcome: str | None = None
+    runs: list[Row] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return comparison.label({"settings": self.settings})
+
+    def point(self, repeats: int) -> Row:
+        """Its entry in results.json."""
+        status = "refused" if self.refusal else "complete" if len(self.runs) >= repeats else "unfinished"
+        return comparison.point_row(self.settings, self.runs, status, self.refusal)
+
+    def progress(self, repeats: int) -> str:
+        """A line on its refusal, or its last run."""
+        if self.refusal:
+            return f"{self.label}: refused. {self.refusal}"
+        last = self.runs[-1]
+        figure = comparison.main_figure([last])
+        parts = ["done" if last[figure] is None else comparison.in_words(figure, last[figure])]
+        parts += [f"utilisation {last['au_percent']:.1f}%"] if last["au_percent"] is not None else []
+        parts += [f"cache {last['cache']}"] if last["cache"] else []
+        repeat = f" ({len(self.runs)}/{repeats})" if repeats > 1 else ""
+        return f"{self.label}{repeat}: {', '.join(parts)}"
+
+
+def folder_name(place: int, settings: dict[str, str], suffix: str = "") -> str:
+    values = re.sub(r"[^\w.-]+", "_", "-".join(settings.values()), flags=re.ASCII)[:_LONGEST_NAME]
+    return "-".join(filter(None, (f"{place:02}", values, suffix)))
+
+
+def with_settings(config: Config, **sections: dict[str, Any]) -> Config:
+    """With other values in sections of the workload, which results then list as changes."""
+    workload, changes = config.workload, dict(config.changes)
+    for name, values in sections.items():
+        section = getattr(workload, name)
+        for key, value in values.items():
+            before, dotted = getattr(section, key), f"workload.{name}.{key}"
+            if before != value and isinstance(value, int | str | None) and isinstance(before, int | str | None):
+                changes[dotted] = (changes.get(dotted, (before,))[0], value)
+        workload = replace(workload, **{name: replace(section, **values)})
+    changes = {key: (old, new) for key, (old, new) in changes.items() if old != new}
+    return replace(config, workload=workload, changes=changes)

@@ -1,0 +1,90 @@
+"""The step loop on a simulated clock: late wake-ups are made up for, and nothing else is."""
+
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from dlio_imagepipe.benchmark.compute.accelerator import Emulated
+from dlio_imagepipe.benchmark.compute.feed import HostFeed
+from dlio_imagepipe.benchmark.steps import StepLoop
+from dlio_imagepipe.config.schema import Seconds
+from dlio_imagepipe.loaders.base import Batch, Loader, Stream
+from dlio_imagepipe.mpi.world import World
+from dlio_imagepipe.results.ledger import Ledger
+
+STEPS, STEP = 1000, 0.0035
+
+
+class Simulation(Loader, Stream):
+    """The clock, and a loader. `late` and `wait` give a step's overshoot and data wait, `peer` another rank's."""
+
+    name = route = "simulated"
+
+    def __init__(self, late=lambda step: 0.0, wait=lambda step: 0.0, peer=None):
+        self.job = SimpleNamespace(steps=STEPS, shards=1, batch_size=1, index=SimpleNamespace(root="."))
+        self.late, self.wait, self.peer = late, wait, peer
+        self.now, self.step, self.carried = 0.0, -1, 0.0
+
+    def stream(self, epoch, shard, start_step=0):
+        return self
+
+    def __next__(self):
+        self.step += 1
+        self.now += self.wait(self.step)
+        return Batch(None, np.zeros(1, np.int64), np.array([self.step]))
+
+    def sleep(self, seconds):
+        self.carried = STEP - seconds
+        self.now += seconds + self.late(self.step)
+
+    def meet_peer(self, woke, due, elapsed):
+        wait, late = self.peer(self.step)
+        peer_due = wait + STEP - self.carried
+        self.now += max(peer_due + late - woke, 0)
+        return max(woke, peer_due + late), max(due, peer_due), elapsed
+
+    def figures(self):
+        return self.record().figures
+
+    def record(self):
+        world = World()
+        if self.peer:
+            world.most = self.meet_peer
+        loop = StepLoop(world, self, HostFeed(), Emulated(Seconds(STEP), [0]))
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(time, "monotonic", lambda: self.now)
+            patch.setattr(time, "sleep", self.sleep)
+            return loop.run(0)
+
+
+def test_overshoot_is_carried_but_a_wait_never_is():
+    figures = Simulation(late=lambda step: 0.0005, wait=lambda step: 0.01 * (step == 500)).figures()
+    assert figures.running == pytest.approx(999 * STEP + 0.01 + 0.0005)
+    assert (figures.running_compute, figures.wait, figures.peak_wait) == pytest.approx((999 * STEP, 0.01, 0.01))
+
+
+def test_repaid_overshoot_is_no_peak_in_the_timeline():
+    record = Simulation(late=lambda step: 0.019 * (step % 37 == 5), wait=lambda step: 0.01 * (step == 500)).record()
+    ledger = Ledger(SimpleNamespace(setup={"ranks": 1}))
+    ledger._add_spans(SimpleNamespace(spans=np.array(record.spans), epoch=1))
+    timeline = ledger.timeline()
+    assert max(span["samples_per_second"] for span in timeline) == pytest.approx(1 / STEP)
+    assert timeline[-1]["seconds"] == pytest.approx(record.figures.wall)
+    assert sum(span["au_percent"] < 99 for span in timeline) == 1
+
+
+def test_a_frozen_host_is_not_made_up_for():
+    figures = Simulation(late=lambda step: 1.0 * (step == 500)).figures()
+    assert figures.wall == pytest.approx(STEPS * STEP + 1.0 - 0.02)
+
+
+def test_another_ranks_overshoot_is_carried_and_is_no_barrier_time():
+    figures = Simulation(peer=lambda step: (0.0, 0.002 * (step % 10 == 5))).figures()
+    assert (figures.wall, figures.barrier) == pytest.approx((STEPS * STEP, 0), abs=1e-9)
+
+
+def test_overshoot_during_another_ranks_wait_hides_none_of_it():
+    figures = Simulation(late=lambda step: 0.001, peer=lambda step: (0.002, 0.0)).figures()
+    assert figures.wall == pytest.approx(STEPS * (STEP + 0.002))
