@@ -35,7 +35,7 @@ def _leaves(section: Any, prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
 
 TYPES: Mapping[str, Any] = {key: kind for key, kind, _ in _leaves(Config())}
 DEFAULTS: Mapping[str, Any] = {key: default for key, _, default in _leaves(Config())}
-PATHS = ("data", "output", DATASET + "data_folder", CHECKPOINT + "checkpoint_folder")
+PATHS = ("data", "output", DATASET + "data_folder", DATASET + "label_file", CHECKPOINT + "checkpoint_folder")
 PLUGINS = (DATASET + "reader", READER + "loader")
 ELEMENT_BYTES = {f"{kind}{bits}": bits // 8 for kind in ("uint", "int") for bits in (8, 16, 32, 64)} | {
     f"float{bits}": bits // 8 for bits in (16, 32, 64)

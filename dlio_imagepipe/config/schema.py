@@ -50,6 +50,8 @@ class Dataset:
     dlio_layout: bool = False
     key: str | None = None
     label_key: str | None = None
+    label_file: str | None = None  # a table of file names and their labels
+    classes: tuple[str, ...] | None = None  # the names of the classes, in the order of their labels
     sample_axis: int | Literal["auto"] | None = "auto"
 
 

@@ -226,3 +226,10 @@ def test_any_value_gives_runs_or_a_config_error(key, text, flags):
 
 def test_checkpoints_never_go_into_the_users_dataset(error_of):
     assert "never written to" in error_of("workload=unet3d_h100 data=d workload.checkpoint.checkpoint_folder=d/c")
+
+
+def test_classes_and_a_label_file(parse, own):
+    config = parse("workload=resnet50 workload.dataset.classes=[dog,007,3]", "workload.dataset.label_file=~/a b.csv")
+    dataset = config.workload.dataset
+    assert (dataset.classes, dataset.label_file) == (("dog", "007", "3"), os.path.expanduser("~/a b.csv"))
+    assert parse(own(to_yaml(config))).workload.dataset == dataset
