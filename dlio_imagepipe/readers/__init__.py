@@ -1,31 +1,20 @@
-"""The formats, one a module. Each is imported when it is first asked for."""
+"""The formats. conf/format lists them, and each is imported when it is first asked for."""
 
-import importlib
 import os
 import re
 import stat
 
-from ..core.errors import ConfigError, suggestion
+from ..core import registry
 from ..storage.failures import raise_if_storage_failed, reading
 from .base import Reader
 
-_CLASSES = {
-    "jpeg": "JpegReader",
-    "png": "PngReader",
-    "npy": "NpyReader",
-    "npz": "NpzReader",
-    "hdf5": "Hdf5Reader",
-    "tfrecord": "TfRecordReader",
-}
-FORMATS = tuple(_CLASSES)
+FORMATS = registry.names("format")
 
 _HEAD_BYTES = 4096
 
 
 def reader_class(name: str) -> type[Reader]:
-    if name not in _CLASSES:
-        raise ConfigError(f"The format {name!r} is unknown. {suggestion(name, FORMATS)}")
-    return getattr(importlib.import_module(f"{__name__}.{name}"), _CLASSES[name])
+    return registry.target("format", name)
 
 
 def has_sample_suffix(name: str) -> bool:

@@ -1,5 +1,6 @@
 """What every format provides: where samples lie, how its usual library reads them, and how they are written."""
 
+import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -80,32 +81,74 @@ Opener = Callable[[str], BinaryIO]
 
 
 class Reader(ABC):
-    """One format. Instances are immutable and picklable. Bad files raise `DataError`, with the path."""
+    """One format. Instances are immutable and picklable. Bad files raise `DataError`, with the path.
+
+    Code outside this folder never asks for a format's name. It asks the attributes here.
+    """
 
     name: ClassVar[str]
     suffixes: ClassVar[tuple[str, ...]]  # lower case, with the dot; generated files get the first
     other_names: ClassVar[str | None] = None  # a pattern for names that are samples too, but do not tell the format
-    one_sample_a_file: ClassVar[bool] = False  # true of every file of the format
-    # How the engine reads a one-sample file that was not opened before: "image", "npy", "npz" or "tfrecord" by its
-    # own parser, "described" by asking `describe` when the file is due, "library" through `open`.
-    engine_parser: ClassVar[str] = "library"
-    uses_opener: ClassVar[bool] = True  # false where the library opens files itself, so that reads cannot be counted
+
+    # What the files are like.
+    one_sample_a_file: ClassVar[bool] = False
+    is_image_file: ClassVar[bool] = False  # a file is one JPEG or PNG image; all such formats read each other's files
+    is_record_stream: ClassVar[bool] = False  # stock loaders read several files at once, each from front to back
+    may_link: ClassVar[bool] = False  # a file may present the samples of other files as its own
     has_checksums: ClassVar[bool] = False
-    guesses: tuple[str, ...] = ()  # a warning for each choice of `settled` that may be wrong, naming its option
+    checksum_needs_decoding: ClassVar[bool] = False  # it covers the decoded bytes, so fetching alone cannot check it
+
+    # How the engine reads a one-sample file that has no layout in the index. With an `engine_parser`, which names a
+    # parser in native/engine/fetch.h, it needs no Python. Otherwise it calls `open`, or only `describe`.
+    engine_parser: ClassVar[str] = "library"
+    described_when_due: ClassVar[bool] = False
+
+    # How `open` reads.
+    library: ClassVar[str | None] = None  # the name that results give it, such as h5py
+    uses_opener: ClassVar[bool] = True  # false where the library opens files itself, so that reads cannot be counted
+    has_global_lock: ClassVar[bool] = False  # the library serves one thread at a time, so its whole calls are timed
+    buffer_bytes: ClassVar[int] = io.DEFAULT_BUFFER_SIZE  # for a library whose reads are too small to time one by one
+
+    # What `write` does.
+    photo_encoding: ClassVar[Literal["JPEG", "PNG"] | None] = None  # None: a photo is stored as an array
+    stores_labels: ClassVar[bool] = True
+    writes_chunks: ClassVar[bool] = False  # it honours byte_shuffle, chunk_samples and chunk_shape
+    dlio_samples_last: ClassVar[bool] = False  # DLIO's layout has samples on the last axis, so a file is built whole
+
+    # What `infer_options` noticed, on the reader that it returns.
+    guesses: tuple[str, ...] = ()  # a warning for each choice that may be wrong, naming its option
     findings: Findings | None = None
 
     def __init__(self, options: ReadOptions = ReadOptions(), spec: SampleSpec | None = None) -> None:
         self.options = options
         self.spec = spec
 
+    @property
+    def engine_parses(self) -> bool:
+        """Whether the engine reads a one-sample file with neither a layout nor Python."""
+        return self.engine_parser not in ("library", "described")
+
     @classmethod
     def recognises(cls, head: bytes) -> bool:
         """Whether a file that starts with `head`, up to 4 KiB of it, is of this format."""
         return False
 
+    @classmethod
+    def library_versions(cls) -> tuple[str, ...]:
+        """What else shapes `describe`'s answers, beside the installed files. It is part of the index's cache key."""
+        return ()
+
+    def infer_options(self, path: str) -> "Reader":
+        """A reader with all that was left open decided from one file: key, label key, sample axis and `spec`."""
+        return self.settled(path)
+
     def settled(self, path: str) -> "Reader":
-        """This reader with all that was left open decided from one file: key, label key, sample axis and `spec`."""
+        """The name under which a plug-in may override `infer_options`."""
         return self
+
+    def content_warnings(self, paths: Sequence[str]) -> tuple[str, ...]:
+        """What reading leaves out of these files, such as transparency. `paths` are a few of a dataset's files."""
+        return ()
 
     def noting(self, path: str, findings: Findings) -> Self:
         """For `settled`, on the new reader that it returns."""
@@ -124,3 +167,12 @@ class Reader(ABC):
     def write(self, file: BinaryIO, samples: Iterable[NDArray | bytes], labels: NDArray, options: WriteOptions) -> None:
         """Write one file of the generator, with a sample for each label."""
         raise ConfigError(f"The format {self.name} cannot be generated. Give an existing dataset with data=FOLDER.")
+
+    @classmethod
+    def writes_index(cls, options: WriteOptions) -> bool:
+        """Whether each generated file gets an index file, index/SPLIT/NAME.idx, as in DLIO."""
+        return False
+
+    def index_text(self, path: str) -> str:
+        """The content of that index file."""
+        raise NotImplementedError

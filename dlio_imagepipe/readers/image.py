@@ -1,7 +1,7 @@
 """What JPEG and PNG share. An image is told by its content, so either reader takes both."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from ..core.errors import ConfigError, DataError
 from ..storage.failures import BadFile, damaged, reading
 from .base import IMAGE_SPEC, Description, Opener, Reader, ReadOptions, ReadSamples, Samples, SampleSpec
 from .image_framing import JPEG_SIGNATURE, PNG_SIGNATURE, without_metadata
+from .image_losses import file_losses
 from .layout import OpaqueLayout, Words
 
 if TYPE_CHECKING:
@@ -24,7 +25,9 @@ _PNG_BITS = slice(24, 25)  # in the file, whose first chunk is its header
 
 class ImageReader(Reader):
     one_sample_a_file = True
+    is_image_file = True
     engine_parser = "image"
+    stores_labels = False
     other_names = r"(?is).*\.(jpeg|jpg|jpe|jfif|png)"
 
     def __init__(self, options: ReadOptions = ReadOptions(), spec: SampleSpec | None = None) -> None:  # noqa: B008
@@ -32,6 +35,9 @@ class ImageReader(Reader):
 
     def describe(self, path: str) -> Description:
         return Description(OpaqueLayout(count=1), IMAGE_SPEC)
+
+    def content_warnings(self, paths: Sequence[str]) -> tuple[str, ...]:
+        return file_losses(paths)
 
     @contextmanager
     def open(self, path: str, opener: Opener, layout: Words | None) -> Iterator[ReadSamples]:

@@ -14,6 +14,7 @@ from .image_framing import JPEG_SIGNATURE
 class JpegReader(ImageReader):
     name = "jpeg"
     suffixes = (".jpeg", ".jpg", ".jpe", ".jfif")
+    photo_encoding = "JPEG"
 
     @classmethod
     def recognises(cls, head: bytes) -> bool:

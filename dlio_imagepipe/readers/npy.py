@@ -19,6 +19,8 @@ class NpyReader(Reader):
     name = "npy"
     suffixes = (".npy",)
     engine_parser = "npy"
+    stores_labels = False
+    dlio_samples_last = True
 
     @classmethod
     def recognises(cls, head: bytes) -> bool:

@@ -21,6 +21,8 @@ class NpzReader(Reader):
     suffixes = (".npz",)
     engine_parser = "npz"
     has_checksums = True
+    checksum_needs_decoding = True
+    dlio_samples_last = True
 
     @classmethod
     def recognises(cls, head: bytes) -> bool:

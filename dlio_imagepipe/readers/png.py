@@ -15,6 +15,7 @@ from .image_framing import PNG_SIGNATURE
 class PngReader(ImageReader):
     name = "png"
     suffixes = (".png",)
+    photo_encoding = "PNG"
 
     @classmethod
     def recognises(cls, head: bytes) -> bool:

@@ -30,6 +30,9 @@ class TfRecordReader(Reader):
     other_names = r"(.*-\d+-of-\d+|.*\.(tfrecords?|records?|tfr)([-_.]\d+)?|(?![A-Z_]+$|Makefile$)[^.]+)(\.gz)?"
     engine_parser = "tfrecord"
     has_checksums = True
+    is_record_stream = True
+    buffer_bytes = 128 << 10  # gzip asks for a few KiB at a time
+    photo_encoding = "JPEG"
 
     @classmethod
     def recognises(cls, head: bytes) -> bool:
@@ -114,6 +117,13 @@ class TfRecordReader(Reader):
                 stream = stack.enter_context(gzip.GzipFile("", "wb", options.compression_level, file, mtime=0))
             for sample, label in zip(samples, labels, strict=True):
                 stream.write(framed(example.example_pieces(_features_of(sample, int(label), options.dlio_layout))))
+
+    @classmethod
+    def writes_index(cls, options: WriteOptions) -> bool:
+        return options.dlio_layout and options.compression == "none"
+
+    def index_text(self, path: str) -> str:
+        return index_lines(path)
 
     def _settled_axis(self) -> int | None:
         return 0 if self.options.sample_axis == "auto" else self.options.sample_axis

@@ -29,11 +29,24 @@ class Hdf5Reader(Reader):
     suffixes = (".hdf5", ".h5", ".hdf", ".he5", ".nxs", ".cxi")
     other_names = r"(?is).*\.(nc|nc4|mat|nx|nx5)"
     engine_parser = "described"
+    described_when_due = True
+    may_link = True
+    library = "h5py"
     uses_opener = False
+    has_global_lock = True
+    writes_chunks = True
 
     @classmethod
     def recognises(cls, head: bytes) -> bool:
         return any(head.startswith(_SIGNATURE, user_block) for user_block in (0, 512, 1024, 2048))
+
+    @classmethod
+    def library_versions(cls) -> tuple[str, ...]:
+        """HDF5 may be the system's library, and finds linked files by its environment variables."""
+        import h5py
+
+        variables = sorted(f"{name}={value}" for name, value in os.environ.items() if name.startswith("HDF5_"))
+        return h5py.__version__, h5py.version.hdf5_version, *variables
 
     def settled(self, path: str) -> "Hdf5Reader":
         from .checked import has_unchecked_gzip
