@@ -103,6 +103,10 @@ class Reader(ABC):
     engine_parser: ClassVar[str] = "library"
     described_when_due: ClassVar[bool] = False
 
+    # Which of the frameworks' own readers can read the files, and what that reader must know.
+    stock_reader: ClassVar[Literal["file", "numpy", "tfrecord"] | None] = None
+    gzipped: ClassVar[bool] = False
+
     # How `open` reads.
     library: ClassVar[str | None] = None  # the name that results give it, such as h5py
     uses_opener: ClassVar[bool] = True  # false where the library opens files itself, so that reads cannot be counted
@@ -127,6 +131,11 @@ class Reader(ABC):
     def engine_parses(self) -> bool:
         """Whether the engine reads a one-sample file with neither a layout nor Python."""
         return self.engine_parser not in ("library", "described")
+
+    @property
+    def holds_arrays(self) -> bool:
+        """Whether a TFRecord's sample is a byte string whose type and shape are in KEY/dtype and KEY/shape."""
+        return False
 
     @classmethod
     def recognises(cls, head: bytes) -> bool:
@@ -173,6 +182,6 @@ class Reader(ABC):
         """Whether each generated file gets an index file, index/SPLIT/NAME.idx, as in DLIO."""
         return False
 
-    def index_text(self, path: str) -> str:
-        """The content of that index file."""
+    def index_text(self, file: BinaryIO) -> str:
+        """The content of that index file. `file` is the one that `write` has just filled."""
         raise NotImplementedError

@@ -19,6 +19,7 @@ class NpyReader(Reader):
     name = "npy"
     suffixes = (".npy",)
     engine_parser = "npy"
+    stock_reader = "numpy"
     stores_labels = False
     dlio_samples_last = True
 

@@ -30,6 +30,7 @@ class TfRecordReader(Reader):
     other_names = r"(.*-\d+-of-\d+|.*\.(tfrecords?|records?|tfr)([-_.]\d+)?|(?![A-Z_]+$|Makefile$)[^.]+)(\.gz)?"
     engine_parser = "tfrecord"
     has_checksums = True
+    stock_reader = "tfrecord"
     is_record_stream = True
     buffer_bytes = 128 << 10  # gzip asks for a few KiB at a time
     photo_encoding = "JPEG"
@@ -40,7 +41,6 @@ class TfRecordReader(Reader):
 
     @property
     def holds_arrays(self) -> bool:
-        """Whether a sample is a byte string whose type and shape are in the features KEY/dtype and KEY/shape."""
         spec = self.spec
         return spec is not None and spec.dtype != np.uint8 and spec.shape != (None,)
 
@@ -122,8 +122,10 @@ class TfRecordReader(Reader):
     def writes_index(cls, options: WriteOptions) -> bool:
         return options.dlio_layout and options.compression == "none"
 
-    def index_text(self, path: str) -> str:
-        return index_lines(path)
+    def index_text(self, file: BinaryIO) -> str:
+        """A line "offset length" a record, as DLIO and DALI read it."""
+        offsets = Frames(file, checksum=True).walk().tolist()
+        return "".join(f"{start} {end - start}\n" for start, end in itertools.pairwise(offsets))
 
     def _settled_axis(self) -> int | None:
         return 0 if self.options.sample_axis == "auto" else self.options.sample_axis
@@ -163,6 +165,7 @@ class GzipTfRecordReader(TfRecordReader):
     """What a dataset settles to when its first file is gzip, which the engine does not parse."""
 
     engine_parser = "library"
+    gzipped = True
 
 
 class _Cursor:
@@ -202,10 +205,8 @@ class _Cursor:
 
 
 def index_lines(path: str) -> str:
-    """The text of a file's index, as DLIO and DALI read it: a line "offset length" a record."""
     with reading(path, *LIBRARY_ERRORS), open(path, "rb", buffering=0) as file:
-        offsets = Frames(file, checksum=True).walk().tolist()
-    return "".join(f"{start} {end - start}\n" for start, end in itertools.pairwise(offsets))
+        return TfRecordReader().index_text(file)
 
 
 def _some_more(frames: Frames) -> Iterator[memoryview]:
