@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +11,8 @@ from pathlib import Path
 from .cgroup import MOUNTS, own_groups, throttled_seconds
 
 _TICKS = os.sysconf("SC_CLK_TCK")
+
+ByteCounter = Callable[[int], float]  # a running total, by process id
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,12 @@ def _numbers(path: str) -> dict[str, float]:
     return {}
 
 
-def _counters(pid: int) -> dict[tuple[str, int], float]:
+def read_bytes(pid: int) -> float:
+    """What the kernel has fetched from storage for a process."""
+    return _numbers(f"/proc/{pid}/io").get("read_bytes", math.nan)
+
+
+def _counters(pid: int, fetched_bytes: ByteCounter) -> dict[tuple[str, int], float]:
     """By process or thread, since one that starts or ends between two readings must not disturb the others."""
     counters = {}
     for task in os.listdir(f"/proc/{pid}/task"):
@@ -46,9 +53,8 @@ def _counters(pid: int) -> dict[tuple[str, int], float]:
         counters["cpu_seconds", pid] = time.process_time()
     else:
         counters["cpu_seconds", pid] = sum(map(int, _stat_fields(pid)[11:13])) / _TICKS
-    io = _numbers(f"/proc/{pid}/io")
-    counters["rchar", pid] = io.get("rchar", math.nan)
-    counters["storage_bytes", pid] = io.get("read_bytes", math.nan)
+    counters["rchar", pid] = _numbers(f"/proc/{pid}/io").get("rchar", math.nan)
+    counters["storage_bytes", pid] = fetched_bytes(pid)
     return counters
 
 
@@ -62,25 +68,26 @@ def _cores_busy_seconds() -> float:
     return math.nan
 
 
-def _reading(workers: Iterable[int]) -> dict[tuple[str, int], float]:
+def _reading(workers: Iterable[int], fetched_bytes: ByteCounter) -> dict[tuple[str, int], float]:
     counters = {
         ("throttled_seconds", 0): throttled_seconds(own_groups(), MOUNTS),
         ("cores_busy_seconds", 0): _cores_busy_seconds(),
     }
     for pid in (*workers, os.getpid()):
         with suppress(FileNotFoundError, ProcessLookupError):  # a worker may just have ended
-            counters.update(_counters(pid))
+            counters.update(_counters(pid, fetched_bytes))
     return counters
 
 
 class Meter:
-    def __init__(self, workers: Iterable[int]) -> None:
-        self._start = _reading(workers)
+    def __init__(self, workers: Iterable[int], fetched_bytes: ByteCounter = read_bytes) -> None:
+        self._fetched_bytes = fetched_bytes
+        self._start = _reading(workers, fetched_bytes)
 
     def used(self, workers: Iterable[int]) -> Usage:
         """Since the meter was made. A worker that started later counts from its birth."""
         totals = dict.fromkeys(Usage.__dataclass_fields__, 0.0)
-        for key, value in _reading(workers).items():
+        for key, value in _reading(workers, self._fetched_bytes).items():
             totals[key[0]] += value - self._start.get(key, 0.0)
         return Usage(**totals)
 

@@ -1,4 +1,8 @@
-"""Turns what goes wrong in a file into one `DataError` that names it."""
+"""Turns what goes wrong in a file into an error that names it, of one of three kinds.
+
+A `DataError` blames the file, and only it may be skipped. A `StorageError` blames the storage, and a
+`TransientError` is one that may pass.
+"""
 
 import errno
 import os
@@ -6,7 +10,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..core.errors import DataError, StorageError
+from ..core.errors import DataError, StorageError, TransientError
 from ..core.limits import MAX_DEFLATE_RATIO, MAX_EXTENT_BYTES
 
 # The file has vanished, or it holds an offset or a link that cannot be followed. Any other errno says nothing about
@@ -14,6 +18,7 @@ from ..core.limits import MAX_DEFLATE_RATIO, MAX_EXTENT_BYTES
 _ERRNOS_OF_THE_FILE = frozenset(
     (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL, errno.EOVERFLOW)
 )
+_ERRNOS_THAT_PASS = frozenset((errno.EAGAIN, errno.EBUSY, errno.ETIMEDOUT, errno.ECONNRESET, errno.ECONNABORTED))
 _ADVICE = {
     errno.EMFILE: "Raise `ulimit -n`, or lower reader.read_threads",
     errno.EACCES: "The file may be sound, so it is never skipped. Check its permissions and your credentials",
@@ -72,10 +77,17 @@ def raise_if_storage_failed(path: str, error: BaseException) -> None:
         cause = cause.__cause__ or cause.__context__
 
 
+def raise_unless_forbidden(path: str | bytes | os.PathLike[str], error: Exception) -> None:
+    """For a path that may be no part of the dataset: it may be private, but the storage must not fail on it."""
+    if not isinstance(error, PermissionError) and not isinstance(error.__cause__, PermissionError):
+        raise_if_storage_failed(os.fsdecode(path), error)
+
+
 def storage_error(path: str, number: int) -> StorageError:
     name = errno.errorcode.get(number, f"errno {number}")
     advice = _ADVICE.get(number, "The file may be sound, so it is never skipped. Check the storage and this host")
-    return StorageError(f"{path} cannot be read: {os.strerror(number)} ({name}). {advice}.")
+    kind = TransientError if number in _ERRNOS_THAT_PASS else StorageError
+    return kind(f"{path} cannot be read: {os.strerror(number)} ({name}). {advice}.")
 
 
 def _errno_of(error: BaseException) -> int | None:

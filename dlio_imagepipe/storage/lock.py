@@ -16,6 +16,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from . import base
+
 _BEAT_SECONDS = 2.0
 _SILENCE_SECONDS = 30.0  # without a heartbeat, after which a holder on another host counts as dead
 _FEWEST_MISSED_BEATS = 3
@@ -26,7 +28,7 @@ class Held(Exception):
     """Another job holds the lock. The message names that job."""
 
 
-class Lock:
+class Lock(base.Lock):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = Path(path)
         job = f", Slurm job {number}" if (number := os.environ.get("SLURM_JOB_ID")) else ""

@@ -1,4 +1,4 @@
-"""The file system under a dataset."""
+"""The file system under a path, and what the kernel's counter proves there."""
 
 import os
 import re
@@ -6,6 +6,28 @@ import shutil
 import subprocess
 from contextlib import suppress
 from pathlib import Path
+
+from ..core.usage import read_bytes
+from .base import Witness
+
+_IN_MEMORY = ("tmpfs", "ramfs")
+_COUNTED_EXACTLY = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "vfat", "exfat")
+_USUALLY_COUNTED = ("nfs", "nfs4")
+
+
+class _KernelWitness(Witness):
+    def fetched_bytes(self, pid: int) -> float:
+        return read_bytes(pid)
+
+
+def witness_of(file_system: str) -> Witness:
+    """A low count proves a warm cache only where the kernel is known to count every fetch."""
+    proves = {"cold"}
+    if file_system in _COUNTED_EXACTLY + _USUALLY_COUNTED:
+        proves.add("mixed")
+    if file_system in _COUNTED_EXACTLY:
+        proves.add("warm")
+    return _KernelWitness("read_bytes", frozenset(proves), file_system in _IN_MEMORY)
 
 
 def _unescape(field: str) -> str:
@@ -26,11 +48,14 @@ def mount_of(path: str, mountinfo: str) -> dict[str, str]:
     return found
 
 
+def mount_under(path: str) -> dict[str, str]:
+    return mount_of(os.path.realpath(path), os.fsdecode(Path("/proc/self/mountinfo").read_bytes()))
+
+
 def describe_file_system(file: str) -> dict[str, str]:
     """Ask about a file, not its folder: it may be a link to another file system."""
-    file = os.path.realpath(file)
-    facts = mount_of(file, os.fsdecode(Path("/proc/self/mountinfo").read_bytes()))
-    if facts["type"] == "lustre" and (stripe := lustre_stripe(file)):
+    facts = mount_under(file)
+    if facts["type"] == "lustre" and (stripe := lustre_stripe(os.path.realpath(file))):
         facts["stripe"] = stripe
     return facts
 

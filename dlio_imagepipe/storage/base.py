@@ -1,0 +1,199 @@
+"""What every kind of store provides. The defaults suit an object store, which has no folders, links or locks.
+
+A path is a string, and a URL is one too: join paths with `os.path.join`, since `pathlib` would spoil the "//".
+A failed call raises `OSError` with an errno, which `failures.reading` turns into one of three kinds of error.
+"""
+
+import io
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import BinaryIO, ClassVar, Literal, NamedTuple
+
+from ..core.errors import ConfigError
+
+Kind = Literal["file", "folder", "link", "other"]  # only a listing says "link"; a status is that of its target
+
+
+class Status(NamedTuple):
+    kind: Kind
+    size: int = 0
+    modified_ns: int = 0
+    changed_ns: int = 0  # unlike the modification time, no tool can set it back
+    identity: Hashable = None  # equal for two paths that lead to one place; None in a store without links
+
+
+@dataclass(slots=True)
+class Entry:
+    name: str
+    kind: Kind
+    status: Status | None = None  # where the listing tells it without a further call
+
+
+class FreeSpace(NamedTuple):
+    bytes: float = math.inf
+    files: float = math.inf
+    block_bytes: int = 0  # a file takes a whole number of these
+
+
+@dataclass(frozen=True)
+class Witness:
+    """A counter of the bytes that really came from a store, and the cache states that it can prove."""
+
+    name: str = "none"
+    proves: frozenset[str] = frozenset()  # of "cold", "mixed" and "warm"
+    in_memory: bool = False  # the store is this host's memory, so every read is warm
+
+    def fetched_bytes(self, pid: int) -> float:
+        """A running total for one process. NaN if it is not counted."""
+        return math.nan
+
+
+class File(io.RawIOBase):
+    """An open file: seekable and unbuffered, so that each `readinto` is one request to the store."""
+
+    status: Status
+    block_bytes: int  # the size of read that the store prefers
+
+    def read_ranges(self, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
+        """Read (offset, size) pairs, which a store may fetch at once. One that passes the end comes back short."""
+        pieces = []
+        for offset, size in ranges:
+            self.seek(offset)
+            piece, size = b"", min(size, self.status.size - offset)
+            while len(piece) < size and (more := self.read(size - len(piece))):
+                piece += more
+            pieces.append(piece)
+        return pieces
+
+
+class Lock:
+    """Keeps other jobs out of a folder. This one does not: it is for a store whose writes cannot mix."""
+
+    def acquire(self, waiting: Callable[[str], None] | None) -> None:
+        """Raises `lock.Held` if another job has the lock."""
+
+    def check(self) -> None:
+        """Raises `OSError` if the lock was lost."""
+
+    def release(self) -> None:
+        pass
+
+
+class BulkWriter:
+    """Publishes many files from many threads, for a store that can commit several more cheaply than each alone."""
+
+    def __init__(self, storage: "Storage") -> None:
+        self._storage = storage
+
+    def create(self, path: str, *, sidecar: bool = False) -> AbstractContextManager[BinaryIO]:
+        """Like `Storage.publish`, but the file may appear only at the next `flush`.
+
+        A sidecar is created within its main file's `with`, and is on storage before that file appears.
+        """
+        return self._storage.publish(path)
+
+    def flush(self) -> None:
+        """Make the files that are finished appear."""
+
+    def abandon(self) -> None:
+        """Remove the files that are finished but have not appeared."""
+
+    def commit(self, folders: Iterable[str]) -> None:
+        """Make all that has appeared in `folders`, by any process, outlast a power cut. Publish the manifest next."""
+
+
+class Storage(ABC):
+    """One kind of store with its settings. Instances are picklable, and connect on first use in each process."""
+
+    scheme: ClassVar[str]  # of its URLs; "" for plain paths
+    is_mounted: ClassVar[bool] = False  # any library can open its paths
+    dates_folders: ClassVar[bool] = False  # a folder's status changes with its entries, so a listing can be cached
+
+    @abstractmethod
+    def status(self, path: str) -> Status | None:
+        """None if nothing is there. A failing store raises `StorageError`, and is never taken for an empty one."""
+
+    @abstractmethod
+    def list(self, folder: str) -> Iterator[Entry]:
+        """The entries directly in a folder, lazily and in any order. One that is missing raises FileNotFoundError."""
+
+    @abstractmethod
+    def open_raw(self, path: str) -> File: ...
+
+    def open(self, path: str) -> BinaryIO:
+        """Seekable and buffered, as the built-in `open(path, "rb")`."""
+        file = self.open_raw(path)
+        return io.BufferedReader(file, file.block_bytes)
+
+    def local_path(self, path: str, needed_by: str) -> str:
+        """For a library that opens files itself. `needed_by` names it in the refusal, and starts a sentence."""
+        if not self.is_mounted:
+            raise ConfigError(
+                f"{needed_by} opens files by their local path, so it cannot read {path}. "
+                "Copy the data to a mounted file system, or choose another loader or format."
+            )
+        return path
+
+    def absolute(self, path: str) -> str:
+        """A path as the user typed it, in the form in which it is stored and shown."""
+        return path.rstrip("/")
+
+    def real_path(self, path: str) -> str:
+        """With every link followed."""
+        return path
+
+    def link_target(self, path: str) -> str | None:
+        """None unless `path` is a link."""
+        return None
+
+    def engine_settings(self) -> Mapping[str, str] | None:
+        """The "kind" and the settings of the engine's half of this store. None if it has none."""
+        return None
+
+    @abstractmethod
+    def publish(self, path: str, *, streaming: bool = False) -> AbstractContextManager[BinaryIO]:
+        """Write a file that appears whole and durable when the `with` ends, or not at all. It replaces an older one.
+
+        The file can be read and sought in, unless it is `streaming`: then it is written front to back, unbuffered.
+        """
+
+    def bulk_writer(self, folders: Sequence[str]) -> BulkWriter:
+        """For files anywhere below `folders`. Name each folder that may be a link to another file system."""
+        return BulkWriter(self)
+
+    @abstractmethod
+    def remove(self, path: str) -> None:
+        """Remove a file, and what an interrupted `publish` of it has left. A missing file is no error."""
+
+    def make_folders(self, folders: Iterable[str], *, durable: bool = True) -> None:
+        """With their parents. Leave `durable` to `BulkWriter.commit` where there are many."""
+        return None
+
+    def remove_folder(self, folder: str) -> None:
+        """Only if it is empty."""
+        return None
+
+    def free_space(self, folder: str) -> FreeSpace:
+        """The folder need not exist. Raises `OSError` if the store is read-only."""
+        return FreeSpace()
+
+    def lock(self, path: str) -> Lock:
+        return Lock()
+
+    def describe(self, path: str) -> dict[str, str]:
+        """What results say of the store that holds this file."""
+        return {"type": self.scheme, "mount_point": "", "source": "", "options": ""}
+
+    def witness(self, path: str) -> Witness:
+        return Witness()
+
+    def evict(self, path: str) -> tuple[int, int]:
+        """Drop a file from this host's cache. Returns the pages that could be checked, and how many of them stayed."""
+        return 0, 0
+
+    def is_cached(self, path: str) -> bool:
+        """Whether all of a file is known to be in this host's cache."""
+        return False
