@@ -6,13 +6,14 @@ from functools import partial
 from typing import TypeVar
 
 from ..config.schema import Config
+from ..core.cores import core_budget
 from ..core.errors import ConfigError, DataError, StorageError
 from ..dataset.index.linked import with_hidden_links
 from ..dataset.index.opening import open_index
 from ..dataset.index.splits import eval_folder, training_classes
 from ..dataset.index.table import Index
 from ..dataset.recipe import Recipe
-from ..mpi.machine import core_budget, memory_of_all_hosts
+from ..mpi.machine import memory_of_all_hosts
 from ..mpi.world import World
 from ..readers.base import ReadOptions
 from ..storage.presence import exists, is_folder
@@ -50,7 +51,7 @@ def generate(config: Config, world: World) -> str:
         raise ConfigError(
             f"data={config.data} is never written to. Generate with workload.dataset.data_folder=FOLDER instead."
         )
-    recipe, threads = _recipe(config, world), max(int(core_budget(world)), 1)
+    recipe, threads = _recipe(config, world), max(int(core_budget(world.host)), 1)
     with world.watchdog.untimed("generating", folder or _USUAL_FOLDER), world.console.progress("Generating") as advance:
         ensure = partial(ensure_dataset, recipe, folder, say=world.say, progress=advance, threads=threads)
         return _by_copy(config, world, lambda group: ensure(group=group))

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..config.schema import Config
+from ..core.cores import core_budget
 from ..core.errors import ConfigError, DataError
 from ..loaders.base import Loader
 from ..loaders.job import Job
 from ..mpi.alarm import Ending
-from ..mpi.machine import core_budget
 from ..mpi.processes import kill_tree
 from ..mpi.world import World
 from . import data
@@ -67,7 +67,7 @@ def _prepare(config: Config, world: World, recorder: Recorder, stack: ExitStack)
             for training in data.splits_of(config)
         }
     checkpointer = _checkpointer(config, world)
-    root, cores = data.locate(config, world), core_budget(world)
+    root, cores = data.locate(config, world), core_budget(world.host)
     with world.watchdog.untimed("preparing to read", root):
         loops = {}
         for training in accelerators:

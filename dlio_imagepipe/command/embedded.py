@@ -1,11 +1,8 @@
 """The benchmark as a call in a user's program or notebook."""
 
-import _thread
-import sys
-import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
 from omegaconf import DictConfig
 
@@ -13,8 +10,7 @@ from ..benchmark import output
 from ..config import Command, parse_command, parse_composed
 from ..core.errors import ConfigError, DataError
 from ..mpi import startup
-from ..mpi.alarm import Alarm, Ending
-from ..mpi.watchdog import Watchdog
+from ..mpi.alarm import Ending
 from ..mpi.world import World
 from ..results.comparison_files import read_results, read_summary
 from ..results.folder import RESULTS
@@ -30,15 +26,8 @@ def run_benchmark(config: DictConfig | Sequence[str]) -> dict[str, Any] | None:
     """
     if isinstance(config, str):
         raise ConfigError("Give the command's arguments as a list, such as ['workload=resnet50', 'loader=native'].")
-    world = World(startup.connect())
+    world = World(startup.connect(), embedded=True)
     command = world.first(lambda: parse_composed(config) if isinstance(config, DictConfig) else parse_command(config))
-    if world.size == 1:
-        world.alarm = _RaisingAlarm(None, world.console)
-        world.watchdog = Watchdog(world.alarm, world.whereabouts)
-        try:
-            return _perform(command, world)
-        except KeyboardInterrupt as error:
-            world.alarm.end(Ending.of(error, world.whereabouts))
     with world.alarm.listening():
         try:
             return _perform(command, world)
@@ -63,18 +52,3 @@ def _perform(command: Command, world: World) -> dict[str, Any] | None:
         with output.removed_if_refused(folder, config, world):
             perform(replace(command, points=points), world)
     return world.first(lambda: read_results(folder) if (folder / RESULTS).exists() else read_summary(folder))
-
-
-class _RaisingAlarm(Alarm):
-    """Marks the results as failed, and then raises in the caller where the command would exit."""
-
-    _hang: Ending | None = None
-
-    def end(self, ending: Ending) -> NoReturn:
-        for action in self._last_words[::-1]:
-            action(self._hang or ending)
-        if threading.current_thread() is not threading.main_thread():  # the watchdog
-            self._hang = ending
-            _thread.interrupt_main()
-            raise SystemExit
-        raise TimeoutError(self._hang.message) if self._hang else sys.exception() or RuntimeError(ending.message)

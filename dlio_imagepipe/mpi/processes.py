@@ -1,4 +1,7 @@
-"""What /proc tells of a rank's threads and processes, and the end of those that it started."""
+"""A rank's threads and processes, as the watchdog needs them.
+
+psutil would not do: it stats each open file, which hangs with the file system, and counts CPU time in whole ticks.
+"""
 
 import os
 import signal
@@ -9,7 +12,7 @@ from pathlib import Path
 
 
 def open_files(pids: Iterable[int], folder: str) -> list[str]:
-    """Those at or below `folder`, which is a real path. The file system itself is not asked, since it may hang."""
+    """Those at or below `folder`, which is a real path."""
     paths = set()
     for pid in pids:
         for descriptor in Path(f"/proc/{pid}/fd").glob("*"):

@@ -72,7 +72,7 @@ def _mismatch(symptom: str) -> ConfigError:
 
 
 def let_rank_0_speak() -> None:
-    """A launcher ends all ranks when one exits, so without MPI the others can only give rank 0 time."""
+    """A launcher ends all ranks when one exits, so without MPI the others sleep while rank 0 prints its error."""
     if launched_rank():
         time.sleep(2)
 

@@ -8,21 +8,21 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal
 
-from .alarm import STANDARD_ERROR, Alarm, Ending
+from .abort import STANDARD_ERROR, Aborter, Failure
 from .processes import cpu_nanoseconds, open_files
 
 if TYPE_CHECKING:
     from ..loaders.base import Loader
 
 _LONGEST_POLL_SECONDS = 1.0
-_GRACE_SECONDS = 3.0  # for a check that can tell more to speak first
+_GRACE_SECONDS = 3.0  # lets a check with a more precise message fire first
 _START_UP_SECONDS = 300.0
-_NEVER_IDLE = "generate"  # the name of threads that work until they end, while others poll for them
+_GENERATOR_THREAD = "generate"  # one of these that stops has hung, even while other threads run
 _MOST_FILES_NAMED = 4
 _HINT = "Check the file system, or raise workload.reader.timeout if it is only slow."
 
 
-def _files_in_words(pids: Iterable[int], folder: str) -> str:
+def _describe_open_files(pids: Iterable[int], folder: str) -> str:
     paths = open_files(pids, folder)[:_MOST_FILES_NAMED]
     return f"It has open: {', '.join(paths)}." if paths else f"It has no file of {folder} open."
 
@@ -32,30 +32,30 @@ class _Untimed:
 
     def __init__(self, activity: str, folder: str) -> None:
         self.activity, self.folder = activity, folder
-        self._bystanders = set(threading.enumerate()) - {threading.current_thread()}
+        self._earlier_threads = set(threading.enumerate()) - {threading.current_thread()}
         self._last_runs: dict[threading.Thread, tuple[int, float]] = {}  # CPU time, and when it was first seen
 
     def seconds_stuck(self) -> float:
         now, last_runs = time.monotonic(), {}
-        for thread in set(threading.enumerate()) - self._bystanders:
+        for thread in set(threading.enumerate()) - self._earlier_threads:
             if cpu := cpu_nanoseconds(thread):
                 known = self._last_runs.get(thread)
                 last_runs[thread] = known if known and known[0] == cpu else (cpu, now)
         self._last_runs = last_runs
         still = {thread: now - since for thread, (_, since) in last_runs.items()}
         all_still = min(still.values(), default=0.0)
-        return max([all_still, *(seconds for thread, seconds in still.items() if thread.name == _NEVER_IDLE)])
+        return max([all_still, *(seconds for thread, seconds in still.items() if thread.name == _GENERATOR_THREAD)])
 
 
 class Watchdog:
     """The main thread tells it what it is doing, and loaders tell what their threads are inside."""
 
-    def __init__(self, alarm: Alarm, whereabouts: str) -> None:
-        self._alarm, self._whereabouts = alarm, whereabouts
+    def __init__(self, aborter: Aborter, rank_name: str) -> None:
+        self._aborter, self._rank_name = aborter, rank_name
         self._timeout: float | None = None  # None: not running
         self._untimed: _Untimed | None = None
         self._loader: tuple[Loader, str] | None = None
-        self._rewind_at = 0.0
+        self._restart_timer_at = 0.0
         self._seen_working_at = 0.0  # a slow loader may be between two calls when it is asked
         self.waiting: tuple[Literal["batch", "ranks"], float] | None = None  # in a step: for what, and since when
 
@@ -75,7 +75,7 @@ class Watchdog:
 
     @contextmanager
     def untimed(self, activity: str, folder: str | os.PathLike[str]) -> Iterator[None]:
-        """`activity` and `folder` end the sentence "... has hung while"."""
+        """Around work outside the step loop. A hang is reported as "... has hung while {activity} {folder}"."""
         untimed = _Untimed(activity, os.path.expanduser(folder))
         with self._doing(untimed):
             untimed.folder = os.path.realpath(untimed.folder)  # which may hang already
@@ -89,12 +89,12 @@ class Watchdog:
         try:
             yield
         finally:
-            self._untimed = self._afresh(self._untimed)
+            self._untimed = self._restarted(self._untimed)
             self._set_timeout(usual)
 
     @contextmanager
     def loading(self, loader: "Loader") -> Iterator[None]:
-        """A pass of the step loop, which keeps `waiting` true."""
+        """Around a pass of the step loop, which must keep `waiting` up to date."""
         self._loader = (loader, os.path.realpath(loader.job.index.root))
         try:
             with self._doing(None):
@@ -108,39 +108,41 @@ class Watchdog:
         try:
             yield
         finally:
-            self._untimed = self._afresh(outer)
+            self._untimed = self._restarted(outer)
 
     @staticmethod
-    def _afresh(untimed: _Untimed | None) -> _Untimed | None:
-        """Threads that were started meanwhile are not its own, and one that polls would hide a hang."""
+    def _restarted(untimed: _Untimed | None) -> _Untimed | None:
+        """Forget the threads that were started meanwhile: one that polls would look like progress and hide a hang."""
         return untimed and _Untimed(untimed.activity, untimed.folder)
 
     def _set_timeout(self, timeout: float | None) -> None:
         self._timeout = timeout
-        self._rewind_last_resort()
+        self._restart_fallback_timer()
 
-    def _rewind_last_resort(self) -> None:
+    def _restart_fallback_timer(self) -> None:
         """A call that hangs with the GIL held, as h5py's do, stops this watchdog too. Python's own timer needs none.
 
-        It prints each thread's stack and exits with 1. Rewinding it starts a thread, so that is done seldom.
+        It prints each thread's stack, and exits with 1 unless the process is a user's program. Restarting it starts a
+        thread, so that is done seldom.
         """
         if timeout := self._timeout:
-            self._rewind_at = time.monotonic() + timeout / 4
-            faulthandler.dump_traceback_later(1.25 * timeout + _GRACE_SECONDS, file=STANDARD_ERROR, exit=True)
+            self._restart_timer_at = time.monotonic() + timeout / 4
+            seconds = 1.25 * timeout + _GRACE_SECONDS
+            faulthandler.dump_traceback_later(seconds, file=STANDARD_ERROR, exit=self._aborter.ends_process)
 
     def _watch(self, stop: threading.Event, least_timeout: float) -> None:
         while not stop.wait(min(least_timeout / 4, _LONGEST_POLL_SECONDS)):
-            if time.monotonic() >= self._rewind_at:
-                self._rewind_last_resort()
+            if time.monotonic() >= self._restart_timer_at:
+                self._restart_fallback_timer()
             timeout = self._timeout or least_timeout
             if problem := self._hung_untimed(timeout) or self._hung_step(timeout):
-                self._alarm.end(Ending(f"{self._whereabouts} {problem}"))
+                self._aborter.abort(Failure(f"{self._rank_name} {problem}"))
 
     def _hung_untimed(self, timeout: float) -> str | None:
         untimed = self._untimed
         if untimed is None or (seconds := untimed.seconds_stuck()) <= timeout:
             return None
-        files = _files_in_words([os.getpid()], untimed.folder)
+        files = _describe_open_files([os.getpid()], untimed.folder)
         return f"has hung for {seconds:.0f} s while {untimed.activity} {untimed.folder}. {files} {_HINT}"
 
     def _hung_step(self, timeout: float) -> str | None:
@@ -158,7 +160,7 @@ class Watchdog:
             return None
         awaited, seconds = waiting[0], now - waiting[1]
         if awaited == "batch" and min(seconds, now - self._seen_working_at) > timeout:
-            files = _files_in_words([os.getpid(), *loader.worker_pids()], folder)
+            files = _describe_open_files([os.getpid(), *loader.worker_pids()], folder)
             return f"has hung for {seconds:.0f} s waiting for a batch from the loader {loader.name}. {files} {_HINT}"
         if awaited == "ranks" and seconds > 2 * (timeout + _GRACE_SECONDS):
             return (

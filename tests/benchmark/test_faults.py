@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import h5py
 import numpy as np
 import pytest
-from bench.conftest import Bench
+from benchmark.conftest import Bench
 from launch import finish, wait_until
 
 from dlio_imagepipe.loaders.common.counting import Counter

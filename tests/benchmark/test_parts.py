@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 from dlio_imagepipe.benchmark.sizing import file_count
 from dlio_imagepipe.config import parse_command
 from dlio_imagepipe.core.cgroup import cpu_quota
+from dlio_imagepipe.core.cores import CpuLimits, core_shares
 from dlio_imagepipe.core.text import printable
 from dlio_imagepipe.loaders.base import LATENCY_BUCKETS
-from dlio_imagepipe.mpi.machine import Allowance, core_shares
 from dlio_imagepipe.results.histogram import bucket_of, percentile
 
 
 def cores(*numbers, **limit):
-    return Allowance(frozenset(numbers), **limit)
+    return CpuLimits(frozenset(numbers), **limit)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_ranks_share_their_hosts_cores(ranks, shares):
 
 @given(st.lists(st.frozensets(st.integers(0, 15), min_size=1), min_size=1, max_size=12), st.floats(0.5, 20))
 def test_cores_are_never_oversubscribed(masks, quota):
-    shares = core_shares([Allowance(mask, "job", quota) for mask in masks])
+    shares = core_shares([CpuLimits(mask, "job", quota) for mask in masks])
     assert sum(shares) == pytest.approx(min(len(frozenset().union(*masks)), quota), abs=1e-4)
     assert all(share <= len(mask) for share, mask in zip(shares, masks, strict=True))
 

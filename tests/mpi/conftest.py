@@ -4,7 +4,7 @@ from contextlib import closing, suppress
 
 import files
 import pytest
-from cluster.hosts import Hosts, find_mpi, may_make_hosts
+from mpi.hosts import Hosts, find_mpi, may_make_hosts
 
 
 def _mpi_or_skip(vendor):

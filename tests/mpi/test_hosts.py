@@ -7,8 +7,8 @@ import signal
 from pathlib import Path
 
 import pytest
-from cluster.hosts import NAMES
 from launch import finish, run_command, wait_until
+from mpi.hosts import NAMES
 
 
 def on(vendor):

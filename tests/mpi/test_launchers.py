@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from cluster.hosts import Mpi
+from mpi.hosts import Mpi
 
-from dlio_imagepipe.mpi.machine import cpu_quota
+from dlio_imagepipe.core.cgroup import cpu_quota
 
 COMMAND = (sys.executable, "-m", "dlio_imagepipe")
 

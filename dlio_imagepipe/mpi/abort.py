@@ -1,0 +1,202 @@
+"""Ends the whole job from any rank and any thread, with one message, whatever the other ranks are stuck in."""
+
+import _thread
+import faulthandler
+import os
+import select
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from types import FrameType
+from typing import TYPE_CHECKING, Literal, NoReturn
+
+from ..core.errors import ConfigError, DataError
+from ..core.text import printable
+from .console import Console
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+STANDARD_ERROR = 2
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_HANG_SIGNAL = signal.SIGURG  # wakes the main thread from a wait, and is harmless if it arrives late
+_POLL_SECONDS = 0.2
+_UNWIND_SECONDS = 1.0  # for the main thread to remove its temporary files after a signal
+_PRINT_SECONDS = 1.0  # the log may lie on the file system that hangs
+_CLEANUP_SECONDS = 3.0  # and so may the results
+_RANK_0_SECONDS = 6.0  # after which a rank stops waiting for rank 0 to end the job
+_FLUSH_SECONDS = 0.3  # a launcher drops the output that it has not forwarded when the job is aborted
+_LONGEST_ABORT_SECONDS = 15.0  # Python's own timer then ends the process
+
+
+class Interrupt(KeyboardInterrupt):
+    """SIGINT or SIGTERM, raised in the main thread. Its argument is the signal's number."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a job ends early."""
+
+    message: str
+    status: Literal["failed", "interrupted"] = "failed"
+    exit_status: int = 1
+
+    @classmethod
+    def of(cls, error: BaseException, rank_name: str) -> "Failure":
+        if isinstance(error, KeyboardInterrupt):
+            name = signal.Signals(error.args[0] if isinstance(error, Interrupt) else signal.SIGINT).name
+            return cls(f"Interrupted by {name}.", "interrupted")
+        if isinstance(error, ConfigError | DataError | OSError):
+            return cls(f"{rank_name}: {error}")
+        return cls(f"{rank_name}: unexpected error.\n{''.join(traceback.format_exception(error)).rstrip()}")
+
+
+def print_error(message: str) -> None:
+    with suppress(OSError):
+        print(f"Error: {printable(message)}", file=sys.stderr, flush=True)
+
+
+def give_up_after(seconds: float, action: Callable[[], object]) -> None:
+    """Run `action`, but stop waiting for it after `seconds`. Only for a job that is about to end."""
+    thread = threading.Thread(target=action, daemon=True)
+    thread.start()
+    thread.join(seconds)
+
+
+class Aborter:
+    """A failing rank tells rank 0, whose listening thread prints the message, saves the results and aborts the job."""
+
+    ends_process = True
+
+    def __init__(self, comm: "MPI.Intracomm | None", console: Console) -> None:
+        self.cleanups: list[Callable[[Failure], None]] = []  # the last one runs first
+        self._comm = comm.Dup() if comm else None
+        self._job_comm = comm
+        self._rank = comm.rank if comm else 0
+        self._console = console
+        self._aborting = threading.Lock()
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """Handle signals and other ranks' failures. For the main thread."""
+        wakeups, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        handlers = [signal.signal(number, self._interrupt) for number in _SIGNALS]
+        previous = signal.set_wakeup_fd(waker)
+        listener = threading.Thread(target=self._listen, args=(wakeups,), name="aborter", daemon=True)
+        listener.start()
+        try:
+            yield
+        finally:
+            signal.set_wakeup_fd(previous)
+            os.write(waker, b"\0")
+            listener.join()
+            os.close(waker)
+            os.close(wakeups)
+            for number, handler in zip(_SIGNALS, handlers, strict=True):
+                signal.signal(number, handler)
+
+    def all_arrive(self, seconds: float) -> bool:
+        """Whether every rank makes this call in time, so that the job can end without an abort."""
+        return self._comm is None or _completes(self._comm.Ibarrier(), seconds)
+
+    def abort(self, failure: Failure) -> NoReturn:
+        """The first failure is the one that is reported. A later caller waits for the end."""
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # PyTorch's handler would raise here as its workers die
+        self._aborting.acquire()  # never released
+        try:
+            faulthandler.dump_traceback_later(_LONGEST_ABORT_SECONDS, file=STANDARD_ERROR, exit=True)
+            cleanups = self.cleanups[::-1]
+            if self._rank == 0:
+                give_up_after(_PRINT_SECONDS, lambda: self._print(failure))
+            give_up_after(_CLEANUP_SECONDS, lambda: [cleanup(failure) for cleanup in cleanups])
+            if self._comm and self._rank != 0:
+                if _threads_may_call_mpi() and _completes(self._comm.isend(failure, 0), _RANK_0_SECONDS):
+                    time.sleep(_RANK_0_SECONDS)
+                give_up_after(_PRINT_SECONDS, lambda: self._print(failure))  # rank 0 has not ended the job
+        finally:
+            self._exit(failure.exit_status)
+
+    def _print(self, failure: Failure) -> None:
+        with suppress(OSError):
+            self._console.clear()
+        self._console.active = False
+        print_error(failure.message)
+
+    def _exit(self, exit_status: int) -> NoReturn:
+        if self._job_comm:
+            time.sleep(_FLUSH_SECONDS)
+            os.dup2(os.open(os.devnull, os.O_WRONLY), STANDARD_ERROR)  # the library would add a message of its own
+            self._job_comm.Abort(exit_status)
+        os._exit(exit_status)  # a thread may be stuck in a read, and a normal exit would wait for it
+
+    def _interrupt(self, number: int, frame: FrameType | None) -> None:
+        for other in _SIGNALS:
+            signal.signal(other, lambda *_: None)
+        if not self._aborting.locked():
+            raise Interrupt(number)
+
+    def _listen(self, wakeups: int) -> None:
+        """Python runs a signal's handler only between bytecodes, which a stuck main thread never reaches."""
+        inbox = self._comm if self._comm and self._rank == 0 and _threads_may_call_mpi() else None
+        while True:
+            if select.select([wakeups], [], [], _POLL_SECONDS if inbox else None)[0]:
+                number = os.read(wakeups, 1)[0]
+                if number == 0:
+                    return
+                if number in _SIGNALS:
+                    time.sleep(_UNWIND_SECONDS)
+                    self.abort(Failure.of(Interrupt(number), ""))
+            if inbox and inbox.iprobe():
+                self.abort(inbox.recv())
+
+
+class RaisingAborter(Aborter):
+    """For one rank inside a user's program: it runs the cleanups, and then raises where `Aborter` would exit."""
+
+    ends_process = False
+    _hang: Failure | None = None
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """SIGINT and SIGTERM stay the program's own."""
+        previous = signal.signal(_HANG_SIGNAL, self._raise_if_hung)
+        try:
+            yield
+        finally:
+            signal.signal(_HANG_SIGNAL, previous)
+
+    def _raise_if_hung(self, number: int, frame: FrameType | None) -> None:
+        if self._hang:
+            raise KeyboardInterrupt  # which no handler of read errors takes for its own
+
+    def abort(self, failure: Failure) -> NoReturn:
+        if not self._hang:
+            cleanups = self.cleanups[::-1]
+            give_up_after(_CLEANUP_SECONDS, lambda: [cleanup(failure) for cleanup in cleanups])
+        if threading.current_thread() is not threading.main_thread():  # the watchdog has found a hang
+            self._hang = failure
+            signal.pthread_kill(threading.main_thread().ident or 0, _HANG_SIGNAL)
+            _thread.exit()
+        raise TimeoutError(self._hang.message) if self._hang else sys.exception() or RuntimeError(failure.message)
+
+
+def _completes(request: "MPI.Request", seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not request.Test():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.005)
+    return True
+
+
+def _threads_may_call_mpi() -> bool:
+    from mpi4py import MPI
+
+    return MPI.Query_thread() == MPI.THREAD_MULTIPLE
