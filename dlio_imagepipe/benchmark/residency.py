@@ -3,14 +3,12 @@
 The kernel's count of fetched bytes includes library code that is paged in, which can outweigh a small dataset.
 """
 
-import mmap
-import os
 import threading
 from contextlib import suppress
 
-from ..dataset.index.table import Index, some_of
+from ..dataset.index import Index, some_of
 from ..mpi.world import World
-from .eviction import _PageTable
+from ..storage import storage_for
 
 _SMALL_BYTES = 4 << 30  # libraries stay under the 5% of a larger dataset that a warm epoch may fetch
 _MOST_FILES = 256
@@ -27,9 +25,9 @@ def _probe(index: Index) -> bool:
     resident, late = threading.Event(), threading.Event()
 
     def check() -> None:
-        pages, paths = _PageTable(), map(index.touched_path, some_of(index.touched_count, _MOST_FILES))
+        paths = map(index.touched_path, some_of(index.touched_count, _MOST_FILES))
         with suppress(OSError):
-            if all(not late.is_set() and _is_cached(path, pages) for path in paths):
+            if all(not late.is_set() and storage_for(path).is_cached(path) for path in paths):
                 resident.set()
 
     thread = threading.Thread(target=check, name="residency", daemon=True)
@@ -37,14 +35,3 @@ def _probe(index: Index) -> bool:
     thread.join(_MOST_SECONDS)
     late.set()
     return resident.is_set()
-
-
-def _is_cached(path: str, pages: _PageTable) -> bool:
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    try:
-        status = os.fstat(descriptor)
-        # mincore calls every page resident in a file that the caller neither owns nor can write.
-        checkable = status.st_uid == os.geteuid() or os.access(path, os.W_OK)
-        return checkable and pages.resident(descriptor, status.st_size) == -(-status.st_size // mmap.PAGESIZE)
-    finally:
-        os.close(descriptor)

@@ -8,7 +8,7 @@ import io
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import BinaryIO, ClassVar, Literal, NamedTuple
 
@@ -23,6 +23,11 @@ class Status(NamedTuple):
     modified_ns: int = 0
     changed_ns: int = 0  # unlike the modification time, no tool can set it back
     identity: Hashable = None  # equal for two paths that lead to one place; None in a store without links
+
+    @property
+    def stamp(self) -> int:
+        """A 32-bit hash of the size and the modification time. The engine computes the same when it opens a file."""
+        return (self.size * 0x9E3779B97F4A7C15 + self.modified_ns) * 0xD6E8FEB86659FD93 % 2**64 >> 32
 
 
 @dataclass(slots=True)
@@ -166,7 +171,18 @@ class Storage(ABC):
 
     @abstractmethod
     def remove(self, path: str) -> None:
-        """Remove a file, and what an interrupted `publish` of it has left. A missing file is no error."""
+        """A missing file is no error."""
+
+    def discard(self, path: str) -> None:
+        """Remove what a `publish` of this path has written so far, for a job that ends while it hangs or runs."""
+        return None
+
+    def append(self, path: str, content: bytes) -> None:
+        """Durably, to a small file that may be missing. After a power cut its end may be cut short."""
+        with suppress(FileNotFoundError), self.open(path) as old:
+            content = old.read() + content
+        with self.publish(path) as file:
+            file.write(content)
 
     def make_folders(self, folders: Iterable[str], *, durable: bool = True) -> None:
         """With their parents. Leave `durable` to `BulkWriter.commit` where there are many."""

@@ -73,8 +73,15 @@ class PosixStorage(Storage):
         return _PosixBulkWriter(self, folders)
 
     def remove(self, path: str) -> None:
-        for name in (_partial(path), path):
-            Path(name).unlink(missing_ok=True)
+        Path(path).unlink(missing_ok=True)
+
+    def discard(self, path: str) -> None:
+        self.remove(_partial(path))
+
+    def append(self, path: str, content: bytes) -> None:
+        with open(path, "ab") as file:
+            file.write(content)
+            durable.sync_file(file)
 
     def make_folders(self, folders: Iterable[str], *, durable: bool = True) -> None:
         for folder in folders:

@@ -2,17 +2,13 @@
 
 import ctypes
 import gc
-from io import FileIO
 
-from ..benchmark.eviction import evict, on_touched_files
+from ..benchmark.eviction import evict, warm
 from ..config.schema import Config
 from ..dataset.index.table import Index
 from ..mpi.machine import memory_bytes
 from ..mpi.world import World
-from ..storage.failures import raise_if_storage_failed
 
-_THREADS = 8
-_READ_BYTES = 1 << 20
 _CACHE_SHARE = 0.5  # of a host's memory
 
 
@@ -28,26 +24,10 @@ def set_cache(config: Config, index: Index, world: World) -> None:
         return
     fits = index.stored_bytes <= cache_room(world)
     if reader.cache == "keep" and fits:
-        _warm(index, world)
+        warm(index, world)
     else:
         evict(index, world, skip_damaged=True)
     world.barrier()
-
-
-def _warm(index: Index, world: World) -> None:
-    with world.watchdog.untimed("warming the cache with", index.root):
-        on_touched_files(index, world, _THREADS, _read_files)
-
-
-def _read_files(index: Index, files: range) -> None:
-    buffer = bytearray(_READ_BYTES)
-    for path in map(index.touched_path, files):
-        try:
-            with FileIO(path) as file:
-                while file.readinto(buffer):
-                    pass
-        except OSError as error:
-            raise_if_storage_failed(path, error)  # else the file is gone, and the run names it or skips it
 
 
 def release_memory() -> None:
