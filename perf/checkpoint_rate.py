@@ -11,8 +11,8 @@ import time
 from fio import run_fio
 
 from dlio_imagepipe.checkpoint.checkpointer import checkpoint_only
-from dlio_imagepipe.checkpoint.file import BLOCK_BYTES
-from dlio_imagepipe.config.schema import Checkpoint, Model, Workflow, Workload
+from dlio_imagepipe.checkpoint.shard import BLOCK_BYTES
+from dlio_imagepipe.config.schema import Checkpoint
 from dlio_imagepipe.core.usage import peak_rss_bytes
 from dlio_imagepipe.mpi.world import World
 
@@ -20,12 +20,7 @@ SETTLE_SECONDS = 1.0  # for the file system to finish removing the last file
 
 
 def ours(folder: str, size: int) -> float:
-    workload = Workload(
-        workflow=Workflow(train=False, checkpoint=True),
-        model=Model(model_size_bytes=size),
-        checkpoint=Checkpoint(checkpoint_folder=folder),
-    )
-    return checkpoint_only(workload, World())["write_bytes_per_second"]
+    return checkpoint_only(Checkpoint(checkpoint_folder=folder), size, World())["write_bytes_per_second"]
 
 
 def fio(folder: str, size: int) -> float:

@@ -45,7 +45,9 @@ def run(config: Config, world: World, folder: Path, *, quiet: bool = False) -> d
             if workflow.checkpoint and not workflow.train:
                 from ..checkpoint.checkpointer import checkpoint_only
 
-                recorder.course.checkpoint = checkpoint_only(config.workload, world)
+                recorder.course.checkpoint = checkpoint_only(
+                    config.workload.checkpoint, config.workload.model.model_size_bytes, world
+                )
             return recorder.complete(ran_epochs=started)
         except (Exception, KeyboardInterrupt) as error:
             if not started and isinstance(error, ConfigError | DataError):
@@ -85,7 +87,9 @@ def _checkpointer(config: Config, world: World) -> "Checkpointer | None":
         return None
     from ..checkpoint.checkpointer import Checkpointer
 
-    return Checkpointer(config.workload, world)
+    workload = config.workload
+    epochs = workload.train.epochs if workload.train.duration is None else None
+    return Checkpointer(workload.checkpoint, workload.model.model_size_bytes, world, epochs=epochs)
 
 
 def _start_loader(config: Config, world: World, job: Job, stack: ExitStack) -> Loader:

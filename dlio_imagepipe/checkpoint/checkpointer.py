@@ -5,27 +5,28 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..config.schema import Workload
+from ..config.schema import Checkpoint
+from ..core import units
 from ..core.errors import ConfigError
 from ..core.usage import Meter
-from ..mpi.alarm import Ending, give_up_after
+from ..mpi.abort import Failure, give_up_after
 from ..mpi.world import World
 from ..results.cache_state import cache_state, common_state
 from ..results.figures import RankFigures, as_table, ratio, whole
-from ..storage.mounts import describe_file_system
-from .file import Mover, drop_from_cache
-from .store import FOLDER_KEY, Store
+from ..storage import absolute, is_folder, storage_for
+from .folder import CheckpointFolder
+from .shard import CheckpointBuffers
 
+_FOLDER_KEY = "workload.checkpoint.checkpoint_folder"
 _CLEAN_UP_SECONDS = 1.5  # after a failure; the summary is saved next, and the storage may hang
 
 
-def checkpoint_only(workload: Workload, world: World) -> dict[str, Any]:
-    checkpointer, count = Checkpointer(workload, world), workload.checkpoint.num_checkpoints_write
+def checkpoint_only(settings: Checkpoint, size: int, world: World) -> dict[str, Any]:
+    checkpointer, count = Checkpointer(settings, size, world, training=False), settings.num_checkpoints_write
     with world.console.progress("Checkpoints") as advance:
         for number in range(1, count + 1):
             checkpointer.write(f"checkpoint-{number}")
@@ -36,22 +37,26 @@ def checkpoint_only(workload: Workload, world: World) -> dict[str, Any]:
 class Checkpointer:
     """All ranks make the same calls. The constructor refuses on all; a later failure is one rank's `OSError`."""
 
-    def __init__(self, workload: Workload, world: World) -> None:
-        self._workload, self._settings, self._world = workload, workload.checkpoint, world
+    def __init__(
+        self, settings: Checkpoint, size: int, world: World, *, training: bool = True, epochs: int | None = None
+    ) -> None:
+        """`size` is of one checkpoint over all ranks. `epochs`, where it is known, tells how much room they need."""
+        self._settings, self._world, self._training = settings, world, training
         self._writes: list[dict[str, Any]] = []
         self._lost_seconds = 0.0
-        self._guard = ExitStack()
-        self._mover = Mover()
-        self._shared = True  # this rank sees rank 0's folder
-        self._reads_only = not (workload.workflow.train or self._settings.num_checkpoints_write)
-        parent = Path(self._settings.checkpoint_folder).expanduser().absolute()
-        opener = Store.kept if self._reads_only else Store.new
-        self._source = self._choose_source()
+        self._on_abort = ExitStack()
+        self._buffers = CheckpointBuffers()
+        self._sees_rank_0s_folder = True
+        self._reads_only = not (training or settings.num_checkpoints_write)
+        self._parent = parent = absolute(settings.checkpoint_folder)
+        self._storage = storage_for(parent)
+        self._recovered_rank = self._choose_recovered_rank()
         with world.watchdog.untimed("preparing the checkpoints in", parent):
-            self._store = world.first(lambda: opener(parent, workload.model.model_size_bytes, world.size))
+            choose = CheckpointFolder.kept if self._reads_only else CheckpointFolder.new
+            self._folder = world.first(lambda: choose(parent, size, world.size))
             if not self._reads_only:
-                self._try_folder()
-            self._file_system = world.first(lambda: describe_file_system(str(parent))["type"])
+                self._check_folder(self._expected_count(epochs))
+            self._file_system = world.first(lambda: self._storage.describe(parent))["type"]
 
     def due_after_step(self, step: int) -> bool:
         every = self._settings.steps_between_checkpoints
@@ -64,86 +69,86 @@ class Checkpointer:
         return by_epochs and since >= 0 and since % settings.epochs_between_checkpoints == 0
 
     def write(self, label: str) -> None:
-        called, store, world = time.monotonic(), self._store, self._world
-        store.labels.append(label)
-        share = store.share(len(store.labels) - 1, world.rank)
-        with world.watchdog.untimed("writing a checkpoint to", store.folder), _explained("written", share.path):
+        called, folder, world = time.monotonic(), self._folder, self._world
+        folder.labels.append(label)
+        shard = folder.shard(len(folder.labels) - 1, world.rank)
+        with world.watchdog.untimed("writing a checkpoint to", folder.path), _naming_failure("written", shard.path):
             if not self._writes:
-                self._guard.enter_context(world.alarm.last_words(self._abandon))
-                store.make()
+                self._on_abort.enter_context(world.on_abort(self._clean_up))
+                self._storage.make_folders([folder.path])
             world.barrier()
             start = time.monotonic()
-            waited = self._mover.write(share)
+            waited = self._buffers.write(shard)
             world.barrier()
             seconds = time.monotonic() - start
             if self._settings.keep_files and world.rank == 0:
-                store.record_newest()
+                folder.record_newest()
         waited = world.total(waited) / world.size
         self._writes.append({**self._timing(label, seconds), "content_wait_seconds": waited})
         self._lost_seconds += time.monotonic() - called
 
     def finish(self) -> dict[str, Any]:
         """Recover, clean up, and return the summary's section."""
-        store, wanted = self._store, self._settings.num_checkpoints_read
-        count = len(store.labels)
-        with self._world.watchdog.untimed("reading or removing the checkpoints in", store.folder):
+        folder, wanted = self._folder, self._settings.num_checkpoints_read
+        count = len(folder.labels)
+        with self._world.watchdog.untimed("reading or removing the checkpoints in", folder.path):
             if self._writes and self._world.rank == 0:
-                with _explained("listed", store.folder):
-                    store.complete_manifest()
+                with _naming_failure("listed", folder.path):
+                    folder.merge_journal()
             reads = [self._recover(count - 1 - number % count) for number in range(wanted if count else 0)]
             kept = self._reads_only or (self._settings.keep_files and count > 0)
             if not kept:
-                store.remove_share(self._world.rank)
+                folder.remove_shards(self._world.rank)
                 self._remove_folder()
-        self._guard.close()
+        self._on_abort.close()
         return {
-            "folder": str(store.folder if kept else store.folder.parent),
+            "folder": folder.path if kept else self._parent,
             "file_system": self._file_system,
-            "bytes": store.size,
+            "bytes": folder.size,
             **self._totals("write", self._writes),
-            "training_seconds_lost": self._lost_seconds if self._workload.workflow.train else None,
+            "training_seconds_lost": self._lost_seconds if self._training else None,
             **self._totals("read", reads),
             "cache": common_state(read["cache"] for read in reads) if reads else None,
-            "read_by_another_rank": self._source != self._world.rank,
+            "read_by_another_rank": self._recovered_rank != self._world.rank,
             "per_write": self._writes,
             "per_read": reads,
         }
 
     def _recover(self, number: int) -> dict[str, Any]:
-        world = self._world
-        own, share = (self._store.share(number, rank) for rank in (world.rank, self._source))
-        with suppress(FileNotFoundError):  # its reader says so
-            drop_from_cache(own.path)
-        with _explained("recovered", share.path):
-            drop_from_cache(share.path)
+        world, witness = self._world, self._storage.witness(self._parent)
+        own, shard = (self._folder.shard(number, rank) for rank in (world.rank, self._recovered_rank))
+        with suppress(FileNotFoundError):  # the rank that recovers it reports that
+            self._storage.evict(own.path)
+        with _naming_failure("recovered", shard.path):
+            self._storage.evict(shard.path)
             world.barrier()
-            meter = Meter([])
+            meter = Meter([], witness.fetched_bytes)
             world.barrier()
             start = time.monotonic()
-            checksums = self._mover.read(share)
+            checksums = self._buffers.read(shard)
             world.barrier()
             seconds = time.monotonic() - start
             fetched = meter.used([]).storage_bytes
-            self._mover.verify(share, checksums)
-        totals = as_table(world.sum(RankFigures(bytes_read=share.size, storage_bytes=fetched).row())[np.newaxis])
+            self._buffers.verify(shard, checksums)
+        totals = as_table(world.sum(RankFigures(bytes_read=shard.size, storage_bytes=fetched).row())[np.newaxis])
         return {
-            **self._timing(self._store.labels[number], seconds),
+            **self._timing(self._folder.labels[number], seconds),
             "storage_bytes_read": whole(totals.storage_bytes[0]),
             "cache": cache_state(totals, self._file_system, direct=False, one_sample_a_file=False),
         }
 
     def _timing(self, label: str, seconds: float) -> dict[str, Any]:
-        return {"label": label, "seconds": seconds, "bytes_per_second": self._store.size / seconds}
+        return {"label": label, "seconds": seconds, "bytes_per_second": self._folder.size / seconds}
 
     def _totals(self, name: str, entries: list[dict[str, Any]]) -> dict[str, Any]:
         seconds = sum(entry["seconds"] for entry in entries)
         return {
             f"{name}s": len(entries),
             f"{name}_seconds": seconds,
-            f"{name}_bytes_per_second": ratio(self._store.size * len(entries), seconds),
+            f"{name}_bytes_per_second": ratio(self._folder.size * len(entries), seconds),
         }
 
-    def _choose_source(self) -> int:
+    def _choose_recovered_rank(self) -> int:
         """The rank whose file this one recovers: with a shift, one of another host wherever the placement allows."""
         world = self._world
         if not self._settings.recovery_rank_shift:
@@ -154,65 +159,72 @@ class Checkpointer:
         shift = max(Counter(hosts).values()) % world.size or 1
         return by_host[(by_host.index(world.rank) + shift) % world.size]
 
-    def _try_folder(self) -> None:
-        """Before hours of training. It leaves nothing of ours, since the run may still be refused."""
-        store, world = self._store, self._world
+    def _check_folder(self, count: int) -> None:
+        """Refuse an unusable folder now, not after hours of training. The check leaves no folder of ours behind."""
+        folder, world = self._folder, self._world
+        needed = count * folder.size * world.host.size // world.size
 
         def attempt() -> None:
-            if self._settings.recovery_rank_shift and not self._shared:
+            if self._settings.recovery_rank_shift and not self._sees_rank_0s_folder:
                 raise ConfigError(
-                    f"{world.whereabouts} does not share {store.folder.parent} with rank 0, so it cannot recover "
-                    f"another rank's checkpoint. Choose a shared {FOLDER_KEY}, or leave out recovery_rank_shift."
+                    f"{world.rank_name} does not share {self._parent} with rank 0, so it cannot recover "
+                    f"another rank's checkpoint. Choose a shared {_FOLDER_KEY}, or leave out recovery_rank_shift."
                 )
             try:
-                store.make()
-                store.check_room(self._planned() * store.size * world.host.size // world.size)
+                self._storage.make_folders([folder.path])
+                free = self._storage.free_space(folder.path).bytes
             except OSError as error:
                 raise ConfigError(
-                    f"Checkpoints cannot be written in {store.folder.parent}: {error.strerror}. "
-                    f"Choose another {FOLDER_KEY}."
+                    f"Checkpoints cannot be written in {self._parent}: {error.strerror}. Choose another {_FOLDER_KEY}."
                 ) from error
+            if free < needed:
+                raise ConfigError(
+                    f"The checkpoints need {units.size(needed)}, but {self._parent} has {units.size(free)} free. "
+                    f"Free some, write fewer, or choose another {_FOLDER_KEY}."
+                )
 
         try:
             world.first(attempt)
-            self._shared = world.together(store.folder.is_dir)
+            if self._storage.is_mounted:  # every host sees an object store alike
+                self._sees_rank_0s_folder = world.together(lambda: is_folder(folder.path))
             world.together(attempt)
         except ConfigError:
             self._remove_folder()
             raise
         self._remove_folder()
 
-    def _planned(self) -> int:
+    def _expected_count(self, epochs: int | None) -> int:
         """How many checkpoints there will be, as far as that is known before the dataset is."""
-        train = self._workload.train
-        if not self._workload.workflow.train:
-            return self._settings.num_checkpoints_write
-        if self._settings.steps_between_checkpoints or train.duration is not None:
+        settings = self._settings
+        if not self._training:
+            return settings.num_checkpoints_write
+        if settings.steps_between_checkpoints or epochs is None:
             return 1
-        first, every = self._settings.checkpoint_after_epoch, self._settings.epochs_between_checkpoints
-        return len(range(first, train.epochs + 1, every))
+        return len(range(settings.checkpoint_after_epoch, epochs + 1, settings.epochs_between_checkpoints))
 
     def _remove_folder(self) -> None:
         self._world.barrier()
         if self._world.host.rank == 0:
-            with suppress(OSError):
-                self._store.folder.rmdir()
+            self._storage.remove_folder(self._folder.path)
         self._world.barrier()
 
-    def _abandon(self, ending: Ending) -> None:
-        """Rank 0 acts after the cause has been told. Earlier, a rank that missed its file could be told instead."""
+    def _clean_up(self, failure: Failure) -> None:
+        """Rank 0 removes all files that it sees, once the failure is reported.
+
+        If the failing rank removed its own at once, a rank that was reading it could report that as the cause.
+        """
         rank = self._world.rank
-        if rank and self._shared:
+        if rank and self._sees_rank_0s_folder:
             return
         ranks = range(rank, rank + 1) if rank else range(self._world.size)
-        give_up_after(_CLEAN_UP_SECONDS, lambda: self._store.remove_rest(ranks, self._settings.keep_files))
+        give_up_after(_CLEAN_UP_SECONDS, lambda: self._folder.clean_up(ranks, self._settings.keep_files))
 
 
 @contextmanager
-def _explained(participle: str, path: Path) -> Iterator[None]:
+def _naming_failure(participle: str, path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        fix = f"Make room there, or choose another {FOLDER_KEY}." if full else "Check that file system."
+        fix = f"Make room there, or choose another {_FOLDER_KEY}." if full else "Check that file system."
         raise OSError(f"The checkpoint {path} cannot be {participle}: {error.strerror or error}. {fix}") from error

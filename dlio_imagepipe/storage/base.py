@@ -62,6 +62,12 @@ class File(io.RawIOBase):
     status: Status
     block_bytes: int  # the size of read that the store prefers
 
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
     def read_ranges(self, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
         """Read (offset, size) pairs, which a store may fetch at once. One that passes the end comes back short."""
         pieces = []

@@ -1,4 +1,4 @@
-"""Large studies and many checkpoints: files are not rewritten for each run, and a kill still loses nothing."""
+"""Large studies: files are not rewritten for each run, and a kill still loses nothing."""
 
 import json
 from dataclasses import replace
@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import pytest
 
 from dlio_imagepipe.benchmark import data
-from dlio_imagepipe.checkpoint.store import Store
 from dlio_imagepipe.config import parse_command
 from dlio_imagepipe.mpi.alarm import Ending
 from dlio_imagepipe.mpi.world import World
@@ -66,18 +65,3 @@ def test_a_study_warns_once_of_each_guess(job, photos, monkeypatch, capsys):
     with Study("sweep", config, World()).running() as study:
         study.add([Trial({"key": str(place)}, config) for place in range(3)])
     assert capsys.readouterr().out.count("Warning: Give key=.") == 1
-
-
-def test_checkpoints_are_listed_without_rewriting_the_manifest(tmp_path):
-    store = Store.new(tmp_path, 100, 1)
-    store.make()
-    manifest = store.folder / "checkpoints.json"
-    for number in range(5):
-        store.labels.append(f"step-{number}")
-        store.record_newest()
-        assert Store.kept(tmp_path, 100, 1) == store
-    assert json.loads(manifest.read_text())["labels"] == ["step-0"]
-    store.labels.append("unfinished")
-    store.remove_rest(range(1), keep_whole=True)
-    assert json.loads(manifest.read_text())["labels"] == store.labels[:-1]
-    assert list(store.folder.iterdir()) == [manifest]

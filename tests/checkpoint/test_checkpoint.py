@@ -6,8 +6,9 @@ import zlib
 import pytest
 
 from dlio_imagepipe.checkpoint.checkpointer import Checkpointer, checkpoint_only
-from dlio_imagepipe.checkpoint.file import BLOCK_BYTES
-from dlio_imagepipe.config.schema import Checkpoint, Model, Train, Workflow, Workload
+from dlio_imagepipe.checkpoint.folder import CheckpointFolder
+from dlio_imagepipe.checkpoint.shard import BLOCK_BYTES
+from dlio_imagepipe.config.schema import Checkpoint
 from dlio_imagepipe.core.errors import ConfigError, DataError
 from dlio_imagepipe.mpi.world import World
 from dlio_imagepipe.results.dlio import checkpoint_metric
@@ -16,13 +17,14 @@ SIZE = 5 * BLOCK_BYTES + 13
 ALONE = {"workflow__train": False, "workflow__checkpoint": True}
 
 
-def workload(folder, size=SIZE, train=False, **settings):
-    return Workload(
-        workflow=Workflow(train=train, checkpoint=True),
-        model=Model(model_size_bytes=size),
-        train=Train(epochs=10),
-        checkpoint=Checkpoint(checkpoint_folder=str(folder), **settings),
+def checkpointer(folder, size=SIZE, training=False, **settings):
+    return Checkpointer(
+        Checkpoint(checkpoint_folder=str(folder), **settings), size, World(), training=training, epochs=10
     )
+
+
+def run_alone(folder, size=SIZE, **settings):
+    return checkpoint_only(Checkpoint(checkpoint_folder=str(folder), **settings), size, World())
 
 
 def test_two_ranks_write_unique_incompressible_shares_and_read_each_others_cold(job, cold):
@@ -73,8 +75,8 @@ def test_a_full_disk_on_one_rank_ends_all_and_keeps_the_finished_epoch(job, phot
 
 def test_epochs_are_due_as_in_dlio(tmp_path):
     settings = {"checkpoint_after_epoch": 5, "epochs_between_checkpoints": 2}
-    by_epochs = Checkpointer(workload(tmp_path, train=True, **settings), World())
-    by_steps = Checkpointer(workload(tmp_path, train=True, steps_between_checkpoints=4, **settings), World())
+    by_epochs = checkpointer(tmp_path, training=True, **settings)
+    by_steps = checkpointer(tmp_path, training=True, steps_between_checkpoints=4, **settings)
     assert [n for n in range(1, 11) if by_epochs.due_after_epoch(n) or by_epochs.due_after_step(n)] == [5, 7, 9]
     assert [n for n in range(1, 11) if by_steps.due_after_epoch(n) or by_steps.due_after_step(n)] == [4, 8]
     assert by_epochs.finish()["write_bytes_per_second"] is None
@@ -102,29 +104,29 @@ def swap_blocks(path):
     ],
 )
 def test_a_later_job_recovers_kept_files_and_notices_damage(tmp_path, damage, message):
-    checkpoint_only(workload(tmp_path, keep_files=True), World())
-    reading = workload(tmp_path, num_checkpoints_write=0, num_checkpoints_read=1)
-    assert checkpoint_only(reading, World())["reads"] == 1
+    run_alone(tmp_path, keep_files=True)
+    reading = {"num_checkpoints_write": 0, "num_checkpoints_read": 1}
+    assert run_alone(tmp_path, **reading)["reads"] == 1
     damage(next(tmp_path.glob("*/*.ckpt")))
     with pytest.raises(OSError, match=message):
-        checkpoint_only(reading, World())
+        run_alone(tmp_path, **reading)
 
 
 def test_kept_files_must_exist_match_and_have_a_known_version(tmp_path):
     reading = {"num_checkpoints_write": 0, "num_checkpoints_read": 1}
     with pytest.raises(DataError, match="holds no checkpoints"):
-        checkpoint_only(workload(tmp_path, **reading), World())
-    checkpoint_only(workload(tmp_path, 100, keep_files=True), World())
+        run_alone(tmp_path, **reading)
+    run_alone(tmp_path, 100, keep_files=True)
     with pytest.raises(DataError, match="of 100 bytes by 1 rank"):
-        checkpoint_only(workload(tmp_path, 101, **reading), World())
+        run_alone(tmp_path, 101, **reading)
     manifest = next(tmp_path.glob("*/checkpoints.json"))
     manifest.write_text(json.dumps({"version": 2}))
     with pytest.raises(DataError, match="newer"):
-        checkpoint_only(workload(tmp_path, 100, **reading), World())
+        run_alone(tmp_path, 100, **reading)
 
 
 def test_jobs_in_one_folder_keep_apart_and_spare_foreign_files(tmp_path):
-    first, second = (Checkpointer(workload(tmp_path, 100, num_checkpoints_read=1), World()) for _ in range(2))
+    first, second = (checkpointer(tmp_path, 100, num_checkpoints_read=1) for _ in range(2))
     first.write("same")
     second.write("same")
     one, other = tmp_path.glob("*/*.ckpt")
@@ -136,16 +138,16 @@ def test_jobs_in_one_folder_keep_apart_and_spare_foreign_files(tmp_path):
 
 def test_impossible_folders_are_refused_before_anything_is_written(tmp_path):
     with pytest.raises(ConfigError, match="The checkpoints need"):
-        Checkpointer(workload(tmp_path, 1 << 60), World())
+        checkpointer(tmp_path, 1 << 60)
     assert not list(tmp_path.iterdir())
     (tmp_path / "file").touch()
     with pytest.raises(ConfigError, match="Not a directory"):
-        Checkpointer(workload(tmp_path / "file"), World())
+        checkpointer(tmp_path / "file")
 
 
 def test_no_block_is_allocated_on_the_way(tmp_path):
     tracemalloc.start()
-    checkpoint_only(workload(tmp_path, num_checkpoints_read=1), World())
+    run_alone(tmp_path, num_checkpoints_read=1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < BLOCK_BYTES / 2
@@ -160,3 +162,19 @@ def test_dlios_checkpoint_keys_are_means_in_its_units():
         "save_checkpoint_duration_mean_seconds": 2,
         "save_checkpoint_duration_stdev_seconds": 1,
     }
+
+
+def test_checkpoints_are_listed_without_rewriting_the_manifest(tmp_path):
+    folder = CheckpointFolder.new(str(tmp_path), 100, 1)
+    os.mkdir(folder.path)
+    manifest = tmp_path / folder.path / "checkpoints.json"
+    for number in range(5):
+        folder.labels.append(f"step-{number}")
+        folder.record_newest()
+        assert CheckpointFolder.kept(str(tmp_path), 100, 1) == folder
+    assert json.loads(manifest.read_text())["labels"] == ["step-0"]
+    folder.labels.append("unfinished")
+    manifest.with_name(".unfinished-rank0.ckpt.partial").touch()
+    folder.clean_up(range(1), keep_whole=True)
+    assert json.loads(manifest.read_text())["labels"] == folder.labels[:-1]
+    assert os.listdir(folder.path) == [manifest.name]
