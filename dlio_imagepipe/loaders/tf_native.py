@@ -33,11 +33,11 @@ _HELD_BY_TENSORFLOW = 5  # host buffers in its prefetch queue, its copies and th
 
 
 class TfNativeStream(NativeStream):
-    def __init__(self, loader: "TfNativeLoader", feed: _engine.Feed, epoch: int, start_step: int) -> None:
+    def __init__(self, loader: "TfNativeLoader", cursor: _engine.ShardCursor, epoch: int, start_step: int) -> None:
         job, together = loader.job, loader.steps_together
         first_call, self._unwanted = divmod(start_step, together)
-        super().__init__(loader, feed.stream_at(epoch, first_call))
-        self._feed = feed
+        super().__init__(loader, cursor.stream_at(epoch, first_call))
+        self._cursor = cursor
         self._epoch = epoch
         self._calls = iter(range(first_call, math.ceil(job.steps / together)))
         self._steps_left = job.steps - start_step
@@ -58,7 +58,7 @@ class TfNativeStream(NativeStream):
         if not self._stream.wait():
             raise StopIteration
         with tf.device(CPU):  # or the three numbers would be made on the first GPU, and copied back
-            return native_ops().dlio_imagepipe_next_batch(self._feed.handle, self._epoch, call, dtype=self._dtype)
+            return native_ops().dlio_imagepipe_next_batch(self._cursor.handle, self._epoch, call, dtype=self._dtype)
 
     def ready(self) -> int:
         return min(len(self._cut) + super().ready() * self._loader.steps_together, self._steps_left)
@@ -93,7 +93,7 @@ class TfNativeLoader(NativeLoader):
         super().__init__(job, 1 if for_graph else _steps_in_one_call(job, spec))
         self.dtype = tf.as_dtype(spec.dtype)
         self._sample_shape = spec.shape
-        self._graph_feeds: list[_engine.Feed] = []
+        self._graph_cursors: list[_engine.ShardCursor] = []
         self._page_locks: PageLocks | None = None
         self._graph_epoch: int | None = None  # of the last pass over a dataset that began
         self._owner = os.getpid()
@@ -105,31 +105,31 @@ class TfNativeLoader(NativeLoader):
 
     def prepare(self) -> None:
         """TensorFlow sets up its devices at the first op."""
-        feed = self._pipeline.feed(0)
+        cursor = self._pipeline.cursor(0)
         with tf.device(CPU):
-            native_ops().dlio_imagepipe_next_epoch(feed.handle)
+            native_ops().dlio_imagepipe_next_epoch(cursor.handle)
 
     def stream(self, epoch: int, shard: int, start_step: int = 0) -> Stream:
-        return TfNativeStream(self, self._pipeline.feed(shard), epoch, start_step)
+        return TfNativeStream(self, self._pipeline.cursor(shard), epoch, start_step)
 
     def dataset(self, shard: int, start_epoch: int, to_gpu: bool) -> tf.data.Dataset:
         """Each iterator takes the next epoch."""
         if gpus := gpu_names():
             refuse_inherited_runtime("A dataset on a host with a GPU", "`epoch` works in any process")
-        job, feed = self.job, self._pipeline.feed(shard)
-        if not self._graph_feeds:
+        job, cursor = self.job, self._pipeline.cursor(shard)
+        if not self._graph_cursors:
             atexit.register(self.close)  # which also keeps the loader alive for the graph
-        self._graph_feeds.append(feed)
+        self._graph_cursors.append(cursor)
         size = job.batch_size if job.batch_samples(job.steps - 1, shard) == job.batch_size else None
 
         def batch(epoch: tf.Tensor, step: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            data, labels, _ = native_ops().dlio_imagepipe_next_batch(feed.handle, epoch, step, dtype=self.dtype)
+            data, labels, _ = native_ops().dlio_imagepipe_next_batch(cursor.handle, epoch, step, dtype=self.dtype)
             data.set_shape((size, *self._sample_shape))
             labels.set_shape((size,))
             return data, labels
 
         def epoch_batches(_: tf.Tensor) -> tf.data.Dataset:
-            epoch = native_ops().dlio_imagepipe_next_epoch(feed.handle) + start_epoch
+            epoch = native_ops().dlio_imagepipe_next_epoch(cursor.handle) + start_epoch
             if job.on_error == "skip":
                 return self._with_skip_warnings(epoch, batch)
             return tf.data.Dataset.range(job.steps).map(lambda step: batch(epoch, step))
@@ -152,7 +152,7 @@ class TfNativeLoader(NativeLoader):
         if os.getpid() != self._owner:  # at the exit of a forked child
             return
         atexit.unregister(self.close)
-        self._graph_feeds.clear()
+        self._graph_cursors.clear()
         super().close()
         if self._page_locks:
             self._page_locks.close()

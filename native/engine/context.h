@@ -14,7 +14,7 @@ struct Options {
   ReadOptions read;
   Renderer renderer;
   std::optional<DType> stored_dtype;  // every sample must have it, unless the renderer casts
-  DType empty_dtype;                  // of a batch without samples
+  DType empty_dtype;                  // the type and shape of a batch without samples
   Shape empty_shape;
   double preprocess_mean = 0, preprocess_deviation = 0;  // seconds of sleep for each sample
   bool skip_damaged = false;
@@ -23,7 +23,7 @@ struct Options {
   int64_t transfer_bytes = 4 << 20;
   int read_threads = 1;
   int decode_threads = 1;
-  int accelerators = 1;        // which share the threads, each with a stream
+  int accelerators = 1;        // they share the threads, and each has a stream
   int64_t steps_together = 1;  // tiny batches are filled and handed out several at a time, as one
   int prefetch = 2;            // batches that are filling or ready
 

@@ -35,7 +35,7 @@ class DamagedIds {
     return after == ends_.begin() ? id : std::max(id, std::prev(after)->second);
   }
 
-  std::map<int64_t, int64_t> ends_;  // by start
+  std::map<int64_t, int64_t> ends_;  // the end of each range, by its start
 };
 
 }  // namespace dlio

@@ -8,21 +8,21 @@
 namespace dlio {
 namespace {
 
-// An iterator that was abandoned never says so. Its stream is closed when this many others are newer.
-constexpr size_t kStreamsPerFeed = 2;
+// TensorFlow does not tell when it abandons an iterator, so only this many of the newest streams stay open.
+constexpr size_t kStreamsPerCursor = 2;
 
-struct FeedRegistry {
+struct CursorRegistry {
   std::mutex mutex;
-  std::map<int64_t, std::weak_ptr<Feed>> feeds;
+  std::map<int64_t, std::weak_ptr<ShardCursor>> cursors;
   int64_t last_handle = 0;
 };
 
-// Never destroyed: TensorFlow's threads may look a feed up while the process exits.
-FeedRegistry& registry() {
-  static FeedRegistry* instance = [] {
-    // A forked child has none of the threads behind the parent's feeds, and one of those may have held the mutex.
-    pthread_atfork(nullptr, nullptr, [] { instance = new FeedRegistry{{}, {}, instance->last_handle}; });
-    return new FeedRegistry;
+// Never destroyed: TensorFlow's threads may look a cursor up while the process exits.
+CursorRegistry& registry() {
+  static CursorRegistry* instance = [] {
+    // A forked child has none of the threads behind the parent's cursors, and one of those may have held the mutex.
+    pthread_atfork(nullptr, nullptr, [] { instance = new CursorRegistry{{}, {}, instance->last_handle}; });
+    return new CursorRegistry;
   }();
   return *instance;
 }
@@ -62,30 +62,30 @@ std::pair<double, double> Pipeline::cpu_seconds() {
   return {readers_.cpu_seconds(), decoders_.cpu_seconds()};
 }
 
-std::shared_ptr<Feed> Feed::create(const std::shared_ptr<Pipeline>& pipeline, int64_t shard) {
+std::shared_ptr<ShardCursor> ShardCursor::create(const std::shared_ptr<Pipeline>& pipeline, int64_t shard) {
   std::lock_guard lock(registry().mutex);
-  const std::shared_ptr<Feed> feed(new Feed(pipeline, shard, ++registry().last_handle));
-  registry().feeds[feed->handle_] = feed;
-  return feed;
+  const std::shared_ptr<ShardCursor> cursor(new ShardCursor(pipeline, shard, ++registry().last_handle));
+  registry().cursors[cursor->handle_] = cursor;
+  return cursor;
 }
 
-std::shared_ptr<Feed> Feed::find(int64_t handle) {
+std::shared_ptr<ShardCursor> ShardCursor::find(int64_t handle) {
   std::lock_guard lock(registry().mutex);
-  const auto found = registry().feeds.find(handle);
-  return found == registry().feeds.end() ? nullptr : found->second.lock();
+  const auto found = registry().cursors.find(handle);
+  return found == registry().cursors.end() ? nullptr : found->second.lock();
 }
 
-Feed::~Feed() {
+ShardCursor::~ShardCursor() {
   if (getpid() != owner_) {
     new auto(std::move(streams_));  // in a forked child, their locks may be held for ever
     return;
   }
   for (const auto& stream : streams_) stream->close();
   std::lock_guard lock(registry().mutex);
-  registry().feeds.erase(handle_);
+  registry().cursors.erase(handle_);
 }
 
-std::shared_ptr<Stream> Feed::stream_at(uint32_t epoch, int64_t step) {
+std::shared_ptr<Stream> ShardCursor::stream_at(uint32_t epoch, int64_t step) {
   std::lock_guard lock(mutex_);
   const auto found =
       std::find_if(streams_.begin(), streams_.end(), [&](const auto& stream) { return stream->is_at(epoch, step); });
@@ -95,7 +95,7 @@ std::shared_ptr<Stream> Feed::stream_at(uint32_t epoch, int64_t step) {
   }
   const auto pipeline = pipeline_.lock();
   if (!pipeline) fail<std::runtime_error>("The pipeline is closed.");
-  if (streams_.size() == kStreamsPerFeed) {
+  if (streams_.size() == kStreamsPerCursor) {
     streams_.front()->close();
     streams_.erase(streams_.begin());
   }

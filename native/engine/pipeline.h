@@ -17,11 +17,11 @@ class Pipeline {
   ~Pipeline() { close(); }
 
   std::shared_ptr<Stream> open(uint32_t epoch, int64_t shard, int64_t start_step);
-  // False if a stuck thread was left behind. The catalog's arrays must then stay valid for ever.
+  // Returns false if a stuck thread was left behind. The catalog's arrays must then stay valid for ever.
   bool close();
 
   Context& context() { return *context_; }
-  // Since the pipeline began: of read threads, and of decode threads.
+  // The CPU time of the read threads, and of the decode threads, since the pipeline began.
   std::pair<double, double> cpu_seconds();
 
  private:
@@ -32,21 +32,21 @@ class Pipeline {
   bool closed_ = false;
 };
 
-// One shard's epochs, for a consumer that can hold only a number: a TensorFlow graph.
-class Feed {
+// Gives a TensorFlow graph the streams of one shard. A graph cannot hold a pointer, so it finds this by its handle.
+class ShardCursor {
  public:
-  static std::shared_ptr<Feed> create(const std::shared_ptr<Pipeline>& pipeline, int64_t shard);
-  static std::shared_ptr<Feed> find(int64_t handle);
-  ~Feed();
+  static std::shared_ptr<ShardCursor> create(const std::shared_ptr<Pipeline>& pipeline, int64_t shard);
+  static std::shared_ptr<ShardCursor> find(int64_t handle);
+  ~ShardCursor();
 
   int64_t handle() const { return handle_; }
-  // 0, then 1, and so on.
+  // Numbers the passes over a dataset, from 0.
   int64_t next_epoch() { return epochs_begun_++; }
   // The stream whose next batch is this one. It is started if there is none.
   std::shared_ptr<Stream> stream_at(uint32_t epoch, int64_t step);
 
  private:
-  Feed(const std::shared_ptr<Pipeline>& pipeline, int64_t shard, int64_t handle)
+  ShardCursor(const std::shared_ptr<Pipeline>& pipeline, int64_t shard, int64_t handle)
       : pipeline_(pipeline), shard_(shard), handle_(handle) {}
 
   const std::weak_ptr<Pipeline> pipeline_;
@@ -55,7 +55,7 @@ class Feed {
   const pid_t owner_ = getpid();
   std::atomic<int64_t> epochs_begun_{0};
   std::mutex mutex_;
-  std::vector<std::shared_ptr<Stream>> streams_;  // the last was used last
+  std::vector<std::shared_ptr<Stream>> streams_;  // the most recently used is last
 };
 
 }  // namespace dlio

@@ -13,10 +13,10 @@ class ReadAhead {
 
   // How many spans the next read task may take, or 0 to wait until a whole task fits.
   int64_t room_for_task() const;
-  // Spans are offered in the plan's order. `needed`: a batch that is filling waits for this one.
+  // Spans are offered in the plan's order. `needed` says that an open batch is waiting for this span.
   bool try_admit(Work& work, bool needed);
   void admit(Work& work);
-  // Learns how long reads take, and replaces the estimate of the span's memory by the truth.
+  // Learns how long reads take, and replaces the estimate of the span's memory by its real size.
   void on_loaded(Work& work);
   void release(Work& work);
 

@@ -144,7 +144,7 @@ void Stream::admit_work() {
   }
 }
 
-// Whether the first of `planned_` may now be read.
+// Returns whether the read-ahead budget has room for the first span of `planned_`, and charges it if so.
 bool Stream::admit_next() {
   while (planned_.empty()) {
     const std::optional<Window> window = plan_.next();
@@ -161,7 +161,7 @@ std::shared_ptr<FillingBatch> Stream::open_batch(int64_t position) const {
   return place < batches_.size() ? batches_[place] : nullptr;
 }
 
-// Makes tasks of the placements whose batches are open. The work waits for the rest.
+// Makes deliveries of the placements whose batches are open. If any are left, the span joins `waiting_`.
 void Stream::schedule(const WorkPointer& work, std::vector<Delivery>& deliveries) {
   const int64_t grain = samples_per_task(options_, *work);
   int64_t room = 0;
@@ -183,7 +183,7 @@ void Stream::schedule(const WorkPointer& work, std::vector<Delivery>& deliveries
 }
 
 // Starts the read of another sample for a damaged one's slot.
-void Stream::replace(const Work& work, const Placement& placement, const std::string& reason) {
+void Stream::substitute_sample(const Work& work, const Placement& placement, const std::string& reason) {
   const Catalog& catalog = context_->catalog;
   const int64_t id = catalog.first_id(work.span.file) + work.span.first + placement.index;
   // When a span fails as a whole, some of its samples may still be readable alone.

@@ -18,9 +18,9 @@ class Stream : public std::enable_shared_from_this<Stream> {
 
   void start();
   enum class State { kFilling, kReady, kOver };
-  // Throws what `take` would.
+  // Waits until the next batch is whole or the time is up. It throws the error that `take` would throw.
   State wait(std::chrono::milliseconds timeout);
-  // Waits for the next batch. Nothing: the epoch is over, or the stream was closed.
+  // Waits for the next batch. Returns nothing once the epoch is over or the stream is closed.
   std::optional<Batch> take();
   int64_t ready();
   bool is_at(uint32_t epoch, int64_t step);
@@ -33,24 +33,24 @@ class Stream : public std::enable_shared_from_this<Stream> {
 
   void close_files();
 
-  // With the lock held.
+  // These are called with `mutex_` held.
   State state() const;
   std::vector<Delivery> open_batches();
   void admit_work();
   bool admit_next();
-  // Null: the batch of this position is not open yet.
+  // Returns null if the batch of this position is not in the prefetch queue yet.
   std::shared_ptr<FillingBatch> open_batch(int64_t position) const;
   void schedule(const WorkPointer& work, std::vector<Delivery>& deliveries);
-  void replace(const Work& work, const Placement& placement, const std::string& reason);
+  void substitute_sample(const Work& work, const Placement& placement, const std::string& reason);
 
-  // Without it.
+  // These are called without `mutex_`.
   std::function<void()> task(std::function<void(Stream&)> body);
   void refill(std::vector<Delivery> deliveries);
   void read(const Works& works);
-  // True: the span is loaded. False: another thread goes on with it.
+  // These two return true if the span is loaded, and false if they passed it on to another thread.
   bool read_one(const WorkPointer& work);
-  bool read_source(const WorkPointer& work, const std::optional<Layout>& layout);
-  void ask_python(const WorkPointer& work, bool wants_layout);
+  bool read_in_engine(const WorkPointer& work, const std::optional<Layout>& layout);
+  void request_from_python(const WorkPointer& work, bool wants_layout);
   Fetch::Shortcut shortcut_for(Work& work);
   uint8_t* direct_slots(Work& work, DType dtype, const Shape& shape);
   void on_loaded(const Works& works, bool on_decode_thread);
@@ -71,11 +71,11 @@ class Stream : public std::enable_shared_from_this<Stream> {
   Plan plan_;
   ReadAhead read_ahead_;
   DamagedIds damaged_;
-  int64_t next_step_;                                  // for the consumer
+  int64_t next_step_;                                  // the step that the consumer takes next
   std::deque<std::shared_ptr<FillingBatch>> batches_;  // from `next_step_` on
-  std::deque<WorkPointer> planned_;                    // not yet admitted
-  std::multimap<int64_t, WorkPointer> waiting_;        // loaded, by the next position that they fill
-  std::exception_ptr failure_;                         // that no sample can be blamed for
+  std::deque<WorkPointer> planned_;                    // spans whose reads have not been started
+  std::multimap<int64_t, WorkPointer> waiting_;        // loaded spans, by the next position that they fill
+  std::exception_ptr failure_;                         // an error that belongs to no one sample
 };
 
 }  // namespace dlio

@@ -1,4 +1,4 @@
-// What read threads, decode threads and Python's helpers run for a stream.
+// What read threads, decode threads and Python's reader threads run for a stream.
 #include "engine/stream.h"
 
 namespace dlio {
@@ -8,7 +8,7 @@ namespace {
 constexpr int64_t kInlineBytes = 160 << 10;
 
 template <class Body>
-void blame_on(Work& work, const Body& body) {
+void record_error_in(Work& work, const Body& body) {
   try {
     body();
   } catch (...) {
@@ -45,23 +45,19 @@ bool Stream::read_one(const WorkPointer& work) {
   const Catalog& catalog = context_->catalog;
   const ReadOptions& reading = options_.read;
   work->path = catalog.path(work->span.file);
-  if (catalog.has_layouts()) {
-    const Layout layout = catalog.layout(work->span.file);
-    const bool by_library = reading.decode ? layout.by_library : layout.kind == Layout::kOpaque;
-    if (!by_library) return read_source(work, layout);
-    ask_python(work, false);
-    return false;
-  }
-  const bool wants_layout = reading.parser == ReadOptions::kDescribed;
-  const bool needs_python = reading.decode && (wants_layout || reading.parser == ReadOptions::kLibrary);
-  if (!needs_python) return read_source(work, std::nullopt);
-  ask_python(work, wants_layout);
+  std::optional<Layout> layout;
+  if (catalog.has_layouts()) layout.emplace(catalog.layout(work->span.file));
+  const bool wants_layout = !layout && reading.parser == ReadOptions::kDescribed;
+  const bool needs_python = layout ? (reading.decode ? layout->by_library : layout->kind == Layout::kOpaque)
+                                   : reading.decode && (wants_layout || reading.parser == ReadOptions::kLibrary);
+  if (!needs_python) return read_in_engine(work, layout);
+  request_from_python(work, wants_layout);
   return false;
 }
 
-bool Stream::read_source(const WorkPointer& work, const std::optional<Layout>& layout) {
+bool Stream::read_in_engine(const WorkPointer& work, const std::optional<Layout>& layout) {
   const int64_t began = monotonic_ns();
-  blame_on(*work, [&] {
+  record_error_in(*work, [&] {
     Storage& storage = *context_->storage;
     const std::optional<uint32_t> stamp = context_->catalog.stamp(work->span.file);
     const auto file =
@@ -73,7 +69,7 @@ bool Stream::read_source(const WorkPointer& work, const std::optional<Layout>& l
   work->read_ns = monotonic_ns() - began;
   if (work->error || !work->fetch.needs_unpacking()) return true;
   context_->decodes->push(task([work](Stream& stream) {
-    blame_on(*work, [&] {
+    record_error_in(*work, [&] {
       Monitor::Scope scope(stream.context_->monitor, Phase::kDecode, work->path);
       work->fetch.unpack(stream.shortcut_for(*work));
     });
@@ -82,25 +78,25 @@ bool Stream::read_source(const WorkPointer& work, const std::optional<Layout>& l
   return false;
 }
 
-void Stream::ask_python(const WorkPointer& work, bool wants_layout) {
+void Stream::request_from_python(const WorkPointer& work, bool wants_layout) {
   const auto self = shared_from_this();
-  const auto go_on = task([work](Stream& stream) { stream.on_loaded({work}, false); });
+  const auto resume = task([work](Stream& stream) { stream.on_loaded({work}, false); });
   Request request{work->span, wants_layout, [self] { return !self->closed_; }, {}, {}, {}};
   request.give_layout = [self, work](std::vector<int64_t> words, std::vector<int64_t> labels) {
     work->fetch.loaded.block_labels = std::move(labels);
     work->layout_words = std::move(words);
     self->context_->reads->push(self->task([work](Stream& stream) {
       const Layout layout({work->layout_words.data(), int64_t(work->layout_words.size())});
-      if (stream.read_source(work, layout)) stream.on_loaded({work}, false);
+      if (stream.read_in_engine(work, layout)) stream.on_loaded({work}, false);
     }));
   };
-  request.give_samples = [work, go_on](Loaded loaded) {
+  request.give_samples = [work, resume](Loaded loaded) {
     work->fetch.loaded = std::move(loaded);
-    go_on();
+    resume();
   };
-  request.give_error = [work, go_on](std::exception_ptr error) {
+  request.give_error = [work, resume](std::exception_ptr error) {
     work->error = std::move(error);
-    go_on();
+    resume();
   };
   context_->requests.push(std::move(request));
 }
@@ -151,7 +147,8 @@ void Stream::dispatch(std::vector<Delivery> deliveries, bool on_decode_thread) {
       continue;
     }
     auto job = task([one = std::vector{std::move(delivery)}](Stream& stream) { stream.deliver(one); });
-    // Copies go first. Behind later spans they would keep those from finding their batches open, to be copied in turn.
+    // Copies jump the queue, so that their batches finish and later ones open. Later spans can then be unpacked
+    // straight into their batches, and need no copy.
     copied ? context_->decodes->push_first(std::move(job)) : context_->decodes->push(std::move(job));
   }
   if (!own.empty()) deliver(own);
@@ -181,7 +178,7 @@ void Stream::deliver(const std::vector<Delivery>& deliveries) {
   if (completes) changed_.notify_all();
 }
 
-// Runs inside the handler of a sample's exception. True: another sample will fill the slot.
+// Runs inside the handler of a sample's exception. Returns true if another sample will fill the slot.
 bool Stream::handle_error(const Delivery& delivery, const Placement& placement) {
   const Work& work = *delivery.work;
   std::exception_ptr error = std::current_exception();
@@ -194,7 +191,7 @@ bool Stream::handle_error(const Delivery& delivery, const Placement& placement) 
     const bool is_damage = !dynamic_cast<const Misfit*>(&cause);
     if (options_.skip_damaged && is_damage) {
       Lock lock(mutex_);
-      if (!closed_) replace(work, placement, reason);
+      if (!closed_) substitute_sample(work, placement, reason);
       return true;
     }
     error = std::make_exception_ptr(

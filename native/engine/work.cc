@@ -69,7 +69,7 @@ class Filler {
     const SampleKey key{options_.plan.seed, epoch_, uint64_t(first_id_ + placement.index)};
     if (options_.preprocess_mean > 0) emulate_preprocessing(options_, key);
     if (!options_.read.decode) {
-      hand_on(item.sample.array, placement.position);
+      copy_head(item.sample.array, placement.position);
       return 0;
     }
     check_stored_dtype(options_, item.sample.array.dtype);
@@ -82,8 +82,8 @@ class Filler {
     return batch_.slot(position, dtype, shape, work_.path, *context_.batches);
   }
 
-  // Without decoding, samples are dense. Buffers start as zeros, and nothing but the heads is ever written.
-  void hand_on(const Array& stored, int64_t position) {
+  // With decoding off, a slot gets only the sample's first bytes. The rest stays zero, as the buffer began.
+  void copy_head(const Array& stored, int64_t position) {
     const int64_t head = options_.read.head_bytes, copied = std::min(head, stored.bytes());
     uint8_t* to = slot(position, kUint8, {options_.read.handed_bytes});
     std::fill_n(std::copy_n(stored.data, copied, to), head - copied, 0);

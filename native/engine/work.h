@@ -1,4 +1,4 @@
-// A span on its way from the file to its batches.
+// The state of one span, from its read until all its samples are in their batches.
 #pragma once
 
 #include <memory>
@@ -22,16 +22,16 @@ struct Work {
   const Span span;
   const int64_t window;
   bool in_shuffled_window = false;
-  std::optional<int64_t> damaged_file;  // of the sample that this one replaces
-  std::vector<Placement> placements;    // by position
+  std::optional<int64_t> damaged_file;  // for a substitute, the file of the sample that it replaces
+  std::vector<Placement> placements;    // sorted by position
   std::string path;
-  std::vector<int64_t> layout_words;          // of a file that was described when it was due
-  std::shared_ptr<FillingBatch> first_batch;  // once it is known to be open. A read may go straight into it
+  std::vector<int64_t> layout_words;          // the layout, if Python described the file just now
+  std::shared_ptr<FillingBatch> first_batch;  // set once it is open, so that a read can go straight into it
   Fetch fetch;
-  std::optional<int64_t> read_ns;  // unless Python read it
-  std::exception_ptr error;        // of the whole span
+  std::optional<int64_t> read_ns;  // how long the read took, unless Python did it
+  std::exception_ptr error;        // set if the whole span failed
 
-  // Guarded by the stream.
+  // The stream's mutex guards these.
   size_t next_placement = 0;
   int64_t undelivered = 0;
   int64_t charged_bytes = 0;
@@ -39,7 +39,7 @@ struct Work {
 
 using Works = std::vector<std::shared_ptr<Work>>;
 
-// The work that a window takes, without the positions before `from`.
+// Makes a `Work` of each span of a shuffle window. Positions before `from` are left out, for a resumed epoch.
 Works split_window(const Context& context, const Window& window, int64_t from);
 
 // What one task puts into one batch.
@@ -51,7 +51,7 @@ struct Delivery {
   int64_t sample_count() const;
 };
 
-// The bytes that each sample's way into its slot copies. Nothing: it takes more than a copy.
+// The bytes to copy for each sample of the span. Returns nothing if the samples need decoding or transforms.
 std::optional<int64_t> plain_copy_bytes(const Options& options, const Work& work);
 
 // Fills the slots, and calls on_error(placement) inside the handler of each sample's exception.

@@ -173,14 +173,14 @@ class Round {
   }
 
   void consume(int64_t shard, Dice dice) {
-    const auto feed = Feed::create(pipeline_, shard);
+    const auto cursor = ShardCursor::create(pipeline_, shard);
     for (uint32_t epoch = 0; epoch < 3; ++epoch) {
       const int64_t steps = options().steps(), start = dice.below(2) ? 0 : dice.below(steps);
       const int64_t end = dice.below(3) ? steps : start + dice.below(steps - start);
       try {
         const bool fed = dice.below(2);  // as by TensorFlow, which abandons a stream without closing it
         const auto stream =
-            fed ? Feed::find(feed->handle())->stream_at(epoch, start) : pipeline_->open(epoch, shard, start);
+            fed ? ShardCursor::find(cursor->handle())->stream_at(epoch, start) : pipeline_->open(epoch, shard, start);
         take_batches(*stream, planned_ids(pipeline_->context(), epoch, shard), start, end);
         if (!fed) stream->close();
       } catch (const DataError& error) {

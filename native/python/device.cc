@@ -1,4 +1,4 @@
-// What the GPU feed needs below Python. None of it calls CUDA.
+// What the copy to the GPU needs below Python. None of it calls CUDA.
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
 

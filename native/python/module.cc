@@ -3,8 +3,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 
+#include "engine/checked_images.h"
 #include "engine/codecs/checksum.h"
-#include "engine/codecs/image.h"
 #include "engine/codecs/inflate.h"
 #include "engine/random.h"
 #include "engine/transforms/resize.h"
@@ -15,11 +15,13 @@ namespace {
 
 using namespace nb::literals;
 
-void translate_data_error(const std::exception_ptr& error, void*) {
+// Raises the exception of core/errors.py that has this name, for an `Error` of the engine.
+template <class Error>
+void translate(const std::exception_ptr& error, void* name) {
   try {
     std::rethrow_exception(error);
-  } catch (const DataError& cause) {
-    const nb::object type = nb::module_::import_("dlio_imagepipe.core.errors").attr("DataError");
+  } catch (const Error& cause) {
+    const nb::object type = nb::module_::import_("dlio_imagepipe.core.errors").attr(static_cast<const char*>(name));
     PyErr_SetObject(type.ptr(), from_file_system(cause.what()).ptr());
   }
 }
@@ -54,7 +56,7 @@ void bind_bytes(nb::module_& module) {
       [](nb::handle data, bool png_rows) {
         const HeldBytes held(data);
         nb::gil_scoped_release released;
-        const auto image = png_rows ? open_png(held.bytes()) : open_checked_image(held.bytes());
+        const auto image = png_rows ? open_png(held.bytes()) : open_and_check(held.bytes());
         if (png_rows) image->check();
         return std::tuple(image->height, image->width);
       },
@@ -76,7 +78,8 @@ NB_MODULE(_engine, module) {
   using namespace dlio;
   using namespace dlio::python;
   nb::set_leak_warnings(false);  // users may keep batches until the process ends
-  nb::register_exception_translator(translate_data_error);
+  nb::register_exception_translator(translate<DataError>, const_cast<char*>("DataError"));
+  nb::register_exception_translator(translate<StorageError>, const_cast<char*>("StorageError"));
   bind_bytes(module);
   bind_plan(module);
   bind_pipeline(module);

@@ -29,7 +29,7 @@ struct Memory {
 
 const PyType_Slot kMemorySlots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(Memory::get_buffer)}, {0, nullptr}};
 
-// Dropping it stops the reading.
+// Python's handle to a stream. Dropping the handle stops the reading.
 class OpenStream {
  public:
   explicit OpenStream(std::shared_ptr<Stream> stream) : stream_(std::move(stream)) {}
@@ -38,7 +38,7 @@ class OpenStream {
     if (getpid() == owner_) stream_->close();
   }
 
-  // False: no batch will come.
+  // Waits for the next batch, and lets Python handle signals meanwhile. Returns false if no batch will come.
   bool wait() {
     Stream::State state = stream_->ready() ? stream_->wait({}) : Stream::State::kFilling;
     while (state == Stream::State::kFilling) {
@@ -66,7 +66,8 @@ class OpenStream {
   const pid_t owner_ = getpid();
 };
 
-// Keeps the job, whose index the engine points into.
+// Python's handle to a pipeline. It keeps the job alive, because the engine points into the job's index.
+// If a thread is stuck at close, the job is leaked on purpose.
 class OwnedPipeline {
  public:
   OwnedPipeline(nb::object job, int64_t steps_together)
@@ -137,15 +138,6 @@ int64_t transfer_bytes(OwnedPipeline& pipeline) {
   return pipeline.context().storage->transfer_bytes(pipeline.context().catalog.path(0));
 }
 
-void translate_storage_error(const std::exception_ptr& error, void*) {
-  try {
-    std::rethrow_exception(error);
-  } catch (const StorageError& cause) {
-    const nb::object type = nb::module_::import_("dlio_imagepipe.core.errors").attr("StorageError");
-    PyErr_SetObject(type.ptr(), from_file_system(cause.what()).ptr());
-  }
-}
-
 nb::dict take_tally(OwnedPipeline& pipeline) {
   const Tally tally = pipeline.context().monitor.take();
   const auto histogram = [](const Histogram& counts) {
@@ -177,17 +169,16 @@ nb::object oldest_activity(OwnedPipeline& pipeline) {
 }  // namespace
 
 void bind_pipeline(nb::module_& module) {
-  nb::register_exception_translator(translate_storage_error);
   nb::class_<Memory>(module, "Memory", nb::type_slots(kMemorySlots));
   nb::class_<OpenStream>(module, "Stream")
       .def("wait", &OpenStream::wait)
       .def("take", &OpenStream::take)
       .def("ready", [](OpenStream& self) { return self.stream().ready(); })
       .def("close", [](OpenStream& self) { self.stream().close(); }, Released());
-  nb::class_<Feed>(module, "Feed")
-      .def_prop_ro("handle", &Feed::handle)
+  nb::class_<ShardCursor>(module, "ShardCursor")
+      .def_prop_ro("handle", &ShardCursor::handle)
       .def("stream_at",
-           [](Feed& self, uint32_t epoch, int64_t step) { return new OpenStream(self.stream_at(epoch, step)); });
+           [](ShardCursor& self, uint32_t epoch, int64_t step) { return new OpenStream(self.stream_at(epoch, step)); });
   nb::class_<OpenRequest>(module, "Request")
       .def_prop_ro("span",
                    [](const OpenRequest& self) {
@@ -207,7 +198,7 @@ void bind_pipeline(nb::module_& module) {
       .def(nb::init<nb::object, int64_t>(), nb::arg("job"), nb::arg("steps_together") = 1)
       .def("open", [](OwnedPipeline& self, uint32_t epoch, int64_t shard,
                       int64_t start_step) { return new OpenStream(self.get()->open(epoch, shard, start_step)); })
-      .def("feed", [](OwnedPipeline& self, int64_t shard) { return Feed::create(self.get(), shard); })
+      .def("cursor", [](OwnedPipeline& self, int64_t shard) { return ShardCursor::create(self.get(), shard); })
       .def("batch_pool", [](OwnedPipeline& self) { return self.context().batches; })
       .def("request_round", [](OwnedPipeline& self) { return self.context().requests.round(); })
       .def("transfer_bytes", transfer_bytes, Released())

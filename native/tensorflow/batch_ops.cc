@@ -4,16 +4,16 @@
 namespace dlio::tf {
 namespace {
 
-std::shared_ptr<Feed> feed_of(const Call& call) {
-  std::shared_ptr<Feed> feed = Feed::find(call.scalar_input(0));
-  if (!feed) fail<std::runtime_error>("The ImagePipe behind this dataset is closed, or belongs to another process.");
-  return feed;
+std::shared_ptr<ShardCursor> cursor_of(const Call& call) {
+  std::shared_ptr<ShardCursor> cursor = ShardCursor::find(call.scalar_input(0));
+  if (!cursor) fail<std::runtime_error>("The ImagePipe behind this dataset is closed, or belongs to another process.");
+  return cursor;
 }
 
-void next_epoch(const Call& call) { store(call.allocate_output(0, kInt64, {}), feed_of(call)->next_epoch()); }
+void next_epoch(const Call& call) { store(call.allocate_output(0, kInt64, {}), cursor_of(call)->next_epoch()); }
 
 void next_batch(const Call& call) {
-  const std::optional<Batch> batch = feed_of(call)->stream_at(call.scalar_input(1), call.scalar_input(2))->take();
+  const std::optional<Batch> batch = cursor_of(call)->stream_at(call.scalar_input(1), call.scalar_input(2))->take();
   if (!batch) fail<std::runtime_error>("The pipeline is closed.");
   Shape shape = batch->sample_shape;
   shape.insert(shape.begin(), batch->size);
@@ -23,9 +23,9 @@ void next_batch(const Call& call) {
 }
 
 [[maybe_unused]] const bool kRegistered =
-    register_op<next_epoch>({"DlioImagepipeNextEpoch", {"feed: int64"}, {"epoch: int64"}, {}, true}) &&
+    register_op<next_epoch>({"DlioImagepipeNextEpoch", {"cursor: int64"}, {"epoch: int64"}, {}, true}) &&
     register_op<next_batch>({"DlioImagepipeNextBatch",
-                             {"feed: int64", "epoch: int64", "step: int64"},
+                             {"cursor: int64", "epoch: int64", "step: int64"},
                              {"data: dtype", "labels: int64", "ids: int64"},
                              {"dtype: type"},
                              true});
