@@ -1,18 +1,24 @@
-"""What every backend provides: the batches of one shard's epoch, and an account of how it got them."""
+"""What every loader provides: the batches of one shard's epoch, and an account of how it got them."""
 
+import sys
+import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _engine
+from ..core.errors import ConfigError, DataError
 from .job import Job
-from .plan import check_size
 
 # Bucket i of a latency histogram counts times from 2^(i/8) up to 2^((i+1)/8) nanoseconds.
 LATENCY_BUCKETS_PER_OCTAVE = 8
 LATENCY_BUCKETS = 44 * LATENCY_BUCKETS_PER_OCTAVE
+CLOSING_SECONDS = 2.0  # how long `close` waits for threads or workers that are stuck in a read
 
 
 @dataclass(frozen=True)
@@ -26,7 +32,7 @@ class Batch:
 
 @dataclass
 class Tally:
-    """What a loader did since it was last asked. None: this loader cannot tell."""
+    """What a loader did since it was last asked. A field is None if this loader cannot measure it."""
 
     bytes_read: int | None = None  # counted at the reads
     opens: int | None = None
@@ -44,7 +50,7 @@ class Tally:
 
 @dataclass(frozen=True)
 class Activity:
-    """A piece of work that a loader's thread is inside."""
+    """What one of a loader's threads is doing, and for how long it has been."""
 
     phase: str  # "open", "read" or "decode"
     path: str
@@ -53,7 +59,7 @@ class Activity:
 
 @dataclass(frozen=True)
 class Concurrency:
-    """What a loader really runs with. None: the backend decides, or has no such thing."""
+    """What a loader really runs with. A field is None if the backend decides, or has no such setting."""
 
     read_threads: int | None = None  # in this process and its workers, for all its accelerators
     decode_threads: int | None = None
@@ -80,15 +86,34 @@ class Stream(ABC):
 
 
 class Loader(ABC):
-    """One backend. Its constructor refuses, by `ConfigError`, a job that it cannot do."""
+    """One way to fetch, decode and batch samples. Its constructor raises `ConfigError` for a job that it cannot do.
+
+    Code outside this folder never tests a loader's name. It asks the attributes here.
+    """
 
     name: ClassVar[str]
-    can_skip: ClassVar[bool] = False  # on_error="skip"
-    can_read_direct = False
+    reads_storage: ClassVar[bool] = True  # if false, every batch is the same array in memory
+    uses_engine: ClassVar[bool] = False  # the C++ engine reads and decodes
+    checks_images: ClassVar[bool] = False  # the engine decodes or checks each image, so a cut one is refused
+    can_skip: ClassVar[bool] = False  # it honours on_error="skip"
+    can_read_direct = False  # it honours O_DIRECT
 
     def __init__(self, job: Job) -> None:
-        check_size(job)
-        job.check_supported(self.name, can_skip=self.can_skip, can_read_direct=self.can_read_direct)
+        samples, global_batch = job.index.sample_count, job.batch_size * job.shards
+        if samples == 0 or (job.drop_last and samples < global_batch):
+            raise DataError(
+                f"{job.index.root} holds {samples:,} samples, fewer than one global batch of {global_batch:,} (batch "
+                f"size {job.batch_size:,} x {job.shards:,} shards). Use a smaller batch, fewer ranks or more data."
+            )
+        if job.on_error == "skip" and not self.can_skip:
+            raise ConfigError(
+                f"The loader {self.name} cannot skip damaged samples. Use the loader native or tf_native."
+            )
+        if job.direct and not self.can_read_direct:
+            raise ConfigError(
+                f"The loader {self.name} cannot read these files with O_DIRECT: only the engine's own reads can. "
+                "Use reader.cache=evict, or the loader native on a layout that it reads itself."
+            )
         self.job = job
 
     @classmethod
@@ -115,6 +140,18 @@ class Loader(ABC):
     def concurrency(self) -> Concurrency:
         return Concurrency(lookahead_samples=self.job.queue_batches * self.job.batch_size)
 
+    @property
+    def undetected_damage(self) -> tuple[str, ...]:
+        """A sentence for each kind of damaged image that this loader would deliver without an error."""
+        if not self.job.decodes_images or not self.reads_storage:
+            return ()
+        if not self.checks_images:
+            return (f"The loader {self.name} decodes without the engine's check, so a cut JPEG may pass as whole.",)
+        return (
+            "A JPEG passes as whole if it is cut exactly between two scans, if it is arithmetic-coded and cut, or if "
+            "bytes within a scan have changed.",
+        )
+
     @abstractmethod
     def stream(self, epoch: int, shard: int, start_step: int = 0) -> Stream:
         """Start reading. Streams of several shards may run at once."""
@@ -125,8 +162,24 @@ class Loader(ABC):
     def take_tally(self) -> Tally:
         return Tally()
 
+    def warn_of_skipped(self, epoch: int, stacklevel: int = 1) -> None:
+        """Tells a library user of the samples replaced since the last call, counting those that were read ahead."""
+        if self.job.on_error != "skip" or not (tally := self.take_tally()).skipped_count:
+            return
+        message = f"Epoch {epoch} replaced {tally.skipped_count} damaged samples, such as {tally.skipped[0][1]}"
+        frame = sys._getframe(1)
+        for _ in range(stacklevel - 1):
+            frame = frame.f_back or frame
+        # `warnings.warn` keeps a registry, and would drop a later pass's warning that has the same text.
+        module = frame.f_globals.get("__name__", "<unknown>")
+        warnings.warn_explicit(message, UserWarning, frame.f_code.co_filename, frame.f_lineno, module)
+
+    def batch_pool(self) -> _engine.Pool | None:
+        """The engine's pool of batch buffers, which can be page-locked, if the batches come from one."""
+        return None
+
     def oldest_activity(self) -> Activity | None:
-        """For a watchdog, from any thread."""
+        """The open, read or decode that has run longest. A watchdog may call this from any thread."""
         return None
 
     def worker_pids(self) -> list[int]:
@@ -135,3 +188,14 @@ class Loader(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Stop all threads and processes. Batches that were delivered stay valid."""
+
+
+@contextmanager
+def needs_package(loader: str, package: str, remedy: str) -> Iterator[None]:
+    """Put this around a loader's import of an optional package."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name not in (package, package.partition(".")[0]):
+            raise
+        raise ConfigError(f"The loader {loader} needs {package}, which is not installed. Run {remedy}.") from None

@@ -33,18 +33,18 @@ class Job:
     layout: Literal["NHWC", "NCHW"] = "NHWC"
     dtype: np.dtype | None = None
     decode: bool = True
-    handed_bytes: int = 4096  # of each sample, when `decode` is off
+    handed_bytes: int = 4096  # the size of each delivered sample when `decode` is off
     preprocess_seconds: tuple[float, float] = (0.0, 0.0)  # mean and deviation of a sleep for each sample
     on_error: Literal["stop", "skip"] = "stop"
     direct: bool = False  # O_DIRECT
     transfer_bytes: int = 4 << 20
-    cores: int = field(default_factory=lambda: len(os.sched_getaffinity(0)))  # the budget of this process
-    read_threads: int | None = None  # of this process, for all its accelerators together. None: from `cores`
+    cores: int = field(default_factory=lambda: len(os.sched_getaffinity(0)))  # that this process may use
+    read_threads: int | None = None  # the total for all accelerators of this process; None chooses by `cores`
     decode_threads: int | None = None
     prefetch: int | None = None  # batches that are filling or ready, per shard
     trace: bool = False
     gpu: int | None = None  # CUDA's number of the GPU that the batches go to
-    accelerators: int = 1  # of this process. Each reads one shard, and has an equal share of the threads
+    accelerators: int = 1  # in this process; each reads one shard, with an equal share of the threads
 
     def __post_init__(self) -> None:
         if not self.decode and (self.transforms or self.dtype is not None):
@@ -58,8 +58,13 @@ class Job:
 
     @property
     def head_bytes(self) -> int:
-        """How many of `handed_bytes` are fetched ones. The rest are zero, as in the engine's `head_bytes`."""
+        """How many of a sample's first bytes are delivered when `decode` is off. The rest of it is zero."""
         return min(self.handed_bytes, 4096)
+
+    @property
+    def decodes_images(self) -> bool:
+        spec = self.index.reader.spec
+        return self.decode and spec is not None and spec.encoded
 
     @property
     def normalizes(self) -> bool:
@@ -67,9 +72,8 @@ class Job:
 
     @property
     def checks_checksums(self) -> bool:
-        """An NPZ checksum covers the decoded array, so without decoding only TFRecord's are checked."""
         reader = self.index.reader
-        return reader.options.checksum and reader.has_checksums and (self.decode or reader.engine_parser != "npz")
+        return reader.options.checksum and reader.has_checksums and (self.decode or not reader.checksum_needs_decoding)
 
     def share_of(self, threads: int) -> int:
         """One accelerator's part of the process's threads."""
@@ -77,7 +81,7 @@ class Job:
 
     @property
     def cores_per_accelerator(self) -> int:
-        """What each accelerator would have as a rank of its own."""
+        """The cores that each accelerator would have if it were a rank of its own."""
         return max(self.cores // self.accelerators, 1)
 
     @property
@@ -97,7 +101,7 @@ class Job:
 
     @property
     def steps(self) -> int:
-        """Per epoch, the same for every shard."""
+        """The steps in an epoch, which are as many for every shard."""
         whole, rest = divmod(self.index.sample_count, self.batch_size * self.shards)
         steps = whole + (rest > 0 and not self.drop_last)
         return steps if self.max_steps is None else min(steps, self.max_steps)
@@ -113,7 +117,7 @@ class Job:
         return np.dtype(np.float32) if self.normalizes and stored != np.float64 else stored
 
     def output_spec(self) -> SampleSpec | None:
-        """What is known of a delivered sample without reading any. None: the reader does not say."""
+        """What is known of a delivered sample without reading any, or None if the reader has no spec."""
         stored = self.index.reader.spec
         if not self.decode:
             return SampleSpec(np.dtype(np.uint8), (self.handed_bytes,))
@@ -132,15 +136,6 @@ class Job:
     def empty_data(self) -> NDArray:
         spec = self.output_spec() or SampleSpec(np.dtype(np.uint8), ())
         return np.empty((0, *(side or 0 for side in spec.shape)), spec.dtype)
-
-    def check_supported(self, loader: str, *, can_skip: bool, can_read_direct: bool) -> None:
-        if self.on_error == "skip" and not can_skip:
-            raise ConfigError(f"The loader {loader} cannot skip damaged samples. Use the loader native or tf_native.")
-        if self.direct and not can_read_direct:
-            raise ConfigError(
-                f"The loader {loader} cannot read these files with O_DIRECT: only the engine's own reads can. "
-                "Use reader.cache=evict, or the loader native on a layout that it reads itself."
-            )
 
 
 def _with_shorter_side(sides: tuple[int | None, ...], shorter: int) -> tuple[int | None, ...]:

@@ -1,36 +1,32 @@
-"""The plan, for loaders that are fed from Python. The engine, which reads by the same code, computes it."""
+"""The plan as Python sees it: which samples a shard reads, in which order. The engine computes it for every loader."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Generator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import _engine
-from ..core.errors import DataError
+from .job import Job
 
-if TYPE_CHECKING:
-    from .job import Job
+_BLOCK_BYTES = 32 << 20
 
 
 class Block(NamedTuple):
-    """A stretch of one shard's epoch."""
+    """Consecutive samples of one shard's epoch."""
 
     ids: NDArray[np.int64]  # in the order of delivery
     spans: NDArray[np.int64]  # what to read, in order: rows of (file, first sample, count)
     sources: NDArray[np.int64]  # for each id, its place among the spans' samples laid end to end
 
 
-def blocks(job: "Job", epoch: int, shard: int, start_step: int = 0, samples: int | None = None) -> Iterator[Block]:
+def blocks(
+    job: Job, epoch: int, shard: int, start_step: int = 0, samples: int | None = None
+) -> Generator[Block, None, None]:
     """Blocks of `samples`, by default a batch. Sequential access rounds them up to whole shuffle windows."""
     plan = _engine.Plan(job, epoch, shard, start_step)
     while block := plan.next(samples or job.batch_size):
         yield Block(*block)
-
-
-def draws(seed: int, epoch: int, ids: NDArray[np.int64], position: int) -> NDArray[np.float64]:
-    """A row of uniform draws for each id, for the transform at this position in the list."""
-    return _engine.draws(seed, epoch, ids, position)
 
 
 def order_digest(ids: NDArray[np.int64], first_position: int) -> int:
@@ -38,10 +34,26 @@ def order_digest(ids: NDArray[np.int64], first_position: int) -> int:
     return _engine.order_digest(ids, first_position)
 
 
-def check_size(job: "Job") -> None:
-    samples, global_batch = job.index.sample_count, job.batch_size * job.shards
-    if samples == 0 or (job.drop_last and samples < global_batch):
-        raise DataError(
-            f"{job.index.root} holds {samples:,} samples, fewer than one global batch of {global_batch:,} "
-            f"(batch size {job.batch_size:,} x {job.shards:,} shards). Use a smaller batch, fewer ranks or more data."
-        )
+def block_samples(job: Job) -> int:
+    """A batch, or less of it where samples are so large that whole batches must not be held."""
+    mean_bytes = max(job.index.stored_bytes // job.index.sample_count, 1)
+    return min(max(_BLOCK_BYTES // mean_bytes, 1), job.batch_size)
+
+
+def planned_blocks(job: Job, epoch: int, shard: int, start_step: int) -> Generator[Block, None, None]:
+    """Blocks of a batch, or smaller ones where large samples are only fetched."""
+    return blocks(job, epoch, shard, start_step, job.batch_size if job.decode else block_samples(job))
+
+
+def planned_labels(job: Job, block: Block) -> NDArray[np.int64]:
+    """The labels that the index knows. A record's own label overrides a folder's, but not `sample_labels`."""
+    index = job.index
+    if index.sample_labels is not None:
+        return np.asarray(index.sample_labels[block.ids], np.int64)
+    files, file_of_span = np.unique(block.spans[:, 0], return_inverse=True)
+    by_file = np.array([index.folder_label(file) for file in files.tolist()], np.int64)
+    return np.repeat(by_file[file_of_span], block.spans[:, 2])[block.sources]
+
+
+def path_of(job: Job, sample_id: int) -> str:
+    return job.index.path(job.index.locate(int(sample_id))[0])

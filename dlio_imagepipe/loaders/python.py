@@ -1,111 +1,51 @@
 """The baseline: each format's usual library and Pillow, on a pool of threads. Both release the GIL while they work."""
 
-import queue
-import threading
-import weakref
-from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import Future, wait
-from contextlib import closing
-from itertools import islice
+from functools import partial
 
-from .base import Activity, Batch, Stream, Tally
-from .common.counting import Counter
+from .base import Concurrency, Stream
 from .common.fetching import Fetcher
-from .common.pool_loader import PoolLoader
+from .common.prefetch import Prefetcher
 from .common.rebatching import rebatch
+from .common.rendering import CHECK_NOTE
+from .common.threaded import ThreadedLoader, ThreadedStream
 from .job import Job
-from .plan import Block, blocks
-
-_CLOSING_SECONDS = 2.0
-
-_Task = tuple["Future[Batch]", Block, int]
+from .plan import blocks
 
 
-class PythonStream(Stream):
-    """Owns its threads and open files, so that nothing is kept past the epoch's end."""
-
-    def __init__(self, loader: "PythonLoader", epoch: int, shard: int, start_step: int) -> None:
-        job = self._job = loader.job
-        tasks: queue.SimpleQueue[_Task | None] = queue.SimpleQueue()
-        pending: deque[Future[Batch]] = deque()
-        self._pending = pending
-        # Daemons, unlike an executor's threads: a read that hangs must not keep the process alive.
-        for _ in range(loader.workers):
-            fetcher = Fetcher(job, loader.counter)
-            threading.Thread(target=_work, args=(tasks, fetcher), name="dlio-python", daemon=True).start()
-        self._stop = weakref.finalize(self, _stop, tasks, pending, loader.workers)
-        planned = blocks(job, epoch, shard, start_step)
-
-        def submit(count: int) -> None:
-            for block in islice(planned, count):
-                pending.append(Future())
-                tasks.put((pending[-1], block, epoch))
-
-        def pieces() -> Iterator[Batch]:
-            while pending:
-                piece = pending[0].result()
-                pending.popleft()
-                submit(1)
-                yield piece
-
-        submit(loader.depth)
-        self._batches = rebatch(job, shard, start_step, pieces())
-
-    def __next__(self) -> Batch:
-        if not self._stop.alive:
-            raise StopIteration
-        return next(self._batches)
-
-    def ready(self) -> int | None:
-        """In sequential access the threads work on windows, not batches."""
-        return sum(future.done() for future in self._pending) if self._job.access == "random" else None
-
-    def close(self) -> None:
-        self._stop()
-
-
-class PythonLoader(PoolLoader):
+class PythonLoader(ThreadedLoader):
     name = "python"
+    can_skip = True
+    checks_images = True
     kind_of_workers = "Python threads"
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.depth = job.prefetch or self.workers + 1
-        self.counter = Counter(tracing=job.trace)
-        self._streams: weakref.WeakSet[PythonStream] = weakref.WeakSet()
+        self.workers = _workers_per_accelerator(job)
+        self.depth = job.prefetch or self.workers + 1  # the blocks of one shard that are begun and not yet taken
 
-    def stream(self, epoch: int, shard: int, start_step: int = 0) -> Stream:
-        stream = PythonStream(self, epoch, shard, start_step)
-        self._streams.add(stream)
-        return stream
+    @classmethod
+    def threads_needed(cls, job: Job) -> int:
+        return _workers_per_accelerator(job) * job.accelerators
 
-    def take_tally(self) -> Tally:
-        return self.counter.take(saw_all_reads=self.bytes_counted == "reads")
+    @property
+    def route(self) -> str:
+        work = f"the {self.job.index.reader.name} reader's library, Pillow and NumPy" if self.job.decode else "reads"
+        return f"{self.kind_of_workers}: {work}" + (f"; {CHECK_NOTE}" if self.job.decodes_images else "")
 
-    def oldest_activity(self) -> Activity | None:
-        return self.counter.oldest_activity()
+    @property
+    def concurrency(self) -> Concurrency:
+        total = self.workers * self.job.accelerators
+        return Concurrency(total, total, self.depth, self.depth * self.job.batch_size)
 
-    def close(self) -> None:
-        for stream in list(self._streams):
-            stream.close()
-
-
-def _work(tasks: "queue.SimpleQueue[_Task | None]", fetcher: Fetcher) -> None:
-    with closing(fetcher):
-        while task := tasks.get():
-            future, block, epoch = task
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(fetcher.load(block, epoch))
-                except Exception as error:
-                    future.set_exception(error)
-            del task, future
+    def _start(self, epoch: int, shard: int, start_step: int) -> Stream:
+        job = self.job
+        fetchers = [Fetcher(job, self.counter) for _ in range(self.workers)]
+        pieces = Prefetcher(
+            blocks(job, epoch, shard, start_step), self.depth, fetchers, partial(Fetcher.load, epoch=epoch)
+        )
+        # In sequential access a piece is a shuffle window, not a batch.
+        return ThreadedStream(rebatch(job, shard, start_step, pieces), [pieces], counts_batches=job.access == "random")
 
 
-def _stop(tasks: "queue.SimpleQueue[_Task | None]", pending: "deque[Future[Batch]]", threads: int) -> None:
-    running = [future for future in pending if not future.cancel()]
-    pending.clear()
-    for _ in range(threads):
-        tasks.put(None)
-    wait(running, _CLOSING_SECONDS)
+def _workers_per_accelerator(job: Job) -> int:
+    return job.share_of(max(job.read_threads or 0, job.decode_threads or 0)) or job.cores_per_accelerator

@@ -6,10 +6,9 @@ from typing import Literal
 import numpy as np
 
 from .base import LATENCY_BUCKETS, Batch, Concurrency, Loader, Stream, Tally
-from .common.planned import planned_labels
 from .common.rebatching import IteratorStream, rebatch
 from .job import Job
-from .plan import blocks
+from .plan import blocks, planned_labels
 
 _UNKNOWN_SIDE = 224
 _PLANNED_SAMPLES = 1024  # at a time, so that planning costs a short step nothing
@@ -17,6 +16,7 @@ _PLANNED_SAMPLES = 1024  # at a time, so that planning costs a short step nothin
 
 class SyntheticLoader(Loader):
     name = "synthetic"
+    reads_storage = False
     can_skip = True
     can_read_direct = True
 

@@ -11,7 +11,6 @@ from contextlib import closing
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from .. import _engine
 from ..core.errors import ConfigError
@@ -21,10 +20,12 @@ from ..cuda.device_memory import open_gpu
 from ..cuda.driver import NoGpuError
 from ..cuda.page_locks import PageLocks
 from ..readers.base import SampleSpec
-from .base import Batch, Stream
-from .common.skip_warnings import warn_of_skipped
+from .base import Batch, Stream, needs_package
 from .job import Job
 from .native import NativeLoader, NativeStream
+
+with needs_package("tf_native", "tensorflow", "pip install tensorflow"):
+    import tensorflow as tf
 
 _CALL_BYTES = 256 << 10
 _MOST_STEPS_IN_A_CALL = 16
@@ -35,46 +36,46 @@ _HELD_BY_TENSORFLOW = 5  # host buffers in its prefetch queue, its copies and th
 class TfNativeStream(NativeStream):
     def __init__(self, loader: "TfNativeLoader", cursor: _engine.ShardCursor, epoch: int, start_step: int) -> None:
         job, together = loader.job, loader.steps_together
-        first_call, self._unwanted = divmod(start_step, together)
+        first_call, self._steps_to_drop = divmod(start_step, together)
         super().__init__(loader, cursor.stream_at(epoch, first_call))
         self._cursor = cursor
         self._epoch = epoch
         self._calls = iter(range(first_call, math.ceil(job.steps / together)))
         self._steps_left = job.steps - start_step
         self._dtype = loader.dtype
-        self._cut: deque[Batch] = deque()
+        self._batches: deque[Batch] = deque()
 
     def __next__(self) -> Batch:
         if self._steps_left <= 0:
             raise StopIteration
-        if not self._cut:
-            self._cut_next_output()
+        if not self._batches:
+            self._split_next_output()
         self._steps_left -= 1
-        return self._cut.popleft()
+        return self._batches.popleft()
 
     def next_tensors(self) -> Any:
         call = next(self._calls)
-        # Inside the op Ctrl-C is not heard, and a DataError would lose its type.
+        # The wait is here because inside the op Ctrl-C has no effect, and a DataError would lose its type.
         if not self._stream.wait():
             raise StopIteration
         with tf.device(CPU):  # or the three numbers would be made on the first GPU, and copied back
             return native_ops().dlio_imagepipe_next_batch(self._cursor.handle, self._epoch, call, dtype=self._dtype)
 
     def ready(self) -> int:
-        return min(len(self._cut) + super().ready() * self._loader.steps_together, self._steps_left)
+        return min(len(self._batches) + super().ready() * self._loader.steps_together, self._steps_left)
 
     def close(self) -> None:
         self._steps_left = 0
-        self._cut.clear()
+        self._batches.clear()
         super().close()
 
-    def _cut_next_output(self) -> None:
+    def _split_next_output(self) -> None:
         data, labels, ids = map(as_numpy, self.next_tensors())
         size = self._loader.job.batch_size
-        for step in range(self._unwanted, self._loader.steps_together):
+        for step in range(self._steps_to_drop, self._loader.steps_together):
             part = slice(step * size, (step + 1) * size)
-            self._cut.append(Batch(data[part], labels[part], ids[part]))
-        self._unwanted = 0
+            self._batches.append(Batch(data[part], labels[part], ids[part]))
+        self._steps_to_drop = 0
 
 
 class TfNativeLoader(NativeLoader):
@@ -95,7 +96,7 @@ class TfNativeLoader(NativeLoader):
         self._sample_shape = spec.shape
         self._graph_cursors: list[_engine.ShardCursor] = []
         self._page_locks: PageLocks | None = None
-        self._graph_epoch: int | None = None  # of the last pass over a dataset that began
+        self._graph_epoch: int | None = None  # the epoch of the latest pass over a dataset
         self._owner = os.getpid()
 
     @property
@@ -156,7 +157,7 @@ class TfNativeLoader(NativeLoader):
         super().close()
         if self._page_locks:
             self._page_locks.close()
-        self._warn_of_skipped()
+        self._warn_of_last_pass()
 
     def _with_skip_warnings(self, epoch: tf.Tensor, batch: Callable[[tf.Tensor, tf.Tensor], Any]) -> tf.data.Dataset:
         """A pass warns with its last batch, since Keras asks for no more. An unfinished one warns at the next."""
@@ -164,7 +165,7 @@ class TfNativeLoader(NativeLoader):
 
         def warn(epoch: np.int64) -> np.int64:
             if alive := loader():
-                alive._warn_of_skipped(int(epoch))
+                alive._warn_of_last_pass(int(epoch))
             return epoch
 
         def last_batch(step: tf.Tensor) -> Any:
@@ -178,10 +179,10 @@ class TfNativeLoader(NativeLoader):
         earlier = tf.data.Dataset.range(last).map(lambda step: batch(begun, step))
         return earlier.concatenate(tf.data.Dataset.range(last, last + 1).map(last_batch))
 
-    def _warn_of_skipped(self, current_epoch: int | None = None) -> None:
+    def _warn_of_last_pass(self, current_epoch: int | None = None) -> None:
         epoch, self._graph_epoch = self._graph_epoch, current_epoch
         if epoch is not None:
-            warn_of_skipped(self, epoch)
+            self.warn_of_skipped(epoch)
 
     def _lock_pages(self, shard: int, epoch: int) -> None:
         if self._page_locks:
@@ -196,7 +197,7 @@ class TfNativeLoader(NativeLoader):
         self._page_locks.reserve(self._batch_bytes(shard, epoch), self.job.queue_batches + _HELD_BY_TENSORFLOW)
 
     def _batch_bytes(self, shard: int, epoch: int) -> int:
-        """Where only the files tell the shape, those of the first batch."""
+        """The size of a batch. If only the files tell the shape, the first batch is read to find it."""
         if None not in self._sample_shape:
             return self.job.batch_size * math.prod(side or 0 for side in self._sample_shape) * self.dtype.size
         with closing(super().stream(epoch, shard)) as stream:

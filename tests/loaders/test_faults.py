@@ -90,11 +90,14 @@ def test_two_shapes_are_named(format, name, tmp_path):
 def test_a_damaged_record_file_is_named(checksum, name, tmp_path):
     write_tfrecords(tmp_path)
     path = tmp_path / "part02.tfrecord"
-    whole = path.read_bytes()
+    whole, modified = path.read_bytes(), path.stat().st_mtime_ns
+    cut = (whole[:-900], "has changed since it was indexed")
+    flipped = (whole[:-1] + bytes([whole[-1] ^ 1]), "is damaged")
     with loader_of(name, tmp_path, access="sequential", options={"checksum": checksum}) as loader:
-        for data in (whole[:-900], whole[:-1] + bytes([whole[-1] ^ 1]))[: 1 + checksum]:
+        for data, cause in (cut, flipped) if checksum else (cut,):
             path.write_bytes(data)
-            with pytest.raises(DataError, match=f"^{path} is damaged"):
+            os.utime(path, ns=(modified, modified))  # bit rot leaves the time as it was
+            with pytest.raises(DataError, match=f"^{path} {cause}"):
                 epoch_of(loader)
 
 
@@ -202,7 +205,7 @@ def test_leaving_early_ends_all_threads(format, name, tmp_path):
     while threads() > before and time.monotonic() < deadline:
         time.sleep(0.05)
     assert threads() <= before
-    assert not [thread for thread in threading.enumerate() if thread.name == "dlio-ahead"]
+    assert not [thread for thread in threading.enumerate() if thread.name == "dlio-prefetch"]
 
 
 UNGUARDED_SCRIPT = """

@@ -29,14 +29,14 @@ def add_tally(total: Tally, part: Tally) -> None:
 
 
 class Counter:
-    """Shared by a loader's threads."""
+    """One for all of a loader's threads."""
 
     def __init__(self, *, tracing: bool = False) -> None:
         self._tracing = tracing
         self.misses_reads = False  # true once a reader has given samples without calling the opener
         self._lock = threading.RLock()  # the garbage collector may end an epoch, and take its tally, on any thread
-        # Held around each timed call to h5py, which serves one thread at a time: that wait is no storage latency.
-        self.h5py_turn = threading.Lock()
+        # A library such as h5py serves one thread at a time. Threads queue here, so that the wait is not timed as I/O.
+        self.library_lock = threading.Lock()
         self._active: dict[int, tuple[str, str, int]] = {}  # by thread: phase, path, start
         self._random = random.Random(0)
         self._reset()
@@ -57,7 +57,7 @@ class Counter:
         return _Timing(self, phase, path)
 
     def preprocess(self, seconds: tuple[float, float], samples: int) -> None:
-        """The sleep is work that cannot hang, so its age counts from when it is due to end."""
+        """Emulates preprocessing by a sleep. The watchdog counts only the time past its planned end."""
         if seconds[0]:
             thread, sleep = threading.get_ident(), sum(max(self._random.gauss(*seconds), 0) for _ in range(samples))
             self._active[thread] = ("decode", "a sample", time.monotonic_ns() + int(sleep * 1e9))
@@ -77,7 +77,7 @@ class Counter:
         return Activity(oldest[0], oldest[1], (time.monotonic_ns() - oldest[2]) * 1e-9) if oldest else None
 
     def take(self, *, saw_all_reads: bool) -> Tally:
-        """Bytes are given only if they are whole. Times are given for whatever was timed."""
+        """Returns the figures and resets them. `bytes_read` is None unless every read was counted."""
         saw_all_reads = saw_all_reads and not self.misses_reads
         with self._lock:
             tally, buckets, totals = self._tally, self._latency, self._totals

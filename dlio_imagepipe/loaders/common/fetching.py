@@ -1,6 +1,7 @@
 """Turns a block of the plan into samples, on one Python thread or in one worker process."""
 
 from collections.abc import Sequence
+from concurrent.futures import CancelledError
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ class _Part(NamedTuple):
 
 
 def fetches_by_library(job: Job) -> bool:
-    """Otherwise bytes are fetched by their ranges, and no library is involved."""
+    """Whether the format's library is needed. If not, plain reads fetch the samples' byte ranges."""
     layouts = job.index.layouts
     opaque = layouts is not None and needs_library(layouts.words, layouts.starts[:-1], decode=False)
     return job.decode or job.checks_checksums or opaque
@@ -44,6 +45,8 @@ def transfer_bytes(job: Job) -> int | None:
 
 
 class Fetcher:
+    cancelled = False  # another thread sets this to end a block early
+
     def __init__(self, job: Job, counter: Counter) -> None:
         self._job = job
         self._counter = counter
@@ -51,7 +54,7 @@ class Fetcher:
         self._renderer = Renderer(job)
         self._by_library = fetches_by_library(job)
         self._transfer = memoryview(bytearray(transfer_bytes(job) or 0))
-        self._next_readable: dict[int, int] = {}  # for each id that was found damaged
+        self._next_readable: dict[int, int] = {}  # maps each damaged id to its substitute
 
     def load(self, block: Block, epoch: int) -> Batch:
         """The block's samples in the order of delivery: an array where they are alike, else a list."""
@@ -69,13 +72,23 @@ class Fetcher:
             return Batch(chosen, labels, ids)
         return Batch(np.stack(chosen, out=np.empty((len(chosen), *chosen[0].shape), chosen[0].dtype)), labels, ids)
 
+    def load_encoded(self, block: Block) -> Batch:
+        """The block's images as the bytes of their files, for a framework that decodes them."""
+        self._counter.preprocess(self._job.preprocess_seconds, len(block.ids))
+        spans = [self.stored(*span) for span in block.spans.tolist()]
+        images = [image for span in spans for image in span.data]
+        labels = np.concatenate([np.asarray(span.labels) for span in spans])
+        return Batch([images[source] for source in block.sources.tolist()], labels[block.sources], block.ids)
+
     def close(self) -> None:
         self._files.close()
 
     def stored(self, file: int, first: int, count: int) -> Samples:
         """A span as its reader gives it, with the label that each sample is to have."""
+        if self.cancelled:
+            raise CancelledError
         index, first_id = self._job.index, self._job.index.first_id(file) + first
-        samples = self._files.read(file, first, count) if self._by_library else self._skim(file, first, count)
+        samples = self._files.read(file, first, count) if self._by_library else self._read_heads(file, first, count)
         if index.sample_labels is not None:
             return Samples(samples.data, np.asarray(index.sample_labels[first_id : first_id + count]))
         if samples.labels is None or not self._job.decode:  # the engine does not parse what it only fetches
@@ -133,8 +146,8 @@ class Fetcher:
             return part
         raise DataError(f"No sample of the dataset is readable. One is {cause}")
 
-    def _skim(self, file: int, first: int, count: int) -> Samples:
-        """Fetches every byte of a span, and gives its samples equal shares of the first."""
+    def _read_heads(self, file: int, first: int, count: int) -> Samples:
+        """Reads every byte of a span, but keeps only the first ones, split evenly among its samples."""
         path, layout = self._job.index.path(file), self._job.index.layout(file)
         kept, wanted = bytearray(), count * self._job.head_bytes
         with reading(path), self._counter.open_unbuffered(path) as source:

@@ -1,32 +1,36 @@
-"""What the loaders dali and tensorflow share: a framework's pipeline runs on a thread, fed by the plan."""
+"""What the loaders dali and tensorflow share: a framework's pipeline runs on a thread, in the plan's order."""
 
 import errno
 import os
 import re
 import traceback
-import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
-from typing import Any, Literal
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ... import _engine
 from ...core.errors import ConfigError, DataError, StorageError
-from ...readers.base import SampleSpec
+from ...readers.base import IMAGE_SPEC, SampleSpec
 from ...storage.failures import raise_if_storage_failed
 from ...transforms import Normalize, Transform
-from ..base import Activity, Batch, Loader, Stream, Tally
+from ..base import Batch, Stream, Tally
 from ..job import Job
+from ..plan import path_of, planned_blocks
 from . import resampling
-from .ahead import Ahead
 from .counting import Counter
-from .fetching import Fetcher, bytes_counted, transfer_bytes
-from .planned import path_of, planned_blocks
+from .fetching import Fetcher
+from .prefetch import Prefetcher
 from .rebatching import part_of, rebatch
-from .stored import stored_reader, stored_spec
+from .rendering import Misfit
+from .threaded import ThreadedLoader, ThreadedStream
+
+Pieces = Generator[Batch, None, None]
 
 _PREFETCH = 2  # the default of DALI, and the usual choice in tf.data
 _STAGE_THREADS = 3  # of each stream, between its readers and its consumer
@@ -42,77 +46,41 @@ class BackendError(Exception):
     """The framework failed. Its message seldom names a file."""
 
 
-class FrameworkStream(Stream):
-    def __init__(self, loader: "FrameworkLoader", batches: Ahead[Batch], stages: list[Ahead[Any]], steps: int) -> None:
-        self._loader = loader
-        self._batches = batches
-        self._left = steps
-        self._stop = weakref.finalize(self, _stop, [*stages, batches])  # at exit too
-
-    def __next__(self) -> Batch:
-        batch = next(self._batches)
-        self._left -= 1
-        return batch
-
-    def ready(self) -> int:
-        return min(self._batches.begun(), self._left)
-
-    def close(self) -> None:
-        self._stop()
-
-
-class FrameworkLoader(Loader):
+class FrameworkLoader(ThreadedLoader):
     framework: str
+    checks_images = True
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.spec = stored_spec(job)
+        self.spec = _stored_spec(job)
         self.stream_readers = _readers_per_accelerator(job)
         self.readers = self.stream_readers * job.accelerators
         self.depth = job.prefetch or _PREFETCH
-        self.own_reader: str | None = None  # the framework's, where it follows the plan
-        self._counter = Counter(tracing=job.trace)
-        self._streams: weakref.WeakSet[FrameworkStream] = weakref.WeakSet()
 
     @classmethod
     def threads_needed(cls, job: Job) -> int:
         return (_readers_per_accelerator(job) + _STAGE_THREADS) * job.accelerators + job.decode_thread_count
 
-    @property
-    def bytes_counted(self) -> Literal["reads", "rchar"]:
-        return "rchar" if self.own_reader else bytes_counted(self.job)
-
-    @property
-    def transfer_bytes(self) -> int | None:
-        return None if self.own_reader else transfer_bytes(self.job)
-
-    def stream(self, epoch: int, shard: int, start_step: int = 0) -> Stream:
-        stages, pieces = self._pieces(epoch, shard, start_step)
-        batches = Ahead[Batch](self._batches(pieces, epoch, shard, start_step), self.depth)
-        stream = FrameworkStream(self, batches, stages, self.job.steps - start_step)
-        self._streams.add(stream)
-        return stream
-
     def take_tally(self) -> Tally:
-        tally = self._counter.take(saw_all_reads=self.bytes_counted == "reads")
-        if self.own_reader or self.spec.encoded:
-            tally.decoded_bytes = None
-        return tally
-
-    def oldest_activity(self) -> Activity | None:
-        return self._counter.oldest_activity()
-
-    def close(self) -> None:
-        for stream in list(self._streams):
-            stream.close()
+        tally = super().take_tally()
+        return replace(tally, decoded_bytes=None) if self.own_reader or self.spec.encoded else tally
 
     @abstractmethod
-    def _pieces(self, epoch: int, shard: int, start_step: int) -> tuple[list[Ahead[Any]], Generator[Batch, None, None]]:
-        """The stages that feed the framework, and what comes out of it. That may raise `BackendError`."""
+    def _pieces(self, epoch: int, shard: int, start_step: int) -> tuple[list[Prefetcher[Any]], Pieces]:
+        """The stages before the framework, and the pieces that come out of it, which may raise `BackendError`."""
 
-    def _stored(self, epoch: int, shard: int, start_step: int) -> Ahead[Batch]:
-        workers = [stored_reader(self.job, self.spec, self._counter) for _ in range(self.stream_readers)]
-        return Ahead(planned_blocks(self.job, epoch, shard, start_step), self.stream_readers + 1, workers)
+    def _start(self, epoch: int, shard: int, start_step: int) -> Stream:
+        stages, pieces = self._pieces(epoch, shard, start_step)
+        batches = Prefetcher[Batch](self._batches(pieces, epoch, shard, start_step), self.depth)
+        return ThreadedStream(batches, [*stages, batches])
+
+    def _read_in_python(self, epoch: int, shard: int, start_step: int) -> Prefetcher[Batch]:
+        """Samples as they are stored, for files that the framework cannot read. It decodes and transforms them."""
+        job = self.job
+        plain = replace(job, transforms=(), layout="NHWC", dtype=None if job.transforms else job.dtype)
+        fetchers = [Fetcher(plain, self.counter) for _ in range(self.stream_readers)]
+        load: Any = Fetcher.load_encoded if self.spec.encoded else partial(Fetcher.load, epoch=epoch)
+        return Prefetcher(planned_blocks(job, epoch, shard, start_step), self.stream_readers + 1, fetchers, load)
 
     def _check_transforms(self, takes: Callable[[Transform, np.dtype], bool]) -> None:
         dtype = self.spec.dtype
@@ -126,9 +94,7 @@ class FrameworkLoader(Loader):
             if isinstance(transform, Normalize):
                 dtype = np.dtype(np.float32 if fits_float32(dtype) else np.float64)
 
-    def _batches(
-        self, pieces: Generator[Batch, None, None], epoch: int, shard: int, start_step: int
-    ) -> Generator[Batch, None, None]:
+    def _batches(self, pieces: Pieces, epoch: int, shard: int, start_step: int) -> Pieces:
         job, delivered = self.job, 0
         dtype = job.result_dtype(self.spec.dtype)
 
@@ -163,19 +129,39 @@ def release_frames(error: BaseException | None) -> None:
 
 
 def in_layout(job: Job, samples: NDArray) -> NDArray:
-    """For a block of samples that the framework only carries."""
+    """Applies the job's layout to samples that pass through the framework untransformed."""
     if job.layout == "NCHW" and samples.ndim == 4:
         return np.ascontiguousarray(samples.transpose(0, 3, 1, 2))
     return samples
 
 
 def stored_fill(fill: float, dtype: np.dtype) -> float:
-    """A warp's fill as a sample of this type holds it."""
+    """A warp's fill value, rounded to the samples' type."""
     return fill if dtype.kind == "f" else float(resampling.rounded(np.array(fill, np.float64), dtype))
 
 
 def fits_float32(dtype: np.dtype) -> bool:
     return dtype.kind != "c" and np.can_cast(dtype, np.float32)
+
+
+def check_like_first(job: Job, sample: NDArray, sample_id: int, dtype: np.dtype, axes: int | None) -> None:
+    """A framework's graph is built for the type and the number of axes of the first file."""
+    if sample.dtype != dtype or axes not in (None, sample.ndim):
+        raise Misfit(
+            f"{path_of(job, sample_id)} gives {sample.dtype} of shape {sample.shape}, but this loader needs the type "
+            "and the number of axes of the first file. Use the loader native."
+        )
+
+
+def _stored_spec(job: Job) -> SampleSpec:
+    """The samples that go into the framework. If the reader has no spec, the first sample is read to find it."""
+    if not job.decode:
+        return SampleSpec(np.dtype(np.uint8), (job.handed_bytes,))
+    if job.index.reader.spec:
+        return job.index.reader.spec
+    with closing(Fetcher(job, Counter())) as fetcher:
+        sample = fetcher.stored(*job.index.locate(0), 1).data[0]
+    return IMAGE_SPEC if isinstance(sample, bytes) else SampleSpec(sample.dtype, (None,) * sample.ndim)
 
 
 def _readers_per_accelerator(job: Job) -> int:
@@ -195,7 +181,7 @@ def _check_axes(transform: Transform, spec: SampleSpec) -> None:
 
 
 def _read_again(job: Job, epoch: int, shard: int, start_step: int, delivered: int) -> Iterable[int]:
-    """Raises what the loader python says of the next samples. If it finds no fault, these are their ids."""
+    """Loads the next samples in Python, whose error names the damaged file. Returns their ids if all are sound."""
     steps_done = delivered // job.batch_size
     pieces, position = [], 0
     with closing(Fetcher(job, Counter())) as fetcher:
@@ -215,10 +201,3 @@ def _listed(job: Job, ids: Iterable[int]) -> str:
     named = " or ".join(paths[:_NAMED_FILES])
     more = len(paths) - _NAMED_FILES
     return f"{named} or one of {more} more files (batch size 1 tells which)" if more > 0 else named
-
-
-def _stop(stages: list[Ahead[Any]]) -> None:
-    for stage in stages:
-        stage.stop()
-    for stage in stages:
-        stage.join()

@@ -5,6 +5,7 @@ import threading
 import time
 import weakref
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,22 +14,22 @@ from numpy.typing import NDArray
 from ...cuda.device_memory import IDLE_BUFFERS, DeviceArray, Gpu
 from ...cuda.page_locks import PageLocks
 from ..base import Batch, Loader, Stream
-from ..native import NativeLoader
+from .rebatching import IteratorStream
 
-# For each stream. A consumer that queues work faster than the GPU does it is held back at this many copies.
+# A stream waits when this many of its copies are unfinished, so a consumer cannot queue work without bound.
 _COPIES_IN_FLIGHT = 3
 
 
 @dataclass
 class CopyTally:
-    """Of finished copies."""
+    """Totals over the copies that have finished."""
 
     copies: int = 0
     page_locked: int = 0
     bytes: int = 0
     seconds: float = 0.0  # between CUDA events
-    held_seconds: float = 0.0  # for which they held a waiting consumer up, page-locking and queueing included
-    exposed_seconds: float = 0.0  # the part of `seconds` that a waiting consumer sat out
+    held_seconds: float = 0.0  # how long they delayed the consumer, page-locking and queueing included
+    exposed_seconds: float = 0.0  # the part of `seconds` during which the consumer waited
 
 
 @dataclass
@@ -36,8 +37,8 @@ class _Copy:
     host: NDArray | None  # holds the engine's buffer out of its pool until the copy has finished
     device: DeviceArray
     page_locked: bool
-    held_seconds: float = 0.0  # for which it has held the consumer up
-    exposed_seconds: float = 0.0  # the part of that in which it was under way
+    held_seconds: float = 0.0  # how long it has delayed the consumer
+    exposed_seconds: float = 0.0  # the part of that delay during which bytes were moving
     seconds: float | None = None
 
 
@@ -47,7 +48,8 @@ class Copier:
     def __init__(self, gpu: Gpu, loader: Loader, *, wait: bool = False, tally: CopyTally | None = None) -> None:
         self.tally = tally or CopyTally()
         self._gpu, self._waits = gpu, wait
-        self._locks = PageLocks(gpu.driver, loader.batch_pool()) if isinstance(loader, NativeLoader) else None
+        self._copies_once = wait and not loader.reads_storage
+        self._locks = PageLocks(gpu.driver, pool) if (pool := loader.batch_pool()) else None
         self._host_buffers = loader.job.queue_batches + _COPIES_IN_FLIGHT + 1
         self._streams: weakref.WeakSet[Stream] = weakref.WeakSet()
         self._most_streams = 1
@@ -56,6 +58,8 @@ class Copier:
         self._close = weakref.finalize(self, _close, gpu, self._locks, self._in_flight, os.getpid())
 
     def wrap(self, stream: Stream) -> Stream:
+        if self._copies_once:
+            return IteratorStream(self._copied_once(stream), stream.close)
         wrapped = _DeviceStream(self, stream)
         self._streams.add(wrapped)
         self._most_streams = max(self._most_streams, len(self._streams))
@@ -70,6 +74,14 @@ class Copier:
         """Batches that were delivered stay valid."""
         with self._lock:
             self._close()
+
+    def _copied_once(self, stream: Stream) -> Iterator[Batch]:
+        """The synthetic batch never changes. A copy each step would slow that baseline, and flatter every loader."""
+        data = None
+        for batch in stream:
+            if data is None or len(data) != len(batch.data):
+                data = self.send(batch.data)
+            yield Batch(data, batch.labels, batch.ids)
 
     def _start(self, data: NDArray) -> _Copy:
         host = np.ascontiguousarray(data)

@@ -33,14 +33,13 @@ def check_unchanged(index: Index, file: int, status: os.stat_result | None = Non
 
 
 class OpenFiles:
-    """Files of many samples stay open between spans, as in a careful user's own loader. Close it with the epoch."""
+    """Files of many samples stay open between spans, as they would in a user's own loader. Close it after the epoch."""
 
     def __init__(self, index: Index, counter: Counter, least_buffer_bytes: int | None = None) -> None:
         self._index = index
         self._counter = counter
         self._least_buffer_bytes = least_buffer_bytes
         self._open: OrderedDict[int, tuple[ReadSamples, ExitStack]] = OrderedDict()
-        self._by_h5py = index.reader.name == "hdf5"
         self._opener_was_used = False
 
     def describe(self, file: int) -> Description:
@@ -59,7 +58,7 @@ class OpenFiles:
         except Exception as error:
             raise_if_from_system(path, error)
             raise
-        if not self._opener_was_used and not self._by_h5py:
+        if not self._opener_was_used and not self._index.reader.has_global_lock:
             self._counter.misses_reads = True
         if len(samples.data) != count:
             raise DataError(f"{path} gave {len(samples.data)} samples where {count} were asked for.")
@@ -103,10 +102,10 @@ class OpenFiles:
         return self._counter.open(path, self._least_buffer_bytes)
 
     def _timed(self, phase: str, path: str, call: Callable[..., _T], *arguments: Any) -> _T:
-        """h5py opens files itself, so its whole calls are timed in place of the system calls."""
-        if not self._by_h5py:
+        """A library such as h5py opens files itself, so its whole calls are timed in place of the system calls."""
+        if not self._index.reader.has_global_lock:
             return call(*arguments)
-        with self._counter.h5py_turn, self._counter.timed(phase, path):
+        with self._counter.library_lock, self._counter.timed(phase, path):
             return call(*arguments)
 
 

@@ -1,4 +1,4 @@
-"""From pieces of any length, in the order of delivery, to a shard's batches."""
+"""Cuts and joins pieces of any length, which come in the order of delivery, into a shard's batches."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -7,7 +7,7 @@ import numpy as np
 from ...core.errors import DataError
 from ..base import Batch, Stream
 from ..job import Job
-from .planned import path_of
+from ..plan import path_of
 
 
 class IteratorStream(Stream):
@@ -46,7 +46,7 @@ def rebatch(job: Job, shard: int, start_step: int, pieces: Iterable[Batch]) -> I
 
 def part_of(piece: Batch, part: slice) -> Batch:
     if part == slice(0, len(piece.ids)):
-        return piece  # which may be on a GPU, where it cannot be sliced
+        return piece  # it may be on a GPU, where it cannot be sliced
     return Batch(piece.data[part], piece.labels[part], piece.ids[part])
 
 
@@ -77,10 +77,10 @@ def _check_alike(job: Job, first: Batch, other: Batch) -> None:
     if (first.data.shape[1:], first.data.dtype) == (other.data.shape[1:], other.data.dtype):
         return
     raise DataError(
-        f"{described(job, other)}, but {described(job, first)}. Samples of different shapes need a crop, a resize or "
+        f"{_described(job, other)}, but {_described(job, first)}. Samples of different shapes need a crop, a resize or "
         "batch size 1, and nothing is cast unless a dtype is given."
     )
 
 
-def described(job: Job, piece: Batch) -> str:
+def _described(job: Job, piece: Batch) -> str:
     return f"{path_of(job, piece.ids[0])} gives {piece.data.dtype} of shape {piece.data.shape[1:]}"

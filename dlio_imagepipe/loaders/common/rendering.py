@@ -1,4 +1,4 @@
-"""Transforms by Pillow and NumPy, for loaders that are fed from Python. The engine resolves the same steps."""
+"""Transforms by Pillow and NumPy, for the loaders python and pytorch. The engine works out each step's geometry."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +12,11 @@ from ...core.errors import DataError
 from ...readers.image import decode_image, is_16_bit
 from ..job import Job
 from . import resampling
+
+# For the route of a loader that decodes with another library.
+CHECK_NOTE = (
+    "the engine checks each JPEG's scan when a process first meets it, which for a progressive one is most of a decode"
+)
 
 
 class Misfit(DataError):

@@ -1,5 +1,8 @@
 """loader=dali: NVIDIA DALI."""
 
-from .loader import DaliLoader
+from ..base import needs_package
+
+with needs_package("dali", "nvidia.dali", 'pip install ".[dali]" in the checkout'):
+    from .loader import DaliLoader
 
 __all__ = ["DaliLoader"]

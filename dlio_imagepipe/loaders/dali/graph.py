@@ -46,8 +46,8 @@ def failures() -> Iterator[None]:
         raise BackendError(" ".join(cause.split())) from None
 
 
-def carrying_pipeline() -> Pipeline:
-    """For blocks of samples that need no work."""
+def pass_through_pipeline() -> Pipeline:
+    """A pipeline that hands its input on, for samples that need no decoding or transform."""
     pipeline = Pipeline(1, num_threads=1, device_id=None, prefetch_queue_depth=1)
     with pipeline:
         pipeline.set_outputs(fn.external_source(name="data"), fn.external_source(name="tags"))
@@ -55,11 +55,11 @@ def carrying_pipeline() -> Pipeline:
     return pipeline
 
 
-def rendering_pipeline(job: Job, spec: SampleSpec, gpu: int | None, *, deep: bool) -> Pipeline:
-    """`deep` is for a batch with a 16-bit PNG, whose values DALI would round where we take the high byte."""
+def rendering_pipeline(job: Job, spec: SampleSpec, gpu: int | None, *, has_16_bit: bool) -> Pipeline:
+    """`has_16_bit` is for a batch with a 16-bit PNG, whose values DALI would round where we take the high byte."""
     pipeline = Pipeline(job.batch_size, job.decode_thread_count, device_id=gpu, prefetch_queue_depth=1)
     with pipeline:
-        pipeline.set_outputs(_Graph(job, spec, gpu is not None, deep).output(), fn.external_source(name="tags"))
+        pipeline.set_outputs(_Graph(job, spec, gpu is not None, has_16_bit).output(), fn.external_source(name="tags"))
     pipeline.build()
     return pipeline
 
@@ -67,8 +67,8 @@ def rendering_pipeline(job: Job, spec: SampleSpec, gpu: int | None, *, deep: boo
 class _Graph:
     """A sample of two axes comes with a third of length 1, which DALI's image operators want."""
 
-    def __init__(self, job: Job, spec: SampleSpec, on_gpu: bool, deep: bool) -> None:
-        self._job, self._spec, self._on_gpu, self._deep = job, spec, on_gpu, deep
+    def __init__(self, job: Job, spec: SampleSpec, on_gpu: bool, has_16_bit: bool) -> None:
+        self._job, self._spec, self._on_gpu, self._has_16_bit = job, spec, on_gpu, has_16_bit
         self._axes = len(spec.shape)
         self._dtype = spec.dtype
         self._position = 0  # of the transform that is being added, which names its arguments
@@ -99,7 +99,7 @@ class _Graph:
 
     def _decode(self, data: Any, decoder: Any, **window: Any) -> Any:
         device = {"device": "mixed", "jpeg_fancy_upsampling": True} if self._on_gpu else {"device": "cpu"}
-        if not self._deep:
+        if not self._has_16_bit:
             return decoder(data, adjust_orientation=False, **device, **window)
         wide = decoder(data, adjust_orientation=False, dtype=types.UINT16, **device, **window)
         return fn.cast(wide // 256, dtype=types.UINT8)

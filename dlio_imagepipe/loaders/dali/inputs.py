@@ -1,4 +1,4 @@
-"""What DALI's graph is fed for a batch: checked samples, their ids and labels, and each transform's arguments."""
+"""The inputs of DALI's graph for a batch: checked samples, their ids and labels, and each transform's arguments."""
 
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator
@@ -17,15 +17,16 @@ from ...readers.base import SampleSpec
 from ...readers.image import check_image, is_16_bit
 from ...readers.image_framing import without_metadata
 from ..base import Batch
-from ..common.planned import path_of
+from ..common.framework import check_like_first
 from ..common.rendering import Misfit, check_depth
 from ..job import Job
+from ..plan import path_of
 
 
 @dataclass
 class Inputs:
-    feeds: dict[str, list[NDArray]] = field(default_factory=lambda: defaultdict(list))  # by external source
-    deep: bool = False  # there is a 16-bit PNG
+    by_source: dict[str, list[NDArray]] = field(default_factory=lambda: defaultdict(list))
+    has_16_bit: bool = False  # whether any image is a 16-bit PNG
 
 
 def batch_inputs(job: Job, spec: SampleSpec, epoch: int, pieces: Iterable[Batch]) -> Generator[Inputs, None, None]:
@@ -34,8 +35,9 @@ def batch_inputs(job: Job, spec: SampleSpec, epoch: int, pieces: Iterable[Batch]
     threads = job.decode_thread_count
 
     def prepare(share: list[tuple[Any, Any, int]]) -> list[tuple[NDArray, tuple[int, ...]]]:
-        paths = ((stored, path_of(job, sample_id)) for stored, _, sample_id in share)
-        return [_image(job, *each) if spec.encoded else _array(*each, spec) for each in paths]
+        if spec.encoded:
+            return [_image(job, stored, path_of(job, sample_id)) for stored, _, sample_id in share]
+        return [_array(job, stored, sample_id, spec) for stored, _, sample_id in share]
 
     # On one thread, checking would limit a pipeline that decodes on many.
     with ThreadPoolExecutor(threads, "dlio-dali-check") as pool:
@@ -43,36 +45,32 @@ def batch_inputs(job: Job, spec: SampleSpec, epoch: int, pieces: Iterable[Batch]
             size = -(-len(batch) // threads)
             shares = [batch[start : start + size] for start in range(0, len(batch), size)]
             prepared = chain.from_iterable(pool.map(prepare, shares) if spec.encoded else map(prepare, shares))
-            inputs = Inputs(deep=spec.encoded and any(is_16_bit(stored) for stored, _, _ in batch))
+            inputs = Inputs(has_16_bit=spec.encoded and any(is_16_bit(stored) for stored, _, _ in batch))
             for (data, shape), (_, label, sample_id) in zip(prepared, batch, strict=True):
                 try:
                     steps = geometry.steps(epoch, sample_id, shape)
                 except DataError as error:
                     raise Misfit(f"{path_of(job, sample_id)}: {error}.") from None
                 for name, value in (("data", data), ("tags", np.array([label, sample_id])), *_arguments(job, steps)):
-                    inputs.feeds[name].append(value)
+                    inputs.by_source[name].append(value)
             yield inputs
 
 
 def _image(job: Job, data: bytes, path: str) -> tuple[NDArray, tuple[int, ...]]:
-    """DALI would fill a JPEG that was cut with grey."""
+    """Checks an image, because DALI would fill a cut JPEG with grey. Returns its bytes and its shape."""
     sides = check_image(data, path)
     check_depth(job, data, path)
     return np.frombuffer(without_metadata(data), np.uint8), (*sides, 3)
 
 
-def _array(stored: NDArray, path: str, spec: SampleSpec) -> tuple[NDArray, tuple[int, ...]]:
+def _array(job: Job, stored: NDArray, sample_id: int, spec: SampleSpec) -> tuple[NDArray, tuple[int, ...]]:
     array = np.asarray(stored)
-    if (array.dtype, array.ndim) != (spec.dtype, len(spec.shape)):
-        raise Misfit(
-            f"{path} gives {array.dtype} of shape {array.shape}, but the loader dali needs the type and the number "
-            "of axes of the first file. Use the loader native."
-        )
+    check_like_first(job, array, sample_id, spec.dtype, len(spec.shape))
     return np.require(array[..., np.newaxis] if array.ndim == 2 else array, requirements="C"), array.shape
 
 
 def _arguments(job: Job, steps: list[tuple[Any, ...]]) -> Iterator[tuple[str, NDArray]]:
-    """A flip that was not drawn is the only transform without a step."""
+    """Matches the engine's steps to the transforms. A flip that was not drawn is the only one without a step."""
     for position, transform in enumerate(job.transforms):
         if isinstance(transform, T.RandomFlip):
             flips = bool(steps) and steps[0][0] == "flip"

@@ -1,11 +1,11 @@
 """NVIDIA DALI, as two pipelines: one reads, and one decodes and transforms.
 
-Between them each image's framing is checked, and its size gives the crop that the plan's draws stand for.
+Between them each image is checked, and its crop is worked out from its size and the plan's random draws.
 """
 
 import ctypes
 import threading
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any
 
@@ -15,20 +15,19 @@ from nvidia.dali import types
 
 from ...core.errors import ConfigError
 from ...cuda.device_memory import DeviceArray, open_gpu
-from ...readers.image import CHECK_NOTE
 from ..base import Batch, Concurrency
-from ..common.ahead import Ahead
-from ..common.framework import BackendError, FrameworkLoader, in_layout
-from ..common.planned import path_of, planned_blocks
+from ..common.framework import BackendError, FrameworkLoader, Pieces, in_layout
+from ..common.prefetch import Prefetcher
 from ..common.rebatching import as_arrays
-from ..common.rendering import Renderer
+from ..common.rendering import CHECK_NOTE, Renderer
 from ..job import Job
-from .graph import carrying_pipeline, failures, rendering_pipeline, takes
+from ..plan import path_of, planned_blocks
+from .graph import failures, pass_through_pipeline, rendering_pipeline, takes
 from .inputs import Inputs, batch_inputs
 from .readers import OwnReader, choose_reader
 
 _STAGE_DEPTH = 2
-_READER_BATCHES = 3  # what DALI's reader holds beyond those
+_READER_BATCHES = 3  # DALI's reader holds this many batches of its own
 
 
 class DaliLoader(FrameworkLoader):
@@ -45,7 +44,7 @@ class DaliLoader(FrameworkLoader):
         # All streams take turns at one pipeline, which keeps them to the job's budget together.
         self._lock = threading.Lock()
         self._pipelines: dict[bool, Any] = {}
-        self._pipeline(deep=False)
+        self._pipeline(has_16_bit=False)
 
     @property
     def route(self) -> str:
@@ -62,31 +61,36 @@ class DaliLoader(FrameworkLoader):
         threads = job.decode_thread_count if self._renders else None
         return Concurrency(job.accelerators if own else self.readers, threads, self.depth, lookahead)
 
+    @property
+    def undetected_damage(self) -> tuple[str, ...]:
+        on_gpu = ("A PNG with damaged rows is left to DALI's GPU decoders, which are not known to refuse it.",)
+        return super().undetected_damage + (() if self._gpu is None else on_gpu)
+
     def close(self) -> None:
         super().close()
         self._pipelines.clear()
 
-    def _pieces(self, epoch: int, shard: int, start_step: int) -> tuple[list[Ahead[Any]], Generator[Batch, None, None]]:
+    def _pieces(self, epoch: int, shard: int, start_step: int) -> tuple[list[Prefetcher[Any]], Pieces]:
         if isinstance(self._reader, OwnReader):
-            stored = Ahead[Batch](self._reader.pieces(planned_blocks(self.job, epoch, shard, start_step)), 1)
+            stored = Prefetcher[Batch](self._reader.pieces(planned_blocks(self.job, epoch, shard, start_step)), 1)
         else:
-            stored = self._stored(epoch, shard, start_step)
+            stored = self._read_in_python(epoch, shard, start_step)
         if not self._renders:
             return [stored], self._unrendered(stored)
-        inputs = Ahead[Inputs](batch_inputs(self.job, self.spec, epoch, stored), _STAGE_DEPTH - 1)
+        inputs = Prefetcher[Inputs](batch_inputs(self.job, self.spec, epoch, stored), _STAGE_DEPTH - 1)
         return [stored, inputs], (self._rendered(each) for each in inputs)
 
-    def _pipeline(self, *, deep: bool) -> Any:
-        if deep not in self._pipelines:
-            self._pipelines[deep] = self._build(deep=deep)
-        return self._pipelines[deep]
+    def _pipeline(self, *, has_16_bit: bool) -> Any:
+        if has_16_bit not in self._pipelines:
+            self._pipelines[has_16_bit] = self._build(has_16_bit=has_16_bit)
+        return self._pipelines[has_16_bit]
 
-    def _build(self, *, deep: bool) -> Any:
+    def _build(self, *, has_16_bit: bool) -> Any:
         try:
             with failures():
                 if self._renders:
-                    return rendering_pipeline(self.job, self.spec, self._gpu, deep=deep)
-                return carrying_pipeline()
+                    return rendering_pipeline(self.job, self.spec, self._gpu, has_16_bit=has_16_bit)
+                return pass_through_pipeline()
         except BackendError as error:
             place = "the CPU" if self._gpu is None else f"GPU {self._gpu}"
             on_host = "" if self._gpu is None else ", or keep batches on the host (feed=host, or no device)"
@@ -94,17 +98,19 @@ class DaliLoader(FrameworkLoader):
                 f"DALI cannot build its pipeline on {place}: {str(error).rstrip('.')}. Use the loader native{on_host}."
             ) from None
 
-    def _run(self, feeds: Mapping[str, list[NDArray]], *, deep: bool = False) -> tuple[Any, NDArray[np.int64]]:
+    def _run(
+        self, by_source: Mapping[str, list[NDArray]], *, has_16_bit: bool = False
+    ) -> tuple[Any, NDArray[np.int64]]:
         """The data, as one array where the samples are alike, and the tags."""
         with self._lock:
-            pipeline = self._pipeline(deep=deep)
+            pipeline = self._pipeline(has_16_bit=has_16_bit)
             try:
                 with failures():
-                    for name, values in feeds.items():
+                    for name, values in by_source.items():
                         pipeline.feed_input(name, values)
                     data, tags = pipeline.run()
             except BackendError:
-                self._pipelines.pop(deep, None)  # an error ends a pipeline
+                self._pipelines.pop(has_16_bit, None)  # an error ends a pipeline
                 raise
             return self._copied_out(data), np.array(tags.as_array())
 
@@ -125,21 +131,21 @@ class DaliLoader(FrameworkLoader):
         return np.stack(samples) if len(shapes) == 1 else [sample.copy() for sample in samples]
 
     def _rendered(self, inputs: Inputs) -> Batch:
-        data, tags = self._run(inputs.feeds, deep=inputs.deep)
+        data, tags = self._run(inputs.by_source, has_16_bit=inputs.has_16_bit)
         if len(self.spec.shape) == 2:
             data = data[..., 0] if isinstance(data, np.ndarray) else [sample[..., 0] for sample in data]
         return Batch(data, *tags.T.copy())
 
-    def _unrendered(self, pieces: Iterable[Batch]) -> Generator[Batch, None, None]:
+    def _unrendered(self, pieces: Iterable[Batch]) -> Pieces:
         renderer = Renderer(self.job)
         for piece in chain.from_iterable(map(as_arrays, pieces)):
             if self.job.decode:
                 renderer.check_dtype(piece.data.dtype, path_of(self.job, piece.ids[0]))
             block = Batch(in_layout(self.job, piece.data), piece.labels, piece.ids)
-            yield block if self.own_reader else self._carried(block)
+            yield block if self.own_reader else self._passed_through(block)
 
-    def _carried(self, block: Batch) -> Batch:
-        """As one sample of bytes, which suits any type, and samples of a single number."""
+    def _passed_through(self, block: Batch) -> Batch:
+        """Sends a block through DALI as one sample of bytes, which works for any type and shape."""
         flat = np.ravel(block.data).view(np.uint8)
         data, tags = self._run({"data": [flat], "tags": [np.stack([block.labels, block.ids])]})
         return Batch(data[0].view(block.data.dtype).reshape(block.data.shape), *tags[0])

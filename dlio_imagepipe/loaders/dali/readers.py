@@ -13,25 +13,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
 from numpy.typing import NDArray
 from nvidia.dali import Pipeline, fn, tfrecord
 
 from ...dataset.names import ListedNames
-from ...readers import example, npy_stream
-from ...readers.image import ImageReader
+from ...readers import example
 from ...readers.layout import record_offsets
-from ...readers.npy import NpyReader
-from ...readers.tfrecord import TfRecordReader
 from ...readers.tfrecord_frames import framed
 from ...storage.failures import reading
 from ..base import Batch
 from ..common.counting import Counter
 from ..common.fetching import Fetcher, fetches_by_library
-from ..common.framework import BackendError
+from ..common.framework import BackendError, Pieces
 from ..common.open_files import check_unchanged
-from ..common.planned import block_samples, planned_labels
 from ..job import Job
-from ..plan import Block
+from ..plan import Block, block_samples, planned_labels
 from .graph import DTYPES, failures
 
 _LIST_SAMPLES = 1 << 14  # a longer epoch is several lists, which bounds memory and the time to the first batch
@@ -39,7 +36,7 @@ _MOST_AT_ONCE = 64
 _BATCHES_AHEAD = 6  # more than the reader's queue, its batch in hand and the pipeline's queue hold together
 
 _Span = Sequence[int]
-_Sample = tuple[Any, int | None]  # with the label in its record
+_Sample = tuple[Any, int | None]  # the data, and the label if its record has one
 
 
 class OwnReader:
@@ -49,7 +46,7 @@ class OwnReader:
         self.job = job
         self.at_once = min(block_samples(job), _MOST_AT_ONCE)
 
-    def pieces(self, blocks: Iterator[Block]) -> Generator[Batch, None, None]:
+    def pieces(self, blocks: Iterator[Block]) -> Pieces:
         while listed := _next_list(blocks):
             with tempfile.TemporaryDirectory(prefix="dlio-dali-") as folder:
                 samples = self._read([span for block in listed for span in block.spans.tolist()], Path(folder))
@@ -63,7 +60,7 @@ class OwnReader:
                     samples.close()
 
     def _find_damage(self, listed: list[Block], failed: Block) -> None:
-        """A reader fails as soon as its reading ahead does, so the cause may lie some batches on."""
+        """Reads on in Python to name the damaged file, which DALI may have met while it read batches ahead."""
         left = (_BATCHES_AHEAD + 1) * self.at_once + len(failed.ids)
         with closing(Fetcher(self.job, Counter())) as fetcher:
             for block in dropwhile(lambda block: block is not failed, listed):
@@ -97,18 +94,17 @@ class OwnReader:
                         raise RuntimeError(f"DALI's reader gave {found} where the plan has {origin}.")
                     yield self._sample(*(batch.at(slot) for batch in batches))
         finally:
-            del pipeline  # which ends its threads, although a traceback may keep this frame
+            del pipeline  # this ends its threads, even if a traceback keeps the frame alive
 
     def _outputs(self, spans: list[_Span], folder: Path, fillers: int, settings: Any) -> tuple[list[Any], list[str]]:
         """The reader's outputs, and what it must name as the origin of each sample."""
         raise NotImplementedError
 
     def _sample(self, data: NDArray, label: NDArray | None = None) -> _Sample:
-        """A copy, since DALI may use its memory again."""
+        """Copies a sample out, because DALI reuses its memory."""
         number = None if label is None else int(label.flat[0])
         if self.job.decode:
-            spec = self.job.index.reader.spec
-            return data.tobytes() if spec and spec.encoded else data.copy(), number
+            return data.tobytes() if self.job.decodes_images else data.copy(), number
         head = np.zeros(self.job.handed_bytes, np.uint8)
         head[: data.size] = data
         return head, number
@@ -129,13 +125,13 @@ class Files(OwnReader):
 class Arrays(OwnReader):
     name = "readers.numpy"
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, axes: int, dtype: np.dtype) -> None:
         super().__init__(job)
-        self._header = _first_header(job)
+        self._filler = np.zeros([1] * axes, dtype)
 
     def _outputs(self, spans: list[_Span], folder: Path, fillers: int, settings: Any) -> tuple[list[Any], list[str]]:
         paths, filler = self._paths(spans), folder / "filler.npy"
-        np.save(filler, np.zeros([1] * len(self._header.shape), self._header.dtype))
+        np.save(filler, self._filler)
         return [fn.readers.numpy(files=paths + [str(filler)] * fillers, **settings)], paths
 
     def _sample(self, data: NDArray, label: NDArray | None = None) -> _Sample:
@@ -187,30 +183,30 @@ def choose_reader(job: Job) -> OwnReader | str:
         return "preprocess_time is emulated in Python"
     if not _names_are_text(job):
         return "DALI takes only UTF-8 file names"
-    if isinstance(reader, ImageReader) or (index.layouts is None and not fetches_by_library(job)):
+    if reader.stock_reader == "file" or (index.layouts is None and not fetches_by_library(job)):
         return Files(job)
-    if isinstance(reader, NpyReader):
-        return _why_not_arrays(job) or Arrays(job)
-    if isinstance(reader, TfRecordReader):
-        return _why_not_records(job) or Records(job)
+    if reader.stock_reader == "numpy":
+        return _arrays_reader(job)
+    if reader.stock_reader == "tfrecord":
+        return _records_reader(job)
     return f"DALI has no {reader.name} reader"
 
 
-def _why_not_arrays(job: Job) -> str | None:
+def _arrays_reader(job: Job) -> OwnReader | str:
     index = job.index
     if index.layouts is not None and np.any(np.diff(index.layouts.first_ids) != 1):
         return "readers.numpy takes one sample a file"
     if not job.decode:
         return "readers.numpy always decodes"
-    header = _first_header(job)
-    with reading(index.path(0)), open(index.path(0), "rb") as file:
-        version = file.read(len(npy_stream.MAGIC) + 1)[-1]
-    if header.dtype not in DTYPES or not header.shape or version != 1:
-        return "readers.numpy lacks this type, byte order or NPY version"
-    return None
+    with reading(index.path(0), ValueError), open(index.path(0), "rb") as file:
+        if npy.read_magic(file) == (1, 0):
+            shape, _, dtype = npy.read_array_header_1_0(file, max_header_size=1 << 16)
+            if shape and dtype in DTYPES:
+                return Arrays(job, len(shape), dtype)
+    return "readers.numpy lacks this type, byte order or NPY version"
 
 
-def _why_not_records(job: Job) -> str | None:
+def _records_reader(job: Job) -> OwnReader | str:
     index, spec = job.index, job.index.reader.spec
     if job.checks_checksums:
         return "readers.tfrecord skips checksums"
@@ -218,7 +214,7 @@ def _why_not_records(job: Job) -> str | None:
         return "readers.tfrecord needs indexed files in sequential access"
     if index.library_reasons or spec is None or spec.dtype != np.uint8:
         return "readers.tfrecord is used only for uncompressed byte strings"
-    return None
+    return Records(job)
 
 
 def _offsets(job: Job, file: int) -> NDArray[np.int64]:
@@ -226,11 +222,6 @@ def _offsets(job: Job, file: int) -> NDArray[np.int64]:
     offsets = None if layout is None else record_offsets(layout)
     assert offsets is not None
     return offsets
-
-
-def _first_header(job: Job) -> npy_stream.Header:
-    with reading(job.index.path(0)), open(job.index.path(0), "rb") as file:
-        return npy_stream.read_header(file)
 
 
 def _names_are_text(job: Job) -> bool:

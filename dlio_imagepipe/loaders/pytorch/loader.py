@@ -8,9 +8,9 @@ import pickle
 from ...core.errors import ConfigError
 from ..base import Stream, Tally
 from ..common.counting import add_tally
-from ..common.pool_loader import PoolLoader
 from ..common.thread_limits import too_many_threads
 from ..job import Job
+from ..python import PythonLoader
 from .pool import WorkerPool
 
 _PREFETCH_FACTOR = 2  # PyTorch's default
@@ -18,7 +18,7 @@ _THREADS_A_WORKER = 4  # its own three, and the parent's that feeds its queue
 _LEAST_WORKER_BYTES = 128 << 20  # of private memory, once PyTorch is imported
 
 
-class PytorchLoader(PoolLoader):
+class PytorchLoader(PythonLoader):
     name = "pytorch"
     kind_of_workers = "DataLoader worker processes"
 

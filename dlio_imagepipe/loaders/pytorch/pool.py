@@ -13,52 +13,50 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from ..base import Batch, Stream, Tally
+from ..base import CLOSING_SECONDS, Batch, Stream, Tally
 from ..common.counting import add_tally
-from ..common.planned import planned_blocks
 from ..common.rebatching import IteratorStream, rebatch
 from ..job import Job
-from .workers import Blocks, Parcel, Task, WorkerContext, prepare_worker, unchanged
+from ..plan import planned_blocks
+from .workers import Blocks, SharedBlock, Task, WorkerContext, prepare_worker, unchanged
 
-_CLOSING_SECONDS = 2.0
 
-
-class _Lane:
-    """One stream's share of the DataLoader."""
+class _StreamTasks:
+    """The tasks and results of one stream."""
 
     def __init__(self, tasks: Iterator[Task]) -> None:
         self.tasks = tasks
         self.upcoming = deque(islice(tasks, 1))
-        self.held = 0  # tasks that were handed out, and whose results the stream has not taken
-        self.results: deque[Parcel | Exception] = deque()
+        self.untaken = 0  # tasks that were handed out, and whose results the stream has not taken
+        self.results: deque[SharedBlock | Exception] = deque()
 
 
 class _Sampler:
-    """Deals the tasks of all open streams to one set of workers."""
+    """Hands the tasks of all open streams to one set of workers, the stream with the fewest first."""
 
     def __init__(self, depth: int) -> None:
-        self.lanes: list[_Lane] = []
-        self.out: deque[tuple[_Lane, Task]] = deque()  # in the order in which results come
-        self.roll_call = 0  # empty tasks to hand out instead
+        self.streams: list[_StreamTasks] = []
+        self.in_flight: deque[tuple[_StreamTasks, Task]] = deque()  # in the order in which results come
+        self.pings = 0  # while the workers start, each gets an empty task to answer
         self._depth = depth
 
     def __iter__(self) -> Iterator[Task | None]:
-        if self.roll_call:
-            yield from [None] * self.roll_call
+        if self.pings:
+            yield from [None] * self.pings
             return
-        while wanting := [lane for lane in self.lanes if lane.upcoming and len(lane.results) < self._depth]:
-            lane = min(wanting, key=lambda lane: lane.held)
-            lane.upcoming.extend(islice(lane.tasks, 1))
-            self.out.append((lane, lane.upcoming.popleft()))
-            lane.held += 1
-            yield self.out[-1][1]
+        while wanting := [stream for stream in self.streams if stream.upcoming and len(stream.results) < self._depth]:
+            stream = min(wanting, key=lambda stream: stream.untaken)
+            stream.upcoming.extend(islice(stream.tasks, 1))
+            self.in_flight.append((stream, stream.upcoming.popleft()))
+            stream.untaken += 1
+            yield self.in_flight[-1][1]
 
-    def take_back(self) -> None:
-        """A new pass drops the results that are due, so their tasks are dealt again."""
-        while self.out:
-            lane, task = self.out.pop()
-            lane.upcoming.appendleft(task)
-            lane.held -= 1
+    def requeue(self) -> None:
+        """A new pass over the DataLoader drops the results in flight, so their tasks are queued again."""
+        while self.in_flight:
+            stream, task = self.in_flight.pop()
+            stream.upcoming.appendleft(task)
+            stream.untaken -= 1
 
 
 class WorkerPool:
@@ -66,7 +64,7 @@ class WorkerPool:
 
     def __init__(self, job: Job, workers: int, depth: int) -> None:
         self.job, self.workers, self.depth = job, workers, depth
-        self._period = WorkerContext().RawValue("q", 0)
+        self._generation = WorkerContext().RawValue("q", 0)
         self._sampler = _Sampler(self.depth)
         self._lock = threading.RLock()
         self._tally = Tally()
@@ -79,20 +77,22 @@ class WorkerPool:
         """Waits for an answer from each, so that no epoch pays for their imports."""
         try:
             for _ in range(self.workers):
-                next(self._roll_call)
+                next(self._ping_answers)
         except BaseException:
             self._stop()
             raise
-        self._sampler.roll_call = 0
+        self._sampler.pings = 0
 
     def stream(self, epoch: int, shard: int, start_step: int = 0) -> Stream:
         with self._lock:
-            period = self._period.value
-            lane = _Lane(Task(period, epoch, block) for block in planned_blocks(self.job, epoch, shard, start_step))
-            self._sampler.lanes.append(lane)
+            generation = self._generation.value
+            stream = _StreamTasks(
+                Task(generation, epoch, block) for block in planned_blocks(self.job, epoch, shard, start_step)
+            )
+            self._sampler.streams.append(stream)
             with self._in_pass():
-                pass  # which starts the reading
-        return IteratorStream(self._batches(lane, shard, start_step), lambda: self._leave(lane))
+                pass  # entering starts the reading
+        return IteratorStream(self._batches(stream, shard, start_step), lambda: self._leave(stream))
 
     def take_tally(self) -> Tally:
         tally, self._tally = self._tally, Tally()
@@ -106,7 +106,7 @@ class WorkerPool:
         self._stop()
 
     def disown(self) -> None:
-        """In a forked child, whose exit would otherwise stop the parent's workers in three ways."""
+        """Called in a forked child. At its exit our finalizer, PyTorch and multiprocessing would stop the workers."""
         self._stop.detach()
         if self._data_loader._iterator is not None:
             self._data_loader._iterator._shutdown = True  # type: ignore[attr-defined]
@@ -115,7 +115,7 @@ class WorkerPool:
     def _start_workers(self) -> None:
         self._context = WorkerContext()
         self._data_loader = DataLoader(
-            Blocks(self.job, self._period),
+            Blocks(self.job, self._generation),
             batch_size=None,
             sampler=self._sampler,
             num_workers=self.workers,
@@ -127,9 +127,9 @@ class WorkerPool:
             generator=torch.Generator(),  # or each pass would draw from the user's global random state
         )
         self._stop = weakref.finalize(self, _stop, self._data_loader, self._context)
-        self._sampler.roll_call = self.workers
+        self._sampler.pings = self.workers
         try:
-            self._roll_call = iter(self._data_loader)
+            self._ping_answers = iter(self._data_loader)
         except BaseException:
             self._stop()
             raise
@@ -142,42 +142,42 @@ class WorkerPool:
             self._stop()
             self._start_workers()
             self.await_workers()
-        if interrupted or self._results is None or not self._sampler.out:
-            self._sampler.take_back()
+        if interrupted or self._results is None or not self._sampler.in_flight:
+            self._sampler.requeue()
             self._results = iter(self._data_loader)
         yield self._results
         self._interrupted = False
 
-    def _batches(self, lane: _Lane, shard: int, start_step: int) -> Iterator[Batch]:
-        batches = rebatch(self.job, shard, start_step, self._pieces(lane))
+    def _batches(self, stream: _StreamTasks, shard: int, start_step: int) -> Iterator[Batch]:
+        batches = rebatch(self.job, shard, start_step, self._pieces(stream))
         while not self._closed and (batch := next(batches, None)):
             yield batch
 
-    def _pieces(self, lane: _Lane) -> Iterator[Batch]:
-        while lane.held or lane.upcoming:
+    def _pieces(self, stream: _StreamTasks) -> Iterator[Batch]:
+        while stream.untaken or stream.upcoming:
             with self._lock:
-                while not lane.results:
+                while not stream.results:
                     self._receive()
-                result = lane.results.popleft()
-                lane.held -= 1
+                result = stream.results.popleft()
+                stream.untaken -= 1
             if isinstance(result, Exception):
                 raise result
-            yield result.opened()
+            yield result.to_batch()
 
     def _receive(self) -> None:
         with self._in_pass() as results:
             result = next(results)
-            self._sampler.out.popleft()[0].results.append(result)
-        if isinstance(result, Parcel):
+            self._sampler.in_flight.popleft()[0].results.append(result)
+        if isinstance(result, SharedBlock):
             add_tally(self._tally, result.tally)
 
-    def _leave(self, lane: _Lane) -> None:
+    def _leave(self, stream: _StreamTasks) -> None:
         with self._lock:
-            if lane in self._sampler.lanes:
-                self._sampler.lanes.remove(lane)
-                lane.results = deque(maxlen=0)
-                if not self._sampler.lanes:
-                    self._period.value += 1
+            if stream in self._sampler.streams:
+                self._sampler.streams.remove(stream)
+                stream.results = deque(maxlen=0)
+                if not self._sampler.streams:
+                    self._generation.value += 1
                     self._results = None
 
 
@@ -198,6 +198,6 @@ def _stop(data_loader: Any, context: WorkerContext) -> None:
     for worker in started:
         worker.terminate()
     for worker in started:
-        worker.join(_CLOSING_SECONDS / len(started))
+        worker.join(CLOSING_SECONDS / len(started))
     if data_loader._iterator is not None:
         data_loader._iterator._shutdown_workers()

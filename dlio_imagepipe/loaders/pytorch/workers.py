@@ -24,12 +24,12 @@ from ..plan import Block
 
 
 class Task(NamedTuple):
-    period: int  # see `Blocks`
+    generation: int  # see `Blocks`
     epoch: int
     block: Block
 
 
-class Parcel(NamedTuple):
+class SharedBlock(NamedTuple):
     """A block's samples as one tensor of bytes, which crosses in shared memory whatever their type."""
 
     memory: Any
@@ -40,14 +40,14 @@ class Parcel(NamedTuple):
     tally: Tally
 
     @classmethod
-    def of(cls, piece: Batch, tally: Tally) -> "Parcel":
+    def of(cls, piece: Batch, tally: Tally) -> "SharedBlock":
         is_array = isinstance(piece.data, np.ndarray)
         arrays = [piece.data] if is_array else piece.data
         memory = _shared_bytes(sum(array.nbytes for array in arrays))
         np.concatenate([np.ravel(array).view(np.uint8) for array in arrays], out=memory.numpy())
         return cls(memory, [(array.shape, array.dtype) for array in arrays], is_array, piece.labels, piece.ids, tally)
 
-    def opened(self) -> Batch:
+    def to_batch(self) -> Batch:
         """A copy: a batch that stayed in shared memory would hold a file descriptor for as long as it is kept."""
         memory, arrays, offset = self.memory.numpy(), [], 0
         for shape, dtype in self.kinds:
@@ -70,31 +70,31 @@ def _shared_bytes(size: int) -> Any:
 class Blocks:
     """A map-style dataset whose keys are tasks.
 
-    A period lasts while any stream is open. Tasks of an earlier period are not read, and no file stays open from it.
+    The generation goes up when the last open stream closes. Workers then drop its tasks, and close its files.
     """
 
-    def __init__(self, job: Job, period: Any) -> None:
+    def __init__(self, job: Job, generation: Any) -> None:
         self._job = job
-        self._period = period  # an integer in shared memory
+        self._generation = generation  # an integer in shared memory
         self._current: tuple[int, Fetcher, Counter] | None = None
 
-    def __getitem__(self, task: Task | None) -> Parcel | DataError | ConfigError | None:
+    def __getitem__(self, task: Task | None) -> SharedBlock | DataError | ConfigError | None:
         """Errors are returned, because a DataLoader would rewrite their messages."""
-        if task is None or task.period != self._period.value:
+        if task is None or task.generation != self._generation.value:
             return None
-        fetcher, counter = self._tools(task.period)
+        fetcher, counter = self._fetcher_for(task.generation)
         try:
             piece = fetcher.load(task.block, task.epoch)
-            return Parcel.of(piece, counter.take(saw_all_reads=bytes_counted(self._job) == "reads"))
+            return SharedBlock.of(piece, counter.take(saw_all_reads=bytes_counted(self._job) == "reads"))
         except (DataError, ConfigError) as error:
             return error
 
-    def _tools(self, period: int) -> tuple[Fetcher, Counter]:
-        if self._current is None or self._current[0] != period:
+    def _fetcher_for(self, generation: int) -> tuple[Fetcher, Counter]:
+        if self._current is None or self._current[0] != generation:
             if self._current:
                 self._current[1].close()
             counter = Counter(tracing=self._job.trace)
-            self._current = (period, Fetcher(self._job, counter), counter)
+            self._current = (generation, Fetcher(self._job, counter), counter)
         return self._current[1:]
 
 
@@ -103,7 +103,7 @@ def unchanged(result: Any) -> Any:
 
 
 def prepare_worker(number: int) -> None:
-    """Ctrl-C reaches the whole process group, and is the parent's to answer. Imports are not an epoch's work."""
+    """Leaves Ctrl-C to the parent, and imports Pillow's decoders now so that no epoch pays for it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     import PIL.JpegImagePlugin
@@ -111,7 +111,7 @@ def prepare_worker(number: int) -> None:
 
 
 def _end_with_parent() -> None:
-    """At once, even from inside a read that hangs. PyTorch's own check comes seconds later, and between tasks."""
+    """Exits as soon as the parent does, even during a read that hangs. PyTorch checks only between tasks."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)

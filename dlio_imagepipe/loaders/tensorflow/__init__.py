@@ -1,5 +1,8 @@
 """loader=tensorflow: stock tf.data."""
 
-from .loader import TensorflowLoader
+from ..base import needs_package
+
+with needs_package("tensorflow", "tensorflow", "pip install tensorflow"):
+    from .loader import TensorflowLoader
 
 __all__ = ["TensorflowLoader"]

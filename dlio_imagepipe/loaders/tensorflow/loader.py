@@ -1,7 +1,7 @@
 """Stock tf.data. Python hands it the plan a block at a time, and the samples of formats that it has no op for."""
 
 import itertools
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,15 +10,14 @@ import numpy as np
 import tensorflow as tf
 
 from ...core.tf_library import CPU, as_numpy, check_dtype, refuse_inherited_runtime
-from ...readers.image import CHECK_NOTE, ImageReader
-from ...readers.tfrecord import TfRecordReader
 from ..base import Batch, Concurrency
-from ..common.ahead import Ahead
 from ..common.fetching import fetches_by_library
-from ..common.framework import BackendError, FrameworkLoader, release_frames
-from ..common.planned import planned_blocks
+from ..common.framework import BackendError, FrameworkLoader, Pieces, release_frames
+from ..common.prefetch import Prefetcher
+from ..common.rendering import CHECK_NOTE
 from ..job import Job
-from .sources import Fed, Files, Records, Source
+from ..plan import planned_blocks
+from .sources import Files, FromPython, Records, Source
 from .transforms import render, takes
 
 _INTERLEAVED_A_READER = 3  # a parallel interleave starts two more inputs for each one in its cycle
@@ -55,9 +54,7 @@ class TensorflowLoader(FrameworkLoader):
         self._numbers = itertools.count()
         with tf.device(CPU):
             decoders = _thread_pool("decode", job.decode_thread_count)
-            readers = (
-                _thread_pool("read", self.readers) if self.own_reader else decoders
-            )  # fed samples are read already
+            readers = _thread_pool("read", self.readers) if self.own_reader else decoders
             # Traced once, so that no epoch pays for it.
             build = tf.function(partial(_dataset, self._source, self._passes, readers, decoders), autograph=False)
             self._dataset = build.get_concrete_function(tf.TensorSpec([], tf.int64))
@@ -83,13 +80,13 @@ class TensorflowLoader(FrameworkLoader):
         lookahead = self.depth * job.batch_size + _CALLS_A_THREAD * job.share_of(threads) + reading
         return Concurrency(self.readers, threads, self.depth, lookahead)
 
-    def _pieces(self, epoch: int, shard: int, start_step: int) -> tuple[list[Ahead[Any]], Generator[Batch, None, None]]:
+    def _pieces(self, epoch: int, shard: int, start_step: int) -> tuple[list[Prefetcher[Any]], Pieces]:
         if self.own_reader:
             return [], self._run(planned_blocks(self.job, epoch, shard, start_step), epoch)
-        stored = self._stored(epoch, shard, start_step)
+        stored = self._read_in_python(epoch, shard, start_step)
         return [stored], self._run(stored, epoch)
 
-    def _run(self, items: Iterable[Any], epoch: int) -> Generator[Batch, None, None]:
+    def _run(self, items: Iterable[Any], epoch: int) -> Pieces:
         number = next(self._numbers)
         given = self._passes[number] = _Pass(self._source.epoch_rows(items, epoch))
         try:
@@ -103,7 +100,7 @@ class TensorflowLoader(FrameworkLoader):
                 raise BackendError(_gist(error.message)) from None
         finally:
             del self._passes[number]
-            # Its end waits for the pools. Left to the garbage collector, it could come on a pool's thread and hang.
+            # Its destructor waits for the pools, and would hang if the garbage collector ran it on one of their threads.
             iterator = None
         if given.error:
             raise given.error
@@ -112,15 +109,15 @@ class TensorflowLoader(FrameworkLoader):
 def _source_class(job: Job) -> type[Source]:
     reader = job.index.reader
     if job.preprocess_seconds[0]:  # TensorFlow has no op that sleeps
-        return Fed
-    if isinstance(reader, TfRecordReader) and reader.spec:
+        return FromPython
+    if reader.stock_reader == "tfrecord" and reader.spec:
         return Records
     whole_files = job.index.layouts is None and not fetches_by_library(job)
-    return Files if whole_files or isinstance(reader, ImageReader) else Fed
+    return Files if whole_files or reader.stock_reader == "file" else FromPython
 
 
 def _rows(source: Source, passes: dict[int, _Pass], number: tf.Tensor) -> tf.data.Dataset:
-    """Not by `from_generator`, whose op lowers malloc's mmap threshold: each image would then fault fresh pages in."""
+    """Avoids `from_generator`, whose op lowers malloc's mmap threshold, so that each image would cost page faults."""
     specs = tf.nest.flatten(source.signature)
     dtypes = [spec.dtype for spec in specs]
 
@@ -146,7 +143,7 @@ def _dataset(source: Source, passes: dict[int, _Pass], readers: Any, decoders: A
         return render(source.job, sample, draws), label, sample_id
 
     rows = _rows(source, passes, number)
-    if isinstance(source, Fed) and not source.renders:
+    if isinstance(source, FromPython) and not source.renders:
         return _on_pool(rows.map(lambda data, labels, ids, draws: (data, labels, ids)), decoders)
     calls = _CALLS_A_THREAD * source.job.share_of(source.job.decode_thread_count)
     samples = _on_pool(source.samples(rows), readers).map(finish, num_parallel_calls=calls)
@@ -162,7 +159,7 @@ def _options() -> tf.data.Options:
 
 
 def _thread_pool(work: str, threads: int) -> Any:
-    """One for all streams, which keeps them to one budget. TensorFlow never ends a pool, so later loaders reuse it."""
+    """All streams share a pool, and so one budget. TensorFlow never ends a pool, so later loaders reuse it."""
     return tf.raw_ops.ThreadPoolHandle(num_threads=threads, display_name=work, shared_name=f"dlio_{work}_{threads}")
 
 

@@ -8,17 +8,15 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from ..._engine import draws
 from ...readers.base import SampleSpec
 from ...readers.layout import record_offsets
-from ...readers.tfrecord import GzipTfRecordReader
 from ..base import Batch
-from ..common.framework import in_layout
+from ..common.framework import check_like_first, in_layout
 from ..common.open_files import check_unchanged
-from ..common.planned import path_of, planned_labels
-from ..common.rebatching import as_arrays, described
-from ..common.rendering import Misfit
+from ..common.rebatching import as_arrays
 from ..job import Job
-from ..plan import Block, draws
+from ..plan import Block, path_of, planned_labels
 
 _STRINGS, _NUMBERS = tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.int64)
 
@@ -26,19 +24,19 @@ _STRINGS, _NUMBERS = tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.
 class Source:
     """`rows` runs in Python, for a block at a time. `samples` builds the graph that takes them."""
 
-    name: str | None = None  # of TensorFlow's own reader
+    name: str | None = None  # of TensorFlow's reader, if one reads the files
 
     def __init__(self, job: Job, spec: SampleSpec, readers: int) -> None:
         self.job, self.spec, self.readers = job, spec, readers
 
     @property
     def signature(self) -> tuple[Any, ...]:
-        """Of a row: what finds or holds the samples, then their labels, ids and draws."""
+        """The types of a row: the samples or where to read them, then their labels, ids and random draws."""
         width = draws(0, 0, np.zeros(1, np.int64), 0).shape[1]
-        return (self._head, _NUMBERS, _NUMBERS, tf.TensorSpec([None, len(self.job.transforms), width], tf.float64))
+        return (self._row_head, _NUMBERS, _NUMBERS, tf.TensorSpec([None, len(self.job.transforms), width], tf.float64))
 
     @property
-    def _head(self) -> Any:
+    def _row_head(self) -> Any:
         raise NotImplementedError
 
     def epoch_rows(self, items: Iterable[Any], epoch: int) -> Iterator[tuple[Any, ...]]:
@@ -66,7 +64,7 @@ class Source:
 
 class Files(Source):
     name = "tf.io.read_file"
-    _head = _STRINGS
+    _row_head = _STRINGS
 
     def rows(self, item: Block, epoch: int) -> Iterator[tuple[Any, ...]]:
         paths = np.array([os.fsencode(path_of(self.job, sample_id)) for sample_id in item.ids.tolist()], object)
@@ -84,7 +82,7 @@ class Records(Source):
     """A TFRecordDataset for each span, from the offset that the index gives."""
 
     name = "TFRecordDataset, which always checks checksums"
-    _head = ((_STRINGS, _STRINGS, _NUMBERS, _NUMBERS, _NUMBERS), _NUMBERS, tf.TensorSpec([], tf.int64))
+    _row_head = ((_STRINGS, _STRINGS, _NUMBERS, _NUMBERS, _NUMBERS), _NUMBERS, tf.TensorSpec([], tf.int64))
 
     def epoch_rows(self, items: Iterable[Block], epoch: int) -> Iterator[tuple[Any, ...]]:
         checked: set[int] = set()
@@ -119,7 +117,7 @@ class Records(Source):
         index, options = self.job.index, self.job.index.reader.options
         assert index.reader.spec is not None
         dtype = index.reader.spec.dtype
-        string, holds_arrays = tf.io.FixedLenFeature([], tf.string), getattr(index.reader, "holds_arrays", False)
+        string, holds_arrays = tf.io.FixedLenFeature([], tf.string), index.reader.holds_arrays
         features = {options.key: string if dtype == np.uint8 or holds_arrays else _values(dtype)}
         if holds_arrays:
             features[f"{options.key}/dtype"] = string
@@ -144,22 +142,22 @@ class Records(Source):
         """Path, compression, offset, and the records to skip and to take."""
         index = self.job.index
         path, layout = os.fsencode(index.path(file)), index.layout(file)
-        if layout is None:  # taking one more shows a file that is not what it was said to be
-            return path, b"GZIP" if isinstance(index.reader, GzipTfRecordReader) else b"", 0, 0, count + 1
+        if layout is None:  # one record too many is asked for, to notice a file that has more
+            return path, b"GZIP" if index.reader.gzipped else b"", 0, 0, count + 1
         offsets = record_offsets(layout)
         return (path, b"GZIP", 0, first, count) if offsets is None else (path, b"", int(offsets[first]), 0, count)
 
 
-class Fed(Source):
+class FromPython(Source):
     """Samples that our readers fetched."""
 
     @property
     def renders(self) -> bool:
-        """Otherwise arrays pass through in blocks, which is far quicker for small samples."""
+        """Whether the graph works on each sample. If not, whole blocks pass through, which is far quicker."""
         return self.spec.encoded or bool(self.job.transforms)
 
     @property
-    def _head(self) -> Any:
+    def _row_head(self) -> Any:
         if self.spec.encoded:
             return _STRINGS
         if self.renders:
@@ -171,11 +169,9 @@ class Fed(Source):
             yield (np.array(item.data, object), *self._tags(item.labels, item.ids, epoch))
             return
         for piece in as_arrays(item):
-            if not self._head.is_compatible_with(tf.TensorSpec(piece.data.shape, piece.data.dtype)):
-                raise Misfit(
-                    f"{described(self.job, piece)}, but the loader tensorflow needs the type and the number of axes "
-                    "of the first file. Use the loader native."
-                )
+            dtype = self.spec.dtype if self.renders else self.job.result_dtype(self.spec.dtype)
+            axes = len(self.spec.shape) if self.renders else None
+            check_like_first(self.job, piece.data[0, ...], piece.ids[0], dtype, axes)
             data = piece.data if self.renders else in_layout(self.job, piece.data)
             yield (data, *self._tags(piece.labels, piece.ids, epoch))
 

@@ -45,7 +45,7 @@ def render(job: Job, sample: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
 
 
 def _checked(job: Job, data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """An image that the engine has passed, and its sides. TensorFlow would take GIF, and fill a cut JPEG with grey."""
+    """Has the engine check an image and give its sides. TensorFlow would take a GIF, and fill a cut JPEG with grey."""
     sides = native_ops().dlio_imagepipe_check_image(tf.io.decode_raw(data, tf.uint8), int(wants_wide_values(job)))
     with tf.control_dependencies([sides]):
         return tf.identity(data), tf.ensure_shape(sides, [2])

@@ -1,6 +1,5 @@
 """Python threads that answer the engine about files which only a reader's library understands."""
 
-import io
 import traceback
 from contextlib import closing
 
@@ -10,18 +9,15 @@ from numpy.typing import NDArray
 from ... import _engine
 from ...core.errors import ConfigError, DataError, StorageError
 from ...readers.layout import ArrayLayout
+from ..common.counting import Counter
+from ..common.open_files import OpenFiles
 from ..job import Job
-from .counting import Counter
-from .open_files import OpenFiles
-
-_GZIP_BUFFER_BYTES = 128 << 10  # gzip asks for a few KiB at a time, and timing so many reads would slow it
 
 
 def serve_requests(pipeline: _engine.Pipeline, job: Job, counter: Counter) -> None:
-    """Until the pipeline closes. A round ends whenever a stream starts or ends, and no file stays open past it."""
-    buffer_bytes = _GZIP_BUFFER_BYTES if job.index.reader.name == "tfrecord" else io.DEFAULT_BUFFER_SIZE
+    """Runs until the pipeline closes. Open files are closed after each round, when a stream starts or ends."""
     while (current := pipeline.request_round()) is not None:
-        with closing(OpenFiles(job.index, counter, buffer_bytes)) as files:
+        with closing(OpenFiles(job.index, counter, job.index.reader.buffer_bytes)) as files:
             while request := pipeline.next_request(current):
                 _answer(request, files, job)
                 del request
@@ -36,7 +32,7 @@ def _answer(request: _engine.Request, files: OpenFiles, job: Job) -> None:
         give = request.give_storage_error if isinstance(error, StorageError) else request.give_data_error
         text = str(error).rstrip(".")  # the engine puts the path in front again
         give("it " + text.removeprefix(path).lstrip(": ") if text.startswith(path) else text)
-    except Exception as error:  # of a plug-in, say: the consumer must hear of it, not wait for ever
+    except Exception as error:  # such as a plug-in's bug, which the consumer must get or it would wait for ever
         cause = str(error) if isinstance(error, ConfigError) else traceback.format_exc()
         request.give_failure(f"Reading {path} failed: {cause}")
 

@@ -7,23 +7,17 @@ from typing import Literal
 
 import numpy as np
 
-from .. import _engine
-from ..readers.layout import needs_library
-from .base import Activity, Batch, Concurrency, Loader, Stream, Tally
-from .common.counting import Counter, add_tally
-from .common.engine_assist import serve_requests
-from .job import Job
-
-_JOIN_SECONDS = 2.0
-
-
-def build_facts() -> dict[str, str]:
-    return _engine.build_facts()
+from ... import _engine
+from ...readers.layout import needs_library
+from ..base import CLOSING_SECONDS, Activity, Batch, Concurrency, Loader, Stream, Tally
+from ..common.counting import Counter, add_tally
+from ..job import Job
+from .assist import serve_requests
 
 
 class NativeStream(Stream):
     def __init__(self, loader: "NativeLoader", stream: _engine.Stream) -> None:
-        self._loader = loader  # which stops its threads when it is dropped
+        self._loader = loader  # kept alive, because dropping it stops the threads
         self._stream = stream
 
     def __next__(self) -> Batch:
@@ -47,17 +41,19 @@ class NativeStream(Stream):
 
 class NativeLoader(Loader):
     name = "native"
+    uses_engine = True
+    checks_images = True
     can_skip = True
 
     def __init__(self, job: Job, steps_together: int = 1) -> None:
         self._assistance = _assistance(job)
-        self._only_locates = job.index.layouts is None and job.index.reader.engine_parser == "described"
+        self._only_locates = job.index.layouts is None and job.index.reader.described_when_due
         self.can_read_direct = self._assistance is None or self._only_locates
         super().__init__(job)
         self._pipeline = _engine.Pipeline(job, steps_together)
         self.steps_together = steps_together
         self._cpu_seconds = (0.0, 0.0)
-        self._counter = Counter(tracing=job.trace)  # of what Python reads for the engine
+        self._counter = Counter(tracing=job.trace)  # counts what Python reads for the engine
         arguments = (self._pipeline, job, self._counter)
         assistants = [
             threading.Thread(target=serve_requests, args=arguments, name="dlio-assist", daemon=True)
@@ -93,7 +89,6 @@ class NativeLoader(Loader):
         return NativeStream(self, self._pipeline.open(epoch, shard, start_step))
 
     def batch_pool(self) -> _engine.Pool:
-        """Where the batches' memory comes from, for page-locking."""
         return self._pipeline.batch_pool()
 
     def take_tally(self) -> Tally:
@@ -123,13 +118,13 @@ class NativeLoader(Loader):
 
 
 def _assistance(job: Job) -> str | None:
-    """What the engine needs the reader's library for."""
+    """Says what the engine needs the reader's library for, or None if it reads these files alone."""
     index, reader = job.index, job.index.reader
-    library = "h5py" if reader.name == "hdf5" else f"the Python {reader.name} reader"
+    library = reader.library or f"the Python {reader.name} reader"
     if index.layouts is None:
-        if not job.decode or reader.engine_parser not in ("described", "library"):
+        if not job.decode or reader.engine_parses:
             return None
-        return f"{library} {'locates' if reader.engine_parser == 'described' else 'reads'} each file's sample when due"
+        return f"{library} {'locates' if reader.described_when_due else 'reads'} each file's sample when due"
     if not needs_library(index.layouts.words, index.layouts.starts[:-1], decode=job.decode):
         return None
     return f"{library} reads files with: {', '.join(index.library_reasons) or 'no layout that the engine knows'}"
@@ -138,5 +133,5 @@ def _assistance(job: Job) -> str | None:
 def _stop(pipeline: _engine.Pipeline, assistants: list[threading.Thread]) -> None:
     pipeline.close()
     for thread in assistants:
-        if thread is not threading.current_thread():  # the garbage collector may run on any
-            thread.join(_JOIN_SECONDS / len(assistants))
+        if thread is not threading.current_thread():  # the garbage collector may call this on any thread
+            thread.join(CLOSING_SECONDS / len(assistants))

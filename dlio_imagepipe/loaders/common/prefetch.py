@@ -1,0 +1,99 @@
+"""Runs an iterator ahead of its consumer, on threads."""
+
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Any, TypeVar
+
+from ..base import CLOSING_SECONDS
+from .fetching import Fetcher
+
+_T = TypeVar("_T")
+_Result = queue.SimpleQueue[tuple[Any, Exception | None]]  # receives one item, or the error that took its place
+
+
+class Prefetcher(Iterator[_T]):
+    """Yields the items of `source` in order, with at most `depth` of them begun and not yet taken.
+
+    With `fetchers`, there is a thread for each, and an item is replaced by `load(fetcher, item)`.
+    The consumer waits in Python, so Ctrl-C works. The threads are daemons, unlike an executor's, so a read that
+    hangs cannot keep the process alive.
+    """
+
+    def __init__(
+        self,
+        source: Generator[Any, None, None],
+        depth: int,
+        fetchers: Sequence[Fetcher] = (),
+        load: Callable[[Any, Any], _T] = lambda fetcher, item: item,
+    ) -> None:
+        self._source, self._fetchers, self._load = source, fetchers, load
+        self._source_lock = threading.Lock()
+        self._room = threading.Semaphore(depth)
+        self._results: queue.SimpleQueue[_Result | None] = queue.SimpleQueue()
+        self._finished: deque[None] = deque()  # counts the items that wait, since append and pop are atomic
+        self._stopped = False
+        self.threads = [
+            threading.Thread(target=self._run, args=(fetcher,), name="dlio-prefetch", daemon=True)
+            for fetcher in fetchers or [None]
+        ]
+        for thread in self.threads:
+            thread.start()
+
+    def __next__(self) -> _T:
+        result = None if self._stopped else self._results.get()
+        if result is None:
+            raise StopIteration
+        item, error = result.get()
+        if error:
+            self.stop()
+            raise error
+        self._finished.pop()
+        self._room.release()
+        return item
+
+    def ready(self) -> int:
+        return len(self._finished)
+
+    def stop(self) -> None:
+        self._stopped = True
+        for fetcher in self._fetchers:
+            fetcher.cancelled = True
+        self._results.put(None)
+        self._room.release(len(self.threads))
+
+    def _run(self, fetcher: Fetcher | None) -> None:
+        while self._room.acquire() and not self._stopped and self._advance(fetcher):
+            pass
+        if fetcher:
+            fetcher.close()
+        with self._source_lock:
+            self._source.close()
+
+    def _advance(self, fetcher: Fetcher | None) -> bool:
+        result = _Result()
+        try:
+            with self._source_lock:
+                try:
+                    item = next(self._source)
+                finally:
+                    self._results.put(result)
+            item = self._load(fetcher, item)
+        except Exception as error:  # StopIteration too, which tells the consumer of the end
+            result.put((None, error))
+            return False
+        self._finished.append(None)
+        result.put((item, None))
+        return True
+
+
+def stop_all(stages: Sequence[Prefetcher[Any]]) -> None:
+    """Waits until the threads have closed their files: h5py crashes if a thread is inside it while Python exits."""
+    for stage in stages:
+        stage.stop()
+    deadline = time.monotonic() + CLOSING_SECONDS
+    for thread in (thread for stage in stages for thread in stage.threads):
+        if thread is not threading.current_thread():  # the garbage collector may call this on any thread
+            thread.join(max(deadline - time.monotonic(), 0))

@@ -1,0 +1,72 @@
+"""The base of the loaders that read with Python's readers, and whose streams have threads of their own."""
+
+import weakref
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from ..base import Activity, Batch, Loader, Stream, Tally
+from ..job import Job
+from .counting import Counter
+from .fetching import bytes_counted, transfer_bytes
+from .prefetch import Prefetcher, stop_all
+
+
+class ThreadedStream(Stream):
+    """Owns the stages that produce `batches`, so that no thread or open file outlasts the epoch."""
+
+    def __init__(self, batches: Iterator[Batch], stages: list[Prefetcher[Any]], *, counts_batches: bool = True) -> None:
+        """`counts_batches` says that each item of the last stage is one batch."""
+        self._batches = batches
+        self._last_stage = stages[-1] if counts_batches else None
+        self._stop = weakref.finalize(self, stop_all, stages)  # at exit too
+
+    def __next__(self) -> Batch:
+        try:
+            if self._stop.alive:
+                return next(self._batches)
+        except Exception:
+            if self._stop.alive:  # otherwise another thread has closed the stream, and so caused the error
+                raise
+        raise StopIteration
+
+    def ready(self) -> int | None:
+        return self._last_stage.ready() if self._last_stage else None
+
+    def close(self) -> None:
+        self._stop()
+
+
+class ThreadedLoader(Loader):
+    own_reader: str | None = None  # the name of a framework's reader, where it reads in place of Python's
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.counter = Counter(tracing=job.trace)
+        self._streams: weakref.WeakSet[Stream] = weakref.WeakSet()
+
+    @property
+    def bytes_counted(self) -> Literal["reads", "rchar"]:
+        return "rchar" if self.own_reader else bytes_counted(self.job)
+
+    @property
+    def transfer_bytes(self) -> int | None:
+        return None if self.own_reader else transfer_bytes(self.job)
+
+    def stream(self, epoch: int, shard: int, start_step: int = 0) -> Stream:
+        stream = self._start(epoch, shard, start_step)
+        self._streams.add(stream)
+        return stream
+
+    def take_tally(self) -> Tally:
+        return self.counter.take(saw_all_reads=self.bytes_counted == "reads")
+
+    def oldest_activity(self) -> Activity | None:
+        return self.counter.oldest_activity()
+
+    def close(self) -> None:
+        for stream in list(self._streams):
+            stream.close()
+
+    @abstractmethod
+    def _start(self, epoch: int, shard: int, start_step: int) -> Stream: ...
