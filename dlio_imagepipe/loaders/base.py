@@ -20,6 +20,9 @@ LATENCY_BUCKETS_PER_OCTAVE = 8
 LATENCY_BUCKETS = 44 * LATENCY_BUCKETS_PER_OCTAVE
 CLOSING_SECONDS = 2.0  # how long `close` waits for threads or workers that are stuck in a read
 
+# The key that puts more reads in flight. None if no key does, as when one lock serialises the reads of a process.
+ReadSetting = Literal["read_threads", "computation_threads"] | None
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -65,6 +68,7 @@ class Concurrency:
     decode_threads: int | None = None
     prefetch: int | None = None  # batches, per shard
     lookahead_samples: int = 0  # roughly how far a shard's reading can get ahead of the consumer
+    read_setting: ReadSetting = "read_threads"
 
 
 class Stream(ABC):

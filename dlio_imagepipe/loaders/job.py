@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from ..core.errors import ConfigError
 from ..dataset.index.table import Index
 from ..readers.base import SampleSpec
+from ..storage import storage_for
+from ..storage.base import Storage
 from ..transforms import Normalize, Resize, Transform
 
 _MOST_DEFAULT_READ_THREADS = 4096
@@ -55,6 +57,10 @@ class Job:
             raise ConfigError(f"The dtype is {self.dtype}, but must be an integer or float type in native byte order.")
         if self.normalizes and self.dtype is not None and self.dtype.kind != "f":
             raise ConfigError(f"Normalize gives fractions, which {self.dtype} cannot hold. Use a float dtype.")
+
+    @property
+    def storage(self) -> Storage:
+        return storage_for(self.index.path(0))
 
     @property
     def head_bytes(self) -> int:

@@ -35,7 +35,7 @@ class PythonLoader(ThreadedLoader):
     @property
     def concurrency(self) -> Concurrency:
         total = self.workers * self.job.accelerators
-        return Concurrency(total, total, self.depth, self.depth * self.job.batch_size)
+        return Concurrency(total, total, self.depth, self.depth * self.job.batch_size, self._read_setting)
 
     def _start(self, epoch: int, shard: int, start_step: int) -> Stream:
         job = self.job

@@ -15,7 +15,6 @@ import numpy as np
 from .. import _engine
 from ..core.errors import ConfigError
 from ..core.launch_environment import local_rank
-from ..core.tf_library import CPU, as_numpy, check_dtype, native_ops, refuse_inherited_runtime, runtime_is_inherited
 from ..cuda.device_memory import open_gpu
 from ..cuda.driver import NoGpuError
 from ..cuda.page_locks import PageLocks
@@ -26,6 +25,8 @@ from .native import NativeLoader, NativeStream
 
 with needs_package("tf_native", "tensorflow", "pip install tensorflow"):
     import tensorflow as tf
+
+    from ..core.tf_library import CPU, as_numpy, check_dtype, native_ops, refuse_inherited_runtime, runtime_is_inherited
 
 _CALL_BYTES = 256 << 10
 _MOST_STEPS_IN_A_CALL = 16

@@ -1,5 +1,6 @@
 #include "engine/pipeline.h"
 
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
@@ -70,9 +71,11 @@ class OpenStream {
 // If a thread is stuck at close, the job is leaked on purpose.
 class OwnedPipeline {
  public:
-  OwnedPipeline(nb::object job, int64_t steps_together)
-      : job_(std::move(job)),
-        pipeline_(std::make_shared<Pipeline>(catalog_of(job_.attr("index")), options_of(job_, steps_together))) {}
+  OwnedPipeline(nb::object job, StorageSettings storage, int64_t steps_together) : job_(std::move(job)) {
+    Options options = options_of(job_, steps_together);
+    options.storage = std::move(storage);
+    pipeline_ = std::make_shared<Pipeline>(catalog_of(job_.attr("index")), std::move(options));
+  }
   ~OwnedPipeline() {
     if (getpid() != owner_) {
       new std::shared_ptr<Pipeline>(pipeline_);  // a forked child has none of the threads, and cannot wait for them
@@ -95,7 +98,7 @@ class OwnedPipeline {
 
  private:
   const nb::object job_;
-  const std::shared_ptr<Pipeline> pipeline_;
+  std::shared_ptr<Pipeline> pipeline_;
   const pid_t owner_ = getpid();
 };
 
@@ -195,7 +198,7 @@ void bind_pipeline(nb::module_& module) {
       .def("give_storage_error", &OpenRequest::give_error<StorageError>)
       .def("give_failure", &OpenRequest::give_error<std::runtime_error>);
   nb::class_<OwnedPipeline>(module, "Pipeline")
-      .def(nb::init<nb::object, int64_t>(), nb::arg("job"), nb::arg("steps_together") = 1)
+      .def(nb::init<nb::object, StorageSettings, int64_t>())
       .def("open", [](OwnedPipeline& self, uint32_t epoch, int64_t shard,
                       int64_t start_step) { return new OpenStream(self.get()->open(epoch, shard, start_step)); })
       .def("cursor", [](OwnedPipeline& self, int64_t shard) { return ShardCursor::create(self.get(), shard); })

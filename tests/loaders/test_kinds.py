@@ -58,11 +58,11 @@ def test_every_kind_of_array_and_record(kind, name, tmp_path):
 @pytest.mark.parametrize("dtype", ["?", "u4", "u8", "f2", "c16", "g"])
 def test_any_type_crosses_from_a_pytorch_worker(dtype):
     require("pytorch")
-    from dlio_imagepipe.loaders.pytorch.workers import Parcel
+    from dlio_imagepipe.loaders.pytorch.workers import SharedBlock
 
     array, ids = (np.arange(24).reshape(2, 3, 4) * 99).astype(dtype), np.arange(2)
     for data in (array, array[:, 0, 0], array[:, :0], [array[0].T, array[1, 1]]):
-        opened = Parcel.of(Batch(data, ids, ids), Tally()).opened()
+        opened = SharedBlock.of(Batch(data, ids, ids), Tally()).to_batch()
         assert type(opened.data) is type(data)
         assert_samples([opened], list(data))
 

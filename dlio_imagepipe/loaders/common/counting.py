@@ -12,6 +12,8 @@ from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
+from ...storage import storage_for
+from ...storage.base import File
 from ...storage.failures import raise_if_storage_failed
 from ..base import LATENCY_BUCKETS, LATENCY_BUCKETS_PER_OCTAVE, Activity, Tally
 
@@ -46,7 +48,7 @@ class Counter:
         file = self.open_unbuffered(path)
         if least_buffer_bytes is None:
             return io.BufferedReader(file)
-        return io.BufferedReader(file, max(least_buffer_bytes, file.status.st_blksize))
+        return io.BufferedReader(file, max(least_buffer_bytes, file.block_bytes))
 
     def open_unbuffered(self, path: str) -> "CountedFile":
         with self.timed("open", path):
@@ -128,30 +130,32 @@ class _Timing:
                 counter._tally.trace.append((phase, threading.get_native_id(), self._start, duration))
 
 
-class CountedFile(io.FileIO):
-    """It raises `StorageError` itself, since libraries such as zipfile take an `OSError` for a short file."""
+class CountedFile(File):
+    """Times a store's file. It raises `StorageError` itself, since zipfile would take an `OSError` for a short file."""
 
     def __init__(self, path: str, counter: Counter) -> None:
-        self._path = path
-        self._counter = counter
-        self._call(super().__init__, path)
-        try:
-            self.status: os.stat_result = self._call(os.fstat, self.fileno())
-        except BaseException:
-            self.close()
-            raise
+        self.name, self._counter = path, counter
+        self._file = file = self._call(storage_for(path).open_raw, path)
+        self.status, self.block_bytes = file.status, file.block_bytes
+        # Calls that need no counting go straight to the store's file.
+        vars(self).update(tell=file.tell, fileno=file.fileno, readable=file.readable, seekable=file.seekable)
+
+    def close(self) -> None:
+        super().close()
+        if hasattr(self, "_file"):  # the destructor calls this after a failed open too
+            self._file.close()
 
     def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
-        return self._call(super().seek, offset, whence)
+        return self._call(self._file.seek, offset, whence)
 
     def readinto(self, buffer: Any) -> int:
-        with self._counter.timed("read", self._path) as sizes:
-            sizes.append(self._call(super().readinto, buffer) or 0)
+        with self._counter.timed("read", self.name) as sizes:
+            sizes.append(self._call(self._file.readinto, buffer) or 0)
         return sizes[0]
 
     def readall(self) -> bytes:
-        with self._counter.timed("read", self._path) as sizes:
-            data = self._call(super().readall)
+        with self._counter.timed("read", self.name) as sizes:
+            data = self._call(self._file.readall)
             sizes.append(len(data))
         return data
 
@@ -159,5 +163,5 @@ class CountedFile(io.FileIO):
         try:
             return system_call(*arguments)
         except OSError as error:
-            raise_if_storage_failed(self._path, error)
+            raise_if_storage_failed(self.name, error)
             raise

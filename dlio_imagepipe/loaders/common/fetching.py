@@ -152,7 +152,7 @@ class Fetcher:
         kept, wanted = bytearray(), count * self._job.head_bytes
         with reading(path), self._counter.open_unbuffered(path) as source:
             check_unchanged(self._job.index, file, source.status)
-            whole = [[0, source.status.st_size]]
+            whole = [[0, source.status.size]]
             for offset, size in whole if layout is None else _engine.byte_ranges(layout, first, count):
                 source.seek(offset)
                 while size:

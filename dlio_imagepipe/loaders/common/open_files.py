@@ -1,6 +1,6 @@
 """Reads spans through a reader's own library, for one thread."""
 
-import os
+import errno
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.errors import DataError
-from ...dataset.index.stamps import file_stamp
 from ...dataset.index.table import Index
 from ...readers.base import Description, ReadSamples, Samples
+from ...storage import status_of
+from ...storage.base import Status
 from ...storage.failures import BadFile, raise_if_from_system, reading
 from .counting import Counter
 
@@ -20,13 +21,15 @@ _T = TypeVar("_T")
 _MOST_OPEN = 16
 
 
-def check_unchanged(index: Index, file: int, status: os.stat_result | None = None) -> None:
+def check_unchanged(index: Index, file: int, status: Status | None = None) -> None:
     """Refuses a file that the index's offsets may no longer fit. `status` spares the call to stat."""
     if index.file_stamps is None:
         return
     path = index.path(file)
     with reading(path):
-        if file_stamp(status or os.stat(path)) != index.file_stamps[file]:
+        if (status := status or status_of(path)) is None:
+            raise FileNotFoundError(errno.ENOENT, path)
+        if status.stamp != index.file_stamps[file]:
             raise BadFile(
                 "has changed since it was indexed: its size or modification time differs. Start again to index it anew."
             )

@@ -5,10 +5,10 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from ..base import Activity, Batch, Loader, Stream, Tally
+from ..base import Activity, Batch, Loader, ReadSetting, Stream, Tally
 from ..job import Job
 from .counting import Counter
-from .fetching import bytes_counted, transfer_bytes
+from .fetching import bytes_counted, fetches_by_library, transfer_bytes
 from .prefetch import Prefetcher, stop_all
 
 
@@ -52,6 +52,10 @@ class ThreadedLoader(Loader):
     @property
     def transfer_bytes(self) -> int | None:
         return None if self.own_reader else transfer_bytes(self.job)
+
+    @property
+    def _read_setting(self) -> ReadSetting:
+        return None if self.job.index.reader.has_global_lock and fetches_by_library(self.job) else "read_threads"
 
     def stream(self, epoch: int, shard: int, start_step: int = 0) -> Stream:
         stream = self._start(epoch, shard, start_step)

@@ -59,7 +59,8 @@ class DaliLoader(FrameworkLoader):
         reading = _READER_BATCHES if own else self.stream_readers + 1
         lookahead = (self.depth + _STAGE_DEPTH + reading) * job.batch_size
         threads = job.decode_thread_count if self._renders else None
-        return Concurrency(job.accelerators if own else self.readers, threads, self.depth, lookahead)
+        readers, setting = (job.accelerators, None) if own else (self.readers, self._read_setting)
+        return Concurrency(readers, threads, self.depth, lookahead, setting)
 
     @property
     def undetected_damage(self) -> tuple[str, ...]:

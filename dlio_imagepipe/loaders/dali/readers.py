@@ -21,6 +21,7 @@ from ...dataset.names import ListedNames
 from ...readers import example
 from ...readers.layout import record_offsets
 from ...readers.tfrecord_frames import framed
+from ...storage import open_file
 from ...storage.failures import reading
 from ..base import Batch
 from ..common.counting import Counter
@@ -181,6 +182,8 @@ def choose_reader(job: Job) -> OwnReader | str:
     index, reader = job.index, job.index.reader
     if job.preprocess_seconds[0]:
         return "preprocess_time is emulated in Python"
+    if not job.storage.is_mounted:
+        return "DALI's readers take only mounted files"
     if not _names_are_text(job):
         return "DALI takes only UTF-8 file names"
     if reader.stock_reader == "file" or (index.layouts is None and not fetches_by_library(job)):
@@ -198,7 +201,7 @@ def _arrays_reader(job: Job) -> OwnReader | str:
         return "readers.numpy takes one sample a file"
     if not job.decode:
         return "readers.numpy always decodes"
-    with reading(index.path(0), ValueError), open(index.path(0), "rb") as file:
+    with reading(index.path(0), ValueError), open_file(index.path(0)) as file:
         if npy.read_magic(file) == (1, 0):
             shape, _, dtype = npy.read_array_header_1_0(file, max_header_size=1 << 16)
             if shape and dtype in DTYPES:

@@ -8,8 +8,9 @@ from typing import Literal
 import numpy as np
 
 from ... import _engine
+from ...core.errors import ConfigError
 from ...readers.layout import needs_library
-from ..base import CLOSING_SECONDS, Activity, Batch, Concurrency, Loader, Stream, Tally
+from ..base import CLOSING_SECONDS, Activity, Batch, Concurrency, Loader, ReadSetting, Stream, Tally
 from ..common.counting import Counter, add_tally
 from ..job import Job
 from .assist import serve_requests
@@ -50,7 +51,9 @@ class NativeLoader(Loader):
         self._only_locates = job.index.layouts is None and job.index.reader.described_when_due
         self.can_read_direct = self._assistance is None or self._only_locates
         super().__init__(job)
-        self._pipeline = _engine.Pipeline(job, steps_together)
+        if (store := job.storage.engine_settings()) is None:
+            raise ConfigError(f"The engine cannot read {job.index.root}. Use the loader python.")
+        self._pipeline = _engine.Pipeline(job, dict(store), steps_together)
         self.steps_together = steps_together
         self._cpu_seconds = (0.0, 0.0)
         self._counter = Counter(tracing=job.trace)  # counts what Python reads for the engine
@@ -83,7 +86,11 @@ class NativeLoader(Loader):
         job, index = self.job, self.job.index
         speculative = self._pipeline.samples_read_ahead(index.stored_bytes / max(index.sample_count, 1))
         queue = job.queue_batches * self.steps_together
-        return Concurrency(job.read_thread_count, job.decode_thread_count, queue, queue * job.batch_size + speculative)
+        setting: ReadSetting = "read_threads"
+        if self._assistance:  # there is a Python thread for each decode thread
+            setting = None if index.reader.has_global_lock else "computation_threads"
+        lookahead = queue * job.batch_size + speculative
+        return Concurrency(job.read_thread_count, job.decode_thread_count, queue, lookahead, setting)
 
     def stream(self, epoch: int, shard: int, start_step: int = 0) -> Stream:
         return NativeStream(self, self._pipeline.open(epoch, shard, start_step))

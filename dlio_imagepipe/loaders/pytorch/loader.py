@@ -6,7 +6,7 @@ import os
 import pickle
 
 from ...core.errors import ConfigError
-from ..base import Stream, Tally
+from ..base import ReadSetting, Stream, Tally
 from ..common.counting import add_tally
 from ..common.thread_limits import too_many_threads
 from ..job import Job
@@ -41,6 +41,10 @@ class PytorchLoader(PythonLoader):
     @classmethod
     def threads_needed(cls, job: Job) -> int:
         return _THREADS_A_WORKER * super().threads_needed(job)
+
+    @property
+    def _read_setting(self) -> ReadSetting:
+        return "read_threads"  # each worker has a library lock of its own
 
     def stream(self, epoch: int, shard: int, start_step: int = 0) -> Stream:
         return self._pools[shard % len(self._pools)].stream(epoch, shard, start_step)

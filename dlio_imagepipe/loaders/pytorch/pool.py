@@ -7,12 +7,14 @@ import weakref
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 
+from ...storage import stores_in_use
 from ..base import CLOSING_SECONDS, Batch, Stream, Tally
 from ..common.counting import add_tally
 from ..common.rebatching import IteratorStream, rebatch
@@ -122,7 +124,7 @@ class WorkerPool:
             prefetch_factor=self.depth // self.workers,
             persistent_workers=True,
             collate_fn=unchanged,
-            worker_init_fn=prepare_worker,
+            worker_init_fn=partial(prepare_worker, stores_in_use()),
             multiprocessing_context=self._context,
             generator=torch.Generator(),  # or each pass would draw from the user's global random state
         )

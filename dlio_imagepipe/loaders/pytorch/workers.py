@@ -16,6 +16,8 @@ import torch
 from numpy.typing import NDArray
 
 from ...core.errors import ConfigError, DataError
+from ...storage import use_stores
+from ...storage.base import Storage
 from ..base import Batch, Tally
 from ..common.counting import Counter
 from ..common.fetching import Fetcher, bytes_counted
@@ -102,8 +104,9 @@ def unchanged(result: Any) -> Any:
     return result
 
 
-def prepare_worker(number: int) -> None:
+def prepare_worker(stores: tuple[Storage, ...], number: int) -> None:
     """Leaves Ctrl-C to the parent, and imports Pillow's decoders now so that no epoch pays for it."""
+    use_stores(*stores)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     import PIL.JpegImagePlugin

@@ -78,7 +78,7 @@ class TensorflowLoader(FrameworkLoader):
         blocks = _INTERLEAVED_A_READER * readers if isinstance(self._source, Records) else readers + 1
         reading = 2 * readers if isinstance(self._source, Files) else blocks * job.batch_size
         lookahead = self.depth * job.batch_size + _CALLS_A_THREAD * job.share_of(threads) + reading
-        return Concurrency(self.readers, threads, self.depth, lookahead)
+        return Concurrency(self.readers, threads, self.depth, lookahead, self._read_setting)
 
     def _pieces(self, epoch: int, shard: int, start_step: int) -> tuple[list[Prefetcher[Any]], Pieces]:
         if self.own_reader:
@@ -100,7 +100,7 @@ class TensorflowLoader(FrameworkLoader):
                 raise BackendError(_gist(error.message)) from None
         finally:
             del self._passes[number]
-            # Its destructor waits for the pools, and would hang if the garbage collector ran it on one of their threads.
+            # Its destructor waits for the pools, and would hang if the garbage collector ran it on a pool's thread.
             iterator = None
         if given.error:
             raise given.error
@@ -108,7 +108,7 @@ class TensorflowLoader(FrameworkLoader):
 
 def _source_class(job: Job) -> type[Source]:
     reader = job.index.reader
-    if job.preprocess_seconds[0]:  # TensorFlow has no op that sleeps
+    if job.preprocess_seconds[0] or not job.storage.is_mounted:  # TensorFlow cannot sleep, or use our stores
         return FromPython
     if reader.stock_reader == "tfrecord" and reader.spec:
         return Records
