@@ -16,7 +16,7 @@ _MOST_SECONDS = 0.5
 
 
 def is_resident(index: Index, world: World) -> bool:
-    """On this rank's host, by a sample of the files. False where that cannot be told."""
+    """Checks a sample of the files on this rank's host. False where the store cannot tell."""
     return index.stored_bytes <= _SMALL_BYTES and not index.may_hide_links and world.host.first(lambda: _probe(index))
 
 

@@ -1,4 +1,4 @@
-"""Tells sources that were never built from a package that has its engine."""
+"""Explains an import from a checkout whose engine was never compiled."""
 
 import importlib.util
 from pathlib import Path
@@ -7,7 +7,7 @@ from .errors import ConfigError
 
 
 class NotBuiltError(ConfigError, ImportError):
-    """To the command it is bad input, and to a program a failed import."""
+    """The command reports it as bad input, and a program can catch it as a failed import."""
 
 
 def check_engine_is_built() -> None:

@@ -43,7 +43,7 @@ def _folders(controller: str, memberships: str, mounts: Path) -> Iterator[Path]:
 
 
 def _tightest(limits: dict[Path, float]) -> tuple[str, float]:
-    """Of equal limits the outermost, which more ranks share."""
+    """Among equal limits the outermost group wins, since more ranks share it."""
     found = [(str(folder), limit) for folder, limit in reversed(limits.items()) if limit < math.inf]
     return min(found, key=lambda pair: pair[1], default=("", math.inf))
 

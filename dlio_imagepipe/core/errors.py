@@ -1,4 +1,4 @@
-"""What a user can mend. Any other exception is a fault of ours."""
+"""Errors that a user can fix. Any other exception is a bug in this package."""
 
 import difflib
 from collections.abc import Iterable

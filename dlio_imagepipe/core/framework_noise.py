@@ -31,7 +31,7 @@ _DRAIN_SECONDS = 2.0
 
 
 def silence_frameworks() -> None:
-    """Wherever they are first imported: by a loader, a model or a plug-in. TF_CPP_MIN_LOG_LEVEL=0 shows it all."""
+    """Filter their import, whether a loader, a model or a plug-in makes it. TF_CPP_MIN_LOG_LEVEL=0 turns this off."""
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "0" and _QuietImports not in sys.meta_path:
         sys.meta_path.insert(0, _QuietImports)
 
@@ -47,18 +47,18 @@ class _QuietImports:
 
 @contextmanager
 def _without_noise() -> Iterator[None]:
-    """The filter is a process of its own, so that the last words of an import that crashes still arrive."""
+    """The filter is a process of its own, so that the output of an import that crashes is not lost."""
     command = [sys.executable, "-I", "-S", "-c", _FILTER, _NOISE]
     # In its own session, Ctrl-C does not end it before the message about the interruption has passed.
-    sieve = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True)
-    assert sieve.stdin
+    line_filter = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True)
+    assert line_filter.stdin
     standard_error = os.dup(2)
-    os.dup2(sieve.stdin.fileno(), 2)
-    sieve.stdin.close()
+    os.dup2(line_filter.stdin.fileno(), 2)
+    line_filter.stdin.close()
     try:
         yield
     finally:
         os.dup2(standard_error, 2)
         os.close(standard_error)
         with suppress(subprocess.TimeoutExpired):  # a child that the import started may hold the pipe open
-            sieve.wait(_DRAIN_SECONDS)
+            line_filter.wait(_DRAIN_SECONDS)

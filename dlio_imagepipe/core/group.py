@@ -18,7 +18,10 @@ class Group(Protocol):
     def size(self) -> int: ...
 
     def each(self, work: Callable[[], T]) -> list[T]:
-        """Run `work` on every member and give all of them all results, which must be small. All raise one's error."""
+        """Run `work` on every member and give all of them all results, which must be small.
+
+        If it raises on one member, all raise that error.
+        """
 
     def first(self, work: Callable[[], T]) -> T:
         """Run `work` on rank 0 alone and give every member its result, or its error."""

@@ -15,6 +15,7 @@ _LOCAL_RANK_VARIABLES = (
 
 
 def first_number(variables: tuple[str, ...]) -> int | None:
+    """The value of the first of these environment variables that holds a number."""
     return next((int(os.environ[name]) for name in variables if os.environ.get(name, "").isdigit()), None)
 
 

@@ -5,5 +5,5 @@ MAX_IMAGE_PIXELS = 1 << 28
 MAX_EXTENT_BYTES = 1 << 33  # what is held at once for one sample, record, chunk or inflated member
 MAX_AXES = 32
 MAX_DEFLATE_RATIO = 1_032  # the most that the deflate format can reach
-# For a readable sample. Past this a dataset is gone rather than damaged, and searching it all could take hours.
+# How far skipping looks for a readable sample. Past it a dataset is gone, and searching it all could take hours.
 MAX_FILES_SEARCHED = 1_000

@@ -26,7 +26,10 @@ def in_threads(work: Callable[[T], R], items: Iterable[T], threads: int = METADA
 
 
 def in_threads_if_waiting(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Threads hide a server's latency. On cached metadata they only fight for the GIL, and take twice as long."""
+    """Like `map`, but it turns to threads once the work is seen to spend most of its time waiting.
+
+    Threads hide a server's latency. On cached metadata they only compete for the GIL, and take twice as long.
+    """
     items = iter(items)
     wall, cpu = time.perf_counter(), time.thread_time()
     for item in items:

@@ -25,7 +25,7 @@ def count(amount: float, noun: str) -> str:
 
 
 def rough_duration(seconds: float) -> str:
-    """For an estimate."""
+    """Coarsely rounded, as suits an estimate."""
     if seconds < 100:
         return f"{max(seconds, 1):.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"

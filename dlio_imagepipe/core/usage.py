@@ -19,14 +19,14 @@ ByteCounter = Callable[[int], float]  # a running total, by process id
 class Usage:
     cpu_seconds: float
     queued_seconds: float  # runnable, but waiting for a core
-    rchar: float
-    storage_bytes: float
-    throttled_seconds: float
-    cores_busy_seconds: float  # of the mean core that the rank may use, with anyone's work
+    rchar: float  # bytes that read calls returned, from a cache or not
+    storage_bytes: float  # bytes that came from the storage
+    throttled_seconds: float  # stopped by a CPU quota
+    cores_busy_seconds: float  # how long the cores that the rank may use were busy with any work, on average
 
 
 def _stat_fields(pid: int) -> list[bytes]:
-    """Counted from the state, which is field 3 in proc(5)."""
+    """The fields of /proc/PID/stat from the state on, which is field 3 in proc(5)."""
     return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
 
 
@@ -43,7 +43,7 @@ def read_bytes(pid: int) -> float:
 
 
 def _counters(pid: int, fetched_bytes: ByteCounter) -> dict[tuple[str, int], float]:
-    """By process or thread, since one that starts or ends between two readings must not disturb the others."""
+    """Keyed by process or thread id, so that one that starts or ends between two readings spoils no difference."""
     counters = {}
     for task in os.listdir(f"/proc/{pid}/task"):
         with suppress(OSError):
@@ -85,7 +85,7 @@ class Meter:
         self._start = _reading(workers, fetched_bytes)
 
     def used(self, workers: Iterable[int]) -> Usage:
-        """Since the meter was made. A worker that started later counts from its birth."""
+        """What was used since the meter was made. A worker that started later counts from its start."""
         totals = dict.fromkeys(Usage.__dataclass_fields__, 0.0)
         for key, value in _reading(workers, self._fetched_bytes).items():
             totals[key[0]] += value - self._start.get(key, 0.0)
@@ -98,7 +98,7 @@ def peak_rss_bytes(workers: Iterable[int]) -> float:
 
 
 def forget_peak_rss() -> None:
-    """So that generation, or an earlier point of a sweep, does not set this run's peak."""
+    """Reset the peak, so that generation or an earlier point of a sweep does not count for this run."""
     with suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")
 

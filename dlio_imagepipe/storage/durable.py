@@ -13,7 +13,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def syncfs_commits(folder: str) -> bool:
-    """Only where that is known: on Lustre and BeeGFS, `syncfs` succeeds and commits nothing to the servers."""
+    """True only where that is known. On Lustre and BeeGFS, `syncfs` succeeds and commits nothing to the servers."""
     status = (ctypes.c_ulong * 32)()  # room for a struct statfs, which starts with f_type
     return _libc.statfs(os.fsencode(folder), status) == 0 and status[0] in _LOCAL_TYPES
 
@@ -28,7 +28,7 @@ def sync_file_system(folder: str) -> None:
 
 
 def sync_file(file: IO[Any]) -> None:
-    """Through the descriptor that wrote it, to which a network file system ties its writes and their errors."""
+    """It uses the descriptor that wrote the file, to which a network file system ties the writes and their errors."""
     file.flush()
     os.fsync(file.fileno())
 

@@ -51,13 +51,13 @@ def reading(path: str, *library_errors: type[Exception]) -> Iterator[None]:
 
 
 def message_of(path: str, error: DataError | OSError) -> str:
-    """Why a file is left out. Raises `StorageError` if the file is not to blame. A plug-in may raise `OSError`."""
+    """The reason for skipping a file. Raises `StorageError` if the file is not to blame. A plug-in may raise `OSError`."""
     raise_if_storage_failed(path, error)
     return str(error) if isinstance(error, DataError) else f"{path} cannot be read: {error.strerror or error}."
 
 
 def raise_if_from_system(path: str, error: Exception) -> None:
-    """For calls to a reader that may not use `reading`: a failed system call becomes our error, and any other stays."""
+    """For a plug-in that may not use `reading`: raises our error for a failed system call, and else returns."""
     raise_if_storage_failed(path, error)
     if isinstance(error, OSError) and error.errno:
         raise DataError(message_of(path, error)) from error

@@ -61,7 +61,7 @@ class Lock(base.Lock):
             )
 
     def release(self) -> None:
-        """From any thread, and harmless if the lock is not ours."""
+        """Any thread may call it. It does nothing if the lock is not ours."""
         self._released.set()
         with suppress(OSError):
             if self._acquired and (_read(self._path) or b"").startswith(self._identity):

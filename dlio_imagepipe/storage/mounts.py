@@ -35,7 +35,7 @@ def _unescape(field: str) -> str:
 
 
 def mount_of(path: str, mountinfo: str) -> dict[str, str]:
-    """`path` is real. Of mounts at one point the last hides the others."""
+    """`path` holds no links. Where several mounts share a mount point, the last hides the others."""
     found = {"type": "unknown", "mount_point": "", "source": "", "options": ""}
     for line in filter(None, mountinfo.split("\n")):
         mount, _, filesystem = line.partition(" - ")

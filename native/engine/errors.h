@@ -6,7 +6,7 @@
 
 namespace dlio {
 
-// Bad data, as opposed to a fault of ours. The stream puts the file's path in front.
+// Bad data, as opposed to a bug. The stream puts the file's path in front.
 struct DataError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };

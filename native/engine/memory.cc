@@ -16,7 +16,7 @@
 namespace dlio {
 namespace {
 
-// Below this, malloc. Above it, malloc's arenas would keep what is freed, and memory would creep over epochs.
+// Allocations from this size on use mmap: malloc's arenas would keep what is freed, and memory would grow each epoch.
 #if defined(DLIO_SANITIZED)
 constexpr int64_t kMappedBytes = INT64_MAX;
 #else

@@ -30,7 +30,7 @@ class Allocation {
   int64_t size_;
 };
 
-// A loan. The last copy gives the memory back to its pool, or frees it if the pool is gone.
+// Memory lent by a pool. The last copy gives the memory back to its pool, or frees it if the pool is gone.
 using Buffer = std::shared_ptr<Allocation>;
 
 // Recycles memory, since fresh pages cost more to touch than to fill. It never waits for a buffer to come back.
@@ -43,7 +43,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   Buffer take(int64_t bytes);
 
   // For page-locking, which is too slow to repeat: a kept allocation is lent before any other, and is never surplus.
-  // The result is no loan, but holds the memory mapped. Null: no allocation of this pool starts at `data`.
+  // The result only keeps the memory mapped. It is null if no allocation of this pool starts at `data`.
   std::shared_ptr<Allocation> keep(const uint8_t* data);
   std::shared_ptr<Allocation> keep_new(int64_t bytes);
   void stop_keeping(const Allocation& allocation);
