@@ -51,7 +51,7 @@ def reading(path: str, *library_errors: type[Exception]) -> Iterator[None]:
 
 
 def message_of(path: str, error: DataError | OSError) -> str:
-    """The reason for skipping a file. Raises `StorageError` if the file is not to blame. A plug-in may raise `OSError`."""
+    """Why a file is skipped. Raises `StorageError` if the file is not to blame. A plug-in may raise `OSError`."""
     raise_if_storage_failed(path, error)
     return str(error) if isinstance(error, DataError) else f"{path} cannot be read: {error.strerror or error}."
 

@@ -1,7 +1,9 @@
 import json
 import os
+import shutil
 import tracemalloc
 import zlib
+from pathlib import Path
 
 import pytest
 
@@ -178,3 +180,8 @@ def test_checkpoints_are_listed_without_rewriting_the_manifest(tmp_path):
     folder.clean_up(range(1), keep_whole=True)
     assert json.loads(manifest.read_text())["labels"] == folder.labels[:-1]
     assert os.listdir(folder.path) == [manifest.name]
+
+
+def test_checkpoints_that_the_first_release_wrote_are_recovered(tmp_path):
+    shutil.copytree(Path(__file__).with_name("released"), tmp_path / "kept")
+    assert run_alone(tmp_path / "kept", 100, num_checkpoints_write=0, num_checkpoints_read=2)["reads"] == 2
