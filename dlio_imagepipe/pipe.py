@@ -1,25 +1,33 @@
-"""The library's face: a dataset, its transforms and a loader, as batches."""
+"""`ImagePipe`: the one place where storage, reader, index, plan, loader and the copy to the GPU are put together.
+
+The benchmark drives this class too. What it needs beyond the public arguments is `BenchmarkIndexing`, the methods
+under "The benchmark's interface", and the counters of `_loader` and `_copier`.
+"""
 
 import operator
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Literal, NoReturn
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from .core.argument_checks import check_choice, check_type, whole_number
+from .core.communicator import Communicator
+from .core.cores import core_budget, usable_cores
 from .core.errors import ConfigError
 from .core.forks import FORK_ADVICE, is_forked
+from .core.group import Group
 from .core.launch_environment import first_number, launched_ranks
-from .dataset.index.opening import open_index
+from .dataset.index import open_index, with_hidden_links
 from .loaders import LOADER_NAMES, make_loader
-from .loaders.base import Batch
+from .loaders.base import Batch, Loader, Stream
 from .loaders.common.skip_warnings import warn_of_skipped
 from .loaders.job import Job
-from .readers.base import ReadOptions
+from .readers.base import Reader, ReadOptions
 from .transforms import Transform
 
 if TYPE_CHECKING:
@@ -30,12 +38,25 @@ if TYPE_CHECKING:
     from .loaders.tf_native import TfNativeLoader
 
 _Path = str | os.PathLike[str]
+_MOST_THREADS = 4096
 _ONE_PROCESS = (
     "An ImagePipe works only in the process that made it, where its threads are. Make it in the process that reads "
     "from it; under a PyTorch DataLoader, set num_workers=0."
 )
 _CUDA_AFTER_FORK = f"CUDA does not work in a process that was forked after its parent used it. {FORK_ADVICE} of CUDA"
 _cuda_owner: int | None = None  # the process that first opened a GPU
+
+
+@dataclass(frozen=True)
+class BenchmarkIndexing:
+    """How the benchmark indexes. A pipe that is given one warns of nothing, and has no loader until `_start`."""
+
+    group: Group  # the ranks that share a copy of the dataset
+    reader_plugin: Callable[[ReadOptions], Reader] | None = None
+    one_sample_a_file: bool = False  # so no file needs to be opened
+    keep_cold: bool = False  # look into no file that indexing does not need
+    find_hidden_links: bool = False
+    most_files: int | None = None
 
 
 class ImagePipe:
@@ -63,7 +84,9 @@ class ImagePipe:
         label_key: str | None = None,
         sample_axis: int | Literal["auto"] | None = "auto",
         threads: int | None = None,
+        read_threads: int | None = None,
         prefetch: int | None = None,
+        direct: bool = False,
         access: Literal["random", "sequential"] = "random",
         decode: bool = True,
         checksum: bool = True,
@@ -71,12 +94,20 @@ class ImagePipe:
         classes: Sequence[str] | None = None,
         label_file: _Path | None = None,
         device: str | None = None,
+        comm: Any = None,
+        _benchmark: BenchmarkIndexing | None = None,
     ) -> None:
         check_type("source", source, (os.PathLike, Iterable), "a folder, a file or a list of files")
         check_type("label_file", label_file, (os.PathLike, str, bytes, type(None)), "the path of a file")
         for name, text in {"format": format, "key": key, "label_key": label_key}.items():
             check_type(name, text, (str, type(None)), "a name, or None")
-        switches = {"shuffle": shuffle, "drop_last": drop_last, "decode": decode, "checksum": checksum}
+        switches = {
+            "shuffle": shuffle,
+            "drop_last": drop_last,
+            "decode": decode,
+            "checksum": checksum,
+            "direct": direct,
+        }
         for name, switch in switches.items():
             check_choice(name, switch, (False, True))  # the text "False" would count as true
         checked_transforms, checked_dtype = _checked_transforms(transforms), _checked_dtype(dtype)
@@ -88,18 +119,23 @@ class ImagePipe:
             sample_axis = whole_number("sample_axis", sample_axis, -32, 31)
         world_size = whole_number("world_size", world_size, 1)
         self._rank = whole_number("rank", rank, 0, world_size - 1)
-        _warn_of_unsharded_ranks(world_size)
-        gpu = _gpu_named(device)
+        ranks = _ranks_of(comm)
+        self._gpu = ranks.together(lambda: _gpu_named(device))
+        indexing = _benchmark or BenchmarkIndexing(ranks)
         index = open_index(
             source,
             format=format,
+            reader=indexing.reader_plugin,
             options=ReadOptions(key, label_key, sample_axis, bool(checksum)),
+            one_sample_a_file=indexing.one_sample_a_file,
             classes=classes,
             label_file=label_file,
             skip_damaged=on_error == "skip",
+            group=indexing.group,
+            keep_cold=indexing.keep_cold,
         )
-        for message in (*index.guesses, *(f"Left out: {damage}" for damage in index.damaged)):
-            warnings.warn(message, stacklevel=2)
+        index = with_hidden_links(index, indexing.group) if indexing.find_hidden_links else index
+        index = index.first_files(indexing.most_files) if indexing.most_files else index
         self._job = Job(
             index,
             batch_size=whole_number("batch_size", batch_size, 1),
@@ -114,20 +150,25 @@ class ImagePipe:
             dtype=checked_dtype,
             decode=bool(decode),
             on_error=on_error,
-            decode_threads=None if threads is None else whole_number("threads", threads, 1, 1024),
-            prefetch=None if prefetch is None else whole_number("prefetch", prefetch, 1, 65536),
-            gpu=gpu.driver.ordinal if gpu else None,
+            decode_threads=_optional_count("threads", threads, _MOST_THREADS),
+            read_threads=_optional_count("read_threads", read_threads, _MOST_THREADS),
+            prefetch=_optional_count("prefetch", prefetch, 65536),
+            direct=bool(direct),
+            cores=usable_cores() if comm is None else max(int(core_budget(ranks)), 1),
+            gpu=self._gpu.driver.ordinal if self._gpu else None,
         )
-        self._loader = make_loader(loader, self._job)
+        self._loader_name = loader
         self._copier: Copier | None = None
-        if gpu:
-            from .loaders.common import gpu_copier
-
-            self._copier = gpu_copier.Copier(gpu, self._loader)
         self._tf_loader: TfNativeLoader | None = None
         self._closed = False
         self._last_epoch: int | None = None  # that was begun
         self._owner = os.getpid()
+        if not _benchmark:
+            _warn_of_unsharded_ranks(world_size, ranks.size)
+            if ranks.rank == 0:
+                for message in (*index.guesses, *(f"Left out: {damage}" for damage in index.damaged)):
+                    warnings.warn(message, stacklevel=2)
+            self._open_loader()
 
     @property
     def classes(self) -> list[str]:
@@ -164,7 +205,7 @@ class ImagePipe:
     def close(self) -> None:
         """Stop all threads and workers. Batches that were delivered stay valid."""
         self._closed = True
-        if os.getpid() != self._owner:
+        if os.getpid() != self._owner or not hasattr(self, "_loader"):
             return
         self._loader.close()
         if self._copier:
@@ -183,6 +224,59 @@ class ImagePipe:
     def __reduce__(self) -> NoReturn:
         raise TypeError(_ONE_PROCESS)
 
+    # The benchmark's interface
+
+    def _start(self, accelerators: int, loader_plugin: Callable[[Job], Loader] | None, **job_fields: Any) -> None:
+        """Start the loader, with one shard for each of this rank's accelerators on one pool of threads.
+
+        As in DLIO, where each accelerator is a rank, the thread counts hold for each. A batch is handed over only once
+        it is on the GPU, so that the step loop sees what the copy costs.
+        """
+        job = self._job
+        self._job = replace(
+            job,
+            accelerators=accelerators,
+            shards=job.shards * accelerators,
+            read_threads=job.read_threads and job.read_threads * accelerators,
+            decode_threads=job.decode_threads and job.decode_threads * accelerators,
+            **job_fields,
+        )
+        self._open_loader(loader_plugin, wait_for_copies=True)
+
+    @property
+    def _shards(self) -> range:
+        return range(self._rank * self._job.accelerators, (self._rank + 1) * self._job.accelerators)
+
+    def _stream(self, epoch: int, shard: int, start_step: int = 0) -> Stream:
+        """The batches that `epoch` hands out. Reading starts at once."""
+        stream = self._loader.stream(epoch, shard, start_step)
+        return self._copier.wrap(stream) if self._copier else stream
+
+    def _without_io(self, steps: int) -> "ImagePipe":
+        """A pipe with the first `steps` of this one's plan and batches of the same shape, which reads nothing."""
+        twin = object.__new__(ImagePipe)  # `copy.copy` would call `__reduce__`
+        vars(twin).update(vars(self))
+        twin._loader_name = "synthetic"
+        twin._job = replace(
+            self._job,
+            max_steps=min(steps, len(self)),
+            on_error="stop",
+            direct=False,
+            trace=False,
+            preprocess_seconds=(0.0, 0.0),
+        )
+        twin._open_loader(wait_for_copies=True)
+        return twin
+
+    # Internal
+
+    def _open_loader(self, plugin: Callable[[Job], Loader] | None = None, *, wait_for_copies: bool = False) -> None:
+        self._loader = make_loader(self._loader_name, self._job, plugin)
+        if self._gpu:
+            from .loaders.common import gpu_copier
+
+            self._copier = gpu_copier.Copier(self._gpu, self._loader, wait=wait_for_copies)
+
     def _check_process(self) -> None:
         """A forked child would wait for ever for threads that it does not have."""
         if os.getpid() != self._owner:
@@ -196,8 +290,7 @@ class ImagePipe:
     def _batches(self, epoch: int, start_step: int) -> Iterator[Batch]:
         self._check_open()
         self._last_epoch = epoch
-        stream = self._loader.stream(epoch, self._rank, start_step)
-        stream = self._copier.wrap(stream) if self._copier else stream
+        stream = self._stream(epoch, self._rank, start_step)
         try:
             for step in range(start_step, len(self)):
                 batch = None if self._closed else next(stream, None)
@@ -251,8 +344,20 @@ def _checked_dtype(dtype: DTypeLike | None) -> np.dtype | None:
         raise ConfigError(f"dtype is {dtype!r}, but must be a NumPy type or its name, such as 'float32'.") from None
 
 
-def _warn_of_unsharded_ranks(world_size: int) -> None:
-    ranks = max(launched_ranks() or 1, first_number(("WORLD_SIZE",)) or 1)  # the second is torchrun's
+def _optional_count(name: str, value: int | None, most: int) -> int | None:
+    return None if value is None else whole_number(name, value, 1, most)
+
+
+def _ranks_of(comm: Any) -> Communicator:
+    if comm is not None and not hasattr(comm, "Iallreduce"):
+        raise ConfigError(f"comm is {comm!r}, but must be an mpi4py communicator, such as MPI.COMM_WORLD.")
+    if comm is not None and not comm:
+        raise ConfigError("comm is MPI.COMM_NULL, so this rank is not in the group. Pass None to index alone.")
+    return Communicator(comm)
+
+
+def _warn_of_unsharded_ranks(world_size: int, comm_size: int) -> None:
+    ranks = max(comm_size, launched_ranks() or 1, first_number(("WORLD_SIZE",)) or 1)  # the last is torchrun's
     if world_size == 1 and ranks > 1:
         warnings.warn(
             f"This is one of {ranks} ranks, but its ImagePipe has world_size=1, so every rank will read the same "

@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable
+from contextlib import closing
 from itertools import islice, repeat
 from pathlib import Path
 
@@ -24,12 +25,13 @@ from dlio_imagepipe import Batch, ImagePipe
 from dlio_imagepipe import transforms as T
 from dlio_imagepipe.benchmark.compute.models import RealAccelerator
 from dlio_imagepipe.core.errors import ConfigError
+from dlio_imagepipe.core.group import SOLO
 from dlio_imagepipe.cuda import driver
 from dlio_imagepipe.cuda.device_memory import open_gpu
 from dlio_imagepipe.cuda.utilisation import Utilisation
 from dlio_imagepipe.dataset.generate.ensure import ensure_dataset
 from dlio_imagepipe.dataset.recipe import Recipe
-from dlio_imagepipe.loaders.common.gpu_copier import Copier, CopyTally
+from dlio_imagepipe.pipe import BenchmarkIndexing
 
 SIDES = {"resnet50": 224, "inception3": 299}
 MODEL_TARGET, LINK_TARGET = 96, 90  # percent
@@ -93,24 +95,26 @@ def step_seconds(model: RealAccelerator, batches: Iterable[Batch], steps: int) -
 
 
 def check_model(framework: str, name: str, photos: str, batch_size: int, steps: int) -> bool:
-    gpu, tally = open_gpu(), CopyTally()
+    gpu = open_gpu()
     try:
         model = RealAccelerator(framework, name, "NHWC", gpu.driver.ordinal, training=True)
     except ConfigError as reason:
         print(f"SKIPPED {framework} {name}: {reason}")
         return True
     nvml, resident, fed = Utilisation(gpu.driver.bus_id), [], []
-    with ImagePipe(photos, batch_size, transforms=[T.RandomResizedCrop(SIDES[name]), T.RandomFlip()]) as pipe:
-        copier = Copier(gpu, pipe._loader, wait=True, tally=tally)
-        first = next(pipe.epoch(0))
-        kept = Batch(copier.send(first.data), first.labels, first.ids)
+    transforms = [T.RandomResizedCrop(SIDES[name]), T.RandomFlip()]
+    with ImagePipe(
+        photos, batch_size, transforms=transforms, device="cuda", _benchmark=BenchmarkIndexing(SOLO)
+    ) as pipe:
+        pipe._start(accelerators=1, loader_plugin=None)  # as in the benchmark, the wait for each copy is timed
+        kept = next(pipe.epoch(0))
         for epoch in range(ROUNDS):
             resident.append(step_seconds(model, repeat(kept), steps))
-            stream, nvml.active = copier.wrap(pipe._loader.stream(epoch, 0)), True
-            fed.append(step_seconds(model, stream, steps))
+            nvml.active = True
+            with closing(pipe.epoch(epoch)) as batches:
+                fed.append(step_seconds(model, batches, steps))
             nvml.active = False
-            stream.close()
-        copier.close()
+        tally = pipe._copier.tally
     nvml.close()
     details = (
         f"{batch_size / statistics.median(fed):,.0f} images/s; resident step {statistics.median(resident):.4f} s; "

@@ -16,10 +16,10 @@ from ..core.usage import Meter, Usage, peak_rss_bytes
 from ..loaders.base import LATENCY_BUCKETS, Batch, Loader, Stream, Tally
 from ..loaders.plan import order_digest
 from ..mpi.world import World
+from ..pipe import ImagePipe
 from ..results.figures import SPANS_A_PASS, RankFigures
 from ..results.histogram import bucket_of
 from .compute.accelerator import Accelerators, Emulated
-from .compute.feed import Feed
 
 # A later wake-up than this is a stall of the host, which shorter steps must not make up for.
 _MOST_CARRIED_SECONDS = 0.02
@@ -87,15 +87,15 @@ class RankPass:
 
 @dataclass(frozen=True)
 class StepLoop:
+    """Feeds a rank's accelerators from its pipe, with a barrier after each step as in data-parallel training."""
+
     world: World
-    loader: Loader
-    feed: Feed
+    pipe: ImagePipe
     accelerators: Accelerators
 
     @property
-    def shards(self) -> range:
-        count = self.loader.job.shards // self.world.size
-        return range(self.world.rank * count, (self.world.rank + 1) * count)
+    def loader(self) -> Loader:
+        return self.pipe._loader
 
     def run(
         self,
@@ -110,14 +110,14 @@ class StepLoop:
         loader, watchdog = self.loader, self.world.watchdog
         record = RankPass(loader.job.steps, logged_steps)
         loader.take_tally()
-        self.feed.take_exposed_seconds()
+        copy_wait_before = self._copy_wait_seconds()
         self.world.barrier()  # so that the meter does not count a long wait for a late rank
         meter = Meter(loader.worker_pids())
         with watchdog.loading(loader), ExitStack() as stack:
             self.world.barrier()
             record.began = time.monotonic()
             watchdog.waiting = ("batch", record.began)
-            opened = (self.feed.wrap(loader.stream(epoch, shard), loader) for shard in self.shards)
+            opened = (self.pipe._stream(epoch, shard) for shard in self.pipe._shards)
             streams = [stack.enter_context(closing(stream)) for stream in opened]
             self._steps(record, streams, seconds, advance, checkpoint)
             # Before the streams close, since workers may end with them.
@@ -126,7 +126,11 @@ class StepLoop:
             record.tally = loader.take_tally()
             watchdog.waiting = ("batch", time.monotonic())
         self._add_counts(record.figures, record.tally, usage)
+        record.figures.transfer = self._copy_wait_seconds() - copy_wait_before
         return record
+
+    def _copy_wait_seconds(self) -> float:
+        return self.pipe._copier.tally.held_seconds if self.pipe._copier else 0.0
 
     def _steps(
         self,
@@ -136,7 +140,7 @@ class StepLoop:
         advance: Callable[[int, int], None],
         checkpoint: Callable[[int], bool] | None,
     ) -> None:
-        """Between two computations 35 us are 1% of a short step, so all bookkeeping is done during them."""
+        """Bookkeeping is done while the accelerators compute: 35 us between two short steps would cost 1%."""
         accelerators, watchdog, now = self.accelerators, self.world.watchdog, time.monotonic
         emulated = accelerators if isinstance(accelerators, Emulated) else None
         start, carried = record.began, 0.0
@@ -155,7 +159,7 @@ class StepLoop:
             if previous:
                 record.add(previous)
             advance(step, record.planned_steps)
-            if self.loader.name == "synthetic" and step + 1 < record.planned_steps:
+            if not self.loader.reads_storage and step + 1 < record.planned_steps:
                 resident = self._take(streams, step + 1)
 
             compute, idle = accelerators.finish()
@@ -196,7 +200,7 @@ class StepLoop:
 
     def _count(self, record: RankPass, step: int, batches: Sequence[Batch], ready: Sequence[int | None]) -> int:
         job, figures = self.loader.job, record.figures
-        for shard, batch in zip(self.shards, batches, strict=True):
+        for shard, batch in zip(self.pipe._shards, batches, strict=True):
             position = (step * job.shards + shard) * job.batch_size
             record.digest = (record.digest + order_digest(batch.ids, position)) % 2**64
         figures.ready += sum(math.nan if depth is None else depth for depth in ready) / len(ready)
@@ -220,4 +224,3 @@ class StepLoop:
         figures.cpu, figures.queued = usage.cpu_seconds, usage.queued_seconds
         figures.throttled, figures.cores_busy = usage.throttled_seconds, usage.cores_busy_seconds
         figures.skipped = tally.skipped_count
-        figures.transfer = self.feed.take_exposed_seconds()

@@ -2,11 +2,9 @@
 
 import dataclasses
 import math
-from contextlib import closing
 
 import numpy as np
 
-from ..loaders import make_loader
 from .steps import StepLoop
 
 _SECONDS = 1.0
@@ -22,7 +20,7 @@ def synthetic_rate(loop: StepLoop, step_seconds: float) -> float:
 
 
 def resident_step(loop: StepLoop) -> tuple[float, float]:
-    """Of a real model once it has warmed up: the seconds that a step computes, and samples a second.
+    """A real model's step time and samples a second, after warm-up, on a batch that is already on its device.
 
     The epochs' step time cannot serve here, since loading may slow the step itself.
     """
@@ -39,13 +37,9 @@ def _steps_for(step_seconds: float) -> int:
 
 def _mean_step(loop: StepLoop, steps: int) -> tuple[float, float]:
     """The seconds that a step takes, and those that it computes."""
-    job = loop.loader.job
-    job = dataclasses.replace(
-        job, max_steps=min(steps, job.steps), on_error="stop", direct=False, trace=False, preprocess_seconds=(0.0, 0.0)
-    )
-    with closing(loop.world.together(lambda: make_loader("synthetic", job))) as loader:
-        figures = dataclasses.replace(loop, loader=loader).run(0).figures
+    with loop.world.together(lambda: loop.pipe._without_io(steps)) as pipe:
+        figures, steps = dataclasses.replace(loop, pipe=pipe).run(0).figures, len(pipe)
     # Starting up would weigh far more on so few steps than on an epoch, and flatter the real loader.
-    mine = (figures.running, figures.running_compute) if job.steps > 1 else (figures.wall, figures.compute)
-    seconds, compute = loop.world.sum(np.array(mine)) / loop.world.size / max(job.steps - 1, 1)
+    mine = (figures.running, figures.running_compute) if steps > 1 else (figures.wall, figures.compute)
+    seconds, compute = loop.world.sum(np.array(mine)) / loop.world.size / max(steps - 1, 1)
     return float(seconds), float(compute)

@@ -10,7 +10,6 @@ from ..benchmark import output
 from ..config import Command, parse_command, parse_composed
 from ..core.errors import ConfigError, DataError
 from ..mpi import startup
-from ..mpi.alarm import Ending
 from ..mpi.world import World
 from ..results.comparison_files import read_results, read_summary
 from ..results.folder import RESULTS
@@ -27,14 +26,16 @@ def run_benchmark(config: DictConfig | Sequence[str]) -> dict[str, Any] | None:
     if isinstance(config, str):
         raise ConfigError("Give the command's arguments as a list, such as ['workload=resnet50', 'loader=native'].")
     world = World(startup.connect(), embedded=True)
-    command = world.first(lambda: parse_composed(config) if isinstance(config, DictConfig) else parse_command(config))
-    with world.alarm.listening():
+    with world.aborter.listening():
         try:
-            return _perform(command, world)
-        except (ConfigError, DataError):
+            parse = parse_composed if isinstance(config, DictConfig) else parse_command
+            return _perform(world.first(lambda: parse(config)), world)  # type: ignore[arg-type]
+        except (ConfigError, DataError) as error:
+            if not world.aborter.all_arrive():
+                world.fail(error)
             raise
         except (Exception, KeyboardInterrupt) as error:
-            world.alarm.end(Ending.of(error, world.whereabouts))
+            world.fail(error)
 
 
 def _perform(command: Command, world: World) -> dict[str, Any] | None:

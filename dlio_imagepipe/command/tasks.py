@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ..benchmark import data, output, strict
+from ..benchmark import data, output, pipes, strict
 from ..config import Command, Config
 from ..core.errors import ConfigError, DataError
 from ..mpi.world import World
@@ -77,7 +77,8 @@ def _inspect(config: Config, world: World) -> int:
     from ..dataset.inspection import failing_files, inspect_dataset
 
     folder = data.locate(config, world, may_generate=False)
-    index = data.open_split(replace(config, data=folder), world, folder, skip_damaged=True)
+    workload = replace(config.workload, reader=replace(config.workload.reader, on_error="skip"))  # to list all damage
+    index = pipes.index_of(replace(config, workload=workload, data=folder), world)
     with world.watchdog.untimed("inspecting", index.root):
         world.say("\n".join(world.first(lambda: inspect_dataset(index).lines())))
         if not config.verify:

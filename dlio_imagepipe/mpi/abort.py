@@ -101,7 +101,7 @@ class Aborter:
             for number, handler in zip(_SIGNALS, handlers, strict=True):
                 signal.signal(number, handler)
 
-    def all_arrive(self, seconds: float) -> bool:
+    def all_arrive(self, seconds: float = 3.0) -> bool:
         """Whether every rank makes this call in time, so that the job can end without an abort."""
         return self._comm is None or _completes(self._comm.Ibarrier(), seconds)
 

@@ -4,7 +4,7 @@ import statistics
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..benchmark import data
+from ..benchmark.pipes import index_of
 from ..config.schema import Config, Seconds
 from ..core import units
 from ..core.errors import ConfigError
@@ -83,7 +83,7 @@ def diagnose(config: Config, world: World) -> int:
 def _passes(config: Config, world: World) -> list[Trial]:
     """All take the same steps of one epoch, and no more than the page cache can hold."""
     workload = config.workload
-    index, room = data.open_split(config, world, data.locate(config, world)), cache_room(world)
+    index, room = index_of(config, world), cache_room(world)
     steps, fits = workload.train.total_training_steps or STEPS_AN_EPOCH, index.stored_bytes <= room
     if not fits:
         per_step = index.stored_bytes / index.sample_count * workload.reader.batch_size * config.accelerators_per_rank

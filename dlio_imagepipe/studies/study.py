@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..benchmark import data, output, strict
+from ..benchmark import output, strict
+from ..benchmark.pipes import indexes_of
 from ..benchmark.run import run
 from ..config.schema import Config
 from ..core import units
 from ..core.errors import ConfigError, DataError
-from ..dataset.index.table import Index
 from ..mpi.world import World
 from ..results import comparison, comparison_table
 from ..results.comparison import Row
@@ -128,7 +128,7 @@ class Study:
             self._world.say(trial.progress(self._config.repeats))
             return
         try:
-            indexes = self._indexes(trial.config)
+            indexes = indexes_of(trial.config, self._world)
         except (ConfigError, DataError) as error:
             if trial.runs:
                 raise
@@ -142,15 +142,9 @@ class Study:
             folder = self.folder / trial.runs[0]["folder"]
             self._world.first(lambda: resume.check_same_dataset(folder, indexes[0]))
 
-    def _indexes(self, config: Config) -> list[Index]:
-        if not (splits := data.splits_of(config)):
-            return []
-        root = data.locate(config, self._world)
-        return [data.open_split(config, self._world, root, training=training) for training in splits]
-
     def _run(self, trial: Trial, config: Config) -> Row:
         world = self._world
-        for index in self._indexes(config):
+        for index in indexes_of(config, world):
             set_cache(config, index, world)
         if trial.rehearsed:
             run(config, world, world.first(lambda: self._new_run_folder(trial, "warm-up")), quiet=True)

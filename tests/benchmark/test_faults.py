@@ -163,8 +163,10 @@ class Stuck(Loader, Stream):
 
 
 def test_a_hang_outside_the_epochs_ends_the_job_and_is_named(bench, photos, slow_io):
-    """The jobs run side by side, since they mostly wait."""
-    folder, data, photo = bench.folder, f"data={photos}", f"{photos}/train/class1/"
+    """Each job hangs on a file that no earlier phase touches. They run side by side, since they mostly wait."""
+    folder, data = bench.folder, f"data={photos}"
+    assert generate(bench.run, folder / "made", "task=generate").returncode == 0  # indexed without opening a file
+    photo = min(folder.glob("made/train/*/img_*"))
     np.save(folder / "a.npy", np.zeros((8, 4)))
     with h5py.File(folder / "a.h5", "w") as file:
         file["x"] = np.zeros((8, 4))
@@ -175,12 +177,14 @@ def test_a_hang_outside_the_epochs_ends_the_job_and_is_named(bench, photos, slow
 
     checkpoints = {"workflow__checkpoint": True, "model__model_size_bytes": 4096}
     hang("while writing a checkpoint .*ckpt", data, env=slow_io(folder / "checkpoints", hang_at_write=1), **checkpoints)
-    hang("on the results in .*summary.json", data, env=slow_io(folder / "out1", hang_at_write=5))
-    writes = slow_io(folder / "data", hang_at_write=2, rank=1)
-    hang("Rank 1 .* while generating .*/train/", "task=generate", ranks=2, env=writes, dataset__num_files_train=8)
+    hang("on the results in .*summary.json", data, env=slow_io(folder / "out1" / ".summary.json", hang_at_write=1))
+    generated = {"dataset__num_files_train": 8, "dataset__data_folder": folder / "data"}
+    writes = slow_io(folder / "data" / "train", hang_at_write=1, rank=1)
+    hang("Rank 1 .* while generating .*/train/", "task=generate", ranks=2, env=writes, **generated)
     hang("while indexing .*open: .*a.npy", "workload=detector", "data=a.npy", env=slow_io(folder / "a.npy", stall_at=1))
-    hang(f"while inspecting .*{photo}", "task=inspect", "verify=true", data, env=slow_io(photo, stall_at=30))
-    hang(f"while evicting .*{photo}", data, env=slow_io(photo, open_us=-1), reader__cache="evict")
+    stuck = slow_io(photo, open_us=-1)
+    hang(f"while inspecting .*{photo}", "task=inspect", "verify=true", "data=made", env=stuck)
+    hang(f"while evicting .*{photo}", "data=made", env=stuck, reader__cache="evict")
     hang("while running reader.flush_command", data, reader__flush_command="sleep 600")
     hang("(?s)^Timeout .*h5py", "workload=detector", "data=a.h5", env=slow_io(folder / "a.h5", stall_at=2))
     for message, process in processes.items():

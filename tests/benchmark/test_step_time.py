@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from dlio_imagepipe.benchmark.compute.accelerator import Emulated
-from dlio_imagepipe.benchmark.compute.feed import HostFeed
 from dlio_imagepipe.benchmark.steps import StepLoop
 from dlio_imagepipe.config.schema import Seconds
 from dlio_imagepipe.loaders.base import Batch, Loader, Stream
@@ -52,7 +51,8 @@ class Simulation(Loader, Stream):
         world = World()
         if self.peer:
             world.most = self.meet_peer
-        loop = StepLoop(world, self, HostFeed(), Emulated(Seconds(STEP), [0]))
+        pipe = SimpleNamespace(_loader=self, _stream=self.stream, _shards=[0], _copier=None)
+        loop = StepLoop(world, pipe, Emulated(Seconds(STEP), [0]))
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(time, "monotonic", lambda: self.now)
             patch.setattr(time, "sleep", self.sleep)

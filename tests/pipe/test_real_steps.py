@@ -64,12 +64,12 @@ def test_another_loader_is_reported_as_not_page_locked(photos, python, tmp_path)
 
 def test_copies_that_finish_during_the_step_count_as_hidden(cuda, frames):
     from dlio_imagepipe import ImagePipe
-    from dlio_imagepipe.cuda.device_memory import open_gpu
-    from dlio_imagepipe.loaders.common.gpu_copier import Copier
+    from dlio_imagepipe.core.group import SOLO
+    from dlio_imagepipe.pipe import BenchmarkIndexing
 
-    with ImagePipe(frames[0], 4, prefetch=16) as pipe:
-        copier = Copier(open_gpu(), pipe._loader, wait=True)
-        stream = copier.wrap(pipe._loader.stream(0, 0))
+    with ImagePipe(frames[0], 4, prefetch=16, device="cuda", _benchmark=BenchmarkIndexing(SOLO)) as pipe:
+        pipe._start(accelerators=1, loader_plugin=None)
+        copier, stream = pipe._copier, pipe._stream(0, 0)
         while stream.ready() < 16:
             os.sched_yield()
         for _ in stream:

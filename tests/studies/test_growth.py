@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from dlio_imagepipe.benchmark import data
+from dlio_imagepipe.benchmark.pipes import indexes_of
 from dlio_imagepipe.config import parse_command
 from dlio_imagepipe.mpi.alarm import Ending
 from dlio_imagepipe.mpi.world import World
@@ -60,8 +60,9 @@ def test_an_interrupted_study_has_every_run_in_its_files(study, tmp_path):
 
 
 def test_a_study_warns_once_of_each_guess(job, photos, monkeypatch, capsys):
-    config, open_split = parse_command(job.arguments(data=photos)).points[0].config, data.open_split
-    monkeypatch.setattr(data, "open_split", lambda *a, **k: replace(open_split(*a, **k), guesses=("Give key=.",)))
+    config = parse_command(job.arguments(data=photos)).points[0].config
+    guessing = [replace(index, guesses=("Give key=.",)) for index in indexes_of(config, World())]
+    monkeypatch.setattr("dlio_imagepipe.studies.study.indexes_of", lambda *_: guessing)
     with Study("sweep", config, World()).running() as study:
         study.add([Trial({"key": str(place)}, config) for place in range(3)])
     assert capsys.readouterr().out.count("Warning: Give key=.") == 1

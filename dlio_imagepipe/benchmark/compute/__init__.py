@@ -1,1 +1,1 @@
-"""What consumes the batches: emulated or real accelerators, and the feed to them."""
+"""What consumes the batches: emulated or real accelerators."""

@@ -6,10 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from ...config.schema import Config, Seconds
-from ...core.errors import ConfigError
+from ...config.schema import Seconds
 from ...loaders.base import Batch
-from .models import RealAccelerator
 
 
 class Accelerators(Protocol):
@@ -21,8 +19,6 @@ class Accelerators(Protocol):
     def finish(self) -> tuple[float, float]:
         """Wait for the step's end. Returns the mean seconds that each computed, and then idled for the slowest."""
 
-    def close(self) -> None: ...
-
 
 class Emulated:
     """Sleeps for the step time."""
@@ -32,7 +28,7 @@ class Emulated:
         self._random = np.random.default_rng(seed)
         self._due = self._mean = self._longest = 0.0
         self.overshoot = 0.0  # how late the last sleep ended
-        self.carried = 0.0  # what the next is to make up; the step loop agrees it with the other ranks
+        self.carried = 0.0  # how much shorter the next sleep is, to make up for that; the same on all ranks
 
     def start(self, batches: Sequence[Batch]) -> None:
         now = time.monotonic()
@@ -49,19 +45,3 @@ class Emulated:
             time.sleep(rest)
         self.overshoot = time.monotonic() - self._due
         return self._mean, self._longest - self._mean
-
-    def close(self) -> None:
-        """It holds nothing."""
-
-
-def make_accelerators(config: Config, rank: int, gpu: int | None, training: bool) -> Accelerators:
-    workload = config.workload
-    if config.compute != "emulated":
-        if config.accelerators_per_rank > 1:
-            raise ConfigError(
-                f"compute={config.compute} runs one model a rank, but accelerators_per_rank is "
-                f"{config.accelerators_per_rank}. Start a rank for each GPU instead."
-            )
-        return RealAccelerator(config.compute, workload.model.name, workload.reader.layout, gpu, training)
-    step_time = workload.train.computation_time if training else workload.evaluation.eval_time
-    return Emulated(step_time, (workload.train.seed % 2**64, rank, training))

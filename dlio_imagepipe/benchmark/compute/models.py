@@ -59,9 +59,6 @@ class RealAccelerator:
         self._model.wait()
         return time.perf_counter() - self._began, 0.0
 
-    def close(self) -> None:
-        """The framework frees the model."""
-
 
 def check_input(framework: str, name: str, job: Job) -> None:
     spec, least = job.output_spec(), _LEAST_SIDES[name][framework]

@@ -1,16 +1,19 @@
-"""The course of a run that is ready to start: its epochs, and what happens between them."""
+"""A run's epochs, and what happens between them: eviction, evaluation and checkpoints."""
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
-from ..config.schema import Config
+from ..config.schema import Evaluation, Train
 from ..core.usage import forget_peak_rss, process_age_seconds
+from ..dataset.index import Index
 from ..mpi.world import World
 from ..results.ledger import Context
-from .compute.feed import Feed
+from .compute.accelerator import Emulated
 from .eviction import evict, flush_servers
+from .gpu import RankGpu
 from .recorder import Recorder
 from .residency import is_resident
 from .steps import RankPass, StepLoop
@@ -20,15 +23,31 @@ if TYPE_CHECKING:
     from ..checkpoint.checkpointer import Checkpointer
 
 
+@dataclass(frozen=True)
+class CachePolicy:
+    mode: Literal["keep", "evict", "direct"]
+    flush_command: str | None
+    skip_damaged: bool
+
+    def apply(self, index: Index, world: World) -> float | None:
+        """Before each pass. Returns the percentage of the dataset's pages that were evicted, where that is known."""
+        evicted = evict(index, world, skip_damaged=self.skip_damaged) if self.mode == "evict" else None
+        if self.flush_command:  # after eviction, which may send dirty pages to the servers
+            flush_servers(self.flush_command, index, world)
+        return evicted
+
+
 @dataclass
-class Training:
+class Epochs:
     """All ranks make the same calls. What is measured goes to the recorder."""
 
-    config: Config
     world: World
     recorder: Recorder
     context: Context | None
-    feed: Feed
+    gpu: RankGpu
+    cache: CachePolicy
+    train_settings: Train
+    eval_settings: Evaluation
     train: StepLoop | None
     evaluation: StepLoop | None
     checkpointer: "Checkpointer | None"
@@ -38,27 +57,31 @@ class Training:
 
     def run(self) -> None:
         course = self.recorder.course
-        course.gpu, course.gpu_reason = self.feed.figures()
-        if self.config.compute != "emulated":
-            self._measure_model()
+        self._record_gpu()
+        self._measure_models()
         self.recorder.begin(self.context)
         forget_peak_rss()
         if self.train:
             self._epochs(self.train)
         elif self.evaluation:
             self._pass(self.evaluation, 1, "Evaluation")
-        course.gpu, course.gpu_reason = self.feed.figures()
+        self._record_gpu()
         if self.checkpointer:
             course.checkpoint = self.checkpointer.finish()
         if self.train and course.synthetic_rate is None:
             compute_seconds = self.world.total(self.compute_seconds) / self.world.size
             course.synthetic_rate = synthetic_rate(self.train, self.world.first(lambda: compute_seconds / self.steps))
 
-    def _measure_model(self) -> None:
-        """Before the epochs, which then pay for no compilation. Its step time replaces the preset's."""
-        course, place = self.recorder.course, "CPU" if self.feed.gpu is None else "GPU"
+    def _record_gpu(self) -> None:
+        copiers = [loop.pipe._copier for loop in (self.train, self.evaluation) if loop and loop.loader.reads_storage]
+        course = self.recorder.course
+        course.gpu, course.gpu_reason = self.gpu.figures(copier.tally for copier in copiers if copier)
+
+    def _measure_models(self) -> None:
+        """Before the epochs, which then pay for no compilation. A real model's step time replaces the preset's."""
+        course, place = self.recorder.course, "CPU" if self.gpu.ordinal is None else "GPU"
         for loop, key in ((self.evaluation, "evaluation.eval_time"), (self.train, "train.computation_time")):
-            if loop is None:
+            if loop is None or isinstance(loop.accelerators, Emulated):
                 continue
             seconds, rate = resident_step(loop)
             course.synthetic_rate = rate if loop is self.train else None
@@ -69,7 +92,7 @@ class Training:
                 self.context.setup.update(step_seconds=seconds, accelerator=place)
 
     def _epochs(self, loop: StepLoop) -> None:
-        settings = self.config.workload.train
+        settings = self.train_settings
         for epoch in range(1, settings.epochs + 1):
             self._epoch(loop, epoch)
             if self.checkpointer and self.checkpointer.due_after_epoch(epoch):
@@ -81,7 +104,7 @@ class Training:
                 return
 
     def _epoch(self, loop: StepLoop, epoch: int) -> None:
-        settings = self.config.workload.train
+        settings = self.train_settings
         record = self._pass(
             loop,
             epoch,
@@ -101,9 +124,10 @@ class Training:
         seconds: float | None = None,
         checkpoint: Callable[[int], bool] | None = None,
     ) -> RankPass:
-        evicted = self._set_caches(loop)
+        evicted = self.cache.apply(loop.loader.job.index, self.world)
         resident = self._is_resident(loop, evicted)
-        with self.world.console.progress(label) as advance:
+        sampling = self.gpu.sampling_utilisation() if loop.loader.reads_storage else nullcontext()
+        with self.world.console.progress(label) as advance, sampling:
             record = loop.run(
                 epoch - 1,
                 seconds=seconds,
@@ -121,18 +145,9 @@ class Training:
         self.recorder.add(record, epoch, loop.loader.job.index.sample_count, evicted, training=loop is self.train)
         return record
 
-    def _set_caches(self, loop: StepLoop) -> float | None:
-        reader, index = self.config.workload.reader, loop.loader.job.index
-        evicted = None
-        if reader.cache == "evict":
-            evicted = evict(index, self.world, skip_damaged=reader.on_error == "skip")
-        if reader.flush_command:  # after eviction, which may send dirty pages to the servers
-            flush_servers(reader.flush_command, index, self.world)
-        return evicted
-
     def _is_resident(self, loop: StepLoop, evicted: float | None) -> bool:
-        cache = self.config.workload.reader.cache
-        if cache == "keep" and loop.loader.name != "synthetic":
+        """Whether the whole dataset is in the page cache, so that reads from storage must be of other files."""
+        if self.cache.mode == "keep" and loop.loader.reads_storage:
             return is_resident(loop.loader.job.index, self.world)
         return evicted == 0
 
@@ -144,6 +159,6 @@ class Training:
         return True
 
     def _evaluation_is_due(self, epoch: int) -> bool:
-        settings = self.config.workload.evaluation
+        settings = self.eval_settings
         since = epoch - settings.eval_after_epoch
         return since >= 0 and since % settings.epochs_between_evals == 0
