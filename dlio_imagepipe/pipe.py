@@ -25,10 +25,9 @@ from .core.launch_environment import first_number, launched_ranks
 from .dataset.index import open_index, with_hidden_links
 from .loaders import LOADER_NAMES, make_loader
 from .loaders.base import Batch, Loader, Stream
-from .loaders.common.skip_warnings import warn_of_skipped
 from .loaders.job import Job
-from .readers.base import Reader, ReadOptions
-from .transforms import Transform
+from .readers.base import Reader, ReadOptions, SampleSpec
+from .transforms import Normalize, Transform
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -136,6 +135,8 @@ class ImagePipe:
         )
         index = with_hidden_links(index, indexing.group) if indexing.find_hidden_links else index
         index = index.first_files(indexing.most_files) if indexing.most_files else index
+        if not any(isinstance(transform, Normalize) for transform in checked_transforms):
+            index = replace(index, guesses=(*index.guesses, *_narrowing_warnings(index.reader.spec, checked_dtype)))
         self._job = Job(
             index,
             batch_size=whole_number("batch_size", batch_size, 1),
@@ -213,7 +214,7 @@ class ImagePipe:
         if self._tf_loader:
             self._tf_loader.close()
         if self._last_epoch is not None:
-            warn_of_skipped(self._loader, self._last_epoch, stacklevel=2)
+            self._loader.warn_of_skipped(self._last_epoch, stacklevel=2)
 
     def __enter__(self) -> "ImagePipe":
         return self
@@ -297,13 +298,13 @@ class ImagePipe:
                 if batch is None:
                     raise ValueError("The ImagePipe was closed during an epoch.")
                 if step == len(self) - 1:  # a caller that counts its steps never asks for more
-                    warn_of_skipped(self._loader, epoch, stacklevel=2)
+                    self._loader.warn_of_skipped(epoch, stacklevel=2)
                 yield batch
                 self._check_process()
         finally:
             if os.getpid() == self._owner:  # in a forked child, a lock that a thread held is never released
                 stream.close()
-                warn_of_skipped(self._loader, epoch, stacklevel=2)
+                self._loader.warn_of_skipped(epoch, stacklevel=2)
 
 
 def _gpu_named(device: str | None) -> "Gpu | None":
@@ -342,6 +343,18 @@ def _checked_dtype(dtype: DTypeLike | None) -> np.dtype | None:
         return None if dtype is None else np.dtype(dtype)
     except TypeError:
         raise ConfigError(f"dtype is {dtype!r}, but must be a NumPy type or its name, such as 'float32'.") from None
+
+
+def _narrowing_warnings(stored: SampleSpec | None, dtype: np.dtype | None) -> Iterator[str]:
+    """float32 is taken to hold any real data, so that the usual cast from float64 is quiet."""
+    if stored is None or dtype is None or dtype == np.float32 or not {stored.dtype.kind, dtype.kind} <= set("iuf"):
+        return
+    source, target = (np.finfo(each) if each.kind == "f" else np.iinfo(each) for each in (stored.dtype, dtype))
+    if int(source.min) < int(target.min) or int(source.max) > int(target.max):
+        yield (
+            f"dtype={dtype} holds only {int(target.min):,} to {int(target.max):,}, but the samples are stored as "
+            f"{stored.dtype.name}. Values beyond that range will be wrong. If there are any, choose a wider dtype."
+        )
 
 
 def _optional_count(name: str, value: int | None, most: int) -> int | None:

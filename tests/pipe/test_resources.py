@@ -11,6 +11,8 @@ from library_helpers import batches, joined
 from dlio_imagepipe import ImagePipe
 from dlio_imagepipe.core import cores
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*sample_axis")
+
 
 def test_read_threads_sets_how_many_threads_run(frames):
     def threads_with(read_threads):

@@ -1,3 +1,0 @@
-from ..base import Loader
-
-warn_of_skipped = Loader.warn_of_skipped
