@@ -172,7 +172,7 @@ class Storage(ABC):
         """
 
     def bulk_writer(self, folders: Sequence[str]) -> BulkWriter:
-        """For files anywhere below `folders`. Name each folder that may be a link to another file system."""
+        """For files below the first folder, which exists. The others are those that may link to another file system."""
         return BulkWriter(self)
 
     @abstractmethod

@@ -8,7 +8,6 @@ import _thread
 import itertools
 import os
 import re
-import secrets
 import socket
 import threading
 import time
@@ -34,7 +33,7 @@ class Lock(base.Lock):
         job = f", Slurm job {number}" if (number := os.environ.get("SLURM_JOB_ID")) else ""
         self._identity = (
             f"process {os.getpid()} on {socket.gethostname()}{job}\n"
-            f"{_pid_space()} {_start_time(os.getpid())} {secrets.token_hex(8)}\n"
+            f"{_pid_space()} {_start_time(os.getpid())} {os.urandom(8).hex()}\n"
         ).encode()
         self._acquired = False
         self._released = threading.Event()

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import subprocess
 from contextlib import suppress
 from pathlib import Path
 
@@ -62,6 +61,8 @@ def describe_file_system(file: str) -> dict[str, str]:
 
 def lustre_stripe(file: str) -> str | None:
     if lfs := shutil.which("lfs"):
+        import subprocess  # late, since every user of the library imports this module
+
         with suppress(subprocess.SubprocessError):
             answer = subprocess.run([lfs, "getstripe", file], capture_output=True, timeout=10, check=True).stdout
             return os.fsdecode(answer[:4096]).strip()

@@ -142,8 +142,8 @@ class _PosixBulkWriter(BulkWriter):
     """
 
     def __init__(self, storage: Storage, folders: Sequence[str]) -> None:
-        devices = {os.stat(folder).st_dev: folder for folder in folders if os.path.exists(folder)}
-        self._folder = next(iter(devices.values()))
+        devices = {os.stat(folder).st_dev for folder in folders if os.path.exists(folder)}
+        self._folder = folders[0]
         self._by_syncfs = len(devices) == 1 and durable.syncfs_commits(self._folder)
         self._sidecar_folders: set[str] = set()
         self._finished: queue.SimpleQueue[str] = queue.SimpleQueue()
@@ -166,8 +166,8 @@ class _PosixBulkWriter(BulkWriter):
             os.rename(_partial(path), path)
 
     def abandon(self) -> None:
-        with suppress(queue.Empty, OSError):
-            while True:
+        while not self._finished.empty():
+            with suppress(queue.Empty, OSError):
                 os.unlink(_partial(self._finished.get_nowait()))
 
     def commit(self, folders: Iterable[str]) -> None:
