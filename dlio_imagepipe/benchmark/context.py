@@ -6,8 +6,6 @@ import sys
 import time
 from typing import Any
 
-import numpy as np
-
 from ..config.fitting import too_large_for_quick, unshrunk_length
 from ..config.schema import Config
 from ..core import units
@@ -16,46 +14,48 @@ from ..loaders.base import Loader
 from ..loaders.native import build_facts
 from ..mpi.machine import host_facts
 from ..mpi.world import World
-from ..results.ledger import Context
-from ..storage.mounts import describe_file_system
+from ..results.summary import Dataset, Host, Setup, Summary
+from ..storage import storage_for
+from ..storage.base import Witness
 from .strict import threshold_percent
 
 _FRESH_SECONDS = 3600
 _LIBRARIES = ("numpy", "PIL", "h5py", "tensorflow", "torch", "nvidia.dali", "mpi4py")
 
 
-def gather_context(
-    config: Config, world: World, loader: Loader, feed: str, cores: float, eval_files: int
-) -> Context | None:
-    """None on all ranks but the first."""
-    index = loader.job.index
-    leads = world.host.rank == 0
-    file_system = world.together(lambda: describe_file_system(_place_of_data(index)) if leads else {})
-    seats = world.rows(np.array([world.host.first(lambda: world.rank), cores], np.float64))
-    own_host = host_facts(world)
-    facts = world.gather({**own_host, "file_system": file_system["type"]} if leads else None)
-    if world.rank:
-        return None
-    host_of_rank = np.unique(seats[:, 0], return_inverse=True)[1]
-    counts, budgets = np.bincount(host_of_rank).tolist(), np.bincount(host_of_rank, seats[:, 1]).round(3).tolist()
-    hosts = [
-        {**host, "ranks": count, "cores": budget}
-        for host, count, budget in zip(filter(None, facts), counts, budgets, strict=True)
-    ]
-    dataset = _dataset(config, index, file_system)
-    return Context(
-        setup=_setup(config, loader, feed, world.size, round(sum(budgets), 3)),
-        dataset=dataset,
+def describe_run(
+    config: Config, world: World, loader: Loader, feed: str, cores: float, eval_files: int, start: str
+) -> Summary:
+    """All ranks call it. Only rank 0's summary lists the hosts."""
+    index, leads = loader.job.index, world.host.rank == 0
+    place = _place_of_data(index)
+    store = storage_for(place)
+    file_system, witness = world.together(
+        lambda: (store.describe(place), store.witness(place)) if leads else ({}, Witness())
+    )
+    facts: dict[str, Any] = host_facts(world)
+    host = Host(
+        **facts,
+        file_system=file_system.get("type", ""),
+        witness=Witness(witness.name, witness.proves, witness.in_memory),  # without the store's own counter
+        ranks=world.host.size,
+        cores=round(world.host.total(cores), 3),
+    )
+    hosts = [each for each in world.gather(host if leads else None) if each]
+    per_file = index.sample_count / index.file_count
+    return Summary(
+        start=start,
+        setup=_setup(config, loader, feed, world.size, round(world.total(cores), 3)),
+        dataset=_dataset(config, index, file_system),
         hosts=hosts,
-        host_of_rank=host_of_rank,
-        cores_of_rank=seats[:, 1],
         versions=_versions(world),
-        trains=config.workload.workflow.train,
-        eval_files=eval_files,
-        lookahead_samples=loader.concurrency.lookahead_samples,
-        preprocess_seconds=config.workload.reader.preprocess_time.mean,
-        real_sample_bytes=unshrunk_length(config),
-        warnings=(*config.warnings, *dataset["warnings"]),
+        num_accelerators=world.size * config.accelerators_per_rank,
+        num_hosts=len(hosts),
+        host_memory_GB=[each.memory_bytes / 2**30 for each in hosts],
+        host_cpu_count=[each.cpu_count for each in hosts],
+        num_files_train=index.file_count if config.workload.workflow.train else 0,
+        num_files_eval=eval_files,
+        num_samples_per_file=int(per_file) if per_file.is_integer() else per_file,
     )
 
 
@@ -64,53 +64,61 @@ def _place_of_data(index: Index) -> str:
     return index.path(0) if index.data_folder == index.root else index.data_folder
 
 
-def _setup(config: Config, loader: Loader, feed: str, ranks: int, cores: float) -> dict[str, Any]:
+def _setup(config: Config, loader: Loader, feed: str, ranks: int, cores: float) -> Setup:
     workload, job, concurrency = config.workload, loader.job, loader.concurrency
-    return {
-        "workload": workload.name,
-        "accelerator": config.accelerator,
-        "loader": workload.reader.data_loader,
-        "route": loader.route,
-        "bytes_counted": loader.bytes_counted,
-        "access": job.access,
-        "decode": job.decode,
-        "checksum": job.checks_checksums,
-        "cache": workload.reader.cache,
-        "feed": feed,
-        "compute": config.compute,
-        "batch_size": job.batch_size,
-        "step_seconds": workload.train.computation_time.mean,
-        "ranks": ranks,
-        "accelerators_per_rank": config.accelerators_per_rank,
-        "read_threads": concurrency.read_threads,
-        "computation_threads": concurrency.decode_threads,
-        "prefetch_size": concurrency.prefetch,
-        "transfer_size": loader.transfer_bytes,
-        "cores": cores,
-        "au_threshold_percent": threshold_percent(config),
-        "shrunk_by": real / workload.dataset.record_length_bytes if (real := unshrunk_length(config)) else None,
-        "changes": {key: list(values) for key, values in config.changes.items()},
-    }
+    real = unshrunk_length(config)
+    return Setup(
+        workload=workload.name,
+        accelerator=config.accelerator,
+        loader=workload.reader.data_loader,
+        reads_storage=loader.reads_storage,
+        uses_engine=loader.uses_engine,
+        undetected_damage=loader.undetected_damage,
+        route=loader.route,
+        bytes_counted=loader.bytes_counted,
+        access=job.access,
+        decode=job.decode,
+        checksum=job.checks_checksums,
+        cache=workload.reader.cache,
+        feed=feed,
+        compute=config.compute,
+        batch_size=job.batch_size,
+        step_seconds=workload.train.computation_time.mean,
+        preprocess_seconds=workload.reader.preprocess_time.mean,
+        ranks=ranks,
+        accelerators_per_rank=config.accelerators_per_rank,
+        read_threads=concurrency.read_threads,
+        computation_threads=concurrency.decode_threads,
+        read_setting=concurrency.read_setting,
+        prefetch_size=concurrency.prefetch,
+        lookahead_samples=concurrency.lookahead_samples,
+        transfer_size=loader.transfer_bytes,
+        cores=cores,
+        au_threshold_percent=threshold_percent(config),
+        shrunk_by=real / workload.dataset.record_length_bytes if real else None,
+        real_sample_bytes=real,
+        changes=config.changes,
+    )
 
 
-def _dataset(config: Config, index: Index, file_system: dict[str, str]) -> dict[str, Any]:
-    return {
-        "path": index.root,
-        "format": index.reader.name,
-        "files": index.file_count,
-        "samples": index.sample_count,
-        "stored_bytes": index.stored_bytes,
-        "stored_bytes_estimated": index.stored_bytes_estimated,
-        "stored_bytes_per_sample": index.stored_bytes / index.sample_count,
-        "file_system": file_system,
-        "freshly_generated": index.generated_at is not None and time.time() - index.generated_at < _FRESH_SECONDS,
-        "files_left_out": 0 if index.file_count == _files_asked(config) else len(index.damaged),
-        "warnings": _dataset_warnings(config, index),
-    }
+def _dataset(config: Config, index: Index, file_system: dict[str, str]) -> Dataset:
+    return Dataset(
+        path=index.root,
+        format=index.reader.name,
+        files=index.file_count,
+        samples=index.sample_count,
+        stored_bytes=index.stored_bytes,
+        stored_bytes_estimated=index.stored_bytes_estimated,
+        stored_bytes_per_sample=index.stored_bytes / index.sample_count,
+        file_system=file_system,
+        freshly_generated=index.generated_at is not None and time.time() - index.generated_at < _FRESH_SECONDS,
+        files_left_out=0 if index.file_count == _files_asked(config) else len(index.damaged),
+        warnings=_dataset_warnings(config, index),
+    )
 
 
 def _files_asked(config: Config) -> int | None:
-    """A folder may hold more, which then stand in for damaged ones."""
+    """The number of files that the workload states. A folder may hold more, which stand in for damaged ones."""
     return config.workload.dataset.num_files_train if config.data is None and config.workload.workflow.train else None
 
 

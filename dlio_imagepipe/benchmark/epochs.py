@@ -10,13 +10,14 @@ from ..config.schema import Evaluation, Train
 from ..core.usage import forget_peak_rss, process_age_seconds
 from ..dataset.index import Index
 from ..mpi.world import World
-from ..results.ledger import Context
+from ..results.rank import RankRecord
+from ..results.summary import Summary
 from .compute.accelerator import Emulated
 from .eviction import evict, flush_servers
 from .gpu import RankGpu
 from .recorder import Recorder
 from .residency import is_resident
-from .steps import RankPass, StepLoop
+from .steps import StepLoop
 from .synthetic import resident_step, synthetic_rate
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Epochs:
 
     world: World
     recorder: Recorder
-    context: Context | None
+    summary: Summary
     gpu: RankGpu
     cache: CachePolicy
     train_settings: Train
@@ -56,10 +57,10 @@ class Epochs:
     compute_seconds: float = 0.0
 
     def run(self) -> None:
-        course = self.recorder.course
+        result = self.summary.result
         self._record_gpu()
         self._measure_models()
-        self.recorder.begin(self.context)
+        self.recorder.begin()
         forget_peak_rss()
         if self.train:
             self._epochs(self.train)
@@ -67,29 +68,29 @@ class Epochs:
             self._pass(self.evaluation, 1, "Evaluation")
         self._record_gpu()
         if self.checkpointer:
-            course.checkpoint = self.checkpointer.finish()
-        if self.train and course.synthetic_rate is None:
+            self.summary.checkpoint = self.checkpointer.finish()
+        if self.train and result.synthetic_samples_per_second is None:
             compute_seconds = self.world.total(self.compute_seconds) / self.world.size
-            course.synthetic_rate = synthetic_rate(self.train, self.world.first(lambda: compute_seconds / self.steps))
+            result.synthetic_samples_per_second = synthetic_rate(
+                self.train, self.world.first(lambda: compute_seconds / self.steps)
+            )
 
     def _record_gpu(self) -> None:
         copiers = [loop.pipe._copier for loop in (self.train, self.evaluation) if loop and loop.loader.reads_storage]
-        course = self.recorder.course
-        course.gpu, course.gpu_reason = self.gpu.figures(copier.tally for copier in copiers if copier)
+        self.recorder.set_gpu(*self.gpu.figures(copier.tally for copier in copiers if copier))
 
     def _measure_models(self) -> None:
         """Before the epochs, which then pay for no compilation. A real model's step time replaces the preset's."""
-        course, place = self.recorder.course, "CPU" if self.gpu.ordinal is None else "GPU"
+        place = "CPU" if self.gpu.ordinal is None else "GPU"
         for loop, key in ((self.evaluation, "evaluation.eval_time"), (self.train, "train.computation_time")):
             if loop is None or isinstance(loop.accelerators, Emulated):
                 continue
             seconds, rate = resident_step(loop)
-            course.synthetic_rate = rate if loop is self.train else None
-            course.notes.append(
+            self.summary.result.synthetic_samples_per_second = rate if loop is self.train else None
+            self.summary.notes.append(
                 f"The model ran on the {place}. To emulate its step on a resident batch: workload.{key}={seconds:.4g}"
             )
-            if self.context:
-                self.context.setup.update(step_seconds=seconds, accelerator=place)
+            self.summary.setup.step_seconds, self.summary.setup.accelerator = seconds, place
 
     def _epochs(self, loop: StepLoop) -> None:
         settings = self.train_settings
@@ -100,7 +101,7 @@ class Epochs:
             if self.evaluation and self._evaluation_is_due(epoch):
                 self._pass(self.evaluation, epoch, "Evaluation")
             if settings.duration is not None and self.world.any(self.seconds >= settings.duration):
-                self.recorder.course.notes.append(f"train.duration ended the run after {self.steps:,} steps.")
+                self.summary.notes.append(f"train.duration ended the run after {self.steps:,} steps.")
                 return
 
     def _epoch(self, loop: StepLoop, epoch: int) -> None:
@@ -113,8 +114,8 @@ class Epochs:
             checkpoint=self._checkpoint_if_due if self.checkpointer else None,
         )
         self.steps += record.steps
-        self.seconds += record.figures.wall
-        self.compute_seconds += record.figures.compute
+        self.seconds += record.wall
+        self.compute_seconds += record.compute
 
     def _pass(
         self,
@@ -123,7 +124,7 @@ class Epochs:
         label: str,
         seconds: float | None = None,
         checkpoint: Callable[[int], bool] | None = None,
-    ) -> RankPass:
+    ) -> RankRecord:
         evicted = self.cache.apply(loop.loader.job.index, self.world)
         resident = self._is_resident(loop, evicted)
         sampling = self.gpu.sampling_utilisation() if loop.loader.reads_storage else nullcontext()
@@ -135,13 +136,13 @@ class Epochs:
                 advance=advance,
                 checkpoint=checkpoint,
             )
-        if self.context and loop is (self.train or self.evaluation) and not loop.counted_reads(record.tally):
-            self.context.setup["bytes_counted"] = "rchar"
+        if loop is (self.train or self.evaluation) and not loop.counted_reads(record.tally):
+            self.summary.setup.bytes_counted = "rchar"
         if resident:
-            record.figures.stray_bytes = record.figures.storage_bytes
-        if self.recorder.course.startup_seconds is None:
-            since_first_batch = time.monotonic() - record.began - record.figures.first_wait
-            self.recorder.course.startup_seconds = process_age_seconds() - since_first_batch
+            record.stray_bytes = record.storage_bytes
+        if self.summary.result.startup_seconds is None:
+            since_first_batch = time.monotonic() - record.began - record.first_wait
+            self.summary.result.startup_seconds = process_age_seconds() - since_first_batch
         self.recorder.add(record, epoch, loop.loader.job.index.sample_count, evicted, training=loop is self.train)
         return record
 

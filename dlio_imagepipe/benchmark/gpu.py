@@ -11,11 +11,10 @@ from ..core.errors import ConfigError
 from ..cuda.driver import NoGpuError, gpu_count
 from ..cuda.utilisation import Utilisation
 from ..mpi.world import World
+from ..results.summary import GpuFigures
 
 if TYPE_CHECKING:
     from ..loaders.common.gpu_copier import CopyTally
-
-_GPU_KEYS = ("copy_seconds", "copy_bytes_per_second", "page_locked", "copy_hidden_percent", "utilisation_percent")
 
 
 class RankGpu:
@@ -47,22 +46,22 @@ class RankGpu:
         if self._utilisation:
             self._utilisation.active = False
 
-    def figures(self, tallies: "Iterable[CopyTally]") -> tuple[dict[str, float | bool | None], str]:
+    def figures(self, tallies: "Iterable[CopyTally]") -> tuple[GpuFigures, str]:
         """The summary's `gpu` section, and the reason for any None in it. All ranks call it together."""
         if not (nvml := self._utilisation):
-            return dict.fromkeys(_GPU_KEYS), f"feed=host: {self._why_none}"
+            return GpuFigures(), f"feed=host: {self._why_none}"
         mine = np.zeros(5)
         for tally in tallies:
             mine += (tally.copies, tally.page_locked, tally.bytes, tally.seconds, tally.exposed_seconds)
         totals = self._world.sum(np.array([*mine, nvml.total, nvml.samples]))
         copies, locked, size, seconds, exposed, busy, samples = totals.tolist()
-        figures = {
-            "copy_seconds": seconds / self._world.size if seconds else None,
-            "copy_bytes_per_second": size / seconds if seconds else None,
-            "page_locked": locked == copies if copies else None,
-            "copy_hidden_percent": max(100 * (1 - exposed / seconds), 0.0) if seconds else None,
-            "utilisation_percent": busy / samples if samples else None,
-        }
+        figures = GpuFigures(
+            copy_seconds=seconds / self._world.size if seconds else None,
+            copy_bytes_per_second=size / seconds if seconds else None,
+            page_locked=locked == copies if copies else None,
+            copy_hidden_percent=max(100 * (1 - exposed / seconds), 0.0) if seconds else None,
+            utilisation_percent=busy / samples if samples else None,
+        )
         no_copy = "no batch has been copied from the host: none was read, or the GPU decoded them"
         return figures, nvml.reason if seconds else no_copy
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from ..config.schema import Config
 from ..core.errors import ConfigError, DataError
 from ..mpi.world import World
-from ..results.folder import ALL_FILES, REPORT, SUMMARY, unwritable
+from ..results.folder import ALL_FILES, REPORT, SUMMARY
 from ..storage.lock import Held, Lock
 from . import hydra_folder
 
@@ -37,7 +37,7 @@ def holding_claims(world: World) -> Iterator[None]:
         for folder in list(_claims):
             _release(folder)
 
-    with world.alarm.last_words(release_all):
+    with world.on_abort(release_all):
         try:
             yield
         finally:
@@ -137,11 +137,8 @@ def removed_if_refused(folder: Path, config: Config, world: World) -> Iterator[N
 
 def write_report(sources: Sequence[Path], folder: Path, world: World) -> None:
     def write() -> None:
-        from ..results import report
+        from ..results import report  # matplotlib is slow to import, and only rank 0 needs it
 
-        try:
-            report.write_report(sources, folder / REPORT)
-        except OSError as error:
-            raise (unwritable(folder / REPORT, error) if error.strerror else error) from error
+        report.write_report(sources, folder / REPORT)
 
     world.first(write)

@@ -1,36 +1,41 @@
 """Keeps a run's results folder true at every moment, and prints what it records."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+
+from msgspec.structs import asdict, replace
 
 from ..config import Config, to_yaml
 from ..core.errors import ConfigError
-from ..mpi.alarm import Ending
+from ..loaders.base import Loader
+from ..mpi.abort import Failure
 from ..mpi.machine import installed_memory_bytes
 from ..mpi.world import World
 from ..results import dlio, terminal
 from ..results.folder import SETTINGS, SUMMARY, write_json, write_text
-from ..results.ledger import Context, Ledger
-from ..results.summary import Course, summarise
-from .collect import collect
+from ..results.rank import RankRecord
+from ..results.summarise import add_pass, summarise
+from ..results.summary import GpuFigures, ShortSummary, Summary
+from ..results.totals import Totals, collect
+from .context import describe_run
 from .pacing import Pacer
-from .steps import RankPass
 from .trace import Trace
 
 _MOST_RANKS_WITH_FILES = 256
 
 
 class Recorder:
-    """All ranks make the same calls, except for `abandon`. Only rank 0 has a ledger."""
+    """All ranks make the same calls, except for `abandon`. Only rank 0 adds up figures and saves the summary."""
 
     def __init__(self, config: Config, world: World, folder: Path, quiet: bool) -> None:
-        self.course = Course()
+        self.summary = ShortSummary(start=dlio.timestamp())  # what the run has told; a save derives the other figures
         self._config, self._world, self._folder, self._quiet = config, world, folder, quiet
-        self._ledger: Ledger | None = None
-        self._saved: dict[str, Any] = {}
+        self._epochs: Totals | None = None
+        self._warnings: Sequence[str] = ()
+        self._host, self._cores = 0, 0.0
+        self._saved: ShortSummary | None = None
         self._saving = threading.Lock()
         self._pacer = Pacer()
         self._abandoned = False
@@ -40,7 +45,7 @@ class Recorder:
 
     @property
     def steps_wanted(self) -> int:
-        """How many more steps are of use one by one."""
+        """How many more steps DLIO's files or the trace would list one by one."""
         return max((user.steps_wanted for user in (self._rank_files, self._trace) if user), default=0)
 
     def claim(self) -> None:
@@ -61,58 +66,73 @@ class Recorder:
                 with suppress(OSError):
                     (self._folder / name).unlink()
 
-    def begin(self, context: Context | None) -> None:
-        if context:
-            self._ledger = Ledger(context)
-            self._save()
-            warnings = [(f"Warning: {warning}", "yellow") for warning in context.warnings]
-            self._show([*terminal.opening(self._saved, self._world.console.width), *warnings, ("", "")])
+    def describe(self, loader: Loader, feed: str, cores: float, eval_files: int) -> Summary:
+        """Returns the summary, into which the run writes what it measures outside its epochs."""
+        world = self._world
+        self._host, self._cores = world.host.first(lambda: world.rank), cores
+        summary = describe_run(self._config, world, loader, feed, cores, eval_files, self.summary.start)
+        self.summary, self._warnings = summary, (*self._config.warnings, *summary.dataset.warnings)
+        return summary
 
-    def add(self, record: RankPass, epoch: int, samples: int, evicted: float | None, *, training: bool) -> None:
-        done = collect(self._world, record, epoch, samples, evicted)
+    def set_gpu(self, gpu: GpuFigures, reason: str) -> None:
+        """`reason` explains the figures that are None."""
+        assert isinstance(self.summary, Summary)
+        self.summary.gpu = gpu
+        self.summary.unavailable = {f"gpu.{key}": reason for key, value in asdict(gpu).items() if value is None}
+
+    def begin(self) -> None:
+        if self._world.rank == 0 and isinstance(self.summary, Summary):
+            self._save()
+            self._show(terminal.opening(self.summary, self._warnings, self._world.console.width))
+
+    def add(self, record: RankRecord, epoch: int, samples: int, evicted: float | None, *, training: bool) -> None:
+        record.host, record.cores = self._host, self._cores
+        done = collect(self._world, record, epoch)
         if self._rank_files:
-            self._rank_files.add(epoch, record.began, record.figures, record.step_times(), training=training)
+            self._rank_files.add(record, epoch, training=training)
         if self._trace:
             self._trace.add(record)
-        if self._ledger:
+        if self._world.rank == 0 and isinstance(self.summary, Summary):
             with self._saving:
-                entry = self._ledger.add_epoch(done) if training else self._ledger.add_eval(done)
+                entry = add_pass(self.summary, done, epoch, samples, evicted, training=training)
+                if training:
+                    self._epochs = self._epochs + done if self._epochs else done
             self._pacer.run(self._save)
             name = f"Epoch {epoch}/{self._config.workload.train.epochs}" if training else "Evaluation"
             self._show([(terminal.pass_line(name, entry), "")])
 
-    def complete(self, *, ran_epochs: bool) -> dict[str, Any]:
-        if ran_epochs and self._rank_files:
-            self._rank_files.write(self._folder)
-        if ran_epochs and self._trace and not self._trace.write(self._folder):
-            self.course.notes.append("trace.json is full: it lacks the later events.")
+    def complete(self) -> ShortSummary:
+        if isinstance(self.summary, Summary):
+            if self._rank_files:
+                self._rank_files.write(self._folder)
+            if self._trace and not self._trace.write(self._folder):
+                self.summary.notes.append("trace.json is full: it lacks the later events.")
         self._world.barrier()
-        self.course.status, self.course.end = "complete", dlio.timestamp()
+        self.summary.status, self.summary.end = "complete", dlio.timestamp()
+        final = self.summary
         if self._world.rank == 0:
-            self._save()
-            warned = self._ledger.context.warnings if self._ledger else ()
-            notes = [note for note in self._saved.get("notes", []) if note not in warned]
-            self._show(terminal.closing({**self._saved, "notes": notes}, self._world.console.width))
-        return self._world.first(lambda: self._saved)
+            final = self._save()
+            self._show(terminal.closing(final, self._warnings, self._world.console.width))
+        return self._world.first(lambda: final)
 
-    def abandon(self, ending: Ending) -> None:
-        """From any thread. The last save may lack the latest passes."""
+    def abandon(self, failure: Failure) -> None:
+        """Any thread may call it. It saves again, since the last save may lack the latest passes."""
         with self._saving, suppress(OSError):  # the file then keeps the status `failed`
             self._abandoned = True
             if self._saved:
-                outcome = {"status": ending.status, "error": ending.message, "end": dlio.timestamp()}
-                write_json(self._folder / SUMMARY, summarise(self.course, self._ledger) | outcome)
-                dlio.log(self._folder, ending.message)
+                ended = replace(self.summary, status=failure.status, error=failure.message, end=dlio.timestamp())
+                write_json(self._folder / SUMMARY, summarise(ended, self._epochs, self._warnings))
+                dlio.log(self._folder, failure.message)
 
-    def _save(self) -> None:
-        summary = summarise(self.course, self._ledger)
+    def _save(self) -> ShortSummary:
+        summary = summarise(self.summary, self._epochs, self._warnings)
         with self._saving:
             if not self._abandoned:
                 write_json(self._folder / SUMMARY, summary)
                 self._saved = summary
+        return summary
 
-    def _show(self, lines: Iterable[terminal.Line]) -> None:
-        lines = list(lines)
+    def _show(self, lines: Sequence[terminal.Line]) -> None:
         if not self._quiet:
             for text, style in lines:
                 self._world.say(text, style)

@@ -3,7 +3,6 @@
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from ..config.schema import Config
 from ..core.cores import core_budget
@@ -11,9 +10,9 @@ from ..core.errors import ConfigError, DataError
 from ..mpi.processes import kill_tree
 from ..mpi.world import World
 from ..pipe import ImagePipe
+from ..results.summary import ShortSummary
 from .compute.accelerator import Accelerators, Emulated
 from .compute.models import RealAccelerator, check_input
-from .context import gather_context
 from .data import locate
 from .epochs import CachePolicy, Epochs
 from .gpu import RankGpu
@@ -22,7 +21,7 @@ from .recorder import Recorder
 from .steps import StepLoop
 
 
-def run(config: Config, world: World, folder: Path, *, quiet: bool = False) -> dict[str, Any]:
+def run(config: Config, world: World, folder: Path, *, quiet: bool = False) -> ShortSummary:
     """Returns the summary on every rank.
 
     What is found before the run raises `ConfigError` or `DataError` on all ranks together, and leaves no results.
@@ -41,8 +40,8 @@ def run(config: Config, world: World, folder: Path, *, quiet: bool = False) -> d
                 from ..checkpoint.checkpointer import checkpoint_only
 
                 model_bytes = config.workload.model.model_size_bytes
-                recorder.course.checkpoint = checkpoint_only(config.workload.checkpoint, model_bytes, world)
-            return recorder.complete(ran_epochs=started)
+                recorder.summary.checkpoint = checkpoint_only(config.workload.checkpoint, model_bytes, world)
+            return recorder.complete()
         except (Exception, KeyboardInterrupt) as error:
             if not started and isinstance(error, ConfigError | DataError):
                 recorder.withdraw()
@@ -79,10 +78,10 @@ def _prepare(config: Config, world: World, recorder: Recorder, stack: ExitStack)
             loops[split] = StepLoop(world, pipe, accelerators[split])
         train, evaluation = loops.get("train"), loops.get("eval")
         eval_files = evaluation.loader.job.index.file_count if evaluation else 0
-        context = gather_context(config, world, (train or loops["eval"]).loader, gpu.feed, cores, eval_files)
+        summary = recorder.describe((train or loops["eval"]).loader, gpu.feed, cores, eval_files)
     cache = CachePolicy(reader.cache, reader.flush_command, skip_damaged=reader.on_error == "skip")
     return Epochs(
-        world, recorder, context, gpu, cache, workload.train, workload.evaluation, train, evaluation, checkpointer
+        world, recorder, summary, gpu, cache, workload.train, workload.evaluation, train, evaluation, checkpointer
     )
 
 

@@ -12,8 +12,7 @@ from ..core.errors import ConfigError
 from ..dataset.recipe import Recipe
 from ..readers.base import WriteOptions
 from ..results.cache_state import MEMORY_MULTIPLE, STEPS_AN_EPOCH
-from ..results.comparison_files import read_results
-from ..results.folder import RESULTS
+from ..results.folder import RESULTS, read_results
 
 _QUICK_PHOTOS = 4096  # so that one rank and two share a dataset
 _QUICK_LEAST_STEPS = 3
@@ -40,10 +39,10 @@ def _quick_steps(config: Config) -> int:
 
 
 def _resumes_short_epochs(config: Config) -> bool:
-    """A study keeps its dataset, and one whose runs lack `shrunk_by` was begun when all quick epochs had 32 steps."""
+    """A study keeps its dataset. One whose runs lack `skipped_much` began when all quick epochs had 32 steps."""
     if not (config.resume and config.output and Path(config.output, RESULTS).exists()):
         return False
-    return any("shrunk_by" not in run for point in read_results(Path(config.output))["points"] for run in point["runs"])
+    return any(run.skipped_much is None for point in read_results(Path(config.output)).points for run in point.runs)
 
 
 def file_count(config: Config, accelerators: int, memory_bytes: int) -> int:

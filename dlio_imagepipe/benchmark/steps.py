@@ -2,87 +2,21 @@
 
 import math
 import time
-from array import array
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
-from typing import NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from dataclasses import dataclass
 
 from ..core.errors import DataError
-from ..core.usage import Meter, Usage, peak_rss_bytes
-from ..loaders.base import LATENCY_BUCKETS, Batch, Loader, Stream, Tally
+from ..core.usage import Meter, peak_rss_bytes
+from ..loaders.base import Batch, Loader, Stream, Tally
 from ..loaders.plan import order_digest
 from ..mpi.world import World
 from ..pipe import ImagePipe
-from ..results.figures import SPANS_A_PASS, RankFigures
-from ..results.histogram import bucket_of
+from ..results.rank import RankRecord, Step
 from .compute.accelerator import Accelerators, Emulated
 
 # A later wake-up than this is a stall of the host, which shorter steps must not make up for.
 _MOST_CARRIED_SECONDS = 0.02
-
-
-class _Step(NamedTuple):
-    """Five moments in their order, and what the rank's accelerators did between them."""
-
-    start: float
-    fed: float
-    computed: float
-    synchronised: float
-    end: float  # after any checkpoint
-    compute_seconds: float
-    idle_seconds: float
-    samples: int
-
-
-@dataclass
-class RankPass:
-    """One rank's record of a pass. Its size does not depend on the number of steps."""
-
-    planned_steps: int
-    logged_steps: int
-    steps: int = 0
-    digest: int = 0
-    began: float = 0.0  # time.monotonic()
-    figures: RankFigures = field(default_factory=RankFigures)
-    # Lists, since NumPy's indexing would be the dearest part of a step. A span has samples, compute and wall seconds.
-    waits: list[int] = field(default_factory=lambda: [0] * LATENCY_BUCKETS)
-    spans: list[tuple[float, float, float]] = field(default_factory=lambda: [(0.0, 0.0, 0.0)] * SPANS_A_PASS)
-    tally: Tally = field(default_factory=Tally)
-    _log: "array[float]" = field(default_factory=lambda: array("d"))
-
-    def step_times(self) -> NDArray[np.float64]:
-        """A row for each logged step: its start, and the ends of its wait, compute, barrier and checkpoint."""
-        return np.array(self._log, np.float64).reshape(-1, 5)
-
-    def add(self, step: _Step) -> None:
-        start, fed, computed, synchronised, end, compute, idle, samples = step
-        wait, barrier = fed - start, idle + synchronised - computed
-        figures = self.figures
-        figures.wall = end - self.began
-        figures.samples += samples
-        figures.wait += wait
-        figures.peak_wait = max(figures.peak_wait, wait)
-        figures.compute += compute
-        figures.barrier += barrier
-        figures.checkpoint += end - synchronised
-        if self.steps:
-            figures.running += end - start
-            figures.running_compute += compute
-            figures.running_barrier += barrier
-            figures.running_checkpoint += end - synchronised
-        else:
-            figures.first_wait = wait
-        self.waits[bucket_of(wait)] += 1
-        span = self.steps * SPANS_A_PASS // self.planned_steps
-        so_far = self.spans[span]
-        self.spans[span] = (so_far[0] + samples, so_far[1] + compute, so_far[2] + end - start)
-        if self.steps < self.logged_steps:
-            self._log.extend((start, fed, computed, synchronised, end))
-        self.steps += 1
 
 
 @dataclass(frozen=True)
@@ -105,10 +39,10 @@ class StepLoop:
         logged_steps: int = 0,
         advance: Callable[[int, int], None] = lambda done, total: None,
         checkpoint: Callable[[int], bool] | None = None,
-    ) -> RankPass:
+    ) -> RankRecord:
         """All ranks stop at the first step after `seconds`. `checkpoint(steps done)` tells whether it wrote one."""
         loader, watchdog = self.loader, self.world.watchdog
-        record = RankPass(loader.job.steps, logged_steps)
+        record = RankRecord(loader.job.steps, logged_steps)
         loader.take_tally()
         copy_wait_before = self._copy_wait_seconds()
         self.world.barrier()  # so that the meter does not count a long wait for a late rank
@@ -122,11 +56,11 @@ class StepLoop:
             self._steps(record, streams, seconds, advance, checkpoint)
             # Before the streams close, since workers may end with them.
             usage = meter.used(loader.worker_pids())
-            record.figures.peak_rss = peak_rss_bytes(loader.worker_pids())
-            record.tally = loader.take_tally()
+            record.peak_rss = peak_rss_bytes(loader.worker_pids())
+            tally = loader.take_tally()
             watchdog.waiting = ("batch", time.monotonic())
-        self._add_counts(record.figures, record.tally, usage)
-        record.figures.transfer = self._copy_wait_seconds() - copy_wait_before
+        record.add_counts(tally, usage, counted_at_reads=self.counted_reads(tally))
+        record.transfer = self._copy_wait_seconds() - copy_wait_before
         return record
 
     def _copy_wait_seconds(self) -> float:
@@ -134,7 +68,7 @@ class StepLoop:
 
     def _steps(
         self,
-        record: RankPass,
+        record: RankRecord,
         streams: Sequence[Stream],
         seconds: float | None,
         advance: Callable[[int, int], None],
@@ -144,7 +78,7 @@ class StepLoop:
         accelerators, watchdog, now = self.accelerators, self.world.watchdog, time.monotonic
         emulated = accelerators if isinstance(accelerators, Emulated) else None
         start, carried = record.began, 0.0
-        previous: _Step | None = None
+        previous: Step | None = None
         resident = None  # a synthetic batch stands for data that is already there, so it is taken ahead of its step
         for step in range(record.planned_steps):
             ready, batches = resident or self._take(streams, step)
@@ -157,7 +91,7 @@ class StepLoop:
             samples = self._count(record, step, batches, ready)
             batches.clear()
             if previous:
-                record.add(previous)
+                record.add_step(previous)
             advance(step, record.planned_steps)
             if not self.loader.reads_storage and step + 1 < record.planned_steps:
                 resident = self._take(streams, step + 1)
@@ -177,13 +111,13 @@ class StepLoop:
             if checkpoint:
                 watchdog.waiting = None
                 end = now() if checkpoint(step + 1) else end
-            previous = _Step(start, fed, computed, synchronised, end, compute, idle, samples)
+            previous = Step(start, fed, computed, synchronised, end, compute, idle, samples)
             if seconds is not None and elapsed >= seconds:
                 break
             start = end
             watchdog.waiting = ("batch", start)
         if previous:
-            record.add(previous)
+            record.add_step(previous)
 
     def _take(self, streams: Sequence[Stream], step: int) -> tuple[list[int | None], list[Batch]]:
         """How many batches each stream had ready, and its next one."""
@@ -198,29 +132,15 @@ class StepLoop:
             batches.append(batch)
         return ready, batches
 
-    def _count(self, record: RankPass, step: int, batches: Sequence[Batch], ready: Sequence[int | None]) -> int:
-        job, figures = self.loader.job, record.figures
+    def _count(self, record: RankRecord, step: int, batches: Sequence[Batch], ready: Sequence[int | None]) -> int:
+        job = self.loader.job
         for shard, batch in zip(self.pipe._shards, batches, strict=True):
             position = (step * job.shards + shard) * job.batch_size
             record.digest = (record.digest + order_digest(batch.ids, position)) % 2**64
-        figures.ready += sum(math.nan if depth is None else depth for depth in ready) / len(ready)
-        figures.peak_ready = max(figures.peak_ready, *(depth or 0 for depth in ready))
+        record.ready += sum(math.nan if depth is None else depth for depth in ready) / len(ready)
+        record.peak_ready = max(record.peak_ready, *(depth or 0 for depth in ready))
         return sum(len(batch.ids) for batch in batches)
 
     def counted_reads(self, tally: Tally) -> bool:
         """A plug-in reader that opens its files by itself is found out only once it has read."""
         return self.loader.bytes_counted == "reads" and tally.bytes_read is not None
-
-    def _add_counts(self, figures: RankFigures, tally: Tally, usage: Usage) -> None:
-        def number(count: float | None) -> float:
-            return math.nan if count is None else count
-
-        figures.bytes_read = number(tally.bytes_read) if self.counted_reads(tally) else usage.rchar
-        figures.storage_bytes = usage.storage_bytes
-        figures.decoded_bytes = number(tally.decoded_bytes)
-        figures.opens, figures.reads = number(tally.opens), number(tally.reads)
-        figures.io, figures.io_cpu = number(tally.io_seconds), number(tally.io_cpu_seconds)
-        figures.decode_cpu = number(tally.decode_cpu_seconds)
-        figures.cpu, figures.queued = usage.cpu_seconds, usage.queued_seconds
-        figures.throttled, figures.cores_busy = usage.throttled_seconds, usage.cores_busy_seconds
-        figures.skipped = tally.skipped_count

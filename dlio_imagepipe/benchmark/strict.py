@@ -1,33 +1,39 @@
 """`strict=true`: the workload's utilisation threshold as an acceptance gate."""
 
-from typing import Any
-
+from ..config.fitting import unshrunk_length
 from ..config.schema import Config
-from ..mpi.alarm import complain
+from ..mpi.abort import print_error
 from ..mpi.world import World
-from ..results import demand
+from ..results import wording
+from ..results.summary import ShortSummary, Summary
 
 _MISSED_THRESHOLD = 3
+_SHRUNKEN = (
+    "Warning: strict=true passed on shrunken samples, which is no acceptance test of the storage. Use size=full."
+)
 
 
 def threshold_percent(config: Config) -> float:
     return round(100 * config.workload.metric.au, 9)  # or 0.57 would give 56.99999999999999
 
 
-def missed(summary: dict[str, Any]) -> str | None:
-    """Why a run does not pass, if it does not."""
-    result, threshold = summary["result"], summary["setup"]["au_threshold_percent"]
-    if summary["verdict"]["skipped_much"]:
-        return f"{result['skipped_percent']:.0f}% of the dataset was skipped as damaged, so strict=true cannot pass."
-    if result["au_meets_threshold"]:
+def missed(summary: ShortSummary) -> str | None:
+    """Why a run does not pass, if it does not. Without training there is no utilisation to judge."""
+    result = summary.result
+    if result.skipped_much:
+        return f"{result.skipped_percent:.0f}% of the dataset was skipped as damaged, so strict=true cannot pass."
+    if result.au_meets_threshold or not (isinstance(summary, Summary) and summary.per_epoch):
         return None
-    found = "could not be measured" if result["au_percent"] is None else f"is {result['au_percent']:.2f}%"
-    return " ".join([f"Utilisation {found}, and strict=true demands {threshold:g}%.", *demand.of_run(summary)])
+    found = "could not be measured" if result.au_percent is None else f"is {result.au_percent:.2f}%"
+    reason = f"Utilisation {found}, and strict=true demands {summary.setup.au_threshold_percent:g}%."
+    return " ".join([reason, *wording.demand(result.needed_bytes_per_second, result.read_bytes_per_second)])
 
 
-def exit_status(config: Config, world: World, missed: str | None) -> int:
-    """`missed` is the message for a threshold that was missed."""
-    if not (config.strict and missed):
-        return 0
-    world.first(lambda: complain(missed))
-    return _MISSED_THRESHOLD
+def exit_status(config: Config, world: World, missed: str | None, *, any_shrunken: bool = False) -> int:
+    """`missed` says why the gate fails. `any_shrunken` is for a study, whose points may differ from `config`."""
+    if config.strict and missed:
+        world.first(lambda: print_error(missed))
+        return _MISSED_THRESHOLD
+    if config.strict and (any_shrunken or unshrunk_length(config)):
+        world.say(_SHRUNKEN, "yellow")
+    return 0

@@ -38,7 +38,7 @@ def _steps_for(step_seconds: float) -> int:
 def _mean_step(loop: StepLoop, steps: int) -> tuple[float, float]:
     """The seconds that a step takes, and those that it computes."""
     with loop.world.together(lambda: loop.pipe._without_io(steps)) as pipe:
-        figures, steps = dataclasses.replace(loop, pipe=pipe).run(0).figures, len(pipe)
+        figures, steps = dataclasses.replace(loop, pipe=pipe).run(0), len(pipe)
     # Starting up would weigh far more on so few steps than on an epoch, and flatter the real loader.
     mine = (figures.running, figures.running_compute) if steps > 1 else (figures.wall, figures.compute)
     seconds, compute = loop.world.sum(np.array(mine)) / loop.world.size / max(steps - 1, 1)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..mpi.world import World
 from ..results.folder import TRACE, write_text
-from .steps import RankPass
+from ..results.rank import RankRecord
 
 _MOST_EVENTS = 1_000_000  # of all ranks
 _STEP_PARTS = ("wait", "step", "barrier", "checkpoint")
@@ -21,7 +21,7 @@ class _Event(NamedTuple):
 
 
 class Trace:
-    """Events become text between the passes. As objects they would lengthen garbage collections inside them."""
+    """Events become text after each pass. Kept as objects, they would lengthen the next pass's garbage collections."""
 
     def __init__(self, world: World) -> None:
         self._world = world
@@ -29,14 +29,14 @@ class Trace:
         self._origin_ns: int | None = None
         self._tracks: dict[int, int] = {}
         self._is_cut = False
-        self._parts = [self._label("process_name", world.whereabouts), self._label("thread_name", "step loop")]
+        self._parts = [self._label("process_name", world.rank_name), self._label("thread_name", "step loop")]
 
     @property
     def steps_wanted(self) -> int:
         """Half of the room is left for the loader."""
         return self._room // (2 * len(_STEP_PARTS))
 
-    def add(self, record: RankPass) -> None:
+    def add(self, record: RankRecord) -> None:
         if self._origin_ns is None:  # hosts' clocks have nothing in common but the first barrier
             self._origin_ns = int(record.began * 1e9)
         times = (record.step_times()[: self.steps_wanted] * 1e9).astype(int)
@@ -54,7 +54,7 @@ class Trace:
             self._parts.append(",\n".join(self._line(event, self._origin_ns) for event in events))
 
     def write(self, folder: Path) -> bool:
-        """Whether the trace is whole."""
+        """Returns whether the trace is whole."""
         texts = self._world.gather(",\n".join(self._parts))
         self._world.first(lambda: write_text(folder / TRACE, '{"traceEvents":[\n' + ",\n".join(texts) + "\n]}\n"))
         return not self._world.any(self._is_cut)
@@ -75,7 +75,7 @@ class Trace:
         return number * self._world.size + self._world.rank + 1
 
 
-def _lacks_calls(record: RankPass) -> bool:
+def _lacks_calls(record: RankRecord) -> bool:
     """A loader has a limit of its own on the events of a pass."""
     tally = record.tally
     traced = sum(name in ("open", "read") for name, *_ in tally.trace)

@@ -5,9 +5,6 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
-
-import numpy as np
 
 from ..config.schema import Checkpoint
 from ..core import units
@@ -16,7 +13,8 @@ from ..core.usage import Meter
 from ..mpi.abort import Failure, give_up_after
 from ..mpi.world import World
 from ..results.cache_state import cache_state, common_state
-from ..results.figures import RankFigures, as_table, ratio, whole
+from ..results.figures import ratio, whole
+from ..results.summary import CheckpointRead, Checkpoints, CheckpointWrite
 from ..storage import absolute, is_folder, storage_for
 from .folder import CheckpointFolder
 from .shard import CheckpointBuffers
@@ -25,7 +23,7 @@ _FOLDER_KEY = "workload.checkpoint.checkpoint_folder"
 _CLEAN_UP_SECONDS = 1.5  # after a failure; the summary is saved next, and the storage may hang
 
 
-def checkpoint_only(settings: Checkpoint, size: int, world: World) -> dict[str, Any]:
+def checkpoint_only(settings: Checkpoint, size: int, world: World) -> Checkpoints:
     checkpointer, count = Checkpointer(settings, size, world, training=False), settings.num_checkpoints_write
     with world.console.progress("Checkpoints") as advance:
         for number in range(1, count + 1):
@@ -42,7 +40,7 @@ class Checkpointer:
     ) -> None:
         """`size` is of one checkpoint over all ranks. `epochs`, where it is known, tells how much room they need."""
         self._settings, self._world, self._training = settings, world, training
-        self._writes: list[dict[str, Any]] = []
+        self._writes: list[CheckpointWrite] = []
         self._lost_seconds = 0.0
         self._on_abort = ExitStack()
         self._buffers = CheckpointBuffers()
@@ -84,10 +82,10 @@ class Checkpointer:
             if self._settings.keep_files and world.rank == 0:
                 folder.record_newest()
         waited = world.total(waited) / world.size
-        self._writes.append({**self._timing(label, seconds), "content_wait_seconds": waited})
+        self._writes.append(CheckpointWrite(label, seconds, folder.size / seconds, waited))
         self._lost_seconds += time.monotonic() - called
 
-    def finish(self) -> dict[str, Any]:
+    def finish(self) -> Checkpoints:
         """Recover, clean up, and return the summary's section."""
         folder, wanted = self._folder, self._settings.num_checkpoints_read
         count = len(folder.labels)
@@ -101,20 +99,25 @@ class Checkpointer:
                 folder.remove_shards(self._world.rank)
                 self._remove_folder()
         self._on_abort.close()
-        return {
-            "folder": folder.path if kept else self._parent,
-            "file_system": self._file_system,
-            "bytes": folder.size,
-            **self._totals("write", self._writes),
-            "training_seconds_lost": self._lost_seconds if self._training else None,
-            **self._totals("read", reads),
-            "cache": common_state(read["cache"] for read in reads) if reads else None,
-            "read_by_another_rank": self._recovered_rank != self._world.rank,
-            "per_write": self._writes,
-            "per_read": reads,
-        }
+        write_seconds, read_seconds = (sum(each.seconds for each in entries) for entries in (self._writes, reads))
+        return Checkpoints(
+            folder=folder.path if kept else self._parent,
+            file_system=self._file_system,
+            bytes=folder.size,
+            writes=len(self._writes),
+            write_seconds=write_seconds,
+            write_bytes_per_second=ratio(folder.size * len(self._writes), write_seconds),
+            training_seconds_lost=self._lost_seconds if self._training else None,
+            reads=len(reads),
+            read_seconds=read_seconds,
+            read_bytes_per_second=ratio(folder.size * len(reads), read_seconds),
+            cache=common_state(read.cache for read in reads) if reads else None,
+            read_by_another_rank=self._recovered_rank != self._world.rank,
+            per_write=self._writes,
+            per_read=reads,
+        )
 
-    def _recover(self, number: int) -> dict[str, Any]:
+    def _recover(self, number: int) -> CheckpointRead:
         world, witness = self._world, self._storage.witness(self._parent)
         own, shard = (self._folder.shard(number, rank) for rank in (world.rank, self._recovered_rank))
         with suppress(FileNotFoundError):  # the rank that recovers it reports that
@@ -130,23 +133,9 @@ class Checkpointer:
             seconds = time.monotonic() - start
             fetched = meter.used([]).storage_bytes
             self._buffers.verify(shard, checksums)
-        totals = as_table(world.sum(RankFigures(bytes_read=shard.size, storage_bytes=fetched).row())[np.newaxis])
-        return {
-            **self._timing(self._folder.labels[number], seconds),
-            "storage_bytes_read": whole(totals.storage_bytes[0]),
-            "cache": cache_state(totals, self._file_system, direct=False, one_sample_a_file=False),
-        }
-
-    def _timing(self, label: str, seconds: float) -> dict[str, Any]:
-        return {"label": label, "seconds": seconds, "bytes_per_second": self._folder.size / seconds}
-
-    def _totals(self, name: str, entries: list[dict[str, Any]]) -> dict[str, Any]:
-        seconds = sum(entry["seconds"] for entry in entries)
-        return {
-            f"{name}s": len(entries),
-            f"{name}_seconds": seconds,
-            f"{name}_bytes_per_second": ratio(self._folder.size * len(entries), seconds),
-        }
+        size, fetched = self._folder.size, world.total(fetched)
+        cache = cache_state(size, fetched, witness)
+        return CheckpointRead(self._folder.labels[number], seconds, size / seconds, whole(fetched), cache)
 
     def _choose_recovered_rank(self) -> int:
         """The rank whose file this one recovers: with a shift, one of another host wherever the placement allows."""

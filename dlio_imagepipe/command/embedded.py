@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from omegaconf import DictConfig
 
@@ -11,12 +10,13 @@ from ..config import Command, parse_command, parse_composed
 from ..core.errors import ConfigError, DataError
 from ..mpi import startup
 from ..mpi.world import World
-from ..results.comparison_files import read_results, read_summary
-from ..results.folder import RESULTS
+from ..results.folder import RESULTS, read_results, read_summary
+from ..results.study_results import StudyResults
+from ..results.summary import ShortSummary
 from .tasks import perform
 
 
-def run_benchmark(config: DictConfig | Sequence[str]) -> dict[str, Any] | None:
+def run_benchmark(config: DictConfig | Sequence[str]) -> ShortSummary | StudyResults | None:
     """Run a config that `hydra.compose` made, or a list of the command's arguments. Call it on the main thread.
 
     Returns what summary.json holds, or results.json for a study, and None for a task that measures nothing. Bad input
@@ -38,7 +38,7 @@ def run_benchmark(config: DictConfig | Sequence[str]) -> dict[str, Any] | None:
             world.fail(error)
 
 
-def _perform(command: Command, world: World) -> dict[str, Any] | None:
+def _perform(command: Command, world: World) -> ShortSummary | StudyResults | None:
     config = next((point.config for point in command.points if point.config), None)
     with output.holding_claims(world):
         if not config or not (config.task == "run" or (config.task in ("diagnose", "scale") and not command.multirun)):

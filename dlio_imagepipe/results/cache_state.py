@@ -1,37 +1,27 @@
 """Whether a run really read its storage."""
 
 import math
-import mmap
 from collections.abc import Iterable
 
-import numpy as np
+from ..storage.base import Witness
 
+# A full study has a dataset of this many times the hosts' memory, and epochs of this many steps.
 MEMORY_MULTIPLE = 5
 STEPS_AN_EPOCH = 500
-MOST_SKIPPED_PERCENT = 5  # beyond it, a run has measured another dataset than the one that it names
 
-_COLD, _WARM = 0.9, 0.05  # of the bytes that we read, the share that the kernel fetched
-_IN_MEMORY = ("tmpfs", "ramfs")
-_COUNTED_EXACTLY = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "vfat", "exfat")
-_USUALLY_COUNTED = ("nfs", "nfs4")
+_COLD, _WARM = 0.9, 0.05  # of the bytes that we read, the share that came from the storage
 
 
-def cache_state(ranks: np.recarray, file_system: str, *, direct: bool, one_sample_a_file: bool) -> str:
-    """From our count of bytes against the kernel's. Speed is no evidence."""
-    read, fetched = float(ranks.bytes_read.sum()), float((ranks.storage_bytes - ranks.stray_bytes).sum())
-    if not read > 0:
-        return "unknown"
-    if file_system in _IN_MEMORY:
+def cache_state(read: float, fetched: float, witness: Witness, *, direct: bool = False) -> str:
+    """Compare the bytes that we read with those that the witness saw come from the storage. Speed is no evidence."""
+    if read > 0 and witness.in_memory:
         return "warm"
-    if math.isnan(fetched):
+    if not read > 0 or math.isnan(fetched):
         return "unknown"
-    if one_sample_a_file and not direct:  # the kernel fetches whole pages, however small a file is
-        read = max(read, float(ranks.samples.sum()) * mmap.PAGESIZE)
-    if fetched >= _COLD * read:
-        return "bypassed" if direct else "cold"
-    if fetched > _WARM * read:
-        return "mixed" if file_system in _COUNTED_EXACTLY + _USUALLY_COUNTED else "unknown"
-    return "warm" if file_system in _COUNTED_EXACTLY else "unknown"
+    state = "cold" if fetched >= _COLD * read else "mixed" if fetched > _WARM * read else "warm"
+    if state not in witness.proves:
+        return "unknown"
+    return "bypassed" if state == "cold" and direct else state
 
 
 def common_state(states: Iterable[str]) -> str:
@@ -39,12 +29,3 @@ def common_state(states: Iterable[str]) -> str:
     if len(distinct) == 1:
         return distinct.pop()
     return "mixed" if distinct and "unknown" not in distinct else "unknown"
-
-
-def check_rules(stored_bytes: int, memory_bytes: int, steps: int) -> dict[str, float | bool]:
-    return {
-        "dataset_over_memory": stored_bytes / memory_bytes,
-        "fits_in_memory": stored_bytes < memory_bytes,
-        "meets_memory_rule": stored_bytes >= MEMORY_MULTIPLE * memory_bytes,
-        "meets_step_rule": steps >= STEPS_AN_EPOCH,
-    }

@@ -1,106 +1,100 @@
 """What a summary does not show: the notes that limit its meaning, and why a figure is missing."""
 
-from typing import Any
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from ..core import units
-from . import demand
+from . import wording
 from .cache_state import MEMORY_MULTIPLE, STEPS_AN_EPOCH
-from .client import binding
+from .summary import ShortSummary, Summary
 
 _EVICTED_ENOUGH = 99.0
 _AMPLIFIED = 2.0
 
 
-def notes(summary: dict[str, Any]) -> list[str]:
-    epochs, setup, dataset = summary["per_epoch"], summary["setup"], summary["dataset"]
-    if setup["loader"] == "synthetic":
+def notes(summary: Summary) -> list[str]:
+    epochs, setup, dataset = summary.per_epoch, summary.setup, summary.dataset
+    if not setup.reads_storage:
         return ["No storage result: the synthetic loader reads nothing."]
     if not epochs:
         return []
     found = _storage_notes(summary)
-    if factor := setup["shrunk_by"]:
-        found.insert(0, f"No count of accelerators: {demand.shrinkage(factor)}, and kept the step. See size=full.")
-    if summary["result"]["bottleneck"] != "cpu":  # that verdict says it
-        found += list(filter(None, map(binding, summary["hosts"])))[:1]
-    if any(epoch["bytes_read"] == 0 for epoch in epochs):
+    if factor := setup.shrunk_by:
+        found.insert(0, f"No count of accelerators: {wording.shrinkage(factor)}, and kept the step. See size=full.")
+    if summary.verdict.bottleneck != "cpu":  # that verdict names the binding itself
+        found += next(filter(None, map(wording.binding, summary.hosts)), [])
+    if any(epoch.bytes_read == 0 for epoch in epochs):
         found.append("No storage result: an epoch delivered samples without reading a byte.")
-    found += _eviction_notes(summary)
-    amplification = summary["result"]["read_amplification"] or 0
-    if amplification >= _AMPLIFIED and setup["access"] == "random" and dataset["samples"] > dataset["files"]:
+    if setup.cache == "evict":
+        found += _eviction_notes(summary)
+    amplification = summary.result.read_amplification or 0
+    if amplification >= _AMPLIFIED and setup.access == "random" and dataset.samples > dataset.files:
         found.append(
             f"Random access read {units.number(amplification)} times the bytes that it delivered. "
             "workload.reader.access=sequential reads each once."
         )
-    if skipped := sum(epoch["samples_skipped"] for epoch in epochs + summary["per_eval"]):
+    if skipped := sum(epoch.samples_skipped for epoch in epochs + summary.per_eval):
         found.append(f"Replaced {units.count(skipped, 'damaged sample')}; summary.json lists them under skipped.")
     return found
 
 
-def _eviction_notes(summary: dict[str, Any]) -> list[str]:
-    if summary["setup"]["cache"] != "evict":
-        return []
-    evicted = [epoch["evicted_percent"] for epoch in summary["per_epoch"] if epoch["evicted_percent"] is not None]
+def _eviction_notes(summary: Summary) -> list[str]:
+    evicted = [epoch.evicted_percent for epoch in summary.per_epoch if epoch.evicted_percent is not None]
     if not evicted:
         return ["Eviction could not be checked: the kernel tells that only for files that one owns or can write."]
     if min(evicted) >= _EVICTED_ENOUGH:
         return []
-    kind = summary["dataset"]["file_system"]["type"]
+    kind = summary.dataset.file_system["type"]
     return [f"Eviction did not work: {100 - min(evicted):.0f}% of the dataset stayed in memory on {kind}."]
 
 
-def _storage_notes(summary: dict[str, Any]) -> list[str]:
-    rules, found = summary["rules"], []
-    states = {epoch["cache"] for epoch in summary["per_epoch"]}
-    if rules["fits_in_memory"] and not states <= {"cold", "bypassed"}:
-        advice = "size=full or workload.reader.cache=evict" if summary["setup"]["cache"] == "keep" else "size=full"
+def _storage_notes(summary: Summary) -> list[str]:
+    rules, found = summary.rules, []
+    states = {epoch.cache for epoch in summary.per_epoch}
+    if rules.fits_in_memory and not states <= {"cold", "bypassed"}:
+        advice = "size=full or workload.reader.cache=evict" if summary.setup.cache == "keep" else "size=full"
         return [f"No storage result: the dataset fits in memory. To measure storage, use {advice}."]
     if states & {"cold", "bypassed"}:
-        fresh = ", and this dataset is freshly generated" if summary["dataset"]["freshly_generated"] else ""
+        fresh = ", and this dataset is freshly generated" if summary.dataset.freshly_generated else ""
         found.append(f"The cache state speaks of the clients alone: servers and drives have caches too{fresh}.")
-    elif summary["dataset"]["freshly_generated"]:
+    elif summary.dataset.freshly_generated:
         found.append("The dataset is freshly generated, so servers may still hold it in memory.")
-    missed = []
-    if not rules["meets_memory_rule"]:
-        missed.append(f"{MEMORY_MULTIPLE} times the hosts' memory")
-    if not rules["meets_step_rule"]:
-        missed.append(f"{STEPS_AN_EPOCH} steps an epoch")
+    missed = [] if rules.meets_memory_rule else [f"{MEMORY_MULTIPLE} times the hosts' memory"]
+    missed += [] if rules.meets_step_rule else [f"{STEPS_AN_EPOCH} steps an epoch"]
     if missed:
         found.append(f"Smaller than a full study, which needs {' and '.join(missed)}: see size=full.")
     return found
 
 
-def unavailable(summary: dict[str, Any], gpu_reason: str) -> dict[str, str]:
-    sections = [(name, summary.get(name, {})) for name in ("result", "histograms", "metric")]
-    sections += [
-        (name, entry) for name in ("per_epoch", "per_eval", "ranks", "hosts") for entry in summary.get(name, [])
-    ]
-    reasons = {
-        f"{name}.{key}": _reason(summary, name, key, section)
-        for name, section in sections
-        for key, value in section.items()
-        if value is None
-    }
-    for name, reason in (("gpu", gpu_reason), ("checkpoint", "that part of checkpointing did not run")):
-        reasons |= {f"{name}.{key}": reason for key, value in (summary.get(name) or {}).items() if value is None}
-    return reasons
+def unavailable(summary: ShortSummary) -> dict[str, str]:
+    """The reason for each figure that is None, by its dotted key. The GPU's figures come with a reason of their own."""
+    missing = [("metric", key) for key, value in summary.metric.items() if value is None]
+    for name in ("result", "histograms", "per_epoch", "per_eval", "ranks", "hosts", "checkpoint"):
+        section = getattr(summary, name, None) or []
+        for entry in [section] if isinstance(section, Struct) else section:
+            missing += [(name, key) for key, value in asdict(entry).items() if value is None]
+    return {f"{name}.{key}": _reason(summary, name, key) for name, key in dict.fromkeys(missing)}
 
 
-def _reason(summary: dict[str, Any], name: str, key: str, section: dict[str, Any]) -> str:
-    if not summary["per_epoch"] and name != "per_eval":
+def _reason(summary: ShortSummary, name: str, key: str) -> str:
+    if name == "checkpoint":
+        return "that part of checkpointing did not run"
+    if not isinstance(summary, Summary) or not (summary.per_epoch or name == "per_eval"):
         return "no training epoch has finished"
-    setup = summary["setup"]
+    setup = summary.setup
     if "synthetic" in key:
         return "the synthetic pass follows the last epoch, and the run did not get there"
-    if key == "au_meets_threshold" and section["au_percent"] is not None:
+    if key == "au_meets_threshold" and summary.result.au_percent is not None:
         return "too much of the dataset was skipped"
-    if key == demand.NEEDED:
+    if key == "needed_bytes_per_second":
         return "the workload has no step time"
     if key.startswith("au_") or "_au_" in key:
-        return "the workload has no step time" if section.get("compute_seconds") == 0 else "an epoch has only one step"
+        passes = summary.per_eval if "eval" in name + key else summary.per_epoch
+        return "an epoch has only one step" if passes[-1].compute_seconds else "the workload has no step time"
     if key == "evicted_percent":
-        return "the kernel does not tell for these files" if setup["cache"] == "evict" else "reader.cache is not evict"
+        return "the kernel does not tell for these files" if setup.cache == "evict" else "reader.cache is not evict"
     if key in ("storage_bytes_read", "peak_rss_bytes", "cores_of_others") or (
-        setup["bytes_counted"] == "rchar" and any(part in key for part in ("read_", "bytes_read", "_io_"))
+        setup.bytes_counted == "rchar" and any(part in key for part in ("read_", "bytes_read", "_io_"))
     ):
         return "this kernel does not keep that count in /proc"
-    return f"the loader {setup['loader']} does not measure it"
+    return f"the loader {setup.loader} does not measure it"

@@ -1,12 +1,12 @@
 """Latency histograms with fixed buckets: ranks and epochs are merged by adding counts, never by averaging."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..loaders.base import LATENCY_BUCKETS, LATENCY_BUCKETS_PER_OCTAVE
+from .summary import Histogram
 
 
 def bucket_of(seconds: float) -> int:
@@ -23,12 +23,6 @@ def percentile(counts: NDArray[np.int64], percent: int) -> float:
     return _seconds(int(np.searchsorted(np.cumsum(counts), place)) + 0.5)
 
 
-def describe(counts: NDArray[np.int64]) -> dict[str, Any] | None:
-    if not counts.any():
-        return None
-    return {
-        "count": int(counts.sum()),
-        "p50_seconds": percentile(counts, 50),
-        "p99_seconds": percentile(counts, 99),
-        "buckets": [[_seconds(at), _seconds(at + 1), int(counts[at])] for at in np.flatnonzero(counts).tolist()],
-    }
+def describe(counts: NDArray[np.int64]) -> Histogram | None:
+    buckets = [(_seconds(at), _seconds(at + 1), int(counts[at])) for at in np.flatnonzero(counts).tolist()]
+    return Histogram(int(counts.sum()), percentile(counts, 50), percentile(counts, 99), buckets) if buckets else None

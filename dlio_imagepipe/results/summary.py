@@ -1,163 +1,295 @@
-"""The content of summary.json. docs/metrics.md has each formula."""
+"""The record of a run. summary.json is this record serialised, and docs/metrics.md defines each field.
 
-import math
-from dataclasses import asdict, dataclass, field
+None is a figure that was not measured. A new field needs a default, so that earlier files still open.
+"""
+
 from typing import Any
 
-import numpy as np
+from msgspec import Struct, field
 
-from . import dlio, histogram
-from .cache_state import check_rules, common_state
-from .caveats import notes, unavailable
-from .client import cores_of_others
-from .demand import NEEDED
-from .figures import HISTOGRAMS, RankFigures, as_table, known, ratio, running_parts, time_parts, utilisation, whole
-from .ledger import Ledger
-from .timeline import without_bursts
-from .verdict import judge
+from ..storage.base import Witness
 
 SCHEMA_VERSION = 1
-_MOST_RANKS_LISTED = 256
-_MAIN_FIGURES = (
-    "samples_per_second",
-    "au_percent",
-    "percent_of_synthetic",
-    "read_bytes_per_second",
-    "cpu_seconds_per_sample",
-    "time_to_first_batch_seconds",
-    "peak_rss_bytes",
-)
+MOST_SKIPPED_PERCENT = 5  # beyond it, a run has measured another dataset than the one that it names
+TIME_PARTS = ("compute", "wait", "barrier", "checkpoint", "other")
 
 
-@dataclass
-class Course:
-    """How the run went, and what was measured outside its epochs."""
+class Setup(Struct, kw_only=True):
+    workload: str
+    accelerator: str | None
+    loader: str
+    reads_storage: bool = True
+    uses_engine: bool = False
+    undetected_damage: tuple[str, ...] = ()
+    route: str
+    bytes_counted: str
+    access: str
+    decode: bool
+    checksum: bool
+    cache: str
+    feed: str
+    compute: str
+    batch_size: int
+    step_seconds: float
+    preprocess_seconds: float = 0.0
+    ranks: int
+    accelerators_per_rank: int
+    read_threads: int | None
+    computation_threads: int | None
+    read_setting: str | None = "read_threads"
+    prefetch_size: int | None
+    lookahead_samples: int = 0
+    transfer_size: int | None
+    cores: float
+    au_threshold_percent: float
+    shrunk_by: float | None = None
+    real_sample_bytes: float | None = None
+    changes: dict[str, tuple[Any, Any]]
 
-    start: str = field(default_factory=dlio.timestamp)
-    end: str | None = None
-    status: str = "failed"
-    error: str | None = None
+
+class Dataset(Struct):
+    path: str
+    format: str
+    files: int
+    samples: int
+    stored_bytes: int
+    stored_bytes_estimated: bool
+    stored_bytes_per_sample: float
+    file_system: dict[str, str]  # the kind of storage chooses the keys, but there is always `type`
+    freshly_generated: bool
+    files_left_out: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+
+class TimeParts(Struct, kw_only=True):
+    wait_seconds: float | None = None
+    compute_seconds: float | None = None
+    barrier_seconds: float | None = None
+    checkpoint_seconds: float | None = None
+    other_seconds: float | None = None
+    running_wait_seconds: float | None = None
+    running_compute_seconds: float | None = None
+    running_barrier_seconds: float | None = None
+    running_checkpoint_seconds: float | None = None
+    running_other_seconds: float | None = None
+
+    def time_parts(self, *, running: bool) -> dict[str, float]:
+        """Seconds by name. `running` leaves out each epoch's first step."""
+        return {name: getattr(self, f"{'running_' * running}{name}_seconds") or 0.0 for name in TIME_PARTS}
+
+
+class Result(TimeParts):
+    samples_per_second: float | None = None
+    au_percent: float | None = None
+    au_meets_threshold: bool | None = None
+    synthetic_samples_per_second: float | None = None
+    percent_of_synthetic: float | None = None
+    read_bytes_per_second: float | None = None
+    needed_bytes_per_second: float | None = None
+    decoded_bytes_per_second: float | None = None
+    read_amplification: float | None = None
+    opens_per_second: float | None = None
+    reads_per_second: float | None = None
+    cpu_seconds_per_sample: float | None = None
+    time_to_first_batch_seconds: float | None = None
     startup_seconds: float | None = None
-    synthetic_rate: float | None = None
-    checkpoint: dict[str, Any] | None = None
-    gpu: dict[str, Any] = field(default_factory=dict)
-    gpu_reason: str = ""
+    peak_rss_bytes: int | None = None
+    wait_p50_seconds: float | None = None
+    wait_p99_seconds: float | None = None
+    wait_max_seconds: float | None = None
+    queue_depth: float | None = None
+    skipped_percent: float | None = None
+    cache: str | None = None
+    bottleneck: str = "unknown"
+
+    @property
+    def skipped_much(self) -> bool:
+        return (self.skipped_percent or 0) > MOST_SKIPPED_PERCENT
+
+    @property
+    def shows_running_time(self) -> bool:
+        """Shares of time that stand beside a utilisation must cover the same steps."""
+        return self.au_percent is not None and self.running_wait_seconds is not None
+
+
+class Pass(TimeParts):
+    """An epoch or an evaluation."""
+
+    epoch: int
+    steps: int
+    seconds: float
+    samples: int
+    samples_dropped: int
+    samples_skipped: int
+    samples_per_second: float
+    au_percent: float | None
+    bytes_read: int | None
+    read_bytes_per_second: float | None
+    storage_bytes_read: int | None
+    decoded_bytes: int | None
+    opens: int | None
+    reads: int | None
+    cache: str
+    evicted_percent: float | None
+    cpu_seconds: float
+    peak_rss_bytes: int | None
+    time_to_first_batch_seconds: float
+    order_digest: str
+
+
+class Rank(TimeParts):
+    rank: int
+    host: int
+    cpu_seconds: float
+    bytes_read: int | None
+    peak_rss_bytes: int | None
+
+
+class Host(Struct):
+    name: str
+    kernel: str
+    file_system: str
+    ranks: int
+    cores: float
+    cpu_count: int | None
+    memory_bytes: int
+    witness: Witness = field(default_factory=Witness)
+    allowed_cores: int = 0
+    usable_memory_bytes: int = 0
+    samples_per_second: float | None = None
+    read_bytes_per_second: float | None = None
+    cpu_percent: float | None = None
+    cores_of_others: float | None = None
+    throttled_seconds: float | None = None
+    wait_seconds: float | None = None
+    cache: str | None = None
+
+
+class Conclusion(Struct):
+    headline: str
+    evidence: list[str] = field(default_factory=list)
+    override: str | None = None
+
+
+class Verdict(Conclusion):
+    bottleneck: str = "unknown"
+    too_short: bool = False  # no epoch outlasted the prefetch queue, so the figures prove nothing
+    skipped_much: bool = False
+    contended: bool = False  # other programs or a quota took the CPU that loading needed
+
+
+class Rules(Struct):
+    dataset_over_memory: float = 0.0
+    fits_in_memory: bool = False
+    meets_memory_rule: bool = False
+    meets_step_rule: bool = False
+
+
+class Histogram(Struct):
+    count: int
+    p50_seconds: float
+    p99_seconds: float
+    buckets: list[tuple[float, float, int]]
+
+
+class Histograms(Struct):
+    wait: Histogram | None = None
+    open: Histogram | None = None
+    read: Histogram | None = None
+
+
+class Span(Struct):
+    epoch: int
+    seconds: float
+    samples_per_second: float
+    au_percent: float | None
+
+
+class Skipped(Struct, frozen=True):
+    id: int
+    reason: str
+
+
+class GpuFigures(Struct):
+    copy_seconds: float | None = None
+    copy_bytes_per_second: float | None = None
+    page_locked: bool | None = None
+    copy_hidden_percent: float | None = None
+    utilisation_percent: float | None = None
+
+
+class CheckpointWrite(Struct):
+    label: str
+    seconds: float
+    bytes_per_second: float
+    content_wait_seconds: float
+
+
+class CheckpointRead(Struct):
+    label: str
+    seconds: float
+    bytes_per_second: float
+    storage_bytes_read: int | None
+    cache: str
+
+
+class Checkpoints(Struct):
+    folder: str
+    file_system: str
+    bytes: int
+    writes: int
+    write_seconds: float
+    write_bytes_per_second: float | None
+    training_seconds_lost: float | None
+    reads: int
+    read_seconds: float
+    read_bytes_per_second: float | None
+    cache: str | None
+    read_by_another_rank: bool
+    per_write: list[CheckpointWrite]
+    per_read: list[CheckpointRead]
+
+
+class ShortSummary(Struct, kw_only=True):
+    """All that a run has which only writes checkpoints, or ends before its dataset is open."""
+
+    schema_version: int = SCHEMA_VERSION
+    status: str = "failed"  # until the run ends, so that a killed job leaves a true file
+    error: str | None = None
+    start: str
+    end: str | None = None
+    result: Result = field(default_factory=Result)
+    per_epoch: list[Pass] = field(default_factory=list)
+    checkpoint: Checkpoints | None = None
+    metric: dict[str, Any] = field(default_factory=dict)  # DLIO's keys
+    unavailable: dict[str, str] = field(default_factory=dict)
+
+
+class Summary(ShortSummary, kw_only=True):
+    verdict: Verdict = field(default_factory=lambda: Verdict("No verdict: no epoch has finished.", too_short=True))
     notes: list[str] = field(default_factory=list)
+    setup: Setup
+    dataset: Dataset
+    rules: Rules = field(default_factory=Rules)
+    per_eval: list[Pass] = field(default_factory=list)
+    gpu: GpuFigures = field(default_factory=GpuFigures)
+    skipped: list[Skipped] = field(default_factory=list)
+    hosts: list[Host]
+    ranks: list[Rank] = field(default_factory=list)
+    histograms: Histograms = field(default_factory=Histograms)
+    timeline: list[Span] = field(default_factory=list)
+    versions: dict[str, Any]
+    # The rest are DLIO's keys.
+    num_accelerators: int
+    num_hosts: int
+    host_memory_GB: list[float]
+    host_cpu_count: list[int | None]
+    num_files_train: int
+    num_files_eval: int
+    num_samples_per_file: int | float
+    epochs: int = 0
 
-
-def summarise(course: Course, ledger: Ledger | None) -> dict[str, Any]:
-    summary: dict[str, Any] = {
-        "schema_version": SCHEMA_VERSION,
-        "status": course.status,
-        "error": course.error,
-        "start": course.start,
-        "end": course.end,
-        "result": {**dict.fromkeys(_MAIN_FIGURES), "bottleneck": "unknown"},
-        "per_epoch": [],
-        "checkpoint": course.checkpoint,
-    }
-    if ledger is not None:
-        summary |= _sections(course, ledger)
-        summary["notes"] = [*ledger.context.warnings, *notes(summary), *course.notes]
-    if course.checkpoint:
-        summary["metric"] = summary.get("metric", {}) | dlio.checkpoint_metric(course.checkpoint)
-    summary["unavailable"] = unavailable(summary, course.gpu_reason)
-    return summary
-
-
-def _sections(course: Course, ledger: Ledger) -> dict[str, Any]:
-    context, verdict = ledger.context, judge(ledger)
-    measured = ledger.ranks is not None
-    ranks = ledger.ranks if ledger.ranks is not None else as_table(RankFigures().row()[np.newaxis])
-    result = _result(course, ledger, ranks) if measured else dict.fromkeys(_MAIN_FIGURES)
-    steps = max((epoch["steps"] for epoch in ledger.per_epoch), default=0)
-    memory = sum(host["usable_memory_bytes"] for host in context.hosts)
-    queued = max(context.lookahead_samples, ranks.peak_ready.max() * context.setup["batch_size"]) * context.accelerators
-    return {
-        "result": {**result, "bottleneck": verdict.bottleneck},
-        "verdict": asdict(verdict),
-        "setup": context.setup,
-        "dataset": context.dataset,
-        "rules": check_rules(context.dataset["stored_bytes"], memory, steps),
-        "per_epoch": ledger.per_epoch,
-        "per_eval": ledger.per_eval,
-        **dlio.summary_keys(ledger),
-        "gpu": course.gpu,
-        "skipped": list(ledger.skipped.values()),
-        "hosts": _hosts(ledger, ranks) if measured else context.hosts,
-        "ranks": _ranks(ledger, ranks) if measured else [],
-        "histograms": dict(zip(HISTOGRAMS, map(histogram.describe, ledger.histograms), strict=True)),
-        "timeline": without_bursts(ledger.timeline(), queued),
-        "versions": context.versions,
-    }
-
-
-def _result(course: Course, ledger: Ledger, ranks: np.recarray) -> dict[str, Any]:
-    wall, samples, context = ledger.wall, float(ranks.samples.sum()), ledger.context
-    au, longest_wait = utilisation(ranks), float(ranks.peak_wait.max())
-    steps = sum(epoch["steps"] for epoch in ledger.per_epoch)
-    return {
-        "samples_per_second": samples / wall,
-        "au_percent": au,
-        "au_meets_threshold": None
-        if au is None or ledger.skipped_much
-        else au >= context.setup["au_threshold_percent"],
-        "synthetic_samples_per_second": course.synthetic_rate,
-        "percent_of_synthetic": ratio(100 * samples / wall, course.synthetic_rate or math.nan),
-        "read_bytes_per_second": ratio(ranks.bytes_read.sum(), wall),
-        NEEDED: context.needed_rate,
-        "decoded_bytes_per_second": ratio(ranks.decoded_bytes.sum(), wall),
-        "read_amplification": ratio(ranks.bytes_read.sum(), samples * context.dataset["stored_bytes_per_sample"]),
-        "opens_per_second": ratio(ranks.opens.sum(), wall),
-        "reads_per_second": ratio(ranks.reads.sum(), wall),
-        "cpu_seconds_per_sample": ratio(ranks.cpu.sum(), samples),
-        "time_to_first_batch_seconds": ledger.per_epoch[0]["time_to_first_batch_seconds"],
-        "startup_seconds": course.startup_seconds,
-        "peak_rss_bytes": whole(ranks.peak_rss.max()),
-        **time_parts(ranks),
-        **running_parts(ranks),
-        "wait_p50_seconds": min(histogram.percentile(ledger.histograms[0], 50), longest_wait),
-        "wait_p99_seconds": min(histogram.percentile(ledger.histograms[0], 99), longest_wait),
-        "wait_max_seconds": longest_wait,
-        "queue_depth": known(ranks.ready.mean() / steps),
-        "skipped_percent": ledger.skipped_percent,
-        "cache": common_state(epoch["cache"] for epoch in ledger.per_epoch),
-    }
-
-
-def _ranks(ledger: Ledger, ranks: np.recarray) -> list[dict[str, Any]]:
-    listed = np.argsort(-ranks.wait, kind="stable")
-    if len(listed) > _MOST_RANKS_LISTED:
-        half = _MOST_RANKS_LISTED // 2
-        listed = np.concatenate([listed[:half], listed[np.linspace(half, len(listed) - 1, half).round().astype(int)]])
-    return [
-        {
-            "rank": rank,
-            "host": int(ledger.context.host_of_rank[rank]),
-            **time_parts(ranks[rank : rank + 1].view(np.recarray)),
-            **running_parts(ranks[rank : rank + 1].view(np.recarray)),
-            "cpu_seconds": float(ranks.cpu[rank]),
-            "bytes_read": whole(ranks.bytes_read[rank]),
-            "peak_rss_bytes": whole(ranks.peak_rss[rank]),
-        }
-        for rank in sorted(listed.tolist())
-    ]
-
-
-def _hosts(ledger: Ledger, ranks: np.recarray) -> list[dict[str, Any]]:
-    context, wall = ledger.context, ledger.wall
-    ends = np.cumsum([host["ranks"] for host in context.hosts])
-    groups = np.split(ranks[np.argsort(context.host_of_rank, kind="stable")], ends[:-1])
-    return [
-        {
-            **host,
-            "samples_per_second": float(own["samples"].sum()) / wall,
-            "read_bytes_per_second": ratio(own["bytes_read"].sum(), wall),
-            "cpu_percent": ratio(100 * own["cpu"].sum(), wall * host["cores"]),
-            "cores_of_others": cores_of_others(host, own),
-            "throttled_seconds": float(own["throttled"].max()),
-            "wait_seconds": float(own["wait"].mean()),
-            "cache": ledger.cache_of(own.view(np.recarray), host["file_system"]),
-        }
-        for host, own in zip(context.hosts, groups, strict=True)
-    ]
+    @property
+    def seconds(self) -> float:
+        """The wall time of all training epochs."""
+        return sum(epoch.seconds for epoch in self.per_epoch)

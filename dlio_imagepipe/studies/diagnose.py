@@ -11,11 +11,11 @@ from ..core.errors import ConfigError
 from ..mpi.world import World
 from ..results.cache_state import STEPS_AN_EPOCH
 from ..results.comparison import dataset_notes, demand_of
+from ..results.study_results import Diagnosis
+from ..results.summary import Summary
 from .starting_state import cache_room
 from .study import Study
 from .trial import Trial, with_settings
-
-Summaries = list[dict[str, Any]]
 
 _CAUSES = {
     "storage": ("storage", "Storage"),
@@ -66,18 +66,16 @@ def diagnose(config: Config, world: World) -> int:
     if config.workload.reader.data_loader == "synthetic" or not config.workload.workflow.train:
         raise ConfigError("task=diagnose examines how training data is read. Turn on training, with a real loader.")
     with Study("diagnose", config, world).running() as study:
-        for warning in config.warnings:
-            world.say(f"Warning: {warning}", "yellow")
         trials = _passes(config, world)
         study.add(trials)
         study.measure(trials)
         if refused := next((trial for trial in reversed(trials) if trial.refusal), None):
             raise ConfigError(f"The {refused.label} pass cannot run. {refused.refusal}")
-        passes = {trial.label: study.summaries(trial) for trial in trials}
+        passes = {trial.label: study.summaries(trial.runs) for trial in trials}
         conclusion, points = _conclude(passes), study.points()
-        conclusion["evidence"] += [*demand_of(points[-1], "the cold pass"), *dataset_notes(points)]
-        missed = "the cold pass gave no verdict" if conclusion["bottleneck"] == "unknown" else "the cold pass missed it"
-        return study.finish(conclusion, None if conclusion["bottleneck"] == "none" else missed)
+        conclusion.evidence += [*demand_of(points[-1], "the cold pass"), *dataset_notes(points)]
+        missed = "the cold pass gave no verdict" if conclusion.bottleneck == "unknown" else "the cold pass missed it"
+        return study.finish(conclusion, None if conclusion.bottleneck == "none" else missed)
 
 
 def _passes(config: Config, world: World) -> list[Trial]:
@@ -118,36 +116,34 @@ def _passes(config: Config, world: World) -> list[Trial]:
     ]
 
 
-def _steps(summary: dict[str, Any]) -> int:
-    return sum(epoch["steps"] for epoch in summary["per_epoch"])
+def _steps(summary: Summary) -> int:
+    return sum(epoch.steps for epoch in summary.per_epoch)
 
 
-def _loss(summary: dict[str, Any]) -> float:
-    """Without the first step where there is a utilisation, which leaves it out too."""
-    result = summary["result"]
-    if result["au_percent"]:
-        return max(result["compute_seconds"] / _steps(summary) * (100 / result["au_percent"] - 1), 0.0)
-    return (sum(epoch["seconds"] for epoch in summary["per_epoch"]) - result["compute_seconds"]) / _steps(summary)
+def _loss(summary: Summary) -> float:
+    """The seconds that a step loses. The first step is left out wherever utilisation leaves it out."""
+    compute, au = summary.result.compute_seconds or 0.0, summary.result.au_percent
+    return (max(compute * (100 / au - 1), 0.0) if au else summary.seconds - compute) / _steps(summary)
 
 
-def _typical(summaries: Summaries) -> dict[str, Any]:
+def _typical(summaries: list[Summary]) -> Summary:
     return sorted(summaries, key=_loss)[len(summaries) // 2]
 
 
-def _copies(summary: dict[str, Any]) -> float:
+def _copies(summary: Summary) -> float:
     """The time of a step's copy to the GPU that the step before did not hide."""
-    seconds, hidden = summary["gpu"]["copy_seconds"], summary["gpu"]["copy_hidden_percent"]
-    return seconds * (1 - hidden / 100) / _steps(summary) if seconds else 0.0
+    seconds, hidden = summary.gpu.copy_seconds, summary.gpu.copy_hidden_percent
+    return seconds * (1 - (hidden or 0) / 100) / _steps(summary) if seconds else 0.0
 
 
-def _slow_rank(summary: dict[str, Any]) -> float:
+def _slow_rank(summary: Summary) -> float:
     """The faster of two equal ranks never waits either, so a difference counts only where the verdict blames it."""
-    *others, slowest = sorted(rank["wait_seconds"] for rank in summary["ranks"])
-    blamed = others and summary["verdict"]["bottleneck"] == "sync"
+    *others, slowest = sorted(rank.wait_seconds or 0.0 for rank in summary.ranks)
+    blamed = others and summary.verdict.bottleneck == "sync"
     return (slowest - statistics.median(others)) / _steps(summary) if blamed else 0.0
 
 
-def _losses(passes: dict[str, Summaries], lost: dict[str, float]) -> Losses:
+def _losses(passes: dict[str, list[Summary]], lost: dict[str, float]) -> Losses:
     # Synthetic batches stay on the GPU and bytes-only ones are small, so those passes are charged the copies too.
     copies = statistics.median(map(_copies, passes["cached"]))
     return Losses(
@@ -158,66 +154,60 @@ def _losses(passes: dict[str, Summaries], lost: dict[str, float]) -> Losses:
         cold=lost["cold"],
         copies=copies,
         slow_rank=statistics.median(map(_slow_rank, passes["cold"])),
-        client_bound=_typical(passes.get("cached bytes-only", passes["cached"]))["verdict"]["bottleneck"] == "cpu",
-        starved=_typical(passes["cold"])["verdict"].get("contended", False)
-        or _typical(passes.get("bytes-only", passes["cold"]))["verdict"]["bottleneck"] == "cpu",
+        client_bound=_typical(passes.get("cached bytes-only", passes["cached"])).verdict.bottleneck == "cpu",
+        starved=_typical(passes["cold"]).verdict.contended
+        or _typical(passes.get("bytes-only", passes["cold"])).verdict.bottleneck == "cpu",
     )
 
 
-def _conclude(passes: dict[str, Summaries]) -> dict[str, Any]:
+def _conclude(passes: dict[str, list[Summary]]) -> Diagnosis:
     lost = {name: statistics.median(map(_loss, summaries)) for name, summaries in passes.items()}
     losses = _losses(passes, lost)
     parts, cold = split(losses), _typical(passes["cold"])
     cause = max(parts, key=parts.__getitem__)
     bottleneck, subject = _CAUSES[cause]
-    if cause == "decoding" and not cold["setup"]["decode"]:
+    if cause == "decoding" and not cold.setup.decode:
         subject = "The loader's own work, counted as decoding,"
-    verdict = cold["verdict"]
+    verdict = cold.verdict
     each = ", ".join(f"{name} {units.duration(seconds)}" for name, seconds in parts.items())
     evidence = [f"Each step of the cold pass loses {units.duration(losses.cold)}: {each}.", *_caveats(passes)]
-    unjudged = verdict["too_short"] or verdict.get("skipped_much")
-    if unjudged or verdict["bottleneck"] == "none":
-        bottleneck, headline, override = verdict["bottleneck"], verdict["headline"], verdict["override"]
-        evidence = verdict["evidence"] if unjudged else evidence
+    unjudged = verdict.too_short or verdict.skipped_much
+    if unjudged or verdict.bottleneck == "none":
+        bottleneck, headline, override = verdict.bottleneck, verdict.headline, verdict.override
+        evidence = verdict.evidence if unjudged else evidence
     else:
         headline = f"{subject} causes {100 * parts[cause] / losses.cold:.0f}% of the lost time."
-        override = _override(cause, passes) if verdict["bottleneck"] != bottleneck else verdict["override"]
-        evidence.insert(1, " ".join(["The cold pass by itself:", verdict["headline"], *verdict["evidence"]]))
-        if verdict.get("contended"):
-            bottleneck, override = "cpu", verdict["override"]
-            headline = f"{verdict['headline']} {headline}" if cause == "decoding" else verdict["headline"]
-    return {
-        "headline": headline,
-        "evidence": evidence,
-        "override": None if override == "task=diagnose" else override,
-        "bottleneck": bottleneck,
-        "lost_seconds_per_step": None if unjudged else parts,
-        "pass_lost_seconds_per_step": lost,
-    }
+        override = _override(cause, passes) if verdict.bottleneck != bottleneck else verdict.override
+        evidence.insert(1, " ".join(["The cold pass by itself:", verdict.headline, *verdict.evidence]))
+        if verdict.contended:
+            bottleneck, override = "cpu", verdict.override
+            headline = f"{verdict.headline} {headline}" if cause == "decoding" else verdict.headline
+    override = None if override == "task=diagnose" else override
+    return Diagnosis(headline, evidence, override, bottleneck, None if unjudged else parts, lost)
 
 
-def _override(cause: str, passes: dict[str, Summaries]) -> str | None:
+def _override(cause: str, passes: dict[str, list[Summary]]) -> str | None:
     """That of the pass which isolates the cause, if its own verdict agrees."""
     name = {"storage": "bytes-only", "decoding": "cached"}.get(cause, "synthetic")
-    verdict = _typical(passes.get(name, passes["cold"]))["verdict"]
-    return verdict["override"] if verdict["bottleneck"] == _CAUSES[cause][0] else None
+    verdict = _typical(passes.get(name, passes["cold"])).verdict
+    return verdict.override if verdict.bottleneck == _CAUSES[cause][0] else None
 
 
-def _rate(summaries: Summaries) -> float:
-    return statistics.median(summary["result"]["samples_per_second"] for summary in summaries)
+def _rate(summaries: list[Summary]) -> float:
+    return statistics.median(summary.result.samples_per_second or 0.0 for summary in summaries)
 
 
-def _caveats(passes: dict[str, Summaries]) -> list[str]:
+def _caveats(passes: dict[str, list[Summary]]) -> list[str]:
     found = []
     if "bytes-only" not in passes:
         found.append("This workload decodes nothing, so the cold pass is its bytes-only pass.")
     for name, wanted in (("cached", {"warm"}), ("cold", {"cold", "bypassed"})):
-        if others := {summary["result"]["cache"] for summary in passes[name]} - wanted:
+        if others := {summary.result.cache or "unknown" for summary in passes[name]} - wanted:
             found.append(f"The {name} pass is not proven {name}: its cache state was {' or '.join(sorted(others))}.")
     if _rate(passes["cached"]) < _SUSPECT * _rate(passes["cold"]):
         found.append("The cached pass was slower than the cold one, so the clients were disturbed. Use repeats=3.")
-    if contended := [name for name, runs in passes.items() if any(run["verdict"].get("contended") for run in runs)]:
+    if contended := [name for name, runs in passes.items() if any(run.verdict.contended for run in runs)]:
         found.append(f"Other programs or a quota took the CPU in these passes: {', '.join(contended)}.")
-    if passes["cold"][0]["setup"]["feed"] != "cuda":
+    if passes["cold"][0].setup.feed != "cuda":
         found.append("Nothing was copied to a GPU, so transfer costs nothing here.")
     return found

@@ -11,14 +11,15 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 from ..benchmark.output import check_claim
-from ..mpi.alarm import Ending
-from ..results import comparison_table, dlio
-from ..results.comparison import Row
-from ..results.comparison_files import RESULTS_VERSION, read_results
-from ..results.folder import RESULTS, RESULTS_CSV, unwritable, write_json, write_text
+from ..mpi.abort import Failure
+from ..results import tables
+from ..results.folder import RESULTS, RESULTS_CSV, as_json, read_results, unwritable, write_json, write_text
+from ..results.study_results import Point, StudyResults, StudyRun
+from ..results.summary import Conclusion
 
 _JOURNAL = ".results.journal"
 _SMALL_ROWS = 100  # of points and runs: up to here the files are rewritten after every run
@@ -28,21 +29,19 @@ _SAVING_SHARE = 0.02  # of the job's time, for a larger study
 class StudyFiles:
     """Only rank 0 saves. On the other ranks `abandon`, `catch_up` and `withdraw` therefore do nothing."""
 
-    def __init__(self, folder: Path, kind: str, workload: str, ranks: int, points: Callable[[], list[Row]]) -> None:
-        self._folder, self._points = folder, points
-        self._facts = {"kind": kind, "start": dlio.timestamp(), "workload": workload, "ranks": ranks}
-        self._outcome: dict[str, Any] = {"status": "failed", "error": None, "conclusion": None}
+    def __init__(self, folder: Path, results: StudyResults, points: Callable[[], list[Point]]) -> None:
+        self._folder, self._results, self._points = folder, results, points
         self._saved = self._behind = False
         self._rewrite_at = 0.0
         self._saving = threading.Lock()
 
-    def save(self, conclusion: dict[str, Any] | None = None) -> None:
+    def save(self, conclusion: Conclusion | None = None) -> None:
         with self._saving:
-            if not self._outcome["error"]:
-                self._outcome |= {"status": "complete" if conclusion else "failed", "conclusion": conclusion}
+            if not self._results.error:
+                self._results.status, self._results.conclusion = "complete" if conclusion else "failed", conclusion
                 self._rewrite()
 
-    def record(self, place: int, run: Row | None) -> None:
+    def record(self, place: int, run: StudyRun | None) -> None:
         """The point at `place` has finished a run, or was refused."""
         with self._saving:
             if time.monotonic() >= self._rewrite_at:
@@ -50,18 +49,18 @@ class StudyFiles:
                 return
             self._behind = True
             if run:
-                self._append({"point": place, "run": run})
+                self._append(place, run)
 
     def catch_up(self) -> None:
         with self._saving, suppress(OSError):  # the journal then stays
             if self._behind:
                 self._rewrite()
 
-    def abandon(self, ending: Ending) -> None:
-        """From any thread."""
+    def abandon(self, failure: Failure) -> None:
+        """Any thread may call it."""
         with self._saving, suppress(OSError):  # the file then keeps the status `failed`
             if self._saved:
-                self._outcome |= {"status": ending.status, "error": ending.message}
+                self._results.status, self._results.error = failure.status, failure.message
                 self._rewrite()
 
     def withdraw(self) -> None:
@@ -74,31 +73,30 @@ class StudyFiles:
     def _rewrite(self) -> None:
         check_claim(self._folder)
         started, points = time.monotonic(), self._points()
-        results = {"schema_version": RESULTS_VERSION, **self._outcome, **self._facts, "points": points}
-        write_json(self._folder / RESULTS, results)
+        write_json(self._folder / RESULTS, msgspec.structs.replace(self._results, points=points))
         self._saved, self._behind = True, False
-        write_text(self._folder / RESULTS_CSV, comparison_table.as_csv(points))
+        write_text(self._folder / RESULTS_CSV, tables.as_csv(points))
         (self._folder / _JOURNAL).unlink(missing_ok=True)
-        if sum(1 + len(point["runs"]) for point in points) > _SMALL_ROWS:
+        if sum(1 + len(point.runs) for point in points) > _SMALL_ROWS:
             self._rewrite_at = started + (time.monotonic() - started) / _SAVING_SHARE
 
-    def _append(self, entry: Row) -> None:
+    def _append(self, place: int, run: StudyRun) -> None:
         check_claim(self._folder)
         try:
             with open(self._folder / _JOURNAL, "a", encoding="ascii") as file:
-                file.write(json.dumps(entry) + "\n")
+                file.write(as_json({"point": place, "run": run}) + "\n")
                 file.flush()
                 os.fsync(file.fileno())
         except OSError as error:
             raise unwritable(self._folder / _JOURNAL, error) from error
 
 
-def read_with_journal(folder: Path) -> dict[str, Any]:
+def read_with_journal(folder: Path) -> StudyResults:
     """results.json, with the runs that a killed job finished after writing it. Only `runs` is brought up to date."""
     results = read_results(folder)
-    known = {run["folder"] for point in results["points"] for run in point["runs"]}
+    known = {run.folder for point in results.points for run in point.runs}
     with suppress(FileNotFoundError, ValueError):  # the kill may have cut the last line short
         for entry in map(json.loads, (folder / _JOURNAL).read_bytes().splitlines()):
-            if entry["run"]["folder"] not in known:
-                results["points"][entry["point"]]["runs"].append(entry["run"])
+            if (run := msgspec.convert(entry["run"], StudyRun)).folder not in known:
+                results.points[entry["point"]].runs.append(run)
     return results

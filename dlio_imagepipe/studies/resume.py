@@ -9,24 +9,24 @@ import yaml
 from ..config import Config, to_yaml
 from ..core.errors import ConfigError
 from ..dataset.index.table import Index
-from ..results.comparison import Row
-from ..results.comparison_files import read_summary
-from ..results.folder import REPORT, RESULTS, RESULTS_CSV, SETTINGS
+from ..results.folder import REPORT, RESULTS, RESULTS_CSV, SETTINGS, read_summary
+from ..results.study_results import Point
+from ..results.summary import Summary
 from .files import read_with_journal
 
 _FREE_TO_CHANGE = ("output", "resume", "repeats", "strict", "max_accelerators_per_rank", "changes", "warnings")
 _FIX = "Repeat the earlier command, or start afresh with another output=FOLDER."
 
 
-def finished_points(folder: Path, kind: str) -> list[Row]:
+def finished_points(folder: Path, kind: str) -> list[Point]:
     if not (folder / RESULTS).exists():
         if any((folder / name).exists() for name in (REPORT, RESULTS_CSV)):
             raise ConfigError(f"{folder} holds results, but no {RESULTS} to resume from. Give another output=FOLDER.")
         return []
     results = read_with_journal(folder)
-    if results["kind"] != kind:
-        raise ConfigError(f"{folder} holds the results of {results['kind']}, which {kind} cannot resume. {_FIX}")
-    return [point for point in results["points"] if point["runs"]]
+    if results.kind != kind:
+        raise ConfigError(f"{folder} holds the results of {results.kind}, which {kind} cannot resume. {_FIX}")
+    return [point for point in results.points if point.runs]
 
 
 def left_out(folder: Path, name: str) -> ConfigError:
@@ -35,22 +35,25 @@ def left_out(folder: Path, name: str) -> ConfigError:
 
 def check_same(folder: Path, config: Config, ranks: int, hosts: int) -> None:
     """`folder` is a finished run's."""
-    summary = read_summary(folder)
     try:
         before = dict(_flat(yaml.safe_load((folder / SETTINGS).read_bytes())))
     except (OSError, yaml.YAMLError) as error:
         raise ConfigError(f"The settings of {folder} cannot be read ({error}). {_FIX}") from error
-    now = dict(_flat(yaml.safe_load(to_yaml(config))))
-    if "setup" in summary:
-        before |= {"the number of ranks": summary["setup"]["ranks"], "the number of hosts": summary["num_hosts"]}
+    # A setting that was added after the earlier run had, in effect, its default there.
+    defaults, now = (dict(_flat(yaml.safe_load(to_yaml(each)))) for each in (Config(), config))
+    before = {key: value for key, value in defaults.items() if key in now} | before
+    if isinstance(summary := read_summary(folder), Summary):
+        before |= {"the number of ranks": summary.setup.ranks, "the number of hosts": summary.num_hosts}
         now |= {"the number of ranks": ranks, "the number of hosts": hosts}
     _compare(folder, before, now)
 
 
 def check_same_dataset(folder: Path, index: Index) -> None:
-    now = {"path": index.root, "files": index.file_count, "stored_bytes": index.stored_bytes}
-    before = read_summary(folder)["dataset"]
-    _compare(folder, *({f"the dataset's {key}": facts[key] for key in now} for facts in (before, now)))
+    if isinstance(summary := read_summary(folder), Summary):
+        names = ("the dataset's path", "the dataset's files", "the dataset's stored_bytes")
+        before = summary.dataset.path, summary.dataset.files, summary.dataset.stored_bytes
+        now = index.root, index.file_count, index.stored_bytes
+        _compare(folder, dict(zip(names, before, strict=True)), dict(zip(names, now, strict=True)))
 
 
 def _compare(folder: Path, before: dict[str, Any], now: dict[str, Any]) -> None:

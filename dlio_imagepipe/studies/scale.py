@@ -3,7 +3,6 @@
 import math
 import statistics
 from dataclasses import replace
-from typing import Any
 
 from ..benchmark import data
 from ..benchmark.sizing import file_count
@@ -14,8 +13,9 @@ from ..core import units
 from ..core.errors import ConfigError, DataError
 from ..mpi.machine import memory_of_all_hosts
 from ..mpi.world import World
-from ..results import demand
-from ..results.comparison import dataset_notes, demand_of, in_words, median, of_runs
+from ..results.comparison import dataset_notes, demand_of, in_brief
+from ..results.study_results import Point, Scaling
+from ..results.summary import Summary
 from .study import Study
 from .trial import Trial, with_settings
 
@@ -28,12 +28,12 @@ def scale(config: Config, world: World) -> int:
     _check(config)
     threshold = threshold_percent(config)
     with Study("scale", config, world).running() as study:
-        for warning in config.warnings:
-            world.say(f"Warning: {warning}", "yellow")
         base = _on_one_dataset(config, world)
 
         def trial_of(per_rank: int) -> Trial:
-            return Trial({_KEY: str(per_rank * world.size)}, replace(base, accelerators_per_rank=per_rank))
+            return Trial(
+                {_KEY: str(per_rank * world.size)}, replace(base, accelerators_per_rank=per_rank), outcome=None
+            )
 
         earlier = [max(int(settings[_KEY]) // world.size, 1) for settings in study.earlier_settings]
         trials = {per_rank: trial_of(per_rank) for per_rank in earlier}
@@ -47,19 +47,18 @@ def scale(config: Config, world: World) -> int:
             study.measure([trial])
             if not any(each.runs for each in trials.values()):
                 raise ConfigError(trial.refusal)
-            trial.outcome = _outcome(study.summaries(trial), threshold)
+            trial.outcome = _outcome(study.summaries(trial.runs), threshold)
             met, unmet = (per_rank, unmet) if trial.outcome == _MET else (met, per_rank)
             per_rank = next_count(met, unmet, config.max_accelerators_per_rank)
         study.trials = [trials[count] for count in sorted(trials)]
-        conclusion = _conclude(study, trials.get(met), trials.get(unmet or 0), config, threshold)
+        points = {count: trial.point(config.repeats) for count, trial in trials.items()}
+        conclusion = _conclude(study, points.get(met), points.get(unmet or 0), config)
         return study.finish(conclusion, _missed(trials[config.accelerators_per_rank], config))
 
 
 def _missed(first: Trial, config: Config) -> str | None:
     if first.outcome == _MET:
         return None
-    if first.outcome == _SKIPPED:
-        return "too much of the dataset was skipped to judge it"
     if unshrunk_length(config):
         return "even shrunken samples did not reach it"
     return f"{units.count(int(first.settings[_KEY]), 'accelerator')} did not reach it"
@@ -117,25 +116,27 @@ def _on_one_dataset(config: Config, world: World) -> Config:
     return sized
 
 
-def _outcome(summaries: list[dict[str, Any]], threshold: float) -> str:
+def _outcome(summaries: list[Summary], threshold: float) -> str:
     if not summaries:
         return _REFUSED
-    if any(summary["verdict"].get("skipped_much") for summary in summaries):
+    if any(summary.verdict.skipped_much for summary in summaries):
         return _SKIPPED
-    figures = [summary["result"]["au_percent"] for summary in summaries]
-    if None in figures or any(summary["verdict"]["too_short"] for summary in summaries):
+    if any(summary.result.au_percent is None or summary.verdict.too_short for summary in summaries):
         return _TOO_SHORT
-    return _MET if statistics.median(figures) >= threshold else _MISSED
+    return _MET if statistics.median(summary.result.au_percent or 0 for summary in summaries) >= threshold else _MISSED
 
 
-def _conclude(study: Study, met: Trial | None, unmet: Trial | None, config: Config, threshold: float) -> dict[str, Any]:
+def _conclude(study: Study, met: Point | None, unmet: Point | None, config: Config) -> Scaling:
+    """`met` is the largest count that met the threshold, and `unmet` the next one that was tried."""
+    threshold = threshold_percent(config)
     count = int(met.settings[_KEY]) if met else 0
     exact = unmet is not None and unmet.outcome == _MISSED
     goal = f"at {threshold:g}% utilisation or more"
-    evidence = [_describe(study, trial) for trial in (met, unmet) if trial and trial.runs]
+    evidence = [_describe(point) for point in (met, unmet) if point and point.runs]
     points = study.points()
-    measured = [point for point in points if point["runs"]]
-    fastest = max(measured, key=lambda point: median(point, "read_bytes_per_second") or 0)
+    fastest = max(
+        (point for point in points if point.runs), key=lambda point: point.median("read_bytes_per_second") or 0
+    )
     needs, shrunken = demand_of(fastest, "the fastest run"), unshrunk_length(config) is not None
     override: str | None
     if unmet and unmet.outcome == _SKIPPED and not met:
@@ -152,49 +153,33 @@ def _conclude(study: Study, met: Trial | None, unmet: Trial | None, config: Conf
         evidence.append(f"The search ended at max_accelerators_per_rank={config.max_accelerators_per_rank}.")
         override = f"max_accelerators_per_rank={4 * config.max_accelerators_per_rank}"
     elif unmet.outcome == _REFUSED:
-        evidence.append(f"{unmet.settings[_KEY]} accelerators were refused. {unmet.refusal}")
+        evidence.append(f"{unmet.settings[_KEY]} accelerators were refused. {unmet.reason}")
         override = None
     else:
-        verdict = _typical(study, unmet)["verdict"]
-        evidence.append(" ".join([verdict["headline"], *verdict["evidence"]] if exact else verdict["evidence"]))
-        override = verdict["override"] if exact else None
+        verdict = study.summaries([unmet.median_run])[0].verdict
+        evidence.append(" ".join([verdict.headline, *verdict.evidence] if exact else verdict.evidence))
+        override = verdict.override if exact else None
     if shrunken:
         override = "size=full"
-    judged = [trial for trial in (met, unmet if exact else None) if trial]
-    if any(len({run["au_percent"] >= threshold for run in trial.runs}) > 1 for trial in judged):
+    judged = [point.au_percent for point in (met, unmet if exact else None) if point]
+    if any(each and each.min < threshold <= each.max for each in judged):
         evidence.append("The repeats fall on both sides of the threshold, so the count is within the noise.")
-    if met and config.workload.reader.data_loader == "synthetic":
+    if met and not met.reads_storage:
         evidence.append("No storage result: the synthetic loader reads nothing.")
-    elif met and any(run["cache"] in ("warm", "mixed") for run in met.runs):
+    elif met and any(run.cache in ("warm", "mixed") for run in met.runs):
         evidence.append("No storage result: memory served the reads. workload.reader.cache=evict reads storage.")
-    return {
-        "headline": headline,
-        "evidence": [*evidence, *needs, *dataset_notes(points)],
-        "override": override,
-        "accelerators": count if (met or exact) and not shrunken else None,
-        "is_lower_bound": not exact,
-        demand.NEEDED: of_runs(fastest, demand.NEEDED),
-        "threshold_percent": threshold,
-    }
+    return Scaling(
+        headline,
+        [*evidence, *needs, *dataset_notes(points)],
+        override,
+        accelerators=count if (met or exact) and not shrunken else None,
+        is_lower_bound=not exact,
+        threshold_percent=threshold,
+        needed_bytes_per_second=fastest.needed_bytes_per_second,
+    )
 
 
-def _typical(study: Study, trial: Trial) -> dict[str, Any]:
-    summaries = sorted(study.summaries(trial), key=lambda summary: summary["result"]["samples_per_second"])
-    return summaries[(len(summaries) - 1) // 2]
-
-
-def _describe(study: Study, trial: Trial) -> str:
-    point = study.points()[study.trials.index(trial)]
-    count = trial.settings[_KEY]
-    if of_runs(point, "shrunk_by"):
-        count = units.count(int(count), "shrunken stream")
-    if trial.outcome == _TOO_SHORT:
-        return f"With {count}, the epochs were too short to judge."
-    if trial.outcome == _SKIPPED:
-        return f"With {count}, too much was skipped to judge."
-    parts = [f"{point['au_percent']['median']:.1f}% utilisation"]
-    parts += [
-        in_words(key, point[key]["median"]) for key in ("samples_per_second", "read_bytes_per_second") if point[key]
-    ]
-    parts += [f"cache {point['cache']}"] if point["cache"] else []
-    return f"With {count}: {', '.join(parts)}."
+def _describe(point: Point) -> str:
+    count = units.count(int(point.settings[_KEY]), "shrunken stream") if point.shrunk_by else point.settings[_KEY]
+    unjudged = {_TOO_SHORT: "the epochs were too short to judge", _SKIPPED: "too much was skipped to judge"}
+    return f"With {count}: {unjudged.get(str(point.outcome)) or in_brief(point)}."

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import msgspec
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
@@ -18,8 +19,8 @@ from ..core.framework_noise import silence_frameworks
 from ..mpi import startup
 from ..mpi.alarm import Ending
 from ..mpi.world import World
-from ..results import comparison
 from ..results.folder import write_json
+from ..results.study_results import StudyRun, main_figure
 from .study import Study
 from .sweep import conclude, missed
 from .trial import Trial
@@ -30,8 +31,6 @@ _POINT = "point.json"  # what a submitted job reports back
 def search(sweep: PluginSweep, config: Config, world: World) -> int:
     """Rank 0 runs the sweeper, and hands each point to the other ranks."""
     with Study("sweep", config, world).running() as study:
-        for warning in config.warnings:
-            world.say(f"Warning: {warning}", "yellow")
 
         def measure(point: Point) -> Trial:
             """A sweeper often picks a point again, which then keeps its runs."""
@@ -66,7 +65,9 @@ def submit(sweep: PluginSweep, config: Config, world: World) -> int:
         failure, labels = _run(sweep, partial(_job, sweep), study.folder), []
         for file in sorted(study.folder.glob(f"job*/{_POINT}"), key=lambda path: int(path.parent.name[len("job") :])):
             found = json.loads(file.read_bytes())
-            runs = [run | {"folder": f"{file.parent.name}/{run['folder']}"} for run in found["runs"]]
+            runs = msgspec.convert(found["runs"], list[StudyRun])
+            for run in runs:
+                run.folder = f"{file.parent.name}/{run.folder}"
             study.trials.append(Trial(found["settings"], None, found["refusal"], runs=runs))
             labels += [study.trials[-1].label] if found["missed"] else []
         _raise(failure)
@@ -99,8 +100,8 @@ def _job(sweep: PluginSweep, node: DictConfig) -> float:
 
 def _objective(trial: Trial, sweep: PluginSweep) -> float:
     """The sweeper seeks the highest rate, whether it is set to maximise or to minimise. A refused point has none."""
-    figure = comparison.main_figure(trial.runs)
-    rate = statistics.median([run[figure] or 0.0 for run in trial.runs] or [0.0])
+    figure = main_figure(trial.runs)
+    rate = statistics.median([run.figure(figure) or 0.0 for run in trial.runs] or [0.0])
     return rate if sweep.maximises else -rate
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 from ..benchmark import output, strict
 from ..benchmark.pipes import indexes_of
@@ -15,9 +15,10 @@ from ..config.schema import Config
 from ..core import units
 from ..core.errors import ConfigError, DataError
 from ..mpi.world import World
-from ..results import comparison, comparison_table
-from ..results.comparison import Row
-from ..results.comparison_files import read_summary
+from ..results import comparison, dlio, tables
+from ..results.folder import read_summary
+from ..results.study_results import Point, StudyResults, StudyRun
+from ..results.summary import MOST_SKIPPED_PERCENT, Conclusion, Summary
 from . import resume
 from .files import StudyFiles
 from .starting_state import release_memory, set_cache
@@ -27,31 +28,35 @@ Settings = frozenset[tuple[str, str]]
 
 
 class Study:
-    def __init__(self, kind: str, config: Config, world: World) -> None:
+    def __init__(self, kind: Literal["sweep", "diagnose", "scale"], config: Config, world: World) -> None:
         if config.resume and config.output is None:
             raise ConfigError("resume=true needs the folder of the job to resume: output=FOLDER.")
         self.trials: list[Trial] = []
         self.folder = output.new_folder(config, world)
         self._kind, self._config, self._world = kind, config, world
         self._hosts = int(world.total(world.host.rank == 0))
-        self._files = StudyFiles(self.folder, kind, config.workload.name, world.size, self.points)
-        self._earlier: dict[Settings, list[Row]] = {}  # finished points that no trial has taken over yet
+        results: StudyResults = StudyResults(
+            kind=kind, start=dlio.timestamp(), workload=config.workload.name, ranks=world.size, points=[]
+        )
+        self._files = StudyFiles(self.folder, results, self.points)
+        self._earlier: dict[Settings, list[Point]] = {}  # finished points that no trial has taken over yet
         self._places: dict[Trial, int] = {}
         self._warned: set[str] = set()
 
     @property
     def earlier_settings(self) -> list[dict[str, str]]:
         """Of the finished points that no trial has taken over yet."""
-        return [point["settings"] for points in self._earlier.values() for point in points]
+        return [point.settings for points in self._earlier.values() for point in points]
 
     @contextmanager
     def running(self) -> Iterator["Study"]:
         """Keeps results.json true if the job ends. A study that is refused before its first result leaves nothing."""
         world = self._world
-        with output.removed_if_refused(self.folder, self._config, world), world.alarm.last_words(self._files.abandon):
+        with output.removed_if_refused(self.folder, self._config, world), world.on_abort(self._files.abandon):
+            self._warn(self._config.warnings)
             if self._config.resume:
                 for point in world.first(lambda: resume.finished_points(self.folder, self._kind)):
-                    self._earlier.setdefault(frozenset(point["settings"].items()), []).append(point)
+                    self._earlier.setdefault(frozenset(point.settings.items()), []).append(point)
             try:
                 yield self
             except (ConfigError, DataError):
@@ -69,7 +74,7 @@ class Study:
         for trial in trials:
             self._take_over(trial)
         if left := self.earlier_settings:
-            raise resume.left_out(self.folder, comparison.label({"settings": left[0]}))
+            raise resume.left_out(self.folder, comparison.label(left[0]))
         for trial in trials:
             self._prepare(trial)
         if done := sum(len(trial.runs) for trial in trials):
@@ -91,42 +96,51 @@ class Study:
                 self._world.first(partial(self._files.record, self._places[trial], finished))
                 self._world.say(trial.progress(self._config.repeats))
 
-    def summaries(self, trial: Trial) -> list[dict[str, Any]]:
-        return self._world.first(lambda: [read_summary(self.folder / each["folder"]) for each in trial.runs])
+    def summaries(self, runs: Sequence[StudyRun]) -> list[Summary]:
+        """Of runs that read a dataset."""
+        found = self._world.first(lambda: [read_summary(self.folder / each.folder) for each in runs])
+        return [summary for summary in found if isinstance(summary, Summary)]
 
-    def points(self) -> list[Row]:
-        return [
-            trial.point(self._config.repeats) | ({"outcome": trial.outcome} if self._kind == "scale" else {})
-            for trial in self.trials
-        ]
+    def points(self) -> list[Point]:
+        return [trial.point(self._config.repeats) for trial in self.trials]
 
-    def finish(self, conclusion: dict[str, Any], missed: str | None) -> int:
+    def finish(self, conclusion: Conclusion, missed: str | None) -> int:
         """Returns the exit status. `missed` says why the threshold counts as missed, if it does."""
-        world = self._world
+        world, points = self._world, self.points()
         world.first(lambda: self._files.save(conclusion))
         output.write_report([self.folder], self.folder, world)
-        world.say("\n".join(["", *comparison_table.as_lines(comparison_table.columns(self.points())), ""]))
-        world.say(conclusion["headline"], "bold")
-        for sentence in conclusion["evidence"]:
-            if not any(guess in sentence for guess in self._warned):
+        world.say("\n".join(["", *tables.as_lines(tables.of_points(points)), ""]))
+        world.say(conclusion.headline, "bold")
+        for sentence in conclusion.evidence:
+            if sentence.removeprefix("Warning: ") not in self._warned:
                 world.say(sentence)
-        if conclusion["override"]:
-            world.say(f"{'Best' if self._kind == 'sweep' else 'Try':<13}{conclusion['override']}", "bold")
+        if conclusion.override:
+            world.say(f"{'Best' if self._kind == 'sweep' else 'Try':<13}{conclusion.override}", "bold")
         world.say(f"{'Results':<13}{self.folder}")
         message = missed and f"strict=true demands the utilisation threshold, but {missed}."
-        return strict.exit_status(self._config, world, message)
+        if skipping := "; ".join(comparison.label(point.settings) for point in points if point.skipped_much):
+            message = f"strict=true cannot pass: over {MOST_SKIPPED_PERCENT}% was skipped as damaged by {skipping}."
+        return strict.exit_status(self._config, world, message, any_shrunken=any(point.shrunk_by for point in points))
+
+    def _warn(self, warnings: Sequence[str]) -> None:
+        """The runs print nothing, so the study gives each of their warnings once."""
+        for warning in warnings:
+            if warning not in self._warned:
+                self._warned.add(warning)
+                self._world.say(f"Warning: {warning}", "yellow")
 
     def _take_over(self, trial: Trial) -> None:
         earlier = self._earlier.get(frozenset(trial.settings.items()))
         if earlier and (config := trial.config):
-            folder = self.folder / earlier[0]["runs"][0]["folder"]
+            folder = self.folder / earlier[0].runs[0].folder
             self._world.first(lambda: resume.check_same(folder, config, self._world.size, self._hosts))
-            trial.runs = earlier.pop(0)["runs"]
+            trial.runs = earlier.pop(0).runs
 
     def _prepare(self, trial: Trial) -> None:
         if trial.config is None:
             self._world.say(trial.progress(self._config.repeats))
             return
+        self._warn(trial.config.warnings)
         try:
             indexes = indexes_of(trial.config, self._world)
         except (ConfigError, DataError) as error:
@@ -135,14 +149,12 @@ class Study:
             trial.refusal = str(error)
             self._world.say(trial.progress(self._config.repeats))
             return
-        for guess in (guess for index in indexes for guess in index.guesses if guess not in self._warned):
-            self._warned.add(guess)
-            self._world.say(f"Warning: {guess}", "yellow")  # the runs are quiet
+        self._warn([guess for index in indexes for guess in index.guesses])
         if trial.runs and indexes:
-            folder = self.folder / trial.runs[0]["folder"]
+            folder = self.folder / trial.runs[0].folder
             self._world.first(lambda: resume.check_same_dataset(folder, indexes[0]))
 
-    def _run(self, trial: Trial, config: Config) -> Row:
+    def _run(self, trial: Trial, config: Config) -> StudyRun:
         world = self._world
         for index in indexes_of(config, world):
             set_cache(config, index, world)
@@ -151,7 +163,7 @@ class Study:
         repeat = f"repeat{len(trial.runs) + 1}" if self._config.repeats > 1 else ""
         folder = world.first(lambda: self._new_run_folder(trial, repeat))
         with output.removed_if_refused(folder, config, world):
-            return comparison.run_row(run(config, world, folder, quiet=True), folder.name)
+            return StudyRun.of(run(config, world, folder, quiet=True), folder.name)
 
     def _new_run_folder(self, trial: Trial, suffix: str) -> Path:
         """A run that an earlier job did not finish keeps its folder."""

@@ -17,8 +17,6 @@ def sweep(points: Sequence[Point], config: Config, world: World) -> int:
     """`config` is that of the first point that can run."""
     trials = [Trial(point.swept, point.config, point.refusal) for point in points]
     with Study("sweep", config, world).running() as study:
-        for warning in dict.fromkeys(text for trial in trials if trial.config for text in trial.config.warnings):
-            world.say(f"Warning: {warning}", "yellow")
         study.add(trials)
         study.measure(trials)
         return conclude(study, [trial.label for trial in trials if missed(trial)])
@@ -38,9 +36,7 @@ def missed(trial: Trial) -> bool:
     if trial.config is None or not trial.config.workload.workflow.train:
         return False
     threshold = threshold_percent(trial.config)
-    return any(
-        run.get("skipped_much") or run["au_percent"] is None or run["au_percent"] < threshold for run in trial.runs
-    )
+    return any(run.au_percent is None or run.au_percent < threshold for run in trial.runs)
 
 
 def each_by_itself(
@@ -50,7 +46,7 @@ def each_by_itself(
     folder = new_folder(config, world) if config.task in ("diagnose", "scale") else None
     statuses = []
     for place, point in enumerate(points):
-        world.say(f"\n{comparison.label({'settings': point.swept})}", "bold")
+        world.say(f"\n{comparison.label(point.swept)}", "bold")
         refusal = point.refusal
         if point.config:
             output = str(folder / folder_name(place, point.swept)) if folder else point.config.output

@@ -1,12 +1,14 @@
-"""A point of a study: its settings, its name and its runs."""
+"""A point of a study while it is measured: its config, its name and its runs so far."""
 
 import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from msgspec import UNSET, UnsetType
+
 from ..config.schema import Config
 from ..results import comparison
-from ..results.comparison import Row
+from ..results.study_results import Point, StudyRun
 
 _LONGEST_NAME = 80
 
@@ -17,29 +19,26 @@ class Trial:
     config: Config | None
     refusal: str | None = None
     rehearsed: bool = False  # an unrecorded run warms the cache, for a dataset of which only a part fits
-    outcome: str | None = None
-    runs: list[Row] = field(default_factory=list)
+    outcome: str | UnsetType | None = UNSET  # see `Point`
+    runs: list[StudyRun] = field(default_factory=list)
 
     @property
     def label(self) -> str:
-        return comparison.label({"settings": self.settings})
+        return comparison.label(self.settings)
 
-    def point(self, repeats: int) -> Row:
+    def point(self, repeats: int) -> Point:
         """Its entry in results.json."""
         status = "refused" if self.refusal else "complete" if len(self.runs) >= repeats else "unfinished"
-        return comparison.point_row(self.settings, self.runs, status, self.refusal)
+        point = Point.of(self.settings, self.runs, status, self.refusal)
+        point.outcome = self.outcome
+        return point
 
     def progress(self, repeats: int) -> str:
         """A line on its refusal, or its last run."""
         if self.refusal:
             return f"{self.label}: refused. {self.refusal}"
-        last = self.runs[-1]
-        figure = comparison.main_figure([last])
-        parts = ["done" if last[figure] is None else comparison.in_words(figure, last[figure])]
-        parts += [f"utilisation {last['au_percent']:.1f}%"] if last["au_percent"] is not None else []
-        parts += [f"cache {last['cache']}"] if last["cache"] else []
         repeat = f" ({len(self.runs)}/{repeats})" if repeats > 1 else ""
-        return f"{self.label}{repeat}: {', '.join(parts)}"
+        return f"{self.label}{repeat}: {comparison.in_brief(Point.of({}, self.runs[-1:], 'complete'))}"
 
 
 def folder_name(place: int, settings: dict[str, str], suffix: str = "") -> str:

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from dlio_imagepipe.results.cache_state import cache_state
-from dlio_imagepipe.results.figures import RankFigures, as_table
-from dlio_imagepipe.storage.mounts import describe_file_system, lustre_stripe, mount_of
+from dlio_imagepipe.storage.mounts import describe_file_system, lustre_stripe, mount_of, witness_of
 
 
 @pytest.fixture
@@ -69,13 +68,7 @@ def test_eviction_from_memory_is_seen_to_fail(bench, own_photos):
     ],
 )
 def test_a_count_that_can_miss_reads_never_means_cached(file_system, fetched, direct, state):
-    ranks = as_table(RankFigures(bytes_read=1e6, storage_bytes=fetched, samples=10).row()[np.newaxis])
-    assert cache_state(ranks, file_system, direct=direct, one_sample_a_file=True) == state
-
-
-def test_whole_pages_of_a_few_tiny_files_do_not_make_an_epoch_cold():
-    ranks = as_table(RankFigures(bytes_read=1e5, storage_bytes=200 * 4096, samples=1000).row()[np.newaxis])
-    assert cache_state(ranks, "ext4", direct=False, one_sample_a_file=True) == "mixed"
+    assert cache_state(1e6, fetched, witness_of(file_system), direct=direct) == state
 
 
 def test_the_innermost_and_latest_mount_is_found():

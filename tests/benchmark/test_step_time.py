@@ -11,7 +11,7 @@ from dlio_imagepipe.benchmark.steps import StepLoop
 from dlio_imagepipe.config.schema import Seconds
 from dlio_imagepipe.loaders.base import Batch, Loader, Stream
 from dlio_imagepipe.mpi.world import World
-from dlio_imagepipe.results.ledger import Ledger
+from dlio_imagepipe.results import timeline
 
 STEPS, STEP = 1000, 0.0035
 
@@ -44,9 +44,6 @@ class Simulation(Loader, Stream):
         self.now += max(peer_due + late - woke, 0)
         return max(woke, peer_due + late), max(due, peer_due), elapsed
 
-    def figures(self):
-        return self.record().figures
-
     def record(self):
         world = World()
         if self.peer:
@@ -60,31 +57,29 @@ class Simulation(Loader, Stream):
 
 
 def test_overshoot_is_carried_but_a_wait_never_is():
-    figures = Simulation(late=lambda step: 0.0005, wait=lambda step: 0.01 * (step == 500)).figures()
+    figures = Simulation(late=lambda step: 0.0005, wait=lambda step: 0.01 * (step == 500)).record()
     assert figures.running == pytest.approx(999 * STEP + 0.01 + 0.0005)
     assert (figures.running_compute, figures.wait, figures.peak_wait) == pytest.approx((999 * STEP, 0.01, 0.01))
 
 
 def test_repaid_overshoot_is_no_peak_in_the_timeline():
     record = Simulation(late=lambda step: 0.019 * (step % 37 == 5), wait=lambda step: 0.01 * (step == 500)).record()
-    ledger = Ledger(SimpleNamespace(setup={"ranks": 1}))
-    ledger._add_spans(SimpleNamespace(spans=np.array(record.spans), epoch=1))
-    timeline = ledger.timeline()
-    assert max(span["samples_per_second"] for span in timeline) == pytest.approx(1 / STEP)
-    assert timeline[-1]["seconds"] == pytest.approx(record.figures.wall)
-    assert sum(span["au_percent"] < 99 for span in timeline) == 1
+    spans = timeline.describe(timeline.of_epoch(np.array(record.spans), 1), ranks=1)
+    assert max(span.samples_per_second for span in spans) == pytest.approx(1 / STEP)
+    assert spans[-1].seconds == pytest.approx(record.wall)
+    assert sum(span.au_percent < 99 for span in spans) == 1
 
 
 def test_a_frozen_host_is_not_made_up_for():
-    figures = Simulation(late=lambda step: 1.0 * (step == 500)).figures()
+    figures = Simulation(late=lambda step: 1.0 * (step == 500)).record()
     assert figures.wall == pytest.approx(STEPS * STEP + 1.0 - 0.02)
 
 
 def test_another_ranks_overshoot_is_carried_and_is_no_barrier_time():
-    figures = Simulation(peer=lambda step: (0.0, 0.002 * (step % 10 == 5))).figures()
+    figures = Simulation(peer=lambda step: (0.0, 0.002 * (step % 10 == 5))).record()
     assert (figures.wall, figures.barrier) == pytest.approx((STEPS * STEP, 0), abs=1e-9)
 
 
 def test_overshoot_during_another_ranks_wait_hides_none_of_it():
-    figures = Simulation(late=lambda step: 0.001, peer=lambda step: (0.002, 0.0)).figures()
+    figures = Simulation(late=lambda step: 0.001, peer=lambda step: (0.002, 0.0)).record()
     assert figures.wall == pytest.approx(STEPS * (STEP + 0.002))

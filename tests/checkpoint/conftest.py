@@ -1,1 +1,1 @@
-from studies.conftest import cold, job, make_photos, photos  # noqa: F401
+from job_fixtures import cold, job, make_photos, photos  # noqa: F401

@@ -13,7 +13,6 @@ from dlio_imagepipe.checkpoint.shard import BLOCK_BYTES
 from dlio_imagepipe.config.schema import Checkpoint
 from dlio_imagepipe.core.errors import ConfigError, DataError
 from dlio_imagepipe.mpi.world import World
-from dlio_imagepipe.results.dlio import checkpoint_metric
 
 SIZE = 5 * BLOCK_BYTES + 13
 ALONE = {"workflow__train": False, "workflow__checkpoint": True}
@@ -81,7 +80,7 @@ def test_epochs_are_due_as_in_dlio(tmp_path):
     by_steps = checkpointer(tmp_path, training=True, steps_between_checkpoints=4, **settings)
     assert [n for n in range(1, 11) if by_epochs.due_after_epoch(n) or by_epochs.due_after_step(n)] == [5, 7, 9]
     assert [n for n in range(1, 11) if by_steps.due_after_epoch(n) or by_steps.due_after_step(n)] == [4, 8]
-    assert by_epochs.finish()["write_bytes_per_second"] is None
+    assert by_epochs.finish().write_bytes_per_second is None
     assert not list(tmp_path.iterdir())
 
 
@@ -134,7 +133,7 @@ def test_jobs_in_one_folder_keep_apart_and_spare_foreign_files(tmp_path):
     one, other = tmp_path.glob("*/*.ckpt")
     assert one.read_bytes() != other.read_bytes()
     (one.parent / "notes.txt").touch()
-    assert first.finish()["reads"] == second.finish()["reads"] == 1
+    assert first.finish().reads == second.finish().reads == 1
     assert [path.name for path in tmp_path.glob("*/*")] == ["notes.txt"]
 
 
@@ -153,17 +152,6 @@ def test_no_block_is_allocated_on_the_way(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < BLOCK_BYTES / 2
-
-
-def test_dlios_checkpoint_keys_are_means_in_its_units():
-    writes = [{"seconds": seconds, "bytes_per_second": 3 * 2**30 / seconds} for seconds in (1, 3)]
-    assert checkpoint_metric({"bytes": 3 * 2**30, "per_write": writes, "per_read": []}) == {
-        "checkpoint_size_GB": 3,
-        "save_checkpoint_io_mean_GB_per_second": 2,
-        "save_checkpoint_io_stdev_GB_per_second": 1,
-        "save_checkpoint_duration_mean_seconds": 2,
-        "save_checkpoint_duration_stdev_seconds": 1,
-    }
 
 
 def test_checkpoints_are_listed_without_rewriting_the_manifest(tmp_path):

@@ -10,7 +10,7 @@ from dlio_imagepipe.benchmark.pipes import indexes_of
 from dlio_imagepipe.config import parse_command
 from dlio_imagepipe.mpi.alarm import Ending
 from dlio_imagepipe.mpi.world import World
-from dlio_imagepipe.results import comparison
+from dlio_imagepipe.results.study_results import StudyResults, StudyRun
 from dlio_imagepipe.studies import files, resume
 from dlio_imagepipe.studies.study import Study
 from dlio_imagepipe.studies.trial import Trial
@@ -19,7 +19,7 @@ POINTS = 300
 
 
 def row(place):
-    return dict.fromkeys(comparison.FIGURES, 1.0) | dict.fromkeys(comparison.TRAITS) | {"folder": f"{place:02}"}
+    return StudyRun(f"{place:02}", samples_per_second=1.0)
 
 
 @pytest.fixture
@@ -34,7 +34,9 @@ def study(tmp_path, monkeypatch):
         return [trial.point(1) for trial in trials]
 
     monkeypatch.setattr(files, "time", SimpleNamespace(monotonic=lambda: state.seconds))
-    state.files = files.StudyFiles(tmp_path, "sweep", "any", 1, points)
+    state.files = files.StudyFiles(
+        tmp_path, StudyResults(kind="sweep", start="", workload="any", ranks=1, points=[]), points
+    )
     state.files.save()
     for place, trial in enumerate(trials[:-1]):
         state.seconds += 1
@@ -48,7 +50,7 @@ def test_a_killed_study_resumes_with_every_run(study, tmp_path):
     with open(tmp_path / ".results.journal", "a") as journal:
         journal.write('{"point": 299, "ru')
     finished = resume.finished_points(tmp_path, "sweep")
-    assert [point["runs"] for point in finished] == [[row(place)] for place in range(POINTS - 1)]
+    assert [point.runs for point in finished] == [[row(place)] for place in range(POINTS - 1)]
 
 
 def test_an_interrupted_study_has_every_run_in_its_files(study, tmp_path):

@@ -10,6 +10,7 @@ from hydra import compose, initialize_config_module
 from launch import MPIRUN
 
 from dlio_imagepipe import DataError, run_benchmark
+from dlio_imagepipe.results.folder import read_summary
 
 OPTUNA = ("-m", "hydra/sweeper=optuna", "hydra.sweeper.sampler.seed=1")
 
@@ -51,7 +52,7 @@ def test_the_hydra_folder_is_written_once_and_repeats_the_run(job, photos):
     assert yaml.safe_load((folder / "overrides.yaml").read_text()) == job.arguments(data=photos)
     assert yaml.safe_load((folder / "hydra.yaml").read_text())["hydra"]["runtime"]["choices"]["loader"] == "native"
     again = run_benchmark(["--config-path", str(folder), f"output={job.folder}/again"])
-    assert again["setup"]["changes"] == job.summary()["setup"]["changes"]
+    assert again.setup.changes == read_summary(job.output).setup.changes
 
 
 def test_a_refused_run_leaves_no_hydra_folder(job, photos):
@@ -65,7 +66,7 @@ def test_a_composed_config_runs_from_python_and_errors_are_raised(job, make_phot
     with initialize_config_module("dlio_imagepipe.conf", version_base="1.3"):
         config = compose("config", job.arguments(data=photos))
     summary = run_benchmark(config)
-    assert summary == job.summary() and summary["per_epoch"][0]["samples"] == 8
+    assert summary == read_summary(job.output) and summary.per_epoch[0].samples == 8
     for photo in list(photos.rglob("*.jpg"))[:1]:
         photo.write_bytes(photo.read_bytes()[:-200])
     config.output = str(job.output / "damaged")
@@ -81,7 +82,7 @@ def test_every_rank_gets_the_summary(job, photos):
     program = (
         "import json, os, sys, dlio_imagepipe\n"
         "summary = dlio_imagepipe.run_benchmark(sys.argv[1:])\n"
-        "json.dump(summary, open(f'{os.getpid()}.json', 'w'))"
+        "json.dump(__import__('msgspec').to_builtins(summary), open(f'{os.getpid()}.json', 'w'))"
     )
     command = [MPIRUN, "-n", "2", sys.executable, "-c", program, *job.arguments(data=photos)]
     subprocess.run(command, cwd=job.folder, check=True, capture_output=True, timeout=180)

@@ -5,8 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -16,7 +15,6 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 
 from ...core import units
 from ...core.text import printable
-from .markup import Html
 
 BLUE, ORANGE, GREEN, PURPLE, GREY, RED = "#2a6fb0", "#e07b28", "#1e8a5a", "#8559b5", "#a7afbc", "#c8452d"
 SERIES = (BLUE, ORANGE, GREEN, PURPLE, RED, "#2aa6b8", "#b09a2a", GREY)
@@ -41,13 +39,19 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-@dataclass(frozen=True)
-class Bar:
+class Chart(NamedTuple):
+    caption: str
+    svg: str  # markup, in which matplotlib has escaped all text
+    legend: Mapping[str, str] | None = None  # the colour of each name
+    remark: str = ""
+
+
+class Bar(NamedTuple):
     label: str
     value: float
     least: float
     most: float
-    colour: str = BLUE
+    colour: str
 
     @classmethod
     def of(cls, label: str, value: float, colour: str) -> "Bar":
@@ -63,11 +67,11 @@ def _axes(height: float = _HEIGHT, left: float = 0.85, right: float = 0.25, bott
         yield Figure((_WIDTH, height)).add_axes(box)
 
 
-def _svg(axes: Axes) -> Html:
+def _svg(axes: Axes) -> str:
     text = io.StringIO()
     axes.figure.canvas.print_figure(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     drawing = text.getvalue()
-    return Html(re.sub(r'<g id="[^"]*"', "<g", drawing[drawing.index("<svg") :]))  # each plot would repeat these ids
+    return re.sub(r'<g id="[^"]*"', "<g", drawing[drawing.index("<svg") :])  # each plot would repeat these ids
 
 
 def _ticks(axis: Any, show: Format, count: int = 4) -> None:
@@ -95,7 +99,7 @@ def _rows(labels: Sequence[str], right: float) -> Iterator[Axes]:
 
 def over_time(
     ends: Sequence[float], values: Sequence[float], show: Format, line: float | None, breaks: Sequence[float]
-) -> Html:
+) -> str:
     """A value for each span of time. `line` is a level to compare with, and `breaks` divide the epochs."""
     with _axes() as axes:
         axes.stairs(values, [0, *ends], fill=True, color=BLUE, alpha=0.13, linewidth=0)
@@ -110,7 +114,7 @@ def over_time(
         return _svg(axes)
 
 
-def shares(labels: Sequence[str], parts: Mapping[str, Sequence[float]]) -> Html:
+def shares(labels: Sequence[str], parts: Mapping[str, Sequence[float]]) -> str:
     """A row a label, divided among `parts`, which are keyed by colour."""
     table = np.array(list(parts.values()))
     table = 100 * table / np.maximum(table.sum(axis=0), 1e-12)
@@ -125,7 +129,7 @@ def shares(labels: Sequence[str], parts: Mapping[str, Sequence[float]]) -> Html:
         return _svg(axes)
 
 
-def bars(rows: Sequence[Bar], show: Format) -> Html:
+def bars(rows: Sequence[Bar], show: Format) -> str:
     values, places = np.array([(row.value, row.least, row.most) for row in rows]), range(len(rows))
     with _rows([row.label for row in rows], right=0.85) as axes:
         axes.barh(places, values[:, 0], 0.7, color=[row.colour for row in rows])
@@ -140,7 +144,7 @@ def bars(rows: Sequence[Bar], show: Format) -> Html:
         return _svg(axes)
 
 
-def latencies(histograms: Mapping[str, Sequence[Sequence[float]]]) -> Html:
+def latencies(histograms: Mapping[str, Sequence[Sequence[float]]]) -> str:
     """Cumulative distributions, keyed by colour. A bucket is (from, to, count)."""
     with _axes() as axes:
         for colour, buckets in histograms.items():
@@ -161,12 +165,12 @@ def latencies(histograms: Mapping[str, Sequence[Sequence[float]]]) -> Html:
 
 def curves(
     lines: Mapping[str, Sequence[tuple[float, Bar]]], name: str, show: Format, level: float | None = None
-) -> Html:
+) -> str:
     """Lines keyed by colour, each of (x, value with its range and its marker's colour)."""
     places = sorted({place for line in lines.values() for place, _ in line})
     with _axes() as axes:
         for colour, line in lines.items():
-            xs, rows = [place for place, _ in line], [row for _, row in line]
+            xs, rows = zip(*sorted(line), strict=True)
             axes.plot(xs, [row.value for row in rows], color=colour, linewidth=1.5)
             axes.vlines(xs, [row.least for row in rows], [row.most for row in rows], color=colour, linewidth=1.2)
             axes.scatter(xs, [row.value for row in rows], 30, [row.colour for row in rows], zorder=3, clip_on=False)

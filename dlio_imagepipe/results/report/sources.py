@@ -5,31 +5,29 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ...core.errors import DataError
-from ..comparison import Row
-from ..comparison_files import read_results, read_summary
-from ..folder import RESULTS, SUMMARY
+from ..folder import RESULTS, SUMMARY, read_results, read_summary
+from ..study_results import Point, StudyResults
+from ..summary import ShortSummary
 
 
 @dataclass(frozen=True)
 class Run:
     name: str
-    summary: dict[str, Any]
+    summary: ShortSummary
 
 
 @dataclass(frozen=True)
 class Study:
     name: str
     folder: Path
-    results: dict[str, Any]
+    results: StudyResults
 
-    def typical_run(self, point: Row, figure: str) -> dict[str, Any] | None:
+    def typical_run(self, point: Point) -> ShortSummary | None:
         """The summary of the point's median run, unless results.json was copied without it."""
-        runs = sorted(point["runs"], key=lambda run: run[figure] or 0)
-        folder = self.folder / runs[(len(runs) - 1) // 2]["folder"]
-        return read_summary(folder) if (folder / SUMMARY).exists() else None
+        found = point.runs and (self.folder / point.median_run.folder / SUMMARY).exists()
+        return read_summary(self.folder / point.median_run.folder) if found else None
 
 
 def find_sources(paths: Sequence[Path]) -> list[Run | Study]:

@@ -1,0 +1,78 @@
+"""A run's settings and main figures in words. The terminal prints them as rows, and the report as lists and tiles."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..core import units
+from .summary import Checkpoints, Summary
+from .wording import AFTER_FIRST_STEP, WHOLE_EPOCHS, as_typed, megabytes, per_second, percent
+
+
+class Figure(NamedTuple):
+    name: str
+    value: str
+    remark: str
+
+
+def settings(summary: Summary) -> dict[str, str]:
+    setup, dataset = summary.setup, summary.dataset
+    kind = " ".join(word for word in (setup.compute, setup.accelerator) if word and word != "none")
+    accelerators = units.count(summary.num_accelerators, f"{kind} accelerator")
+    step = f"a step of {units.duration(setup.step_seconds)}" if setup.step_seconds else "no step time"
+    counts = f"{units.count(dataset.samples, 'sample')} in {units.count(dataset.files, 'file')}"
+    size = ("about " if dataset.stored_bytes_estimated else "") + units.size(dataset.stored_bytes)
+    return {
+        "Workload": f"{setup.workload}: {accelerators}, batch {setup.batch_size:,}, {step}",
+        "Data": f"{dataset.path} on {dataset.file_system['type']}",
+        "Format": f"{dataset.format}: {counts}, {size}",
+        "Loader": f"{setup.loader} ({setup.route})",
+        "Reading": f"{setup.access} access, decoding {'on' if setup.decode else 'off'}"
+        f"{', checksums on' if setup.checksum else ''}, cache mode {setup.cache}",
+        "Clients": f"{units.count(setup.ranks, 'rank')} on {units.count(summary.num_hosts, 'host')}, "
+        f"{units.count(setup.cores, 'core')}",
+        "Changed": ", ".join(
+            f"{key.removeprefix('workload.').removesuffix('.mean')}={as_typed(new)} (was {as_typed(old)})"
+            for key, (old, new) in setup.changes.items()
+        ),
+    }
+
+
+def figures(summary: Summary) -> list[Figure]:
+    result, setup = summary.result, summary.setup
+    synthetic = _say(result.percent_of_synthetic if setup.step_seconds else None, "{} of synthetic, ", percent)
+    cache = f"cache {result.cache}" + (", by the kernel's rchar" if setup.bytes_counted == "rchar" else "")
+    decoded = _say((setup.decode and result.decoded_bytes_per_second) or None, "; {} decoded", per_second)
+    read = _say(result.read_bytes_per_second or None, "; this run read {} in all", megabytes)
+    outcome = f"{'meets' if result.au_meets_threshold else 'misses'} {setup.au_threshold_percent:g}%"
+    outcome += " on shrunken samples" if setup.shrunk_by else ""
+    outcome = "not judged" if result.au_meets_threshold is None else outcome
+    waits = _say(result.wait_p50_seconds, "p50 {}, ") + _say(result.wait_max_seconds, "max {}, ")
+    first_batch = _say(result.time_to_first_batch_seconds, "; first batch {}")
+    found = [
+        Figure("Throughput", _say(result.samples_per_second, "{} samples/s", units.number), synthetic + WHOLE_EPOCHS),
+        Figure("Read", _say(result.read_bytes_per_second, "{}", per_second), cache + decoded),
+        Figure("Needed", _say(result.needed_bytes_per_second, "{}", megabytes), f"by one real accelerator{read}"),
+        Figure("Utilisation", _say(result.au_percent, "{}", percent), f"{outcome}, {AFTER_FIRST_STEP}"),
+        Figure("Data wait", _say(result.wait_p99_seconds, "p99 {}"), waits + WHOLE_EPOCHS + first_batch),
+        Figure("CPU", _say(result.cpu_seconds_per_sample, "{}"), "for each sample"),
+        Figure("Memory", _say(result.peak_rss_bytes, "{}", units.size), "the peak of the largest rank"),
+    ]
+    return [figure for figure in found if figure.value]
+
+
+def checkpoint_figures(done: Checkpoints) -> list[Figure]:
+    place = f"over all ranks, on {done.file_system}" if done.writes or done.reads else "none was due"
+    written = f"{units.count(done.writes, 'checkpoint')} in {units.duration(done.write_seconds)}, with fsync"
+    recovered = f"{units.count(done.reads, 'checkpoint')}, cache {done.cache}, verified"
+    found = [
+        Figure("Checkpoint", units.size(done.bytes), place),
+        Figure("Written", _say(done.write_bytes_per_second, "{}", per_second), written),
+        Figure("Recovered", _say(done.read_bytes_per_second, "{}", per_second), recovered),
+        Figure("Stalled", _say(done.training_seconds_lost, "{}"), "the time of training lost to checkpoints"),
+    ]
+    return [figure for figure in found if figure.value]
+
+
+def _say(value: float | None, phrase: str, show: Callable[[float], str] = units.duration) -> str:
+    """Nothing, where the value was not measured."""
+    return "" if value is None else phrase.format(show(value))

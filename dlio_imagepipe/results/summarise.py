@@ -1,0 +1,185 @@
+"""The formulas that turn the ranks' records into the summary's figures. docs/metrics.md has each in words."""
+
+import mmap
+from collections.abc import Sequence
+from copy import copy
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from ..storage.base import Witness
+from . import dlio, histogram, timeline
+from .cache_state import MEMORY_MULTIPLE, STEPS_AN_EPOCH, cache_state, common_state
+from .caveats import notes, unavailable
+from .figures import known, ratio, whole
+from .summary import Histograms, Host, Pass, Rank, Result, Rules, ShortSummary, Skipped, Summary
+from .totals import MOST_SKIPPED_LISTED, Totals
+from .verdict import judge
+
+_MOST_RANKS_LISTED = 256
+
+
+def add_pass(
+    summary: Summary, done: Totals, epoch: int, dataset_samples: int, evicted: float | None, *, training: bool
+) -> Pass:
+    ranks, samples, wall = done.ranks, round(done.ranks.samples.sum()), float(done.ranks.wall.max())
+    # Hosts may keep node-local copies on different kinds of file system.
+    witnesses = {host.file_system: host.witness for host in summary.hosts}
+    kinds = np.array([host.file_system for host in summary.hosts])[done.host_of_rank]
+    entry = Pass(
+        epoch=epoch,
+        steps=done.steps,
+        seconds=wall,
+        samples=samples,
+        samples_dropped=dataset_samples - samples,
+        samples_skipped=round(ranks.skipped.sum()),
+        samples_per_second=samples / wall,
+        au_percent=_utilisation(ranks),
+        bytes_read=whole(ranks.bytes_read.sum()),
+        read_bytes_per_second=ratio(ranks.bytes_read.sum(), wall),
+        storage_bytes_read=whole(ranks.storage_bytes.sum()),
+        decoded_bytes=whole(ranks.decoded_bytes.sum()),
+        opens=whole(ranks.opens.sum()),
+        reads=whole(ranks.reads.sum()),
+        cache=common_state(_cache(summary, ranks[kinds == kind], witness) for kind, witness in witnesses.items()),
+        evicted_percent=evicted,
+        cpu_seconds=float(ranks.cpu.sum()),
+        peak_rss_bytes=whole(ranks.peak_rss.max()),
+        time_to_first_batch_seconds=float(ranks.first_wait.max()),
+        order_digest=f"{done.digest:016x}",
+        **_time_parts(ranks),
+    )
+    (summary.per_epoch if training else summary.per_eval).append(entry)
+    skipped = [*summary.skipped, *(Skipped(int(sample_id), reason) for sample_id, reason in done.skipped)]
+    summary.skipped = list(dict.fromkeys(skipped))[:MOST_SKIPPED_LISTED]
+    return entry
+
+
+def summarise(so_far: ShortSummary, epochs: Totals | None, warnings: Sequence[str] = ()) -> ShortSummary:
+    """A copy of the summary with all that follows from its passes. `epochs` is the sum of the training epochs."""
+    summary = copy(so_far)
+    if isinstance(summary, Summary):
+        summary.result = replace(summary.result, skipped_percent=_skipped_percent(summary))
+        summary.rules, summary.epochs = _rules(summary), len(summary.per_epoch)
+        if epochs:
+            summary.result = _result(summary, epochs)
+            summary.hosts, summary.ranks = _hosts(summary, epochs), _ranks(epochs)
+            summary.histograms = Histograms(*map(histogram.describe, epochs.histograms))
+            queued = max(summary.setup.lookahead_samples, epochs.ranks.peak_ready.max() * summary.setup.batch_size)
+            spans = timeline.describe(epochs.spans, summary.setup.ranks)
+            summary.timeline = timeline.without_bursts(spans, queued * summary.num_accelerators)
+        summary.verdict = judge(summary, epochs)
+        summary.result.bottleneck = summary.verdict.bottleneck
+        summary.notes = [*warnings, *notes(summary), *summary.notes]
+    summary.metric = dlio.metric(summary)
+    summary.unavailable = unavailable(summary) | summary.unavailable
+    return summary
+
+
+def _result(summary: Summary, epochs: Totals) -> Result:
+    ranks, setup, sample_bytes = epochs.ranks, summary.setup, summary.dataset.stored_bytes_per_sample
+    wall, samples, longest_wait = summary.seconds, float(ranks.samples.sum()), float(ranks.peak_wait.max())
+    au = _utilisation(ranks)
+    return replace(
+        summary.result,
+        samples_per_second=samples / wall,
+        au_percent=au,
+        au_meets_threshold=None if au is None or summary.result.skipped_much else au >= setup.au_threshold_percent,
+        percent_of_synthetic=ratio(100 * samples / wall, summary.result.synthetic_samples_per_second),
+        read_bytes_per_second=ratio(ranks.bytes_read.sum(), wall),
+        needed_bytes_per_second=ratio((setup.real_sample_bytes or sample_bytes) * setup.batch_size, setup.step_seconds),
+        decoded_bytes_per_second=ratio(ranks.decoded_bytes.sum(), wall),
+        read_amplification=ratio(ranks.bytes_read.sum(), samples * sample_bytes),
+        opens_per_second=ratio(ranks.opens.sum(), wall),
+        reads_per_second=ratio(ranks.reads.sum(), wall),
+        cpu_seconds_per_sample=ratio(ranks.cpu.sum(), samples),
+        time_to_first_batch_seconds=summary.per_epoch[0].time_to_first_batch_seconds,
+        peak_rss_bytes=whole(ranks.peak_rss.max()),
+        wait_p50_seconds=min(histogram.percentile(epochs.histograms[0], 50), longest_wait),
+        wait_p99_seconds=min(histogram.percentile(epochs.histograms[0], 99), longest_wait),
+        wait_max_seconds=longest_wait,
+        queue_depth=known(ranks.ready.mean() / epochs.steps),
+        cache=common_state(epoch.cache for epoch in summary.per_epoch),
+        **_time_parts(ranks),
+    )
+
+
+def _utilisation(ranks: np.recarray) -> float | None:
+    return ratio(100 * ranks.running_compute.sum(), ranks.running.sum()) or None
+
+
+def _time_parts(ranks: np.ndarray) -> dict[str, Any]:
+    """The fields of `TimeParts`, for the mean of these ranks."""
+    names = ("compute", "barrier", "checkpoint")
+    parts = {name: ranks[name] for name in ("wait", *names)}
+    parts["other"] = ranks["wall"] - sum(parts.values())
+    running = {f"running_{name}": ranks[f"running_{name}"] for name in names}
+    running["running_wait"] = ranks["wait"] - ranks["first_wait"]
+    running["running_other"] = ranks["running"] - sum(running.values())
+    return {f"{name}_seconds": max(float(seconds.mean()), 0.0) for name, seconds in (parts | running).items()}
+
+
+def _skipped_percent(summary: Summary) -> float:
+    """The share of the dataset that the worst pass did not read, with the files that the index left out."""
+    dataset, passes = summary.dataset, summary.per_epoch + summary.per_eval
+    replaced = max((min(each.samples_skipped / each.samples, 1.0) for each in passes), default=0.0)
+    left_out = dataset.files_left_out / (dataset.files + dataset.files_left_out)
+    return 100 * (left_out + replaced * (1 - left_out))
+
+
+def _rules(summary: Summary) -> Rules:
+    stored, memory = summary.dataset.stored_bytes, sum(host.usable_memory_bytes for host in summary.hosts)
+    return Rules(
+        dataset_over_memory=stored / memory,
+        fits_in_memory=stored < memory,
+        meets_memory_rule=stored >= MEMORY_MULTIPLE * memory,
+        meets_step_rule=any(epoch.steps >= STEPS_AN_EPOCH for epoch in summary.per_epoch),
+    )
+
+
+def _cache(summary: Summary, ranks: np.ndarray, witness: Witness) -> str:
+    read, direct = float(ranks["bytes_read"].sum()), summary.setup.cache == "direct"
+    if read > 0 and summary.dataset.files == summary.dataset.samples and not direct:
+        read = max(read, float(ranks["samples"].sum()) * mmap.PAGESIZE)  # the kernel fetches a page of any small file
+    return cache_state(read, float((ranks["storage_bytes"] - ranks["stray_bytes"]).sum()), witness, direct=direct)
+
+
+def _ranks(epochs: Totals) -> list[Rank]:
+    """Of a large job, the ranks that waited most, and as many spread evenly over the rest."""
+    ranks, hosts = epochs.ranks, epochs.host_of_rank
+    listed = np.argsort(-ranks.wait, kind="stable")
+    if len(listed) > _MOST_RANKS_LISTED:
+        half = _MOST_RANKS_LISTED // 2
+        listed = np.concatenate([listed[:half], listed[np.linspace(half, len(listed) - 1, half).round().astype(int)]])
+    return [
+        Rank(
+            rank=rank,
+            host=int(hosts[rank]),
+            cpu_seconds=float(ranks.cpu[rank]),
+            bytes_read=whole(ranks.bytes_read[rank]),
+            peak_rss_bytes=whole(ranks.peak_rss[rank]),
+            **_time_parts(np.asarray(ranks[rank : rank + 1])),
+        )
+        for rank in sorted(listed.tolist())
+    ]
+
+
+def _hosts(summary: Summary, epochs: Totals) -> list[Host]:
+    wall, ends = summary.seconds, np.cumsum([host.ranks for host in summary.hosts])
+    groups = np.split(np.asarray(epochs.ranks)[np.argsort(epochs.ranks.host, kind="stable")], ends[:-1])
+    return [
+        replace(
+            host,
+            samples_per_second=float(own["samples"].sum()) / wall,
+            read_bytes_per_second=ratio(own["bytes_read"].sum(), wall),
+            cpu_percent=ratio(100 * own["cpu"].sum(), wall * host.cores),
+            cores_of_others=known(
+                np.maximum(host.allowed_cores * own["cores_busy"].mean() - own["cpu"].sum(), 0) / own["wall"].mean()
+            ),
+            throttled_seconds=float(own["throttled"].max()),
+            wait_seconds=float(own["wait"].mean()),
+            cache=_cache(summary, own, host.witness),
+        )
+        for host, own in zip(summary.hosts, groups, strict=True)
+    ]

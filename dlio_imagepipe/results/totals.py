@@ -1,0 +1,57 @@
+"""The records of all ranks, brought together on rank 0. Their size grows with the ranks, and never with the steps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..loaders.base import LATENCY_BUCKETS
+from ..mpi.world import World
+from . import timeline
+from .rank import COLUMNS, RankRecord, as_table
+
+MOST_SKIPPED_LISTED = 1000
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Of one pass, or the sum of several."""
+
+    steps: int
+    ranks: np.recarray
+    histograms: NDArray[np.int64]  # three rows: the steps' waits, opens and reads
+    spans: NDArray[np.float64]  # see `timeline`
+    digest: int = 0  # this and `skipped` are of one pass only
+    skipped: tuple[tuple[int, str], ...] = ()
+
+    def __add__(self, later: "Totals") -> "Totals":
+        ranks = self.ranks.copy()
+        for name in COLUMNS:
+            combine = np.maximum if name.startswith("peak_") or name in ("host", "cores") else np.add
+            ranks[name] = combine(ranks[name], later.ranks[name])
+        spans = timeline.joined(self.spans, later.spans)
+        return Totals(self.steps + later.steps, ranks, self.histograms + later.histograms, spans)
+
+    @property
+    def host_of_rank(self) -> NDArray[np.intp]:
+        """Positions in the summary's `hosts`."""
+        return np.unique(self.ranks.host, return_inverse=True)[1]
+
+
+def collect(world: World, record: RankRecord, epoch: int) -> Totals:
+    """All ranks call it. Only rank 0 receives their rows and skipped samples; MPI sums the rest on the way."""
+    tally, empty = record.tally, np.zeros(LATENCY_BUCKETS, np.int64)
+    latencies = [empty if counts is None else counts for counts in (tally.open_latency, tally.read_latency)]
+    # The digest goes in halves, since MPI does not promise that a sum wraps around.
+    scalars = np.array([*divmod(record.digest, 2**32), tally.skipped_count], np.int64)
+    counts = world.sum(np.concatenate([scalars, record.waits, *latencies], dtype=np.int64))
+    high, low, skipped_count = counts[: len(scalars)].tolist()
+    skipped = world.gather(tally.skipped[: -(-MOST_SKIPPED_LISTED // world.size)]) if skipped_count else []
+    return Totals(
+        steps=record.steps,
+        ranks=as_table(world.rows(record.row())),
+        histograms=counts[len(scalars) :].reshape(-1, LATENCY_BUCKETS),
+        spans=timeline.of_epoch(world.sum(np.array(record.spans)), epoch),
+        digest=((high << 32) + low) % 2**64,
+        skipped=tuple(sample for samples in skipped for sample in samples),
+    )
