@@ -8,13 +8,16 @@ import math
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from ..core.errors import ConfigError
 
 Words = NDArray[np.int64]
 
 # A unit is what sequential access reads at once. These bounds shape the order, so they are not settings.
 _UNIT_BYTES = 4 << 20
 _UNIT_SAMPLES = 1 << 16
+_JOINED_GAP_BYTES = 8 << 10  # the engine reads over a gap this small: see native/engine/codecs/chunks.h
 
 _ARRAY, _RECORDS, _OPAQUE = 1, 2, 3
 _KIND, _COUNT, _UNIT, _SAMPLE_BYTES, _BY_LIBRARY, _BODY = range(6)  # the places of a layout's first words
@@ -34,6 +37,10 @@ def _header(kind: int, count: int, together: int, sample_bytes: int, by_library:
     wanted = min(_UNIT_BYTES // max(sample_bytes, 1), _UNIT_SAMPLES)
     together = max(together, 1)
     return [kind, count, max(wanted // together, 1) * together, sample_bytes, by_library]
+
+
+def _dtype_words(dtype: np.dtype) -> list[int]:
+    return [ord(dtype.kind), dtype.itemsize, not dtype.isnative]
 
 
 @dataclass(frozen=True)
@@ -71,9 +78,7 @@ class ArrayLayout:
         sample_bytes = math.prod(self.sample_shape) * self.dtype.itemsize
         head = [
             *_header(_ARRAY, self.count, together, sample_bytes, self.by_library),
-            ord(self.dtype.kind),
-            self.dtype.itemsize,
-            not self.dtype.isnative,
+            *_dtype_words(self.dtype),
             -1 if self.sample_axis is None else self.sample_axis,
             self.transposed,
             self.header_bytes,
@@ -88,19 +93,55 @@ class ArrayLayout:
         return np.concatenate([np.array(head, np.int64), self.chunks.ravel()])
 
 
+class Framing(enum.IntEnum):
+    """What surrounds a sample within its record."""
+
+    NONE = 0
+    TFRECORD = 1  # a length and checksums around a tf.train.Example, in which the reader's options name the sample
+
+
 @dataclass(frozen=True)
 class RecordLayout:
-    """TFRecord frames, back to back."""
+    """A byte range for each sample. The ranges may have gaps between them, and lie in any order.
 
-    offsets: Words  # of each frame, and then of the end of the last
+    Without a framing, a range holds a JPEG or PNG file or, given a `dtype`, the elements of an array in C order.
+    """
+
+    offsets: ArrayLike
+    sizes: ArrayLike | None = None  # None: the records lie back to back, and `offsets` ends with the last one's end
+    dtype: DTypeLike | None = None  # with the stored byte order
+    shape: tuple[int | None, ...] = (None,)  # one side may be None, and then follows from each record's size
+    framing: Framing = Framing.NONE
+
+    def __post_init__(self) -> None:
+        if self.sizes is not None and np.shape(self.sizes) != np.shape(self.offsets):
+            raise ConfigError(f"A RecordLayout has {np.size(self.offsets)} offsets, but {np.size(self.sizes)} sizes.")
+        if self.shape.count(None) > 1:
+            raise ConfigError(f"A RecordLayout has the shape {self.shape}, but only one side may be None.")
 
     @property
     def count(self) -> int:
-        return len(self.offsets) - 1
+        return np.size(self.offsets) - (self.sizes is None)
 
     def words(self) -> Words:
-        mean_bytes = int(self.offsets[-1] - self.offsets[0]) // max(self.count, 1)
-        return np.concatenate([np.array(_header(_RECORDS, self.count, 1, mean_bytes, False), np.int64), self.offsets])
+        offsets = np.asarray(self.offsets, np.int64)
+        if self.sizes is None:
+            ranges, fetched_bytes = [offsets], offsets[-1] - offsets[0]
+        else:
+            sizes = np.asarray(self.sizes, np.int64)
+            gaps = np.diff(offsets) - sizes[:-1]
+            ranges, fetched_bytes = [offsets, sizes], sizes.sum() + gaps[(gaps > 0) & (gaps <= _JOINED_GAP_BYTES)].sum()
+        header = _header(_RECORDS, self.count, 1, int(fetched_bytes) // max(self.count, 1), False)
+        head = np.array([*header, self.framing, self.sizes is not None], np.int64)
+        return np.concatenate([head, *ranges, np.array(self._content_words(), np.int64)])
+
+    def _content_words(self) -> list[int]:
+        if self.framing != Framing.NONE:
+            return []
+        if self.dtype is None:
+            return [0]
+        sides = [-1 if side is None else side for side in self.shape]
+        return [*_dtype_words(np.dtype(self.dtype)), len(sides), *sides]
 
 
 @dataclass(frozen=True)
@@ -119,8 +160,10 @@ Layout = ArrayLayout | RecordLayout | OpaqueLayout
 
 
 def record_offsets(words: Words) -> Words | None:
-    """The frame offsets in a `RecordLayout`'s words; None for any other layout."""
-    return words[_BODY : _BODY + words[_COUNT] + 1] if words[_KIND] == _RECORDS else None
+    """Where each TFRecord frame starts, and where the last one ends. None unless the frames lie back to back."""
+    if words[_KIND] != _RECORDS or words[_BODY] != Framing.TFRECORD or words[_BODY + 1]:
+        return None
+    return words[_BODY + 2 : _BODY + 3 + words[_COUNT]]
 
 
 def sample_count(words: Words) -> int:

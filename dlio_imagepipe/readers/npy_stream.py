@@ -8,12 +8,14 @@ import threading
 import tokenize
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
+from .. import _engine
+from ..core.errors import DataError
 from ..storage.failures import BadFile, check_extent, damaged
 from .arrays import SampledArray, raw_bytes, uniform_samples
 from .layout import ArrayLayout
@@ -21,11 +23,7 @@ from .layout import ArrayLayout
 MAGIC = b"\x93NUMPY"
 _MAX_HEADER_BYTES = 65_535
 _DLIO_NAME = re.compile(r".*_\d+_of_\d+\.(np[yz]|hdf5)")
-_PARSING = threading.Lock()
-_PLAIN_HEADER = re.compile(
-    rb"\{ *'descr': *'([<>|][biufc]\d+)', *'fortran_order': *(True|False), *"
-    rb"'shape': *\(((?:\d+, *)*|(?:\d+, *)+\d+)\),? *\}\s*"
-)
+_NUMPY_PARSER_LOCK = threading.Lock()
 
 
 def has_dlio_name(path: str) -> bool:
@@ -73,20 +71,26 @@ def read_header(stream: IO[bytes]) -> Header:
     length = int.from_bytes(length_field, "little")
     if length > _MAX_HEADER_BYTES:
         raise BadFile(f"declares an NPY header of {length:,} bytes, past the limit of {_MAX_HEADER_BYTES:,}.")
-    text = stream.read(length)
+    rest = length_field + stream.read(length)
     try:
-        # NumPy parses with `ast`, which fails at random in Python 3.11 when two threads use it at once.
-        if len(text) == length and (plain := _PLAIN_HEADER.fullmatch(text)):
-            dtype, fortran_order = np.dtype(plain[1].decode()), plain[2] == b"True"
-            shape = tuple(map(int, re.findall(rb"\d+", plain[3])))
-        else:
-            # Version 3 differs from 2 only in how the names of structured fields are encoded.
-            parse = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
-            with _PARSING:
-                shape, fortran_order, dtype = parse(io.BytesIO(length_field + text), max_header_size=_MAX_HEADER_BYTES)
+        shape, fortran_order, dtype = _engine.npy_header(start + rest)
+    except DataError:
+        shape, fortran_order, dtype = _parse_with_numpy(major, rest)
+    return Header(np.dtype(dtype), tuple(map(int, shape)), fortran_order, len(start) + len(rest))
+
+
+def _parse_with_numpy(major: int, header: bytes) -> Any:
+    """For what the engine refuses, such as an array of strings, so that the error can name the content.
+
+    NumPy is not asked first because it parses with `ast`, which fails at random in Python 3.11 under several threads.
+    """
+    # Version 3 differs from 2 only in how the names of structured fields are encoded.
+    parse = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+    try:
+        with _NUMPY_PARSER_LOCK:
+            return parse(io.BytesIO(header), max_header_size=_MAX_HEADER_BYTES)
     except (ValueError, TypeError, IndexError, SyntaxError, RecursionError, MemoryError, tokenize.TokenError):
         raise damaged("its NPY header cannot be parsed") from None
-    return Header(dtype, tuple(map(int, shape)), fortran_order, len(start) + len(length_field) + length)
 
 
 def read_elements(stream: IO[bytes], header: Header, shape: tuple[int, ...], step: int = 1 << 30) -> NDArray:

@@ -11,6 +11,7 @@ from typing import IO, BinaryIO
 
 from numpy.typing import NDArray
 
+from .. import _engine
 from ..storage.failures import BadFile, check_inflation, damaged
 from . import npy_stream
 
@@ -102,14 +103,12 @@ def write_archive(file: BinaryIO, members: Mapping[str, Iterable[bytes | memoryv
 
 def _write_member(file: BinaryIO, name: bytes, pieces: Iterable[bytes | memoryview], level: int | None) -> bytes:
     """Returns the member's entry in the central directory."""
-    from .._engine import crc32
-
     start = file.tell()
     header_bytes = file.write(bytes(_LOCAL_HEADER.size + len(name) + 20))
     deflater = None if level is None else zlib.compressobj(level, wbits=-zlib.MAX_WBITS)
     crc = size = 0
     for piece in pieces:
-        crc = crc32(piece, crc)
+        crc = _engine.crc32(piece, crc)
         size += len(piece)
         file.write(deflater.compress(piece) if deflater else piece)
     if deflater:

@@ -3,19 +3,19 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/codecs/chunk_filters.h"
 #include "engine/codecs/npy.h"
-#include "engine/codecs/tfrecord.h"
 #include "engine/limits.h"
 #include "engine/transforms/convert.h"
 
 namespace dlio {
 namespace {
 
-Array flat(Bytes bytes, DType dtype = kUint8) { return Array::dense(bytes.data, dtype, {bytes.size / dtype.size}); }
+Array flat(Bytes bytes) { return Array::dense(bytes.data, kUint8, {bytes.size}); }
 
-std::vector<Extent> read_ranges(Source& file, const ChunkedRead& chunks) {
+std::vector<Extent> read_ranges(Source& file, const std::vector<ByteRange>& ranges) {
   std::vector<Extent> stored;
-  for (const ByteRange& range : chunks.ranges()) stored.push_back(file.read(range.offset, range.size));
+  for (const ByteRange& range : ranges) stored.push_back(file.read(range.offset, range.size));
   return stored;
 }
 
@@ -48,13 +48,16 @@ int64_t Loaded::held_bytes() const {
 
 void Fetch::read(Source& file, const Layout& layout, const Shortcut& shortcut) {
   if (layout.kind == Layout::kArray) return read_array(file, layout.array(), shortcut);
-  read_records(file, layout.record_offsets().slice(span_.first, span_.count + 1), shortcut);
+  read_records(file, layout.records(), shortcut);
 }
 
 void Fetch::read_unindexed(Source& file, int64_t transfer_bytes, const Shortcut& shortcut) {
   if (options_.parser == ReadOptions::kTfRecord) {
     const int64_t offsets[] = {0, file.size()};
-    return read_records(file, {offsets, 2}, shortcut);
+    RecordLayout layout;
+    layout.framing = RecordLayout::kTfRecord;
+    layout.offsets = {offsets, 2};
+    return read_records(file, layout, shortcut);
   }
   if (!options_.decode) return skim(file, {{0, file.size()}}, shortcut);
   if (options_.parser == ReadOptions::kImage) {
@@ -77,7 +80,7 @@ int64_t Fetch::read_npz_label(Source& file) {
   const int64_t count = chunks.region_bytes() / chunks.dtype().size;
   if (count != 1) fail("its array ", *options_.label_key, " holds ", count, " labels for one sample");
   Buffer owner;
-  const Array labels = chunks.assemble(read_ranges(file, chunks), pool_, owner);
+  const Array labels = chunks.assemble(read_ranges(file, chunks.ranges()), pool_, owner);
   int64_t label;
   convert({labels.data, labels.dtype, {}, {}}, nullptr, kInt64, reinterpret_cast<uint8_t*>(&label), {});
   if (labels.dtype.kind != 'i') check_whole_number(*options_.label_key, labels);
@@ -90,7 +93,7 @@ void Fetch::read_array(Source& file, ArrayLayout layout, const Shortcut& shortcu
   if (uint8_t* slots = chunks.is_verbatim() ? take_slots(chunks, shortcut) : nullptr) {
     return file.read_into(chunks.ranges()[0].offset, chunks.ranges()[0].size, slots);
   }
-  std::vector<Extent> stored = read_ranges(file, chunks);
+  std::vector<Extent> stored = read_ranges(file, chunks.ranges());
   if (chunks.needs_decoding()) {
     packed_ = std::make_unique<Packed>(Packed{std::move(chunks), std::move(stored)});
   } else {
@@ -107,7 +110,7 @@ void Fetch::unpack(const Shortcut& shortcut) {
   loaded.block = chunks.assemble(stored, pool_, loaded.owners.emplace_back());
 }
 
-// Makes the batch's own slots the block, if they are on offer.
+// Uses the batch's own memory as the block where the stream offers it, which saves a copy.
 uint8_t* Fetch::take_slots(const ChunkedRead& chunks, const Shortcut& shortcut) {
   Shape shape = chunks.sample_shape();
   uint8_t* slots = shortcut(chunks.dtype(), shape);
@@ -118,15 +121,37 @@ uint8_t* Fetch::take_slots(const ChunkedRead& chunks, const Shortcut& shortcut) 
   return slots;
 }
 
-void Fetch::read_records(Source& file, Words offsets, const Shortcut& shortcut) {
-  if (offsets[0] < 0 || !std::is_sorted(offsets.begin(), offsets.end())) fail("its index entry is damaged");
-  const ByteRange range{offsets[0], offsets[span_.count] - offsets[0]};
-  if (!options_.decode && !options_.checksum) return skim(file, {range}, shortcut);
-  const Extent frames = file.read(range.offset, range.size);
-  loaded.owners.push_back(frames.owner);
+void Fetch::read_records(Source& file, const RecordLayout& layout, const Shortcut& shortcut) {
+  const RecordRead records(layout, span_.first, span_.count);
+  const bool framed = layout.framing == RecordLayout::kTfRecord;
+  if (!options_.decode && !(framed && options_.checksum)) return skim(file, records.ranges(), shortcut);
+  const std::vector<Extent> stored = read_ranges(file, records.ranges());
+  for (const Extent& extent : stored) loaded.owners.push_back(extent.owner);
   // Checksums are far quicker here, while the bytes are in this core's cache, than on a decode thread.
-  parse_records(frames.bytes, offsets);
+  for (int64_t i = 0; i < span_.count; ++i) {
+    try {
+      framed ? add_tfrecord(records.record(i, stored)) : add_bare_record(records.record(i, stored), layout);
+    } catch (const DataError&) {
+      loaded.items.push_back({{}, std::nullopt, std::current_exception()});
+    }
+  }
   if (!options_.decode) keep_heads_only();
+}
+
+void Fetch::add_bare_record(Bytes record, const RecordLayout& layout) {
+  if (!layout.dtype) return add_bytes(record, true);
+  Sample sample{as_array(record, *layout.dtype, layout.shape)};
+  if (!layout.swapped) return loaded.items.push_back({std::move(sample), std::nullopt, nullptr});
+  loaded.add_copy(std::move(sample), std::nullopt, pool_);  // not in place, since records may overlap
+  swap_byte_order(loaded.owners.back()->data(), record.size, *layout.dtype);
+}
+
+void Fetch::add_tfrecord(Bytes frame) {
+  const Bytes record = unframe_record(frame, options_.checksum);
+  if (!options_.decode) return add_bytes(record, false);
+  ExampleSample parsed = parse_example(record, options_);
+  if (!parsed.owner.empty()) return loaded.add_copy({std::move(parsed.array)}, parsed.label, pool_);
+  loaded.items.push_back({{std::move(parsed.array), options_.encoded}, parsed.label, nullptr});
 }
 
 // Frees the transfer's buffer for the next read, which then finds it in the cache.
@@ -142,42 +167,7 @@ void Fetch::keep_heads_only() {
   loaded.owners = {heads};
 }
 
-void Fetch::parse_records(Bytes frames, Words offsets) {
-  for (int64_t i = 0; i < span_.count; ++i) {
-    try {
-      const Bytes record =
-          unframe_record(frames.slice(offsets[i] - offsets[0], offsets[i + 1] - offsets[i]), options_.checksum);
-      if (!options_.decode) {
-        add_bytes(record, false);
-        continue;
-      }
-      std::optional<int64_t> label;
-      if (options_.label_key) {
-        const Feature labels = find_feature(record, *options_.label_key);
-        if (labels.dtype != kInt64) fail("the feature ", *options_.label_key, " holds no integers");
-        if (const int64_t count = labels.bytes().size / kInt64.size; count != 1) {
-          fail("the feature ", *options_.label_key, " holds ", count, " labels for one sample. Check label_key");
-        }
-        label = load<int64_t>(labels.numbers.data());
-      }
-      if (options_.array_dtype) {
-        loaded.items.push_back({{find_array(record, options_.key, *options_.array_dtype)}, label, nullptr});
-        continue;
-      }
-      const Feature feature = find_feature(record, options_.key);
-      if (feature.dtype == kUint8) {
-        add_bytes(feature.string, options_.encoded);
-        loaded.items.back().label = label;
-      } else {
-        loaded.add_copy({flat(feature.bytes(), feature.dtype)}, label, pool_);
-      }
-    } catch (const DataError&) {
-      loaded.items.push_back({{}, std::nullopt, std::current_exception()});
-    }
-  }
-}
-
-// The samples stand in for decoded ones: equal shares of the first bytes fetched.
+// Fetches every byte without decoding. Each sample gets an equal share of the first bytes, in place of its values.
 void Fetch::skim(Source& file, const std::vector<ByteRange>& ranges, const Shortcut& shortcut) {
   const int64_t share = ranges.empty() ? 0 : std::min(options_.head_bytes, ranges[0].size / span_.count);
   uint8_t* heads = span_.count == 1 ? shortcut(kUint8, {options_.handed_bytes}) : nullptr;

@@ -7,22 +7,21 @@
 #include <string>
 
 #include "engine/catalog.h"
-#include "engine/codecs/chunks.h"
+#include "engine/codecs/records.h"
+#include "engine/codecs/tfrecord.h"
 #include "engine/storage.h"
 #include "engine/transforms/render.h"
 
 namespace dlio {
 
-struct ReadOptions {
+// `array_dtype` is set for TFRecord only. See `Reader.holds_arrays`.
+struct ReadOptions : ExampleKeys {
   // For files that have no layout in the index. See `Reader.engine_parser`.
   enum Parser { kImage, kNpy, kNpz, kTfRecord, kDescribed, kLibrary };
 
   Parser parser = kImage;
-  std::string key;
-  std::optional<std::string> label_key;
   std::optional<int> sample_axis;
-  bool encoded = false;              // a record's bytes are an image file
-  std::optional<DType> array_dtype;  // a record's bytes are an array. See `TfRecordReader.holds_arrays`
+  bool encoded = false;  // an Example's byte string is an image file
   bool checksum = true;
   bool decode = true;
   int64_t handed_bytes = 0;  // of each sample, when not decoding
@@ -73,8 +72,9 @@ class Fetch {
 
   uint8_t* take_slots(const ChunkedRead& chunks, const Shortcut& shortcut);
   void read_array(Source& file, ArrayLayout layout, const Shortcut& shortcut);
-  void read_records(Source& file, Words offsets, const Shortcut& shortcut);
-  void parse_records(Bytes frames, Words offsets);
+  void read_records(Source& file, const RecordLayout& layout, const Shortcut& shortcut);
+  void add_bare_record(Bytes record, const RecordLayout& layout);
+  void add_tfrecord(Bytes frame);
   void keep_heads_only();
   void skim(Source& file, const std::vector<ByteRange>& ranges, const Shortcut& shortcut);
   int64_t read_npz_label(Source& file);

@@ -18,10 +18,11 @@ class WordReader {
  public:
   explicit WordReader(Words words) : rest_(words) {}
 
-  int64_t next(int64_t least = INT64_MIN, int64_t most = INT64_MAX) {
-    const int64_t word = rest_.slice(0, 1)[0];
-    rest_ = rest_.from(1);
-    return within(word, least, most);
+  int64_t next(int64_t least = INT64_MIN, int64_t most = INT64_MAX) { return within(take(1)[0], least, most); }
+  Words take(int64_t count) {
+    const Words taken = rest_.slice(0, count);
+    rest_ = rest_.from(count);
+    return taken;
   }
   Words rest() const { return rest_; }
 
@@ -95,10 +96,32 @@ ArrayLayout Layout::array() const {
   for (int64_t side : array.shape) array.chunk_shape.push_back(std::max<int64_t>(reader.next(side > 0, kHuge), 1));
   byte_count(array.shape, array.dtype.size);
   byte_count(array.chunk_shape, array.dtype.size);
-  array.chunk_table = reader.rest().slice(0, byte_count(array.grid(), 3));
+  array.chunk_table = reader.take(byte_count(array.grid(), 3));
   const int64_t samples = array.sample_axis < 0 ? 1 : array.shape[array.sample_axis];
   within(count, samples, samples);
   return array;
+}
+
+RecordLayout Layout::records() const {
+  WordReader reader(body);
+  RecordLayout records;
+  records.framing = RecordLayout::Framing(reader.next(RecordLayout::kBare, RecordLayout::kTfRecord));
+  const bool has_sizes = reader.next();
+  records.offsets = reader.take(count + !has_sizes);
+  if (has_sizes) records.sizes = reader.take(count);
+  if (const int64_t dtype_kind = records.framing == RecordLayout::kBare ? reader.next() : 0) {
+    records.dtype = numeric_dtype(dtype_kind, reader.next());
+    records.swapped = reader.next();
+    records.shape.resize(reader.next(0, kMaxAxes));
+    for (int64_t& side : records.shape) side = reader.next(-1, kHuge);
+  }
+  return records;
+}
+
+Chunk RecordLayout::record(int64_t index) const {
+  const int64_t offset = within(offsets.slice(index, 1)[0], 0, kHuge);
+  if (!sizes.empty()) return {offset, within(sizes.slice(index, 1)[0], 0, kHuge)};
+  return {offset, within(offsets.slice(index + 1, 1)[0], offset, kHuge) - offset};
 }
 
 Shape ArrayLayout::grid() const {

@@ -38,13 +38,27 @@ struct ArrayLayout {
   Chunk chunk(int64_t index) const;
 };
 
+struct RecordLayout {
+  enum Framing { kBare, kTfRecord };
+
+  Framing framing = kBare;
+  Words offsets;
+  Words sizes;  // empty: each record ends at the next offset
+  // What a bare record holds.
+  std::optional<DType> dtype;  // none: an image file
+  bool swapped = false;
+  Shape shape;  // -1: a side that follows from the record's size
+
+  Chunk record(int64_t index) const;
+};
+
 struct Layout {
   enum Kind { kArray = 1, kRecords, kOpaque };
 
   // The words must outlive the layout. They come from a cache file, so nothing in them is trusted.
   explicit Layout(Words words, Bytes patch = {});
   ArrayLayout array() const;
-  Words record_offsets() const { return body.slice(0, count + 1); }
+  RecordLayout records() const;  // valid as long as this layout is
 
   Kind kind;
   int64_t count;
@@ -55,8 +69,8 @@ struct Layout {
   SharedWords owner;  // of `body`, if the layout was patched
 };
 
-// The layout that a patch of dlio_imagepipe/dataset/index/patches.py makes of `base`. Anything may follow either; neither is
-// trusted.
+// The layout that a patch of dlio_imagepipe/dataset/index/layouts.py makes of `base`. Other data may follow either, and
+// neither is trusted.
 std::vector<int64_t> patched(Words base, Bytes patch);
 
 }  // namespace dlio

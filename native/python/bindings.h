@@ -45,6 +45,7 @@ nb::ndarray<nb::numpy, T> to_numpy(std::vector<T> values, std::initializer_list<
 nb::str from_file_system(const std::string& text);
 std::string to_file_system(nb::handle text);
 
+void bind_parsers(nb::module_& module);
 void bind_plan(nb::module_& module);
 void bind_pipeline(nb::module_& module);
 void bind_device(nb::module_& module);

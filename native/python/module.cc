@@ -81,6 +81,7 @@ NB_MODULE(_engine, module) {
   nb::register_exception_translator(translate<DataError>, const_cast<char*>("DataError"));
   nb::register_exception_translator(translate<StorageError>, const_cast<char*>("StorageError"));
   bind_bytes(module);
+  bind_parsers(module);
   bind_plan(module);
   bind_pipeline(module);
   bind_device(module);

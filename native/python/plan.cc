@@ -78,13 +78,11 @@ auto draws(uint64_t seed, uint32_t epoch, Vector<int64_t> ids, uint32_t position
 
 std::vector<std::array<int64_t, 2>> byte_ranges(Vector<int64_t> words, int64_t first, int64_t count) {
   const Layout layout({words.data(), int64_t(words.size())});
-  if (layout.kind == Layout::kRecords) {
-    const Words offsets = layout.record_offsets().slice(first, count + 1);
-    return {{offsets[0], offsets[count] - offsets[0]}};
-  }
   std::vector<std::array<int64_t, 2>> ranges;
-  const ChunkedRead chunks(layout.array(), first, count);
-  for (const ByteRange& range : chunks.ranges()) ranges.push_back({range.offset, range.size});
+  const std::vector<ByteRange> found = layout.kind == Layout::kRecords
+                                           ? RecordRead(layout.records(), first, count).ranges()
+                                           : ChunkedRead(layout.array(), first, count).ranges();
+  for (const ByteRange& range : found) ranges.push_back({range.offset, range.size});
   return ranges;
 }
 

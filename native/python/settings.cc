@@ -36,7 +36,7 @@ ReadOptions read_options_of(nb::handle job) {
   options.label_key = field<std::optional<std::string>>(given, "label_key");
   if (nb::isinstance<nb::int_>(axis)) options.sample_axis = nb::cast<int>(axis);
   options.encoded = !spec.is_none() && field<bool>(spec, "encoded");
-  if (nb::cast<bool>(nb::getattr(reader, "holds_arrays", nb::bool_(false)))) {
+  if (field<bool>(reader, "holds_arrays")) {
     options.array_dtype = dtype_of(spec.attr("dtype"));
   }
   options.decode = field<bool>(job, "decode");

@@ -15,7 +15,7 @@ import numpy as np
 from dlio_imagepipe.dataset.index.opening import open_index
 from dlio_imagepipe.dataset.index.table import Layouts
 from dlio_imagepipe.readers.base import ReadOptions
-from dlio_imagepipe.readers.layout import ArrayLayout, OpaqueLayout, RecordLayout
+from dlio_imagepipe.readers.layout import ArrayLayout, Framing, OpaqueLayout, RecordLayout
 
 TARGETS = ("npy", "npz", "tfrecord", "chunks", "png", "jpeg", "index")
 
@@ -94,7 +94,14 @@ def chunks():
             count = min(len(expected.samples) - first, 3)
             yield bytes([first, count - 1, SHORTCUT]) + counted(words) + stored
     frame = files.frame(files.example({"x": [1, 2]}))
-    yield bytes([0, 1, 0]) + counted(RecordLayout(np.arange(3) * len(frame)).words()) + frame * 2
+    framed = RecordLayout(np.arange(3) * len(frame), framing=Framing.TFRECORD)
+    yield bytes([0, 1, 0]) + counted(framed.words()) + frame * 2
+        bytes([0, 1, 0])
+        + counted(RecordLayout(np.arange(3) * len(frame), framing=Framing.TFRECORD).words())
+        + frame * 2
+    )
+    for layout in (RecordLayout([40, 3], [8, 16], ">u2", (None, 2)), RecordLayout([0, 9, 30])):
+        yield bytes([0, 1, 0]) + counted(layout.words()) + bytes(range(64))
 
 
 def _with_plain_rows(png):

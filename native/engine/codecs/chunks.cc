@@ -10,12 +10,20 @@
 namespace dlio {
 namespace {
 
-// HDF5 puts B-tree nodes between chunks. Reading over one is cheaper than another request.
-constexpr int64_t kJoinedGapBytes = 8 << 10;
 // A larger size, which the file only declares, must not shape a batch before the chunks have borne it out.
 constexpr int64_t kTrustedBytes = 64 << 20;
 
 }  // namespace
+
+size_t join_range(std::vector<ByteRange>& ranges, const Chunk& chunk) {
+  const int64_t start = ranges.empty() ? -1 : chunk.offset - ranges.back().offset;
+  if (start < 0 || start > ranges.back().size + kJoinedGapBytes) {
+    ranges.push_back({chunk.offset, chunk.size});
+  } else {
+    ranges.back().size = std::max(ranges.back().size, start + chunk.size);
+  }
+  return ranges.size() - 1;
+}
 
 ChunkedRead::ChunkedRead(ArrayLayout layout, int64_t first, int64_t count)
     : layout_(std::move(layout)), start_(layout_.shape.size()), region_(layout_.shape) {
@@ -65,13 +73,7 @@ void ChunkedRead::join_ranges() {
   std::sort(pieces_.begin(), pieces_.end(),
             [](const Piece& a, const Piece& b) { return a.chunk.offset < b.chunk.offset; });
   for (Piece& piece : pieces_) {
-    const Chunk& chunk = piece.chunk;
-    if (chunk.size == 0) continue;
-    if (ranges_.empty() || chunk.offset > ranges_.back().offset + ranges_.back().size + kJoinedGapBytes) {
-      ranges_.push_back({chunk.offset, 0});
-    }
-    ranges_.back().size = std::max(ranges_.back().size, chunk.offset + chunk.size - ranges_.back().offset);
-    piece.range = ranges_.size() - 1;
+    if (piece.chunk.size) piece.range = join_range(ranges_, piece.chunk);
   }
 }
 

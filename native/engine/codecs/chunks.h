@@ -13,6 +13,14 @@ struct ByteRange {
   int64_t size;
 };
 
+// Reading over a gap this small, such as an HDF5 B-tree node or a tar header, is cheaper than another request.
+// dlio_imagepipe/readers/layout.py has the same number.
+constexpr int64_t kJoinedGapBytes = 8 << 10;
+
+// Adds a chunk to the last of `ranges` if it starts in that range or soon after it, and else as a new range. Gives the
+// index of its range.
+size_t join_range(std::vector<ByteRange>& ranges, const Chunk& chunk);
+
 class ChunkedRead {
  public:
   // Samples `first` to `first + count`.

@@ -41,6 +41,7 @@ void parse_descr(std::string_view text, ArrayLayout& layout) {
   if (std::string_view("buifc").find(kind) == text.npos) fail("it holds no numeric samples");
   text.remove_prefix(1);
   layout.dtype = numeric_dtype(kind, take_number(text));
+  if (text.find_first_of("'\"") != 0) fail("its NPY header is damaged");
 }
 
 Shape parse_shape(std::string_view text) {
@@ -55,22 +56,7 @@ Shape parse_shape(std::string_view text) {
 
 // `start` is the beginning of an NPY file of `size` bytes.
 ArrayLayout parse_header(Bytes start, int64_t size) {
-  if (!starts_with(start, "\x93NUMPY")) fail("it is not an NPY array");
-  const int version = start.slice(6, 1)[0];
-  if (version < 1 || version > 3) fail("it has NPY version ", version, ", and only versions 1 to 3 are known");
-  const bool first_version = version == 1;
-  const int64_t at = first_version ? 10 : 12;
-  const int64_t length = first_version ? little_endian<uint16_t>(start, 8) : little_endian<uint32_t>(start, 8);
-  if (at + length > kMaxHeaderBytes) fail("its NPY header is longer than the limit of ", kMaxHeaderBytes, " bytes");
-  const std::string_view header = as_text(start.slice(at, length));
-
-  ArrayLayout layout;
-  layout.header_bytes = at + length;
-  parse_descr(value_of(header, "descr"), layout);
-  layout.transposed = value_of(header, "fortran_order").substr(0, 4) == "True";
-  layout.shape = parse_shape(value_of(header, "shape"));
-  if (layout.transposed) std::reverse(layout.shape.begin(), layout.shape.end());
-  for (int64_t side : layout.shape) layout.chunk_shape.push_back(std::max<int64_t>(side, 1));
+  ArrayLayout layout = parse_npy_header(start);
   const int64_t bytes = checked_extent(byte_count(layout.shape, layout.dtype.size));
   if (bytes > size - layout.header_bytes) {
     fail("it is truncated: the shape ", describe(layout.shape), " needs ", bytes, " bytes");
@@ -96,6 +82,28 @@ ArrayLayout describe_deflated(Source& file, const ZipMember& member) {
 }
 
 }  // namespace
+
+ArrayLayout parse_npy_header(Bytes start) {
+  if (!starts_with(start, "\x93NUMPY")) fail("it is not an NPY array");
+  const int version = start.slice(6, 1)[0];
+  if (version < 1 || version > 3) fail("it has NPY version ", version, ", and only versions 1 to 3 are known");
+  const bool first_version = version == 1;
+  const int64_t at = first_version ? 10 : 12;
+  const int64_t length = first_version ? little_endian<uint16_t>(start, 8) : little_endian<uint32_t>(start, 8);
+  if (at + length > kMaxHeaderBytes) fail("its NPY header is longer than the limit of ", kMaxHeaderBytes, " bytes");
+  const std::string_view header = as_text(start.slice(at, length));
+
+  ArrayLayout layout;
+  layout.header_bytes = at + length;
+  parse_descr(value_of(header, "descr"), layout);
+  const std::string_view order = value_of(header, "fortran_order");
+  layout.transposed = order.substr(0, 4) == "True";
+  if (!layout.transposed && order.substr(0, 5) != "False") fail("its NPY header is damaged");
+  layout.shape = parse_shape(value_of(header, "shape"));
+  if (layout.transposed) std::reverse(layout.shape.begin(), layout.shape.end());
+  for (int64_t side : layout.shape) layout.chunk_shape.push_back(std::max<int64_t>(side, 1));
+  return layout;
+}
 
 ArrayLayout describe_npy(Source& file) { return describe_stored(file, 0, file.size()); }
 

@@ -8,6 +8,9 @@
 
 namespace dlio {
 
+// `start` is the beginning of an NPY file. The layout has no chunk yet.
+ArrayLayout parse_npy_header(Bytes start);
+
 // Both describe the whole array as one sample.
 ArrayLayout describe_npy(Source& file);
 ArrayLayout describe_npz(Source& file, const std::string& key, bool checksum);

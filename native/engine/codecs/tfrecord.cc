@@ -1,14 +1,19 @@
 #include "engine/codecs/tfrecord.h"
 
-#include <optional>
+#include <algorithm>
 
 #include "engine/codecs/checksum.h"
+#include "engine/codecs/records.h"
 #include "engine/limits.h"
 
 namespace dlio {
 namespace {
 
 constexpr int64_t kFrameHeadBytes = 12, kFrameTailBytes = 4;
+constexpr const char* kMalformed = "a record is damaged, or is not a tf.train.Example. Replace or remove the file";
+constexpr int kMostNamesListed = 40;
+
+enum Part { kFeatures = 1, kFeatureLists };
 
 uint32_t masked_crc(Bytes bytes) {
   const uint32_t crc = crc32c(bytes);
@@ -24,7 +29,7 @@ uint64_t take_varint(Bytes& bytes) {
       return value;
     }
   }
-  fail("a record is not a valid tf.train.Example");
+  fail(kMalformed);
 }
 
 // Calls visit(number, payload) for each field of a protobuf message. Packed and single numbers look alike to it.
@@ -41,33 +46,101 @@ void for_each_field(Bytes message, const Visit& visit) {
       take_varint(rest);
       size = message.size - rest.size;
     }
-    if (size < 0 || size > message.size) fail("a record is not a valid tf.train.Example");
+    if (size < 0 || size > message.size) fail(kMalformed);
     visit(tag >> 3, message.slice(0, size));
     message = message.from(size);
   }
 }
 
-Feature parse_feature(Bytes message, const std::string& key) {
+// Calls visit(name, message) for each entry of the map in one part of an example.
+template <class Visit>
+void for_each_entry(Bytes example, Part wanted, const Visit& visit) {
+  for_each_field(example, [&](uint64_t part, Bytes map) {
+    if (part != wanted) return;
+    for_each_field(map, [&](uint64_t member, Bytes entry) {
+      if (member != 1) return;
+      Bytes name, value;
+      for_each_field(entry, [&](uint64_t number, Bytes field) {
+        if (number == 1) name = field;
+        if (number == 2) value = field;
+      });
+      visit(as_text(name), value);
+    });
+  });
+}
+
+void add_values(Feature& feature, Bytes values) {
+  std::vector<uint8_t>& joined = feature.joined;
+  if (feature.dtype == kInt64) {
+    while (!values.empty()) {
+      joined.resize(checked_extent(joined.size() + 8));
+      store(&*(joined.end() - 8), take_varint(values));
+    }
+  } else if (feature.dtype == kUint8 && ++feature.strings == 1) {
+    feature.first_string = values;
+  } else {
+    if (feature.strings == 2) joined.assign(feature.first_string.begin(), feature.first_string.end());
+    joined.insert(joined.end(), values.begin(), values.end());
+  }
+}
+
+Feature parse_feature(Bytes message) {
   enum Kind { kBytesList = 1, kFloatList, kInt64List };
   Feature feature;
-  int strings = 0;
   for_each_field(message, [&](uint64_t kind, Bytes list) {
     if (kind < kBytesList || kind > kInt64List) return;
     const DType dtype = kind == kBytesList ? kUint8 : kind == kFloatList ? kFloat32 : kInt64;
-    if (dtype != feature.dtype) feature = {dtype, {}, {}}, strings = 0;  // the kinds are a oneof: the last counts
+    if (dtype != feature.dtype) feature = {dtype, 0, {}, {}};  // the kinds are a oneof: the last counts
     for_each_field(list, [&](uint64_t number, Bytes values) {
-      if (number != 1) return;
-      if (kind == kBytesList) ++strings, feature.string = values;
-      if (kind == kFloatList) feature.numbers.insert(feature.numbers.end(), values.begin(), values.end());
-      while (kind == kInt64List && !values.empty()) {
-        feature.numbers.resize(checked_extent(feature.numbers.size() + 8));
-        store(&*(feature.numbers.end() - 8), take_varint(values));
-      }
+      if (number == 1) add_values(feature, values);
     });
   });
-  if (feature.dtype == kUint8 && strings != 1) fail("the feature ", key, " holds ", strings, " strings, not one");
-  if (feature.bytes().size % feature.dtype.size) fail("a record is not a valid tf.train.Example");
+  if (feature.bytes().size % feature.dtype.size) fail(kMalformed);
   return feature;
+}
+
+[[noreturn]] void fail_for_missing(Bytes example, const std::string& key) {
+  std::string names;
+  int count = 0;
+  for_each_entry(example, kFeatures, [&](std::string_view name, Bytes) {
+    if (++count <= kMostNamesListed) names.append(count > 1 ? ", " : "").append(name);
+  });
+  // A NUL in a damaged name would end the message.
+  std::replace(names.begin(), names.end(), '\0', '?');
+  fail("a record has no '", key, "': it has ", count ? names : "nothing", count > kMostNamesListed ? " and more" : "",
+       ". Every record must have the features that key and label_key name");
+}
+
+Feature find_feature(Bytes example, const std::string& key) {
+  std::optional<Bytes> found;
+  for_each_entry(example, kFeatures, [&](std::string_view name, Bytes value) {
+    if (name == key) found = value;
+  });
+  if (!found) fail_for_missing(example, key);
+  Feature feature = parse_feature(*found);
+  if (feature.strings > 1) fail("a record has ", feature.strings, " byte strings in '", key, "'. Store one a record");
+  return feature;
+}
+
+int64_t find_label(Bytes example, const std::string& key) {
+  const Feature labels = find_feature(example, key);
+  const int64_t count = labels.dtype == kInt64 ? labels.bytes().size / kInt64.size : 0;
+  if (count == 1) return load<int64_t>(labels.bytes().data);
+  fail("a record's '", key, "' holds ", count ? std::to_string(count) + " labels for one sample" : "no integer",
+       ". Name a feature of one int64 with label_key, or set label_key='' to go without labels");
+}
+
+Array described_array(Bytes example, const std::string& key, const Feature& elements, DType dtype) {
+  if (elements.dtype != kUint8 || as_text(find_feature(example, key + "/dtype").bytes()) != dtype.name()) {
+    fail("a record's '", key, "' is not ", dtype.name(), ", as the first record's is. Store all with one type");
+  }
+  const Feature sides = find_feature(example, key + "/shape");
+  Shape shape(sides.dtype == kInt64 ? sides.bytes().size / kInt64.size : 0);
+  for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = load<int64_t>(&sides.joined[axis * kInt64.size]);
+  if (shape.empty() || shape.size() > kMaxAxes || *std::min_element(shape.begin(), shape.end()) < 1) {
+    fail("a record's '", key, "/shape' holds no shape");
+  }
+  return as_array(elements.bytes(), dtype, shape);
 }
 
 }  // namespace
@@ -89,39 +162,31 @@ Bytes unframe_record(Bytes frame, bool checksum) {
   return record;
 }
 
-Feature find_feature(Bytes example, const std::string& key) {
-  std::optional<Bytes> found;
-  for_each_field(example, [&](uint64_t part, Bytes features) {
-    if (part != 1) return;
-    for_each_field(features, [&](uint64_t member, Bytes entry) {
-      if (member != 1) return;
-      Bytes name, value;
-      for_each_field(entry, [&](uint64_t number, Bytes field) {
-        if (number == 1) name = field;
-        if (number == 2) value = field;
-      });
-      if (as_text(name) == key) found = value;
-    });
-  });
-  if (!found) fail("a record has no feature ", key);
-  return parse_feature(*found, key);
+std::map<std::string, Feature> all_features(Bytes example) {
+  std::map<std::string, Feature> features;
+  for_each_entry(example, kFeatures,
+                 [&](std::string_view name, Bytes value) { features[std::string(name)] = parse_feature(value); });
+  return features;
 }
 
-Array find_array(Bytes example, const std::string& key, DType dtype) {
-  if (as_text(find_feature(example, key + "/dtype").string) != dtype.name()) {
-    fail("a record's ", key, " is not ", dtype.name(), ", as the first record's is");
+std::vector<std::string> feature_list_names(Bytes example) {
+  std::vector<std::string> names;
+  for_each_entry(example, kFeatureLists, [&](std::string_view name, Bytes) { names.emplace_back(name); });
+  return names;
+}
+
+ExampleSample parse_example(Bytes example, const ExampleKeys& keys) {
+  Feature feature = find_feature(example, keys.key);
+  if (feature.bytes().empty()) {
+    fail("it holds no numeric samples in a record whose '", keys.key, "' is empty. Store the data, or check key");
   }
-  const Feature sides = find_feature(example, key + "/shape");
-  if (sides.dtype != kInt64 || sides.numbers.empty() || sides.bytes().size > kMaxAxes * kInt64.size) {
-    fail("the feature ", key, "/shape holds no shape");
-  }
-  Shape shape;
-  for (size_t at = 0; at < sides.numbers.size(); at += kInt64.size) shape.push_back(load<int64_t>(&sides.numbers[at]));
-  const Bytes elements = find_feature(example, key).string;
-  if (elements.empty() || byte_count(shape, dtype.size) != elements.size) {
-    fail("a record's ", key, " has ", elements.size, " bytes, which do not fill the shape ", describe(shape));
-  }
-  return Array::dense(elements.data, dtype, shape);
+  ExampleSample sample;
+  sample.array = keys.array_dtype
+                     ? described_array(example, keys.key, feature, *keys.array_dtype)
+                     : Array::dense(feature.bytes().data, feature.dtype, {feature.bytes().size / feature.dtype.size});
+  if (keys.label_key) sample.label = find_label(example, *keys.label_key);
+  sample.owner = std::move(feature.joined);
+  return sample;
 }
 
 }  // namespace dlio

@@ -1,5 +1,8 @@
+// TFRecord's frames, and the tf.train.Example in each. Python's reader parses Examples with these functions too.
 #pragma once
 
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,17 +15,30 @@ namespace dlio {
 Bytes unframe_record(Bytes frame, bool checksum);
 
 struct Feature {
-  DType dtype;  // uint8 for a bytes_list's one string, float32 or int64
-  Bytes string;
-  std::vector<uint8_t> numbers;
+  DType dtype;  // uint8 for byte strings, float32 or int64
+  int strings = 0;
+  Bytes first_string;
+  std::vector<uint8_t> joined;  // the numbers, or the strings if there are several
 
-  Bytes bytes() const { return dtype == kUint8 ? string : Bytes{numbers.data(), int64_t(numbers.size())}; }
+  Bytes bytes() const { return joined.empty() ? first_string : Bytes{joined.data(), int64_t(joined.size())}; }
 };
 
-// A feature of a serialised tf.train.Example.
-Feature find_feature(Bytes example, const std::string& key);
+// A SequenceExample starts like an Example: its context counts as its features.
+std::map<std::string, Feature> all_features(Bytes example);
+std::vector<std::string> feature_list_names(Bytes example);
 
-// A view of the array whose elements are the byte string `key`, and which `key`/dtype and `key`/shape describe.
-Array find_array(Bytes example, const std::string& key, DType dtype);
+struct ExampleKeys {
+  std::string key;
+  std::optional<std::string> label_key;
+  std::optional<DType> array_dtype;  // the sample is a byte string that `key`/dtype and `key`/shape describe
+};
+
+struct ExampleSample {
+  Array array;  // a view of `owner`, or of the example if that is empty
+  std::optional<int64_t> label;
+  std::vector<uint8_t> owner;
+};
+
+ExampleSample parse_example(Bytes example, const ExampleKeys& keys);
 
 }  // namespace dlio

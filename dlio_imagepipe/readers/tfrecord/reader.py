@@ -10,15 +10,15 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.errors import ConfigError
-from ..storage.failures import BadFile, check_one_sample, damaged, reading
-from . import choice, example, record_contents
-from .arrays import raw_bytes
-from .base import Description, Findings, Opener, Reader, ReadSamples, Samples, WriteOptions
-from .example import Feature, Kind
-from .image_losses import losses
-from .layout import OpaqueLayout, RecordLayout, Words, record_offsets
-from .tfrecord_frames import LIBRARY_ERRORS, Frames, framed, indexed_offsets, inflates_to_frame, starts_with_frame
+from ...core.errors import ConfigError
+from ...storage.failures import BadFile, check_one_sample, damaged, reading
+from .. import choice
+from ..arrays import raw_bytes
+from ..base import Description, Findings, Opener, Reader, ReadSamples, Samples, WriteOptions
+from ..image_losses import losses
+from ..layout import Framing, OpaqueLayout, RecordLayout, Words, record_offsets
+from . import contents, example
+from .frames import LIBRARY_ERRORS, Frames, framed, indexed_offsets, inflates_to_frame, starts_with_frame
 
 _RECORDS_LOOKED_AT, _BYTES_LOOKED_AT = 16, 256 << 10  # for warnings, after a file's first record
 
@@ -52,32 +52,33 @@ class TfRecordReader(Reader):
             record = frames.next()
             if record is None:
                 raise BadFile("holds no records. Remove the file.")
-            return self._settled(path, record, frames)
+            return self._inferred(path, record, frames)
 
-    def _settled(self, path: str, record: memoryview, frames: Frames) -> "TfRecordReader":
-        features = record_contents.parsed(example.features(record))
+    def _inferred(self, path: str, record: memoryview, frames: Frames) -> "TfRecordReader":
+        features = example.features(record)
         key, label_key, findings = self.options.key, self.options.label_key, Findings()
         if not key:
-            key, findings.guesses = record_contents.choose_key(record, features, label_key)
+            key, findings.guesses = contents.choose_key(record, features, label_key)
         if key not in features:
             if key in example.list_names(record):
                 raise BadFile(f"has {key!r} as a SequenceExample's feature list. Only its context can be read.")
             raise choice.missing("key", key, features)
         if label_key is None:
-            label_key, guesses = record_contents.choose_label(key, record, features)
+            label_key, guesses = contents.choose_label(key, record, features)
             findings.guesses += guesses
             findings.has_unused_labels = label_key is None and bool(guesses)
-        options = replace(self.options, key=key, label_key=label_key or None, sample_axis=self._settled_axis())
+        axis = 0 if self.options.sample_axis == "auto" else self.options.sample_axis
+        options = replace(self.options, key=key, label_key=label_key or None, sample_axis=axis)
         kind = GzipTfRecordReader if frames.is_gzip else TfRecordReader
-        settled = kind(options, record_contents.spec_of(key, features))
-        sample, label = settled._parse(record)
-        later = list(_some_more(frames))
+        reader = kind(options, contents.spec_of(key, record, features))
+        sample, _ = reader._parse(record)
+        records = [record, *_next_records(frames)]
         if self.options.label_key is None and not findings.has_unused_labels:
-            record_contents.note_labels(key, label_key, label, later, findings)
-        settled.noting(path, findings)
+            contents.note_labels(key, label_key, records, findings)
+        reader.noting(path, findings)
         if isinstance(sample, bytes):
-            settled.guesses += losses((path, image) for image in (sample, *record_contents.strings(key, later)))
-        return settled
+            reader.guesses += losses((path, image) for image in contents.strings(key, records))
+        return reader
 
     def describe(self, path: str) -> Description:
         # Without a buffer, which would read far more than each frame's header.
@@ -85,7 +86,7 @@ class TfRecordReader(Reader):
             frames = Frames(file, self.options.checksum)
             if not frames.is_gzip:
                 offsets = indexed_offsets(path, frames.size)
-                layout = RecordLayout(frames.walk() if offsets is None else offsets)
+                layout = RecordLayout(frames.walk() if offsets is None else offsets, framing=Framing.TFRECORD)
                 return Description(layout, self.spec, details={"compression": "none"})
             count = 0
             while frames.skip():
@@ -116,7 +117,7 @@ class TfRecordReader(Reader):
             if options.compression == "gzip":
                 stream = stack.enter_context(gzip.GzipFile("", "wb", options.compression_level, file, mtime=0))
             for sample, label in zip(samples, labels, strict=True):
-                stream.write(framed(example.example_pieces(_features_of(sample, int(label), options.dlio_layout))))
+                stream.write(framed_example(_features_of(sample, int(label), options.dlio_layout)))
 
     @classmethod
     def writes_index(cls, options: WriteOptions) -> bool:
@@ -127,42 +128,21 @@ class TfRecordReader(Reader):
         offsets = Frames(file, checksum=True).walk().tolist()
         return "".join(f"{start} {end - start}\n" for start, end in itertools.pairwise(offsets))
 
-    def _settled_axis(self) -> int | None:
-        return 0 if self.options.sample_axis == "auto" else self.options.sample_axis
-
     def _parse(self, record: memoryview) -> tuple[NDArray | bytes, int]:
         """A record's sample and label."""
-        key, label_key = self.options.key, self.options.label_key
-        assert key is not None and self.spec is not None
-        features = example.features(record)
-        feature = _required(features, "key", key)
-        values = feature.values()
-        if not values.size:
-            raise BadFile(f"holds no numeric samples in a record whose {key!r} is empty. Store the data, or check key.")
-        if feature.kind == Kind.BYTES and len(feature.parts) > 1:
-            raise BadFile(f"has {len(feature.parts)} byte strings in one record's {key!r}. Store one a record.")
-        if self.holds_arrays:
-            dtype, shape = (_required(features, "feature", f"{key}/{part}") for part in ("dtype", "shape"))
-            values = record_contents.shaped(key, values, self.spec.dtype, dtype, shape)
-        elif values.dtype != self.spec.dtype:
+        key, spec = self.options.key, self.spec
+        assert key is not None and spec is not None
+        values, label = example.sample(record, key, self.options.label_key, spec.dtype if self.holds_arrays else None)
+        if values.dtype != spec.dtype:
             raise BadFile(
-                f"has {values.dtype} values in {key!r}, but the dataset's first record has {self.spec.dtype}. "
+                f"has {values.dtype} values in {key!r}, but the dataset's first record has {spec.dtype}. "
                 "Nothing is cast silently: store every record with one type."
             )
-        sample = values.tobytes() if self.spec.encoded else values
-        if label_key is None:
-            return sample, -1
-        label = _required(features, "label_key", label_key)
-        if label.kind != Kind.INT64 or (numbers := label.values()).size != 1:
-            raise BadFile(
-                f"has a record whose {label_key!r} {record_contents.label_problem(label)}. Name a feature of one int64 "
-                f"with label_key, or set {choice.NO_LABELS} to go without labels."
-            )
-        return sample, int(numbers[0])
+        return values.tobytes() if spec.encoded else values, label
 
 
 class GzipTfRecordReader(TfRecordReader):
-    """What a dataset settles to when its first file is gzip, which the engine does not parse."""
+    """`infer_options` returns this when the first file is gzip, which the engine does not inflate."""
 
     engine_parser = "library"
     gzipped = True
@@ -209,8 +189,8 @@ def index_lines(path: str) -> str:
         return TfRecordReader().index_text(file)
 
 
-def _some_more(frames: Frames) -> Iterator[memoryview]:
-    """The next few records. Damage among them is reported when they are read."""
+def _next_records(frames: Frames) -> Iterator[memoryview]:
+    """A few more records, for warnings. Damage among them is reported when they are read."""
     with suppress(BadFile, gzip.BadGzipFile, *LIBRARY_ERRORS):
         for _ in range(_RECORDS_LOOKED_AT):
             if frames.offset > _BYTES_LOOKED_AT or (record := frames.next()) is None:
@@ -218,10 +198,9 @@ def _some_more(frames: Frames) -> Iterator[memoryview]:
             yield record
 
 
-def _required(features: Mapping[str, memoryview], setting: str, name: str) -> Feature:
-    if name not in features:
-        raise choice.missing(setting, name, features)
-    return Feature.parse(features[name])
+def framed_example(values: Mapping[str, example.Value]) -> bytearray:
+    """One record of byte strings and integers, as it lies in a file."""
+    return framed(example.example_pieces(values))
 
 
 def _features_of(sample: NDArray | bytes, label: int, dlio_layout: bool) -> dict[str, example.Value]:
@@ -232,7 +211,7 @@ def _features_of(sample: NDArray | bytes, label: int, dlio_layout: bool) -> dict
         return {"image/encoded": data, "image/class/label": label}
     if sample.dtype == np.uint8:
         return {"image": data, "label": label}
-    if not record_contents.ARRAY_TYPES.fullmatch(name := str(sample.dtype).encode()):
+    if not contents.ARRAY_TYPES.fullmatch(name := str(sample.dtype).encode()):
         raise ConfigError(
             f"A record holds integers or floats of up to 64 bits, not {sample.dtype}. Choose one, or npy."
         )

@@ -1,0 +1,153 @@
+"""TFRecord's framing: a length, its CRC, the record, and the record's CRC. Also the index files that list frames."""
+
+import array
+import gzip
+import os
+import stat
+import struct
+import zlib
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from ... import _engine
+from ...core.limits import MAX_DEFLATE_RATIO, MAX_EXTENT_BYTES
+from ...storage.failures import BadFile, check_extent, damaged, raise_if_storage_failed
+from ..layout import Words
+from .example import Pieces
+
+GZIP_MAGIC = b"\x1f\x8b\x08"
+LIBRARY_ERRORS = (EOFError, zlib.error)
+
+_HEADER = struct.Struct("<QI")
+_FOOTER_BYTES = 4
+_DEFLATED_HEAD_BYTES = 4096
+_FRAMING_BYTES = _HEADER.size + _FOOTER_BYTES
+
+
+def _masked_crc(data: bytes | memoryview) -> int:
+    crc = _engine.crc32c(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def starts_with_frame(head: bytes) -> bool:
+    if len(head) < _HEADER.size:
+        return False
+    length, crc = _HEADER.unpack_from(head)
+    return length <= MAX_EXTENT_BYTES and crc == _masked_crc(head[:8])
+
+
+def inflates_to_frame(head: bytes) -> bool:
+    """Whether these are the first bytes of records compressed with gzip or zlib."""
+    try:
+        return starts_with_frame(zlib.decompressobj(wbits=32 + zlib.MAX_WBITS).decompress(head, _HEADER.size))
+    except zlib.error:
+        return False
+
+
+def framed(pieces: Pieces) -> bytearray:
+    frame = bytearray().join([bytes(_HEADER.size), *pieces, bytes(_FOOTER_BYTES)])
+    length = len(frame) - _FRAMING_BYTES
+    _HEADER.pack_into(frame, 0, length, _masked_crc(length.to_bytes(8, "little")))
+    crc = _masked_crc(memoryview(frame)[_HEADER.size : -_FOOTER_BYTES])
+    struct.pack_into("<I", frame, len(frame) - _FOOTER_BYTES, crc)
+    return frame
+
+
+class Frames:
+    """The records of one open file, plain or gzip. Offsets count inflated bytes."""
+
+    def __init__(self, file: BinaryIO, checksum: bool, known_plain: bool = False) -> None:
+        self.size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        head = b"" if known_plain else file.read(_HEADER.size)
+        # A plain file starts like gzip when its first record has 559,903 bytes.
+        is_plain = not head or starts_with_frame(head)
+        self.is_gzip = not is_plain and head.startswith(GZIP_MAGIC)
+        if not (is_plain or self.is_gzip) and inflates_to_frame(head + file.read(_DEFLATED_HEAD_BYTES)):
+            raise BadFile("is a TFRecord compressed with ZLIB, which is not supported. Write it with GZIP, or plain.")
+        file.seek(0)
+        self._stream = gzip.GzipFile(fileobj=file, mode="rb") if self.is_gzip else file
+        self._most_bytes = self.size * MAX_DEFLATE_RATIO if self.is_gzip else self.size
+        self._checksum = checksum
+        self.offset = 0
+
+    def seek(self, offset: int) -> None:
+        self.offset = self._stream.seek(offset)
+
+    def next(self) -> memoryview | None:
+        """None at the end of the file."""
+        length = self._length()
+        if length is None:
+            return None
+        body = memoryview(self._stream.read(length + _FOOTER_BYTES))
+        if len(body) < length + _FOOTER_BYTES:
+            raise self._cut_short()
+        if self._checksum and _masked_crc(body[:length]) != int.from_bytes(body[length:], "little"):
+            raise damaged(f"the record at byte {self.offset:,} fails its checksum")
+        self.offset += length + _FRAMING_BYTES
+        return body[:length]
+
+    def skip(self) -> bool:
+        """Pass over a record; false at the end of the file."""
+        length = self._length()
+        if length is None:
+            return False
+        end = self.offset + length + _FRAMING_BYTES
+        if self._stream.seek(end) != end:
+            raise self._cut_short()
+        self.offset = end
+        return True
+
+    def walk(self) -> Words:
+        """The offset of each frame, and then of the end."""
+        self.seek(0)
+        offsets = array.array("q", [0])
+        while self.skip():
+            offsets.append(self.offset)
+        return np.array(offsets, np.int64)
+
+    def _length(self) -> int | None:
+        header = self._stream.read(_HEADER.size)
+        if not header:
+            return None
+        if len(header) < _HEADER.size:
+            raise self._cut_short()
+        length, crc = _HEADER.unpack(header)
+        if self._checksum and crc != _masked_crc(header[:8]):
+            raise damaged(f"no TFRecord frame starts at byte {self.offset:,}: its length fails its checksum")
+        check_extent("a record", length)
+        if self.offset + length + _FRAMING_BYTES > self._most_bytes:
+            raise self._cut_short()
+        return length
+
+    def _cut_short(self) -> Exception:
+        return damaged(f"it ends inside the record that starts at byte {self.offset:,}")
+
+
+def _index_paths(path: Path) -> list[Path]:
+    """Beside the file, and in DLIO's index/SPLIT/, which leaves out the numbered subfolders."""
+    name = f"{path.name}.idx"
+    splits = path.absolute().parents[:2]
+    return [path.with_name(name), path.with_suffix(".idx"), *(s.parent / "index" / s.name / name for s in splits)]
+
+
+def indexed_offsets(path: str, size: int) -> Words | None:
+    """The offsets in an index file whose frames fill the file's `size` exactly, if there is one."""
+    for index in _index_paths(Path(path)):
+        try:
+            status = index.stat()
+            if not stat.S_ISREG(status.st_mode) or status.st_size > 3 * size:  # a line is under 3 times its frame
+                continue
+            starts, lengths = np.array(index.read_bytes().split(), np.int64).reshape(-1, 2).T
+        except PermissionError:  # the place is only a guess, and may be another user's folder
+            continue
+        except (OSError, ValueError, OverflowError) as error:
+            raise_if_storage_failed(str(index), error)
+            continue
+        offsets = np.append(starts, size)
+        plausible = ((lengths >= _FRAMING_BYTES) & (lengths <= MAX_EXTENT_BYTES)).all()
+        if offsets[0] == 0 and plausible and np.array_equal(np.diff(offsets), lengths):
+            return offsets
+    return None

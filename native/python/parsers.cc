@@ -1,0 +1,64 @@
+// The engine's parsers, for the readers. A DataError that they raise does not name the file yet.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+#include "engine/codecs/npy.h"
+#include "engine/codecs/tfrecord.h"
+#include "python/settings.h"
+
+namespace dlio::python {
+namespace {
+
+std::string type_code(DType dtype, bool swapped = false) {
+  return std::string{swapped ? '>' : '<', dtype.kind} + std::to_string(dtype.size);
+}
+
+nb::bytes copied(Bytes bytes) { return nb::bytes(bytes.data, bytes.size); }
+
+nb::tuple npy_header(nb::handle start) {
+  ArrayLayout array = parse_npy_header(HeldBytes(start).bytes());
+  if (array.transposed) std::reverse(array.shape.begin(), array.shape.end());
+  return nb::make_tuple(array.shape, array.transposed, type_code(array.dtype, array.swapped));
+}
+
+nb::list example_features(nb::handle record) {
+  const HeldBytes held(record);
+  nb::list features;
+  for (const auto& [name, feature] : all_features(held.bytes())) {
+    features.append(nb::make_tuple(from_file_system(name), type_code(feature.dtype), copied(feature.bytes())));
+  }
+  return features;
+}
+
+nb::list example_list_names(nb::handle record) {
+  nb::list names;
+  for (const std::string& name : feature_list_names(HeldBytes(record).bytes())) names.append(from_file_system(name));
+  return names;
+}
+
+nb::tuple example_sample(nb::handle record, nb::handle key, nb::handle label_key, nb::handle array_dtype) {
+  const HeldBytes held(record);
+  ExampleKeys keys{to_file_system(key), std::nullopt, std::nullopt};
+  if (!label_key.is_none()) keys.label_key = to_file_system(label_key);
+  if (!array_dtype.is_none()) keys.array_dtype = dtype_of(array_dtype);
+  const ExampleSample sample = parse_example(held.bytes(), keys);
+  const Array& array = sample.array;
+  const int64_t start = sample.owner.empty() ? array.data - held.data() : 0;
+  const nb::object data = sample.owner.empty() ? nb::object(record[nb::slice(start, start + array.bytes())])
+                                               : nb::object(copied({array.data, array.bytes()}));
+  return nb::make_tuple(array.shape, type_code(array.dtype), data, sample.label);
+}
+
+}  // namespace
+
+void bind_parsers(nb::module_& module) {
+  module.def("npy_header", npy_header);
+  module.def("example_features", example_features);
+  module.def("example_list_names", example_list_names);
+  module.def("example_sample", example_sample, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());
+}
+
+}  // namespace dlio::python
