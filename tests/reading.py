@@ -10,14 +10,13 @@ from dlio_imagepipe.readers import format_of, reader_class
 from dlio_imagepipe.readers.base import ReadOptions
 from dlio_imagepipe.readers.image import decode_image
 from dlio_imagepipe.readers.layout import Filter
+from dlio_imagepipe.storage import open_file
 
-
-def opener(path):
-    return open(path, "rb")
+opener = open_file
 
 
 def settle(path, **options):
-    return reader_class(format_of(str(path)))(ReadOptions(**options)).settled(str(path))
+    return reader_class(format_of(str(path)))(ReadOptions(**options)).infer_options(str(path))
 
 
 def pixels(samples):

@@ -1,11 +1,10 @@
 """The formats. conf/format lists them, and each is imported when it is first asked for."""
 
-import os
 import re
-import stat
 
 from ..core import registry
-from ..storage.failures import raise_if_storage_failed, reading
+from ..storage import is_file, open_file
+from ..storage.failures import reading
 from .base import Reader
 
 FORMATS = registry.names("format")
@@ -30,13 +29,9 @@ def format_of(path: str) -> str | None:
     """A file's format by its suffix or, where that names none, by its content."""
     if by_suffix := _format_by_suffix(path):
         return by_suffix
-    try:
-        if not stat.S_ISREG(os.stat(path).st_mode):  # opening a pipe would wait for ever
-            return None
-    except OSError as error:
-        raise_if_storage_failed(path, error)
+    if not is_file(path):  # opening a pipe would wait for ever
         return None
-    with reading(path), open(path, "rb") as file:
+    with reading(path), open_file(path) as file:
         head = file.read(_HEAD_BYTES)
     return next((name for name in FORMATS if reader_class(name).recognises(head)), None)
 

@@ -34,7 +34,7 @@ def non_numeric(dtype: np.dtype) -> str | None:
 
 
 def native(dtype: np.dtype) -> np.dtype:
-    """Also without the metadata in which h5py keeps an enumeration's names."""
+    """The type in native byte order, without the metadata in which h5py keeps an enumeration's names."""
     return np.dtype(f"{dtype.kind}{dtype.itemsize}")
 
 
@@ -62,11 +62,11 @@ def as_labels(name: str, values: NDArray) -> NDArray[np.int64]:
 
 
 def _not_int64(values: NDArray) -> NDArray:
-    """Such as 0.5, NaN and 2**63."""
-    if values.dtype.kind == "u":
-        return values[values.astype(np.int64) < 0]
-    with np.errstate(invalid="ignore"):
-        return values[values.astype(np.int64) != values] if values.dtype.kind == "f" else np.empty(0)
+    """The values that int64 cannot hold, such as 0.5, NaN and 2**63."""
+    if values.dtype.kind == "f":
+        with np.errstate(invalid="ignore"):
+            return values[values.astype(np.int64) != values]
+    return values[values.astype(np.int64) < 0] if values.dtype.kind == "u" else np.empty(0)
 
 
 @dataclass(frozen=True)
@@ -126,9 +126,9 @@ class SampledArray:
 
     def samples_first(self, selected: NDArray) -> NDArray:
         """A selection of this array with samples on the first axis, in C order and native byte order."""
-        selected = np.asarray(selected)
-        moved = selected[np.newaxis] if self.axis is None else np.moveaxis(selected, self.axis, 0)
-        return np.ascontiguousarray(moved, native(self.dtype))
+        if self.axis != 0:
+            selected = np.asarray(selected)[np.newaxis] if self.axis is None else np.moveaxis(selected, self.axis, 0)
+        return np.ascontiguousarray(selected, native(self.dtype))
 
     def check_matches(self, spec: SampleSpec | None) -> None:
         if spec is not None and spec.dtype != native(self.dtype):

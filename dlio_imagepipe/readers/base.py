@@ -107,7 +107,8 @@ class Reader(ABC):
     stock_reader: ClassVar[Literal["file", "numpy", "tfrecord"] | None] = None
     gzipped: ClassVar[bool] = False
 
-    # How `open` reads.
+    # How Python reads them.
+    reads_urls: ClassVar[bool] = False  # every method opens files through `storage`, and so needs no local path
     library: ClassVar[str | None] = None  # the name that results give it, such as h5py
     uses_opener: ClassVar[bool] = True  # false where the library opens files itself, so that reads cannot be counted
     has_global_lock: ClassVar[bool] = False  # the library serves one thread at a time, so its whole calls are timed

@@ -27,6 +27,7 @@ class ImageReader(Reader):
     one_sample_a_file = True
     is_image_file = True
     engine_parser = "image"
+    reads_urls = True
     stock_reader = "file"
     stores_labels = False
     other_names = r"(?is).*\.(jpeg|jpg|jpe|jfif|png)"

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
+from ..storage import open_file
 from ..storage.failures import raise_if_storage_failed
 from .image_framing import JPEG_SIGNATURE, PNG_SIGNATURE, jpeg_segments, png_chunks
 
@@ -42,7 +43,7 @@ def losses(images: Iterable[tuple[str, bytes]]) -> tuple[str, ...]:
 def _head(path: str) -> bytes:
     """A file that has vanished is reported when it is due."""
     try:
-        with open(path, "rb") as file:
+        with open_file(path) as file:
             return file.read(_HEAD_BYTES)
     except OSError as error:
         raise_if_storage_failed(path, error)

@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from numpy.typing import NDArray
 
+from ..storage import open_file
 from ..storage.failures import BadFile, check_one_sample, damaged, reading
 from . import npy_stream
 from .arrays import SampledArray
@@ -19,6 +20,7 @@ class NpyReader(Reader):
     name = "npy"
     suffixes = (".npy",)
     engine_parser = "npy"
+    reads_urls = True
     stock_reader = "numpy"
     stores_labels = False
     dlio_samples_last = True
@@ -28,7 +30,7 @@ class NpyReader(Reader):
         return head.startswith(npy_stream.MAGIC)
 
     def settled(self, path: str) -> "NpyReader":
-        with reading(path), open(path, "rb") as file:
+        with reading(path), open_file(path) as file:
             if self.options.key is not None or self.options.label_key:
                 raise BadFile("is an NPY file, whose one array has no name. Leave key and label_key unset.")
             _, array = self._find(file, path)
@@ -38,7 +40,7 @@ class NpyReader(Reader):
         return settled.noting(path, Findings(guessed_shape=() if is_sure else array.shape))
 
     def describe(self, path: str) -> Description:
-        with reading(path), open(path, "rb") as file:
+        with reading(path), open_file(path) as file:
             header, array = self._find(file, path)
             layout = header.layout(array, header.size)
         return Description(layout, array.spec, details={"order": "Fortran" if header.fortran_order else "C"})

@@ -8,6 +8,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from ..storage import open_file
 from ..storage.failures import check_extent, check_one_sample, reading
 from . import choice, npy_stream
 from .arrays import SampledArray, as_labels, entry_of, non_numeric
@@ -20,6 +21,7 @@ class NpzReader(Reader):
     name = "npz"
     suffixes = (".npz",)
     engine_parser = "npz"
+    reads_urls = True
     has_checksums = True
     checksum_needs_decoding = True
     dlio_samples_last = True
@@ -30,11 +32,11 @@ class NpzReader(Reader):
         return head.startswith(LOCAL_SIGNATURE) and head[30 : 30 + name_bytes].endswith(b".npy")
 
     def settled(self, path: str) -> "NpzReader":
-        with reading(path, *LIBRARY_ERRORS), open(path, "rb") as file:
+        with reading(path, *LIBRARY_ERRORS), open_file(path) as file:
             return self._settled(Archive(file, self.options.checksum), path)
 
     def describe(self, path: str) -> Description:
-        with reading(path, *LIBRARY_ERRORS), open(path, "rb") as file:
+        with reading(path, *LIBRARY_ERRORS), open_file(path) as file:
             archive = Archive(file, self.options.checksum)
             member, array, labels = self._settled(archive, path)._find(archive)
             details = {

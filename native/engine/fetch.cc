@@ -13,12 +13,6 @@ namespace {
 
 Array flat(Bytes bytes) { return Array::dense(bytes.data, kUint8, {bytes.size}); }
 
-std::vector<Extent> read_ranges(Source& file, const std::vector<ByteRange>& ranges) {
-  std::vector<Extent> stored;
-  for (const ByteRange& range : ranges) stored.push_back(file.read(range.offset, range.size));
-  return stored;
-}
-
 void check_whole_number(const std::string& key, const Array& label) {
   double value;
   convert({label.data, label.dtype, {}, {}}, nullptr, kFloat64, reinterpret_cast<uint8_t*>(&value), {});
@@ -80,7 +74,7 @@ int64_t Fetch::read_npz_label(Source& file) {
   const int64_t count = chunks.region_bytes() / chunks.dtype().size;
   if (count != 1) fail("its array ", *options_.label_key, " holds ", count, " labels for one sample");
   Buffer owner;
-  const Array labels = chunks.assemble(read_ranges(file, chunks.ranges()), pool_, owner);
+  const Array labels = chunks.assemble(file.read_ranges(chunks.ranges()), pool_, owner);
   int64_t label;
   convert({labels.data, labels.dtype, {}, {}}, nullptr, kInt64, reinterpret_cast<uint8_t*>(&label), {});
   if (labels.dtype.kind != 'i') check_whole_number(*options_.label_key, labels);
@@ -93,7 +87,7 @@ void Fetch::read_array(Source& file, ArrayLayout layout, const Shortcut& shortcu
   if (uint8_t* slots = chunks.is_verbatim() ? take_slots(chunks, shortcut) : nullptr) {
     return file.read_into(chunks.ranges()[0].offset, chunks.ranges()[0].size, slots);
   }
-  std::vector<Extent> stored = read_ranges(file, chunks.ranges());
+  std::vector<Extent> stored = file.read_ranges(chunks.ranges());
   if (chunks.needs_decoding()) {
     packed_ = std::make_unique<Packed>(Packed{std::move(chunks), std::move(stored)});
   } else {
@@ -125,7 +119,7 @@ void Fetch::read_records(Source& file, const RecordLayout& layout, const Shortcu
   const RecordRead records(layout, span_.first, span_.count);
   const bool framed = layout.framing == RecordLayout::kTfRecord;
   if (!options_.decode && !(framed && options_.checksum)) return skim(file, records.ranges(), shortcut);
-  const std::vector<Extent> stored = read_ranges(file, records.ranges());
+  const std::vector<Extent> stored = file.read_ranges(records.ranges());
   for (const Extent& extent : stored) loaded.owners.push_back(extent.owner);
   // Checksums are far quicker here, while the bytes are in this core's cache, than on a decode thread.
   for (int64_t i = 0; i < span_.count; ++i) {

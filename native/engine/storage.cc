@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "engine/codecs/chunks.h"
-
 namespace dlio {
 
 std::vector<Extent> Source::read_ranges(const std::vector<ByteRange>& ranges) {

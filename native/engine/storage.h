@@ -13,7 +13,10 @@
 
 namespace dlio {
 
-struct ByteRange;
+struct ByteRange {
+  int64_t offset;
+  int64_t size;
+};
 
 // Bytes, and whatever keeps them alive.
 struct Extent {

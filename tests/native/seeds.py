@@ -96,10 +96,6 @@ def chunks():
     frame = files.frame(files.example({"x": [1, 2]}))
     framed = RecordLayout(np.arange(3) * len(frame), framing=Framing.TFRECORD)
     yield bytes([0, 1, 0]) + counted(framed.words()) + frame * 2
-        bytes([0, 1, 0])
-        + counted(RecordLayout(np.arange(3) * len(frame), framing=Framing.TFRECORD).words())
-        + frame * 2
-    )
     for layout in (RecordLayout([40, 3], [8, 16], ">u2", (None, 2)), RecordLayout([0, 9, 30])):
         yield bytes([0, 1, 0]) + counted(layout.words()) + bytes(range(64))
 

@@ -2,7 +2,6 @@
 
 import errno
 import os
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -305,6 +304,6 @@ def test_record_index_on_a_failing_storage(tmp_path, monkeypatch):
 
     path = save(tmp_path / "a.tfrecord", {"image": RAW})
     (tmp_path / "a.tfrecord.idx").write_text(f"0 {path.stat().st_size}\n")
-    monkeypatch.setattr(Path, "read_bytes", fail)
+    monkeypatch.setattr("dlio_imagepipe.readers.tfrecord.frames.open_file", fail)
     with pytest.raises(StorageError, match=r"\.idx.*ESTALE"):
         open_index(path, cache=False)

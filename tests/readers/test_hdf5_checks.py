@@ -84,7 +84,7 @@ def test_checked_reads_equal_those_of_h5py(seed, tmp_path):
 
 @pytest.mark.parametrize("way", ["plain", "virtual"])
 def test_chunks_that_cannot_be_checked_are_told(way, tmp_path):
-    assert not any("gzip" in guess for guess in Hdf5Reader().settled(str(write(tmp_path, way)[0])).guesses)
+    assert not any("gzip" in guess for guess in Hdf5Reader().infer_options(str(write(tmp_path, way)[0])).guesses)
     with pytest.warns(UserWarning, match="wrong length would go unnoticed"):
         ImagePipe(write(tmp_path, way, scaleoffset=0)[0], 1, sample_axis=0).close()
 

@@ -7,8 +7,10 @@ import sys
 import numpy as np
 import pytest
 from files import ARRAYS, BUILDERS, HDF5
+from memory_storage import MemoryStorage
 from reading import assert_same, follow_layout, opener, pixels, read_all, settle
 
+from dlio_imagepipe import storage
 from dlio_imagepipe.core.errors import ConfigError, DataError
 from dlio_imagepipe.readers import FORMATS, format_of, is_sample_name, reader_class
 from dlio_imagepipe.readers.base import ReadOptions
@@ -33,6 +35,24 @@ def test_library_reads_any_range(name, tmp_path):
                 assert samples.labels is None
             else:
                 assert samples.labels.dtype == np.int64 and samples.labels.tolist() == expected.labels[first:end]
+
+
+@pytest.mark.parametrize("name", BUILDERS)
+def test_file_in_an_object_store(name, tmp_path, monkeypatch):
+    expected, store = BUILDERS[name](tmp_path), MemoryStorage()
+    monkeypatch.setitem(storage._stores, store.scheme, store)
+    url = f"memory://bucket/{expected.path.name}"
+    with store.publish(url) as file:
+        file.write(expected.path.read_bytes())
+    if name.endswith(("_master", "_external_storage")):
+        with pytest.raises((ConfigError, DataError), match=r"HDF5.*local path"):
+            read_all(url, **expected.options)
+        return
+    samples, labels = read_all(url, **expected.options)
+    assert_same(samples, expected.samples)
+    assert labels == expected.labels
+    local, remote = (settle(path, **expected.options).describe(str(path)) for path in (expected.path, url))
+    np.testing.assert_array_equal(remote.layout.words(), local.layout.words())
 
 
 @pytest.mark.parametrize("checksum", [True, False])

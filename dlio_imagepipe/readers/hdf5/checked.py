@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from .gzip_chunks import Box, GzipDataset, box_of, can_check, has_gzip, slices
+from .gzip_chunks import Box, GzipDataset, box_of, can_check, has_gzip
 
 OpenSource = Callable[[h5py.Dataset, str, str], h5py.Dataset]  # (virtual dataset, file name, dataset name)
 
@@ -130,6 +130,11 @@ def _selected_box(space: h5py.h5s.SpaceID, shape: tuple[int, ...]) -> Box | None
     return tuple(sides)
 
 
+def _slices(box: Box, origin: Sequence[int] = ()) -> tuple[slice, ...]:
+    pairs = zip(box, origin or [0] * len(box), strict=True)
+    return tuple(slice(side.start - at, side.stop - at, side.step) for side, at in pairs)
+
+
 def _copy(source: h5py.Dataset, taken: Box, filled: Box, wanted: Box, selected: NDArray) -> None:
     """Copies what a mapping holds of `wanted`, which `selected` stands for."""
     cuts = [
@@ -142,4 +147,4 @@ def _copy(source: h5py.Dataset, taken: Box, filled: Box, wanted: Box, selected: 
         return
     long_cuts = (cut for side, cut in zip(filled, cuts, strict=True) if len(side) != 1)
     part = tuple(side if len(side) == 1 else side[next(long_cuts)] for side in taken)
-    selected[slices(places, [side.start for side in wanted])] = np.reshape(source[slices(part)], shape)
+    selected[_slices(places, [side.start for side in wanted])] = np.reshape(source[_slices(part)], shape)

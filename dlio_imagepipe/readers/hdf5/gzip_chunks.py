@@ -4,10 +4,10 @@ HDF5 does not: it cuts a chunk that inflates to too much, and fills one that is 
 Checking beforehand would read and inflate everything twice, so h5py fetches the stored chunks and zlib inflates them.
 """
 
+import functools
 import itertools
 import math
 import zlib
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import h5py
@@ -45,15 +45,12 @@ def box_of(selection: Any, shape: tuple[int, ...]) -> Box | None:
     return tuple(range(side)[part] for side, part in zip(shape, parts, strict=True))
 
 
-def slices(box: Box, origin: Sequence[int] = ()) -> tuple[slice, ...]:
-    pairs = zip(box, origin or [0] * len(box), strict=True)
-    return tuple(slice(side.start - at, side.stop - at, side.step) for side, at in pairs)
-
-
 class GzipDataset(h5py.Dataset):
+    """A dataset that inflates its chunks itself when it is sliced."""
+
     def __init__(self, dataset: h5py.Dataset) -> None:
         super().__init__(dataset.id, readonly=True)
-        self._codes = [code for code, _ in filters_of(dataset)]
+        self._filters_to_undo = [(position, code) for position, (code, _) in enumerate(filters_of(dataset))][::-1]
         self._chunk_shape: tuple[int, ...] = dataset.chunks
         self._element = dataset.dtype
         self._chunk_bytes = math.prod(self._chunk_shape) * self._element.itemsize
@@ -64,27 +61,16 @@ class GzipDataset(h5py.Dataset):
         if box is None or settings:
             return super().__getitem__(selection, **settings)
         check_extent("a chunk", self._chunk_bytes)
-        selected, origin = np.empty([len(side) for side in box], self._element), [side.start for side in box]
-        for corner, part in self._parts(box) if selected.size else ():
-            # HDF5 inflates under this lock too, so the loaders that stand for h5py's users keep h5py's speed.
-            with phil:
+        selected = np.empty([len(side) for side in box], self._element)
+        if not selected.size:
+            return selected
+        by_axis = zip(*map(_overlaps, box, self._chunk_shape), strict=True)
+        # HDF5 inflates under this lock too, so the loaders that stand for h5py's users keep h5py's speed.
+        with phil:
+            for corner, in_chunk, in_box, in_dataset in zip(*(itertools.product(*one) for one in by_axis), strict=True):
                 chunk = self._chunk(corner)
-            values = super().__getitem__(slices(part)) if chunk is None else chunk[slices(part, corner)]
-            selected[slices(part, origin)] = values
+                selected[in_box] = super().__getitem__(in_dataset) if chunk is None else chunk[in_chunk]
         return selected
-
-    def _parts(self, box: Box) -> Iterator[tuple[tuple[int, ...], Box]]:
-        """The corner of each chunk that the box touches, and what the two share."""
-        axes = [
-            [
-                (at, range(max(at, side.start), min(at + step, side.stop)))
-                for at in range(side.start // step * step, side.stop, step)
-            ]
-            for side, step in zip(box, self._chunk_shape, strict=True)
-        ]
-        for pairs in itertools.product(*axes):
-            corner, part = zip(*pairs, strict=True)
-            yield corner, part
 
     def _chunk(self, corner: tuple[int, ...]) -> NDArray | None:
         chunk = self._recent.pop(corner) if corner in self._recent else self._read_chunk(corner)
@@ -109,11 +95,11 @@ class GzipDataset(h5py.Dataset):
             if is_edge and len(data) == self._chunk_bytes:
                 return None
             raise damaged(f"in its chunk at {corner}, {error}") from None
-        return np.frombuffer(data, self._element.base).reshape(*self._chunk_shape, *self._element.shape)
+        return np.ndarray(self._chunk_shape, self._element, data)
 
     def _unfiltered(self, data: Any, skipped: int) -> Any:
         most = self._chunk_bytes + self._chunk_bytes // 512 + 256  # an earlier filter may have grown the chunk
-        for position, code in reversed(list(enumerate(self._codes))):
+        for position, code in self._filters_to_undo:
             if skipped >> position & 1:
                 continue
             if code == FILTER_DEFLATE:
@@ -125,6 +111,16 @@ class GzipDataset(h5py.Dataset):
         if len(data) != self._chunk_bytes:
             raise ValueError(f"there are {len(data):,} bytes where there must be {self._chunk_bytes:,}")
         return data
+
+
+@functools.lru_cache(maxsize=256)  # all axes but the samples' repeat from read to read
+def _overlaps(side: range, chunk_side: int) -> tuple[tuple[Any, ...], ...]:
+    """Along one axis: where the chunks that `side` touches start, and the overlaps in chunk, box and dataset."""
+    rows = []
+    for at in range(side.start - side.start % chunk_side, side.stop, chunk_side):
+        start, stop = max(at, side.start), min(at + chunk_side, side.stop)
+        rows.append((at, *(slice(start - origin, stop - origin) for origin in (at, side.start, 0))))
+    return tuple(zip(*rows, strict=True))
 
 
 def _inflated(data: Any, most: int) -> bytes:

@@ -2,7 +2,6 @@
 
 import array as packed
 import math
-import os
 from dataclasses import replace
 
 import h5py
@@ -46,7 +45,7 @@ def layout_of(source: Source) -> tuple[Layout, str | None]:
         return _opaque(dataset, array), reason
     layout = _chunked(dataset, array) if dataset.chunks else _contiguous(dataset, array)
     offsets, sizes, _ = layout.chunks.T
-    if (offsets < 0).any() or (sizes < 0).any() or (sizes > os.path.getsize(dataset.file.filename) - offsets).any():
+    if (offsets < 0).any() or (sizes < 0).any() or (sizes > dataset.file.id.get_filesize() - offsets).any():
         raise damaged("some of its data lies past its end")
     if reason := _why_undecodable(dataset, layout):
         return replace(layout, by_library=True), reason

@@ -3,21 +3,23 @@
 import itertools
 import os
 import re
-import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import h5py
 from h5py._objects import phil
 
+from ... import storage
 from ...storage.failures import BadFile, damaged, raise_if_storage_failed
 from .checked import checked
+from .encoding import filters_of
 
 _NUMBERED = re.compile(r"(.*[^\d_/-])[_-]?(\d{3,})")  # camera1 and camera2 are two datasets
 _MAX_VIRTUAL_DEPTH = 8
 
 
 def open_file(path: str) -> h5py.File:
-    """Without a lock, which some file systems lack, and which would keep other processes from writing.
+    """Opens a local file without a lock, which some file systems lack, and which would keep others from writing.
 
     Within a process HDF5 shares one handle for each file and driver, and refuses to open it again with other locking.
     The `log` driver, with nothing to log, is the default driver under another name. So the user's own h5py calls never
@@ -26,7 +28,7 @@ def open_file(path: str) -> h5py.File:
     with phil:
         for file in h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE):
             # Only the handle through which this process writes the file knows what is not yet flushed.
-            if file.get_intent() & h5py.h5f.ACC_RDWR and _real_path(file) == os.path.realpath(path):
+            if file.get_intent() & h5py.h5f.ACC_RDWR and storage.real_path(_path_of(file)) == storage.real_path(path):
                 return h5py.File(file.reopen())
         settings = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
         settings.set_fapl_log(b"", 0, 0)
@@ -34,8 +36,35 @@ def open_file(path: str) -> h5py.File:
         return h5py.File(h5py.h5f.open(os.fsencode(path), h5py.h5f.ACC_RDONLY, settings))
 
 
-def _real_path(item: h5py.h5f.FileID | h5py.h5d.DatasetID) -> str:
-    return os.path.realpath(os.fsdecode(h5py.h5f.get_name(item)))
+@contextmanager
+def open_remote(path: str) -> Iterator[h5py.File]:
+    """Opens a file of a store that is not mounted. HDF5 would follow each external link into this same file object."""
+    with storage.open_file(path) as stream:
+        settings = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+        settings.set_fileobj_driver(h5py.h5fd.fileobj_driver, stream)
+        with h5py.File(h5py.h5f.open(os.fsencode(path), h5py.h5f.ACC_RDONLY, settings)) as file:
+            if hard_and_external(file)[1]:
+                _require_local(path)
+            yield file
+
+
+def _require_local(path: str) -> None:
+    storage.storage_for(path).local_path(path, "HDF5, to follow external links, virtual sources or raw storage,")
+
+
+def _path_of(item: h5py.h5f.FileID | h5py.h5d.DatasetID) -> str:
+    return os.fsdecode(h5py.h5f.get_name(item))
+
+
+def hard_and_external(group: h5py.Group) -> tuple[list[str], list[str]]:
+    """The names of the hard and of the external links below a group. Soft links only repeat those."""
+    names: dict[int, list[str]] = {h5py.h5l.TYPE_HARD: [], h5py.h5l.TYPE_EXTERNAL: []}
+
+    def note(name: bytes, info: h5py.h5l.LinkInfo) -> None:
+        names.get(info.type, []).append(name.decode(errors="surrogateescape"))
+
+    group.id.links.visit(note, info=True)
+    return names[h5py.h5l.TYPE_HARD], names[h5py.h5l.TYPE_EXTERNAL]
 
 
 def numbered_runs(external_names: list[str]) -> dict[str, list[str]]:
@@ -49,21 +78,18 @@ def numbered_runs(external_names: list[str]) -> dict[str, list[str]]:
 
 def follow(file: h5py.File, name: str) -> h5py.HLObject | None:
     """None if the file has no such name. A link to nowhere is an error."""
-    found = _get(file, name)
+    found = get(file, name)
     if isinstance(found, h5py.Dataset):
         found = checked(found, _open_source)
         found.passed_files = set(_passed_files(file, name, found))
     if found is not None:
         return found
     for prefix in _prefixes(name):
-        if prefix and _get(file, prefix) is None:
+        if prefix and get(file, prefix) is None:
             link = file.get(prefix, getlink=True)
             if isinstance(link, h5py.ExternalLink):
-                # HDF5 does not tell why a target failed. Reading it raises the error of a failing storage.
                 if target := _locate(file.filename, link.filename, "HDF5_EXT_PREFIX"):
-                    with open(target, "rb") as stored:
-                        os.fstat(stored.fileno())
-                        stored.read(1)
+                    probe(target)
                 raise _missing(prefix, link.path, link.filename)
             if isinstance(link, h5py.SoftLink):
                 raise _missing(prefix, link.path, file.filename)
@@ -71,6 +97,12 @@ def follow(file: h5py.File, name: str) -> h5py.HLObject | None:
                 raise damaged(f"{prefix!r} cannot be opened")
             break
     return None
+
+
+def probe(path: str) -> None:
+    """Raises the error of a failing storage, for a file of which HDF5 says only that it failed."""
+    with storage.storage_for(path).open_raw(path) as file:
+        file.read(1)
 
 
 def _prefixes(name: str) -> Iterator[str]:
@@ -85,29 +117,20 @@ def _passed_files(file: h5py.File, name: str, dataset: h5py.Dataset) -> Iterator
         link = file.get(prefix, getlink=True) if prefix.strip("/") else None
         if isinstance(link, h5py.ExternalLink):
             target = _locate(file.filename, link.filename, "HDF5_EXT_PREFIX")
-            if target and os.path.realpath(target) != _real_path(dataset.id):
-                yield os.path.realpath(target)
+            if target and storage.real_path(target) != storage.real_path(_path_of(dataset.id)):
+                yield target
                 with open_file(target) as passed:
                     yield from _passed_files(passed, link.path + name[len(prefix) :], dataset)
             return
 
 
-def _get(file: h5py.File, name: str) -> h5py.HLObject | None:
+def get(group: h5py.Group, name: str) -> h5py.HLObject | None:
+    """Like `Group.get`, which would take a failing storage for a link to nowhere."""
     try:
-        return file[name]
+        return group[name]
     except KeyError as error:
-        raise_if_storage_failed(file.filename, error)
+        raise_if_storage_failed(group.file.filename, error)
         return None
-
-
-def _file_size(path: str) -> int | None:
-    """None if there is no such file. `os.path.isfile` would say the same of a failing storage."""
-    try:
-        status = os.stat(path)
-    except OSError as error:
-        raise_if_storage_failed(path, error)
-        return None
-    return status.st_size if stat.S_ISREG(status.st_mode) else None
 
 
 def _missing(name: str, target: str, target_file: str) -> BadFile:
@@ -117,17 +140,24 @@ def _missing(name: str, target: str, target_file: str) -> BadFile:
     )
 
 
-def prepare(dataset: h5py.Dataset, depth: int = 0) -> set[str]:
-    """Make sure that all of a dataset can be read, and return the real paths of the files that it draws on.
+def other_files(datasets: Iterable[h5py.Dataset], path: str) -> tuple[str, ...]:
+    """Checks that all of the datasets can be read, and returns the real paths of the files they need beside `path`."""
+    others = set().union(*map(check_readable, datasets)) - {path}
+    return tuple(sorted(set(map(storage.real_path, others)) - {storage.real_path(path)})) if others else ()
 
-    HDF5 itself gives fill values for a missing source.
-    """
+
+def check_readable(dataset: h5py.Dataset, depth: int = 0) -> set[str]:
+    """Loads a dataset's filters, and returns the files that it draws on. HDF5 would fill in for a missing one."""
     settings = dataset.id.get_create_plist()
-    _load_filters(settings)
-    files = {_real_path(dataset.id), *map(os.path.realpath, _raw_files(dataset, settings))}
-    files.update(getattr(dataset, "passed_files", ()))  # which `follow` has noted
-    if settings.get_layout() != h5py.h5d.VIRTUAL:
+    if settings.get_nfilters():
+        _load_filters(dataset)
+    path, is_virtual = _path_of(dataset.id), settings.get_layout() == h5py.h5d.VIRTUAL
+    files = {path, *getattr(dataset, "passed_files", ())}  # `follow` has noted those
+    if not (is_virtual or settings.get_external_count()):
         return files
+    _require_local(path)
+    if not is_virtual:
+        return files.union(_raw_files(dataset, settings))
     if depth > _MAX_VIRTUAL_DEPTH:
         raise BadFile(f"nests virtual datasets deeper than the limit of {_MAX_VIRTUAL_DEPTH}, or in a circle.")
     mappings: dict[tuple[str, str], list[int]] = {}
@@ -139,7 +169,7 @@ def prepare(dataset: h5py.Dataset, depth: int = 0) -> set[str]:
                 _covers(source, settings.get_virtual_srcspace(i), settings.get_virtual_vspace(i)) for i in numbers
             ):
                 raise damaged(f"its source {source.name!r} in {source.file.filename} is smaller than what it maps")
-            files |= prepare(source, depth + 1)
+            files |= check_readable(source, depth + 1)
     return files
 
 
@@ -160,12 +190,11 @@ def _is_unlimited(space: h5py.h5s.SpaceID) -> bool:
     return h5py.h5s.UNLIMITED in (*counts, *blocks)
 
 
-def _load_filters(settings: h5py.h5p.PropDCID) -> None:
-    for position in range(settings.get_nfilters()):
-        code, _, _, name = settings.get_filter(position)
+def _load_filters(dataset: h5py.Dataset) -> None:
+    for code, name in filters_of(dataset):
         if h5py.h5z.filter_avail(code):
             continue
-        needs = f"needs the HDF5 filter {code} ({name.decode(errors='replace').partition(';')[0] or 'unnamed'})"
+        needs = f"needs the HDF5 filter {code} ({'unnamed' if name == str(code) else name})"
         try:
             import hdf5plugin  # noqa: F401  (registers its filters)
         except ImportError:
@@ -176,14 +205,15 @@ def _load_filters(settings: h5py.h5p.PropDCID) -> None:
 
 def _raw_files(dataset: h5py.Dataset, settings: h5py.h5p.PropDCID) -> Iterator[str]:
     """Each is checked, since HDF5 reads zeros past the end of a raw external file."""
-    rest = dataset.nbytes if settings.get_external_count() else 0
+    rest = dataset.nbytes
     for position in range(settings.get_external_count()):
         name, offset, size = settings.get_external(position)
         raw = os.fsdecode(os.path.join(dataset.id.get_access_plist().get_efile_prefix(), name))
         used = min(size, rest)
         if not used:
             continue
-        if (_file_size(raw) or 0) < offset + used:
+        status = storage.status_of(raw)
+        if not status or status.kind != "file" or status.size < offset + used:
             raise BadFile(
                 f"keeps its data in {raw}, which is missing or too short. "
                 "HDF5 looks for a relative name in the working directory, or under HDF5_EXTFILE_PREFIX."
@@ -229,6 +259,6 @@ def _locate(master: str, name: str, prefix_variable: str) -> str | None:
     folder = os.path.dirname(os.path.abspath(master))
     prefixes = os.environ.get(prefix_variable, "").replace("${ORIGIN}", folder).split(":")
     relative = os.path.basename(name) if os.path.isabs(name) else name
-    folders = [*filter(None, prefixes), folder, "", os.path.dirname(os.path.realpath(master))]
+    folders = [*filter(None, prefixes), folder, "", os.path.dirname(storage.real_path(master))]
     places = [name] * os.path.isabs(name) + [os.path.join(place, relative) for place in folders]
-    return next((place for place in places if _file_size(place) is not None), None)
+    return next(filter(storage.is_file, places), None)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, BinaryIO, NoReturn
 from numpy.typing import NDArray
 
 from ...core.errors import StorageError
+from ...storage import storage_for
 from ...storage.failures import BadFile, check_one_sample, reading
 from ..base import Description, Opener, Reader, ReadSamples, Samples, WriteOptions
 from ..layout import Words, sample_count
@@ -31,6 +32,7 @@ class Hdf5Reader(Reader):
     engine_parser = "described"
     described_when_due = True
     may_link = True
+    reads_urls = True
     library = "h5py"
     uses_opener = False
     has_global_lock = True
@@ -99,11 +101,12 @@ class Hdf5Reader(Reader):
 
     @contextmanager
     def _source(self, path: str) -> Iterator["Source"]:
-        from .links import open_file
+        from . import links
         from .source import Source
 
         with ExitStack() as stack:
             with reading(path, *_LIBRARY_ERRORS):
+                open_file = links.open_file if storage_for(path).is_mounted else links.open_remote
                 file = stack.enter_context(open_file(path))
                 source = Source(file, self.options, find_labels=self.spec is None)
             for part in source.parts:  # those in linked files would otherwise stay open
@@ -122,8 +125,9 @@ def _check_count(count: int, indexed: int) -> None:
 
 def _raise_raw_failure(path: str, linked_files: Iterable[str], error: OSError) -> NoReturn:
     """HDF5 drops the errno of a raw file. Its size was checked, so its content is not to blame."""
+    from .links import probe
+
     for linked in linked_files:
-        with reading(linked), open(linked, "rb") as file:
-            os.fstat(file.fileno())
-            file.read(1)
+        with reading(linked):
+            probe(linked)
     raise StorageError(f"{path} cannot be read: {error}. Check the storage of its raw files, and this host.") from None

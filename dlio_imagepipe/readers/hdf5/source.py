@@ -2,7 +2,6 @@
 
 import bisect
 import itertools
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,7 +9,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from ...storage.failures import BadFile, raise_if_storage_failed
+from ...storage.failures import BadFile
 from .. import choice
 from ..arrays import SampledArray, as_labels, entry_of, non_numeric
 from ..base import Findings, ReadOptions, Samples
@@ -27,13 +26,11 @@ class Source:
 
     def __init__(self, file: h5py.File, options: ReadOptions, find_labels: bool) -> None:
         self.findings = Findings()
-        key = options.key
+        path, key = file.filename, options.key
         if not key:
             key, self.findings.guesses = _choose_key(file, options.label_key)
         self.parts = _find_parts(file, key)
-        files = set().union(*map(links.prepare, self.parts))
-        own = {os.path.realpath(file.filename)}
-        self.linked_files = tuple(sorted(files - own))
+        self.linked_files = links.other_files(self.parts, path)
         self.array = SampledArray.checked(self.parts[0].dtype.base, _joined_shape(self.parts), options.sample_axis)
         if self.array.axis is not None and self.array.axis >= self.parts[0].ndim:
             raise BadFile(f"has arrays as elements, and sample_axis={options.sample_axis} lies in them. Choose 0.")
@@ -41,7 +38,7 @@ class Source:
         if find_labels and options.label_key is None:
             label_key = _choose_label(file, key, self.array, self.findings)
         self._labels = None if label_key is None else _find_labels(file, label_key, self.array)
-        self.label_files = () if self._labels is None else tuple(sorted(links.prepare(self._labels) - own))
+        self.label_files = () if self._labels is None else links.other_files([self._labels], path)
         if options.sample_axis == "auto":
             self._note_guessed_axis(file, key)
         axis = self.array.settled_axis(options.sample_axis)
@@ -105,36 +102,16 @@ def _joined_shape(parts: list[h5py.Dataset]) -> tuple[int, ...]:
     return (sum(map(len, parts)), *shape[1:])
 
 
-def _links(group: h5py.Group) -> tuple[list[str], list[str]]:
-    """The hard and the external links below a group. Soft links only repeat those."""
-    names: dict[int, list[str]] = {h5py.h5l.TYPE_HARD: [], h5py.h5l.TYPE_EXTERNAL: []}
-
-    def note(name: bytes, info: h5py.h5l.LinkInfo) -> None:
-        names.get(info.type, []).append(name.decode(errors="surrogateescape"))
-
-    group.id.links.visit(note, info=True)
-    return names[h5py.h5l.TYPE_HARD], names[h5py.h5l.TYPE_EXTERNAL]
-
-
-def _get(group: h5py.Group, name: str) -> h5py.HLObject | None:
-    """`Group.get` would take a failing storage for a link to nowhere."""
-    try:
-        return group[name]
-    except KeyError as error:
-        raise_if_storage_failed(group.file.filename, error)
-        return None
-
-
 def _datasets(file: h5py.File) -> dict[str, h5py.Dataset | None]:
     """Every dataset once. A run of links stands under its stem; None is a link to nowhere."""
-    hard, external = _links(file)
+    hard, external = links.hard_and_external(file)
     runs = links.numbered_runs(external)
     in_runs = set(itertools.chain(*runs.values()))
-    found = {stem: _get(file, names[0]) for stem, names in runs.items()}
-    found |= {name: _get(file, name) for name in hard + external if name not in in_runs}
+    found = {stem: links.get(file, names[0]) for stem, names in runs.items()}
+    found |= {name: links.get(file, name) for name in hard + external if name not in in_runs}
     for name in external:
-        if isinstance(group := _get(file, name), h5py.Group):
-            found |= {f"{name}/{inner}": _get(group, inner) for inner in _links(group)[0]}
+        if isinstance(group := links.get(file, name), h5py.Group):
+            found |= {f"{name}/{inner}": links.get(group, inner) for inner in links.hard_and_external(group)[0]}
     datasets: dict[str, h5py.Dataset | None] = {}
     seen = set()
     for name, item in sorted(found.items(), key=lambda pair: pair[0] != _NEXUS_FRAMES):
@@ -180,7 +157,7 @@ def _parts_at(file: h5py.File, key: str) -> list[h5py.Dataset]:
     """Empty if the key names neither a dataset nor a run."""
     if isinstance(found := links.follow(file, key), h5py.Dataset):
         return [found]
-    names = links.numbered_runs(_links(file)[1]).get(key.strip("/"), [])
+    names = links.numbered_runs(links.hard_and_external(file)[1]).get(key.strip("/"), [])
     return [part for name in names if isinstance(part := links.follow(file, name), h5py.Dataset)]
 
 
@@ -203,7 +180,8 @@ def _parts_linked_to(file: h5py.File, key: str) -> list[h5py.Dataset]:
 
 
 def _label_like(file: h5py.File, key: str) -> dict[str, h5py.Dataset]:
-    found = {name: _get(file, name) for name in choice.label_like(key.strip("/"), itertools.chain(*_links(file)))}
+    names = choice.label_like(key.strip("/"), itertools.chain(*links.hard_and_external(file)))
+    found = {name: links.get(file, name) for name in names}
     return {name: item for name, item in found.items() if isinstance(item, h5py.Dataset) and not item.is_scale}
 
 
@@ -212,7 +190,7 @@ def _choose_label(file: h5py.File, key: str, array: SampledArray, findings: Find
     contents = {name: _content(item) or item for name, item in named.items()}
 
     def read(name: str) -> NDArray:
-        links.prepare(named[name])  # which loads its filters
+        links.check_readable(named[name])
         return np.asarray(named[name][()])
 
     return array.choose_label(key.strip("/"), contents, read, findings)

@@ -3,17 +3,17 @@
 import array
 import gzip
 import os
-import stat
 import struct
 import zlib
-from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
 from ... import _engine
+from ...core.errors import StorageError
 from ...core.limits import MAX_DEFLATE_RATIO, MAX_EXTENT_BYTES
-from ...storage.failures import BadFile, check_extent, damaged, raise_if_storage_failed
+from ...storage import absolute, open_file, status_of, storage_for
+from ...storage.failures import BadFile, check_extent, damaged, raise_unless_forbidden
 from ..layout import Words
 from .example import Pieces
 
@@ -126,25 +126,26 @@ class Frames:
         return damaged(f"it ends inside the record that starts at byte {self.offset:,}")
 
 
-def _index_paths(path: Path) -> list[Path]:
+def _index_paths(path: str) -> list[str]:
     """Beside the file, and in DLIO's index/SPLIT/, which leaves out the numbered subfolders."""
-    name = f"{path.name}.idx"
-    splits = path.absolute().parents[:2]
-    return [path.with_name(name), path.with_suffix(".idx"), *(s.parent / "index" / s.name / name for s in splits)]
+    folder, name = os.path.split(absolute(path))
+    splits = map(os.path.split, (folder, os.path.dirname(folder)))
+    paths = [f"{path}.idx", f"{os.path.splitext(path)[0]}.idx"]
+    paths += [os.path.join(root, "index", split, f"{name}.idx") for root, split in splits]
+    return [one for one in paths if storage_for(one) is storage_for(path)]  # nothing lies above a bucket
 
 
 def indexed_offsets(path: str, size: int) -> Words | None:
     """The offsets in an index file whose frames fill the file's `size` exactly, if there is one."""
-    for index in _index_paths(Path(path)):
+    for index in _index_paths(path):
         try:
-            status = index.stat()
-            if not stat.S_ISREG(status.st_mode) or status.st_size > 3 * size:  # a line is under 3 times its frame
+            status = status_of(index)
+            if not status or status.kind != "file" or status.size > 3 * size:  # a line is under 3 times its frame
                 continue
-            starts, lengths = np.array(index.read_bytes().split(), np.int64).reshape(-1, 2).T
-        except PermissionError:  # the place is only a guess, and may be another user's folder
-            continue
-        except (OSError, ValueError, OverflowError) as error:
-            raise_if_storage_failed(str(index), error)
+            with open_file(index) as file:
+                starts, lengths = np.array(file.read().split(), np.int64).reshape(-1, 2).T
+        except (OSError, StorageError, ValueError, OverflowError) as error:
+            raise_unless_forbidden(index, error)  # the place is only a guess, and may be another user's folder
             continue
         offsets = np.append(starts, size)
         plausible = ((lengths >= _FRAMING_BYTES) & (lengths <= MAX_EXTENT_BYTES)).all()

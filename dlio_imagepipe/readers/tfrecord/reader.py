@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.errors import ConfigError
+from ...storage import open_file, storage_for
 from ...storage.failures import BadFile, check_one_sample, damaged, reading
 from .. import choice
 from ..arrays import raw_bytes
@@ -29,6 +30,7 @@ class TfRecordReader(Reader):
     # Shards, the object detection API's .record, and names without a suffix other than README, _SUCCESS and the like.
     other_names = r"(.*-\d+-of-\d+|.*\.(tfrecords?|records?|tfr)([-_.]\d+)?|(?![A-Z_]+$|Makefile$)[^.]+)(\.gz)?"
     engine_parser = "tfrecord"
+    reads_urls = True
     has_checksums = True
     stock_reader = "tfrecord"
     is_record_stream = True
@@ -47,7 +49,7 @@ class TfRecordReader(Reader):
     def settled(self, path: str) -> "TfRecordReader":
         if self.spec is not None:
             return self
-        with reading(path, *LIBRARY_ERRORS), open(path, "rb") as file:
+        with reading(path, *LIBRARY_ERRORS), open_file(path) as file:
             frames = Frames(file, self.options.checksum)
             record = frames.next()
             if record is None:
@@ -82,7 +84,7 @@ class TfRecordReader(Reader):
 
     def describe(self, path: str) -> Description:
         # Without a buffer, which would read far more than each frame's header.
-        with reading(path, *LIBRARY_ERRORS), open(path, "rb", buffering=0) as file:
+        with reading(path, *LIBRARY_ERRORS), storage_for(path).open_raw(path) as file:
             frames = Frames(file, self.options.checksum)
             if not frames.is_gzip:
                 offsets = indexed_offsets(path, frames.size)
@@ -185,7 +187,7 @@ class _Cursor:
 
 
 def index_lines(path: str) -> str:
-    with reading(path, *LIBRARY_ERRORS), open(path, "rb", buffering=0) as file:
+    with reading(path, *LIBRARY_ERRORS), storage_for(path).open_raw(path) as file:
         return TfRecordReader().index_text(file)
 
 

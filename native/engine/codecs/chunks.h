@@ -8,11 +8,6 @@
 
 namespace dlio {
 
-struct ByteRange {
-  int64_t offset;
-  int64_t size;
-};
-
 // Reading over a gap this small, such as an HDF5 B-tree node or a tar header, is cheaper than another request.
 // dlio_imagepipe/readers/layout.py has the same number.
 constexpr int64_t kJoinedGapBytes = 8 << 10;

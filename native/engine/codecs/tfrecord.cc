@@ -126,7 +126,10 @@ int64_t find_label(Bytes example, const std::string& key) {
   const Feature labels = find_feature(example, key);
   const int64_t count = labels.dtype == kInt64 ? labels.bytes().size / kInt64.size : 0;
   if (count == 1) return load<int64_t>(labels.bytes().data);
-  fail("a record's '", key, "' holds ", count ? std::to_string(count) + " labels for one sample" : "no integer",
+  const char* held = labels.bytes().empty() ? "nothing" : labels.dtype == kFloat32 ? "floats" : "bytes";
+  const std::string found =
+      count ? std::to_string(count) + " integers, not one" : std::string("no integer, but ") + held;
+  fail("a record's '", key, "' holds ", found,
        ". Name a feature of one int64 with label_key, or set label_key='' to go without labels");
 }
 
