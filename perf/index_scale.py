@@ -14,8 +14,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from dlio_imagepipe.dataset.generate.ensure import ensure_dataset
-from dlio_imagepipe.dataset.index.opening import open_index
-from dlio_imagepipe.dataset.manifest import read_manifest, split_names, write_manifest
+from dlio_imagepipe.dataset.index import open_index
+from dlio_imagepipe.dataset.manifest import read_manifest, write_manifest
 from dlio_imagepipe.dataset.recipe import Recipe
 
 
@@ -35,7 +35,7 @@ def make_manifest(root: Path, files: int, classes: int) -> None:
     recipe = dataclasses.replace(manifest.recipe, num_files_train=files, num_subfolders_train=classes)
     write_manifest(str(root), dataclasses.replace(manifest, recipe=recipe))
     for position in (0, files - 1):
-        path = root / "train" / split_names(recipe, "train")[position]
+        path = root / "train" / recipe.names("train")[position]
         path.parent.mkdir(exist_ok=True)
         path.touch()
 

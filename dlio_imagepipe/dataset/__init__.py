@@ -1,1 +1,1 @@
-"""Scanning, the index, the manifest, generation and the plan."""
+"""Datasets: the index of their samples, the generator and its manifest, and inspection."""

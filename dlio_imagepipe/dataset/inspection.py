@@ -4,7 +4,6 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +11,11 @@ from numpy.typing import NDArray
 from ..core import units
 from ..core.errors import DataError
 from ..core.group import SOLO, Group, collect_on_first
-from ..core.threads import in_threads, in_threads_if_waiting
+from ..core.threads import in_threads
 from ..readers.image import PNG_SIGNATURE, decode_image
 from ..readers.layout import ArrayLayout, unit_samples
+from ..storage import open_file
 from ..storage.failures import message_of
-from ..storage.presence import status_of
 from .index.table import MOST_FILES_SIZED, Index, some_of
 from .names import NumberedNames
 
@@ -29,7 +28,7 @@ _MOST_FAILURES_SHARED = 100
 class Inspection:
     index: Index
     file_sizes: list[int] = field(default_factory=list)  # of all files, or of some chosen at random
-    opened: int = 0  # how many files the counters below come from; each counts files, by their first sample
+    opened: int = 0  # The counters below count this many files, each by its first sample.
     shapes: Counter[str] = field(default_factory=Counter)
     types: Counter[str] = field(default_factory=Counter)
     details: dict[str, Counter[str]] = field(default_factory=dict)
@@ -69,8 +68,7 @@ class Inspection:
 def inspect_dataset(index: Index) -> Inspection:
     """Takes about the same time for any size: of a large dataset it looks at some files, and says so."""
     sized = some_of(index.touched_count, MOST_FILES_SIZED)
-    statuses = in_threads_if_waiting(status_of, map(index.touched_path, sized))
-    found = Inspection(index, [status.st_size for status in statuses if status])
+    found = Inspection(index, list(index.touched_sizes(sized).values()))
     for file in index.some_files(_MOST_FILES_OPENED):
         found.opened += 1
         try:
@@ -103,18 +101,14 @@ def failing_files(index: Index, group: Group = SOLO) -> list[str]:
     return some if group.rank else messages
 
 
-def _open(path: str) -> BinaryIO:
-    return open(path, "rb")
-
-
 def _samples(index: Index, file: int) -> Iterator[NDArray | bytes]:
     layout = index.layout(file)
     count = index.first_id(file + 1) - index.first_id(file)
     together = 1 if layout is None else unit_samples(layout)
-    with index.reader.open(index.path(file), _open, layout) as read:
+    with index.reader.open(index.path(file), open_file, layout) as read:
         for first in range(0, count, together):
             data = read(first, min(together, count - first)).data
-            if not isinstance(data, np.ndarray):  # an array has been decoded already, and may hold many tiny samples
+            if not isinstance(data, np.ndarray):  # An array is decoded already, and may hold many tiny samples.
                 yield from data
 
 
@@ -127,7 +121,7 @@ def _look_into(index: Index, file: int, found: Inspection) -> None:
     elif isinstance(description.layout, ArrayLayout):
         shape, kind = description.layout.sample_shape, description.layout.dtype.name
     else:
-        with index.reader.open(path, _open, index.layout(file)) as read:
+        with index.reader.open(path, open_file, index.layout(file)) as read:
             sample = read(0, 1).data[0]
         if isinstance(sample, bytes):
             image = decode_image(sample, path)

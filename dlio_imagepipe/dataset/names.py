@@ -4,7 +4,11 @@ native/engine/catalog.cc computes the same names.
 """
 
 import os
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,11 +19,32 @@ class ListedNames:
     blob: NDArray[np.uint8]  # relative paths, back to back
     offsets: NDArray[np.int64]  # of each path, and then of the end
 
+    @classmethod
+    def of(cls, paths: Iterable[bytes]) -> "ListedNames":
+        blob, offsets = bytearray(), array("q", [0])
+        for path in paths:
+            blob += path
+            offsets.append(len(blob))
+        return cls(np.frombuffer(blob, np.uint8), np.frombuffer(offsets, np.int64))
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
     def __getitem__(self, position: int) -> str:
         return os.fsdecode(self.blob[self.offsets[position] : self.offsets[position + 1]].tobytes())
+
+    def encoded(self) -> Iterator[bytes]:
+        """Every name in order, several times faster than by position."""
+        offsets = self.offsets.data
+        return map(memoryview.tobytes, map(self.blob.data.__getitem__, map(slice, offsets, offsets[1:])))
+
+    def position(self, path: bytes) -> int:
+        """How many names sort before `path`."""
+        blob, offsets = self.blob.data, self.offsets.data
+        return bisect_left(range(len(self)), path, key=lambda at: blob[offsets[at] : offsets[at + 1]].tobytes())
+
+    def select(self, mask: NDArray[np.bool_]) -> "ListedNames":
+        return ListedNames.of(compress(self.encoded(), mask.data) if mask.any() else ())
 
     def first(self, count: int) -> "ListedNames":
         return ListedNames(self.blob, self.offsets[: count + 1])
@@ -33,7 +58,7 @@ class NumberedNames:
     count: int
     folders: int  # 0: the files lie in the root
     suffix: str
-    used: int | None = None  # only the first so many
+    used: int | None = None  # how many of the first files are in use; None: all
 
     def __len__(self) -> int:
         return self.count if self.used is None else self.used

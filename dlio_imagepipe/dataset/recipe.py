@@ -1,9 +1,18 @@
 """What the generator is asked for. The same recipe always gives the same bytes."""
 
-from dataclasses import dataclass, field
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
 from typing import Literal
 
-from ..readers.base import WriteOptions
+import numpy as np
+from numpy.typing import NDArray
+
+from ..readers import reader_class
+from ..readers.base import Reader, WriteOptions
+from .names import NumberedNames
+
+SPLITS = ("train", "valid")
 
 
 @dataclass(frozen=True)
@@ -23,3 +32,30 @@ class Recipe:
     file_prefix: str = "img"
     seed: int = 0
     write: WriteOptions = field(default_factory=WriteOptions)
+
+    @property
+    def reader(self) -> type[Reader]:
+        return reader_class(self.format)
+
+    @property
+    def file_count(self) -> int:
+        return self.num_files_train + self.num_files_eval
+
+    @property
+    def digest(self) -> str:
+        lengths = {name: float(getattr(self, name)) for name in ("record_length_bytes", "record_length_bytes_stdev")}
+        return hashlib.sha256(json.dumps(asdict(self) | lengths, sort_keys=True).encode()).hexdigest()[:8]
+
+    def names(self, split: str) -> NumberedNames:
+        count = self.num_files_train if split == "train" else self.num_files_eval
+        folders = self.num_subfolders_train if split == "train" else self.num_subfolders_eval
+        return NumberedNames(self.file_prefix, count, folders, self.reader.suffixes[0])
+
+    def labels(self, split: str, first_id: int, count: int) -> NDArray[np.int64]:
+        """The class folders that these samples would lie in with one sample a file, so that all formats agree."""
+        files = self.names(split)
+        if not files.folders:
+            return np.full(count, 0 if self.write.dlio_layout else -1, np.int64)
+        least, fuller = divmod(files.count * self.num_samples_per_file, files.folders)
+        ids = np.arange(first_id, first_id + count, dtype=np.int64)
+        return np.maximum(ids // (least + 1), (ids - fuller) // least if least else 0)

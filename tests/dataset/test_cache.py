@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from dlio_imagepipe.core.threads import in_threads_if_waiting
-from dlio_imagepipe.dataset.index import cache, listing, stamps
-from dlio_imagepipe.dataset.index.opening import open_index
+from dlio_imagepipe.dataset.index import cache, fingerprint, listing, open_index
 from dlio_imagepipe.readers.npy import NpyReader
 
 
@@ -21,8 +20,8 @@ def cache_home(tmp_path, monkeypatch):
 
 @pytest.fixture
 def scans(monkeypatch):
-    roots, scan = [], listing.scan
-    monkeypatch.setattr(listing, "scan", lambda root: roots.append(root) or scan(root))
+    roots, scan = [], listing.Tree
+    monkeypatch.setattr(listing, "Tree", lambda root: roots.append(root) or scan(root))
     return roots
 
 
@@ -44,7 +43,7 @@ def test_a_tree_is_scanned_again_only_after_a_change(tree, scans):
 def test_a_fresh_timestamp_is_outwaited_by_its_granularity(monkeypatch, age, fraction, waits):
     slept = []
     monkeypatch.setattr(time, "sleep", slept.append)
-    stamps.Stamp(changed_ns=int(time.time() - age) * 10**9 + fraction).outwait_tick()
+    fingerprint.Fingerprint(changed_ns=int(time.time() - age) * 10**9 + fraction).outwait_tick()
     assert slept == waits
 
 

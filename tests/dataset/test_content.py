@@ -9,7 +9,7 @@ from PIL import Image
 
 from dlio_imagepipe.dataset.generate.content import content_of
 from dlio_imagepipe.dataset.generate.ensure import ensure_dataset
-from dlio_imagepipe.dataset.index.opening import open_index
+from dlio_imagepipe.dataset.index import open_index
 from dlio_imagepipe.dataset.recipe import Recipe
 from dlio_imagepipe.readers import FORMATS
 from dlio_imagepipe.readers.base import WriteOptions

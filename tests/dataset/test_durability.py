@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from dlio_imagepipe.core.errors import DataError
-from dlio_imagepipe.dataset.generate import writing
 from dlio_imagepipe.dataset.generate.ensure import ensure_dataset, find_dataset
 from dlio_imagepipe.dataset.manifest import MANIFEST_NAME, UNFINISHED_NAME
 from dlio_imagepipe.dataset.recipe import Recipe
@@ -25,8 +24,8 @@ def recipe(format="tfrecord"):
 class Storage:
     def __init__(self, root, monkeypatch, local):
         self.root, self.sizes, self.names, self.fsynced, self.checked = root, {}, set(), [], 0
-        monkeypatch.setattr(writing, "syncfs_commits", lambda folder: local)
-        monkeypatch.setattr(writing, "sync_file_system", self.syncfs if local else lambda folder: None)
+        monkeypatch.setattr(durable, "syncfs_commits", lambda folder: local)
+        monkeypatch.setattr(durable, "sync_file_system", self.syncfs if local else lambda folder: None)
         monkeypatch.setattr(os, "fsync", self.fsync)
         for call in ("rename", "replace"):
             monkeypatch.setattr(os, call, self.checking(getattr(os, call)))
@@ -83,7 +82,7 @@ def test_a_file_system_without_flock_or_fsync_of_folders(tmp_path, monkeypatch):
     def unsupported(*_):
         raise OSError(524, "Unknown error 524")
 
-    monkeypatch.setattr(writing, "syncfs_commits", lambda folder: False)
+    monkeypatch.setattr(durable, "syncfs_commits", lambda folder: False)
     monkeypatch.setattr(fcntl, "flock", unsupported)
     monkeypatch.setattr(os, "fsync", lambda file: stat.S_ISDIR(os.fstat(file).st_mode) and unsupported())
     assert ensure_dataset(recipe(), tmp_path) == find_dataset(recipe(), tmp_path)
@@ -94,7 +93,7 @@ def test_a_file_that_the_server_refuses_gets_no_name(tmp_path, monkeypatch):
         if "img_3_" in os.readlink(f"/proc/self/fd/{descriptor}"):
             raise OSError(errno.EIO, os.strerror(errno.EIO))
 
-    monkeypatch.setattr(writing, "syncfs_commits", lambda folder: False)
+    monkeypatch.setattr(durable, "syncfs_commits", lambda folder: False)
     monkeypatch.setattr(os, "fsync", fsync)
     with pytest.raises(DataError, match=r"img_3_.*Input/output error"):
         ensure_dataset(recipe(), tmp_path)

@@ -7,12 +7,12 @@ import os
 import numpy as np
 import pytest
 
-from dlio_imagepipe.benchmark.eviction import evict
+from dlio_imagepipe.benchmark.eviction import evict, warm
 from dlio_imagepipe.core.errors import StorageError
-from dlio_imagepipe.dataset.index.opening import open_index
+from dlio_imagepipe.dataset.index import open_index
 from dlio_imagepipe.dataset.inspection import failing_files, inspect_dataset
 from dlio_imagepipe.mpi.world import World
-from dlio_imagepipe.studies import starting_state as study_cache
+from dlio_imagepipe.storage import posix
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def test_indexing_stops(root, fail, owner, function, name):
     ("owner", "function", "use"),
     [
         (os, "open", lambda index: evict(index, World(), skip_damaged=True)),
-        (study_cache, "FileIO", lambda index: study_cache._warm(index, World())),
+        (posix, "_PosixFile", lambda index: warm(index, World())),
         (os, "stat", inspect_dataset),
         (builtins, "open", inspect_dataset),
         (builtins, "open", failing_files),

@@ -13,8 +13,8 @@ import pytest
 
 from dlio_imagepipe.core.errors import ConfigError, DataError
 from dlio_imagepipe.dataset.generate.ensure import ensure_dataset, estimated_bytes, find_dataset
-from dlio_imagepipe.dataset.index.opening import open_index
-from dlio_imagepipe.dataset.manifest import MANIFEST_NAME, read_manifest, split_names, write_manifest
+from dlio_imagepipe.dataset.index import open_index
+from dlio_imagepipe.dataset.manifest import MANIFEST_NAME, read_manifest, write_manifest
 from dlio_imagepipe.dataset.recipe import Recipe
 from dlio_imagepipe.readers import FORMATS, reader_class
 from dlio_imagepipe.readers.base import WriteOptions
@@ -81,7 +81,7 @@ def test_fifty_million_files_are_neither_listed_nor_opened(tmp_path, monkeypatch
     with pytest.raises(DataError, match="is gone"):
         open_index(tmp_path)
     for position in (0, 49_999_999):
-        (tmp_path / "train" / split_names(recipe, "train")[position]).touch()
+        (tmp_path / "train" / recipe.names("train")[position]).touch()
     index = open_index(tmp_path)
     assert (index.sample_count, index.layouts, index.reader.spec.shape) == (50_000_000, None, (16, 16))
 
@@ -213,7 +213,7 @@ def test_dlio_layout(tmp_path):
 def test_a_gzip_tfrecord_dataset_gets_the_reader_that_settling_chooses(tmp_path):
     ensure_dataset(Recipe("tfrecord", "noise", 2, record_length_bytes=99, write=WriteOptions("gzip")), tmp_path)
     index = open_index(tmp_path)
-    assert type(index.reader) is type(reader_class("tfrecord")().settled(index.path(0)))
+    assert type(index.reader) is type(reader_class("tfrecord")().infer_options(index.path(0)))
 
 
 @pytest.mark.parametrize(

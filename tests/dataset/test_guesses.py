@@ -12,7 +12,7 @@ from PIL import Image
 from dlio_imagepipe import ImagePipe
 from dlio_imagepipe.core.errors import DataError
 from dlio_imagepipe.dataset.generate.ensure import ensure_dataset
-from dlio_imagepipe.dataset.index.opening import open_index
+from dlio_imagepipe.dataset.index import open_index
 from dlio_imagepipe.dataset.inspection import inspect_dataset
 from dlio_imagepipe.dataset.recipe import Recipe
 from dlio_imagepipe.readers.base import ReadOptions

@@ -3,7 +3,7 @@ import numpy as np
 
 from dlio_imagepipe.dataset import inspection
 from dlio_imagepipe.dataset.generate.ensure import ensure_dataset
-from dlio_imagepipe.dataset.index.opening import open_index
+from dlio_imagepipe.dataset.index import open_index
 from dlio_imagepipe.dataset.inspection import failing_files, inspect_dataset
 from dlio_imagepipe.dataset.recipe import Recipe
 

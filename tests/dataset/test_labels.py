@@ -1,7 +1,7 @@
 import pytest
 
 from dlio_imagepipe.core.errors import ConfigError, DataError
-from dlio_imagepipe.dataset.index.opening import open_index
+from dlio_imagepipe.dataset.index import open_index
 
 
 def labelled(index):

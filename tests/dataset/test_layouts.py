@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dlio_imagepipe import DataError, ImagePipe, _engine
-from dlio_imagepipe.dataset.index import table as index_module
-from dlio_imagepipe.dataset.index.opening import open_index
-from dlio_imagepipe.dataset.index.table import Layouts
+from dlio_imagepipe.dataset.index import layouts as layouts_module
+from dlio_imagepipe.dataset.index import open_index
+from dlio_imagepipe.dataset.index.layouts import Layouts
 from dlio_imagepipe.readers.base import ReadOptions
 from dlio_imagepipe.readers.layout import RecordLayout, needs_library
 
@@ -41,7 +41,7 @@ def test_packed_layouts_come_back(layouts):
 
 
 def test_layouts_are_kept_whole_once_the_patches_are_full(monkeypatch):
-    monkeypatch.setattr(index_module, "_LAST_PATCH_START", 10)
+    monkeypatch.setattr(layouts_module, "_LAST_PATCH_START", 10)
     layouts = [RecordLayout(np.arange(3) * size).words() for size in range(100, 120)]
     packed = Layouts.packed([2] * 20, layouts)
     assert 0 < packed.patch_starts.max() <= 10
@@ -119,7 +119,7 @@ def test_files_that_differ_take_40_bytes_a_sample(tmp_path, kind, count):
     index = open_index(tmp_path, options=ReadOptions(checksum=True))
     assert index.sample_count == len(stored)
     assert index_bytes(index) <= 40 * len(stored)
-    assert all(b"_map_again" in pickle.dumps(array) for array in index.layouts.arrays().values())
+    assert all(b"_map_again" in pickle.dumps(array) for array in vars(index.layouts).values() if array is not None)
     for loader in ("native", "python"):
         with ImagePipe(tmp_path, batch_size=1, loader=loader, checksum=True) as pipe:
             found = {int(batch.ids[0]): batch.data.tobytes() for batch in pipe.epoch(0)}

@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 
 from dlio_imagepipe.benchmark import eviction
-from dlio_imagepipe.dataset.index import linked
-from dlio_imagepipe.dataset.index.opening import open_index
+from dlio_imagepipe.dataset.index import links, open_index
 from dlio_imagepipe.dataset.inspection import inspect_dataset
 from dlio_imagepipe.mpi.world import World
 from dlio_imagepipe.readers.base import ReadOptions
-from dlio_imagepipe.studies import starting_state as study_cache
+from dlio_imagepipe.storage import storage_for
 
 FRAMES = np.arange(3 * 64 * 64, dtype=np.uint32).reshape(3, 64, 64)
 
@@ -85,14 +84,15 @@ def test_first_files_keep_only_their_own_links(data):
 
 def test_eviction_and_warming_reach_links_in_unopened_files(data, monkeypatch):
     files = [plain(data / "a.h5"), data / "b.h5", *write_master(data / "b.h5", "virtual", data.parent)]
-    monkeypatch.setattr(linked, "_FILES_PROBED", 0)
+    monkeypatch.setattr(links, "_FILES_PROBED", 0)
     index = open_index(data, options=ReadOptions(sample_axis=None))
     assert index.layouts is None
-    evicted, warmed, file_io = [], [], study_cache.FileIO
-    monkeypatch.setattr(eviction, "_evict_file", lambda path, pages: evicted.append(path) or (4, "part" in path))
-    monkeypatch.setattr(study_cache, "FileIO", lambda path: warmed.append(path) or file_io(path))
+    store = storage_for(index.root)
+    evicted, warmed, open_raw = [], [], store.open_raw
+    monkeypatch.setattr(store, "evict", lambda path: evicted.append(path) or (4, "part" in path))
     assert eviction.evict(index, World()) == pytest.approx(100 * 11 / 12)
-    study_cache._warm(index, World())
+    monkeypatch.setattr(store, "open_raw", lambda path: warmed.append(path) or open_raw(path))
+    eviction.warm(index, World())
     assert sorted(evicted) == sorted(warmed) == sorted(map(str, files))
 
 

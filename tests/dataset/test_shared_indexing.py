@@ -6,8 +6,7 @@ import threading
 import numpy as np
 
 from dlio_imagepipe.core import group as groups
-from dlio_imagepipe.dataset.index import cache
-from dlio_imagepipe.dataset.index.opening import open_index
+from dlio_imagepipe.dataset.index import cache, open_index
 
 
 def test_items_reach_rank_0_alone_in_bounded_messages(on_ranks, monkeypatch):

@@ -6,6 +6,7 @@ import os
 import socket
 import time
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 
@@ -13,21 +14,20 @@ from ...core import units
 from ...core.errors import ConfigError, DataError
 from ...core.group import SOLO, Group
 from ...core.limits import MAX_EXTENT_BYTES, MAX_IMAGE_PIXELS
-from ...readers import reader_class
 from ...readers.base import ReadOptions
-from ...storage.durable import make_folder, sync_folder
-from ...storage.lock import Held, Lock
-from ..index.listing import IMAGE_FORMATS
-from ..manifest import MANIFEST_NAME, SPLITS, UNFINISHED_NAME, Manifest, split_names, write_manifest, write_unfinished
-from ..recipe import Recipe
+from ...storage import absolute, exists, storage_for
+from ...storage.base import Lock
+from ...storage.lock import Held
+from ..manifest import MANIFEST_NAME, UNFINISHED_NAME, Manifest, write_manifest, write_unfinished
+from ..recipe import SPLITS, Recipe
 from .content import Content, content_of
 from .content.pictures import LARGEST_SIDE
 from .placement import check_room, is_complete, place, recipe_in, refuse_foreign
-from .writing import Progress, Writing, folders_of, has_record_indexes, share_of, sync_folders, writing_to
+from .writing import Progress, WriterThreads, bulk_writer, folders_of, share_of, writing_to
 
 Folder = str | os.PathLike[str] | None
 
-_LOCK_NAME = ".dlio_imagepipe.storage.lock"
+_LOCK_NAME = ".dlio_imagepipe.lock"
 _POLL_SECONDS = 0.25
 _MEMORY_BYTES = 2 << 30  # for the files that one rank's threads hold at once
 _SECONDS_A_FILE = 3e-4
@@ -36,7 +36,7 @@ _SECONDS_A_FILE = 3e-4
 def estimated_bytes(recipe: Recipe) -> int:
     """What both splits will take on storage, without writing anything."""
     _check(recipe)
-    return round(content_of(recipe).stored_bytes * recipe.num_samples_per_file * _file_count(recipe))
+    return round(content_of(recipe).stored_bytes * recipe.num_samples_per_file * recipe.file_count)
 
 
 def find_dataset(recipe: Recipe, folder: Folder) -> str | None:
@@ -66,30 +66,28 @@ def ensure_dataset(
     content = content_of(recipe)
     threads = _thread_count(content, threads, group)
     all_threads = sum(group.each(lambda: threads))
-    if group.rank == 0 and folder is not None and target != os.path.abspath(os.path.expanduser(folder)):
+    if group.rank == 0 and folder is not None and target != absolute(os.fspath(folder)):
         say(f"{os.fspath(folder)} holds a dataset with other settings, so this one goes into a folder of its own.")
     _check_room(recipe, target, group)
     group.first(lambda: say(_announcement(content, target, all_threads)))
-    lock = Lock(os.path.join(target, _LOCK_NAME))
+    lock = storage_for(target).lock(os.path.join(target, _LOCK_NAME))
     try:
-        if group.first(lambda: _claim(recipe, target, lock, say)):
+        state = group.first(lambda: _claim(recipe, target, lock, say))
+        if state != "complete":
             group.each(lambda: _get_ready(content, target, group.rank))
-            started = time.perf_counter()
-            shares = _write(content, target, threads, group, lock, progress)
+            started, tasks = time.perf_counter(), share_of(recipe, target, group.rank, group.size)
+            with contextlib.closing(WriterThreads(content, target, tasks, threads, state == "begun")) as writers:
+                shares = _wait_for(writers, group, lock, lambda done: progress(done, recipe.file_count))
             group.first(lambda: _finish(content, target, shares, started, say))
     finally:
         lock.release()
-    group.first(lambda: None)  # no rank lists the folder while the lock is in it
+    group.first(lambda: None)  # No rank may list the folder while the lock is in it.
     return target
-
-
-def _file_count(recipe: Recipe) -> int:
-    return recipe.num_files_train + recipe.num_files_eval
 
 
 def _check(recipe: Recipe) -> None:
     """Refuse what could not be written, before anything is."""
-    reader_class(recipe.format)
+    reader = recipe.reader
     if recipe.num_files_train < 1 or recipe.num_samples_per_file < 1:
         raise ConfigError("A generated dataset needs num_files_train and num_samples_per_file of at least 1.")
     if "/" in recipe.file_prefix or recipe.file_prefix.startswith("."):
@@ -98,10 +96,10 @@ def _check(recipe: Recipe) -> None:
         raise ConfigError("A generated sample needs record_length_bytes, or each of record_dims, to be at least 1.")
     if np.dtype(recipe.record_element_type).kind not in "iuf":
         raise ConfigError(f"record_element_type={recipe.record_element_type} is no integer or float type. Choose one.")
-    if recipe.format in IMAGE_FORMATS or recipe.content == "photo":
+    if reader.is_image_file or recipe.content == "photo":
         _check_pictures(recipe)
     axes = 3 if recipe.content == "photo" else len(recipe.record_dims) or 2
-    if recipe.format == "hdf5" and (chunk := recipe.write.chunk_shape) and len(chunk) != axes:
+    if reader.writes_chunks and (chunk := recipe.write.chunk_shape) and len(chunk) != axes:
         raise ConfigError(f"The chunk shape {list(chunk)} does not fit samples of {axes} axes. Give a side for each.")
     if (size := content_of(recipe).decoded_bytes) > MAX_EXTENT_BYTES:
         raise ConfigError(
@@ -112,7 +110,7 @@ def _check(recipe: Recipe) -> None:
 def _check_pictures(recipe: Recipe) -> None:
     if recipe.content == "counts":
         raise ConfigError(f"A {recipe.format} file cannot hold detector counts. Choose hdf5, npy or npz.")
-    if recipe.format in IMAGE_FORMATS and recipe.num_samples_per_file != 1:
+    if recipe.reader.is_image_file and recipe.num_samples_per_file != 1:
         raise ConfigError(
             f"A {recipe.format} file holds one image, not {recipe.num_samples_per_file}. Set num_samples_per_file=1."
         )
@@ -132,46 +130,47 @@ def _check_pictures(recipe: Recipe) -> None:
 
 def _thread_count(content: Content, asked: int | None, group: Group) -> int:
     cores = frozenset(os.sched_getaffinity(0))
-    seat = (socket.gethostname(), cores)
-    neighbours = group.each(lambda: seat).count(seat)
+    mine = (socket.gethostname(), cores)
+    ranks_on_my_cores = group.each(lambda: mine).count(mine)
     recipe = content.recipe
-    samples_last = recipe.write.dlio_layout and recipe.format in ("npy", "npz")  # such a file is written in one piece
+    samples_last = recipe.write.dlio_layout and recipe.reader.dlio_samples_last  # Such a file is built whole.
     held = content.decoded_bytes * (recipe.num_samples_per_file if samples_last else recipe.write.chunk_samples or 1)
-    return max(min(asked or len(cores) // neighbours, int(_MEMORY_BYTES / held)), 1)
+    return max(min(asked or len(cores) // ranks_on_my_cores, int(_MEMORY_BYTES / held)), 1)
 
 
 def _check_room(recipe: Recipe, target: str, group: Group) -> None:
-    def look() -> bool:
+    def is_begun() -> bool:
         with writing_to(target):
             refuse_foreign(recipe, target)
         return recipe_in(target) is not None
 
     def count_missing() -> int:
-        return sum(not os.path.exists(task.path) for task in share_of(recipe, target, group.rank, group.size))
+        return sum(not exists(task.path) for task in share_of(recipe, target, group.rank, group.size))
 
     def check() -> None:
         with writing_to(target):
-            needed = estimated_bytes(recipe) * missing // _file_count(recipe)
-            check_room(target, needed, missing * (1 + has_record_indexes(recipe)))
+            needed = estimated_bytes(recipe) * missing // recipe.file_count
+            check_room(target, needed, missing * (1 + recipe.reader.writes_index(recipe.write)))
 
-    missing = sum(group.each(count_missing)) if group.first(look) else _file_count(recipe)
+    missing = sum(group.each(count_missing)) if group.first(is_begun) else recipe.file_count
     group.first(check)
 
 
 def _announcement(content: Content, target: str, threads: int) -> str:
     recipe = content.recipe
-    seconds = _file_count(recipe) * (content.seconds * recipe.num_samples_per_file + _SECONDS_A_FILE) / threads
+    seconds = recipe.file_count * (content.seconds * recipe.num_samples_per_file + _SECONDS_A_FILE) / threads
     return (
-        f"{'Resuming' if recipe_in(target) else 'Generating'} {_file_count(recipe):,} {recipe.format} files, about "
+        f"{'Resuming' if recipe_in(target) else 'Generating'} {recipe.file_count:,} {recipe.format} files, about "
         f"{units.size(estimated_bytes(recipe))}, in {target}. "
         f"Expect about {units.rough_duration(seconds)}, more on slow storage."
     )
 
 
-def _claim(recipe: Recipe, target: str, lock: Lock, say: Callable[[str], None]) -> bool:
-    """Make the folder ours. False if another job has just finished the same dataset there."""
+def _claim(recipe: Recipe, target: str, lock: Lock, say: Callable[[str], None]) -> Literal["new", "begun", "complete"]:
+    """Lock and mark the folder, and tell how far the dataset is. Another job may have just completed it."""
+    store = storage_for(target)
     with writing_to(target):
-        make_folder(target)
+        store.make_folders([target])
         try:
             lock.acquire(say)
         except Held as holder:
@@ -179,60 +178,54 @@ def _claim(recipe: Recipe, target: str, lock: Lock, say: Callable[[str], None]) 
                 f"Another job ({holder}) is generating into {target}. Wait for it, or choose another data_folder."
             ) from None
         if is_complete(recipe, target):
-            return False
+            return "complete"
         refuse_foreign(recipe, target)
-        write_unfinished(target, recipe)
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(os.path.join(target, MANIFEST_NAME))  # of this same dataset, which has lost files
-        sync_folder(target)  # files without the recipe beside them would pass for a user's
-        for path in folders_of(recipe, target):
-            os.makedirs(path, exist_ok=True)
-    return True
+        is_begun = recipe_in(target) is not None
+        write_unfinished(target, recipe)  # Files without the recipe beside them would pass for a user's.
+        if exists(manifest := os.path.join(target, MANIFEST_NAME)):  # This same dataset has lost files.
+            store.remove(manifest)
+            bulk_writer(target).commit([target])
+        store.make_folders(folders_of(recipe, target), durable=False)
+    return "begun" if is_begun else "new"
 
 
 def _get_ready(content: Content, target: str, rank: int) -> None:
-    try:
-        os.listdir(target)  # opening a folder makes an NFS client forget which names it found missing there
-        os.stat(os.path.join(target, UNFINISHED_NAME))
-    except OSError as error:
+    with contextlib.suppress(OSError):  # Opening a folder makes an NFS client forget which names were missing in it.
+        next(storage_for(target).list(target), None)
+    if not exists(os.path.join(target, UNFINISHED_NAME)):
         raise DataError(
-            f"Rank {rank} on {socket.gethostname()} cannot see {target} as rank 0 does ({error.strerror}). "
+            f"Rank {rank} on {socket.gethostname()} cannot see {target} as rank 0 does. "
             "Choose a data_folder that all hosts share, or set workload.dataset.node_local=true."
-        ) from error
+        )
     content.prepare()
 
 
-def _write(
-    content: Content, target: str, threads: int, group: Group, lock: Lock, progress: Callable[[int, int], None]
-) -> list[Progress]:
+def _wait_for(writers: WriterThreads, group: Group, lock: Lock, progress: Callable[[int], None]) -> list[Progress]:
     """The ranks meet at short intervals while their threads write, so that one's failure soon ends all."""
-    tasks = share_of(content.recipe, target, group.rank, group.size)
-    with contextlib.closing(Writing(content, target, tasks, threads)) as writing:
-        while True:
-            shares = group.each(lambda: writing.wait(_POLL_SECONDS))
-            group.first(lock.check)
-            if group.rank == 0:
-                progress(sum(share.files for share in shares), _file_count(content.recipe))
-            if all(share.finished for share in shares):
-                return shares
+    while True:
+        shares = group.each(lambda: writers.wait(_POLL_SECONDS))
+        group.first(lock.check)
+        if group.rank == 0:
+            progress(sum(share.files for share in shares))
+        if all(share.finished for share in shares):
+            return shares
 
 
 def _finish(content: Content, target: str, shares: list[Progress], started: float, say: Callable[[str], None]) -> None:
     recipe = content.recipe
-    first = os.path.join(target, "train", split_names(recipe, "train")[0])
+    first = os.path.join(target, "train", recipe.names("train")[0])
     options = ReadOptions(sample_axis="auto" if recipe.write.dlio_layout else 0)
     written = sum(share.written_bytes for share in shares)
     stored = {split: sum(share.stored_bytes[split] for share in shares) for split in SPLITS}
     with writing_to(target):
-        sync_folders(recipe, target)  # every name, before the manifest vouches for it
+        bulk_writer(target).commit(folders_of(recipe, target))  # Every name must last before the manifest appears.
         seconds = time.perf_counter() - started
-        reader = reader_class(recipe.format)(options).settled(first)
+        reader = recipe.reader(options).infer_options(first)
         spec = reader.describe(first).spec or reader.spec
-        if type(reader) is not reader_class(recipe.format):
-            spec = None  # only settling can choose such a reader again
+        if type(reader) is not recipe.reader:
+            spec = None  # Without a spec the options are inferred at each start, which chooses this reader again.
         if spec and not content.has_one_shape:
             spec = dataclasses.replace(spec, shape=(None, None)[: len(spec.shape)] + spec.shape[2:])
         write_manifest(target, Manifest(recipe, time.time(), stored, written, seconds, reader.options, spec))
-        sync_folder(target)
-        os.unlink(os.path.join(target, UNFINISHED_NAME))
+        storage_for(target).remove(os.path.join(target, UNFINISHED_NAME))
     say(f"Wrote {units.size(written)} in {seconds:.1f} s: {units.size(written / seconds)}/s, flushing included.")

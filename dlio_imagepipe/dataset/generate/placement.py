@@ -1,23 +1,24 @@
 """Where a recipe's dataset goes, and whether it fits there."""
 
-import errno
 import os
-from itertools import islice
-from pathlib import Path
 
 from ...core import units
 from ...core.errors import DataError
 from ...readers import has_sample_suffix
-from ..manifest import SPLITS, missing_end, read_manifest, read_unfinished, recipe_digest, split_names
-from ..recipe import Recipe
+from ...storage import absolute, storage_for
+from ..index.scan import peek
+from ..manifest import missing_end, read_manifest, read_unfinished
+from ..recipe import SPLITS, Recipe
+
+_ENTRIES_LOOKED_AT = 100
 
 
 def place(recipe: Recipe, folder: str | os.PathLike[str] | None) -> str:
     """The folder that holds this recipe's dataset, or would. Writes nothing."""
-    name = f"{recipe.format}-{recipe_digest(recipe)}"
+    name = f"{recipe.format}-{recipe.digest}"
     if folder is None:
-        return os.path.abspath(os.path.join("data", name))
-    folder = os.path.abspath(os.path.expanduser(folder))
+        return absolute(os.path.join("data", name))
+    folder = absolute(os.fspath(folder))
     beside = os.path.join(folder, name)
     found = recipe_in(folder)
     return folder if found == recipe or (found is None and recipe_in(beside) is None) else beside
@@ -32,7 +33,7 @@ def is_complete(recipe: Recipe, folder: str) -> bool:
     manifest = read_manifest(folder)
     if manifest is None or manifest.recipe != recipe:
         return False
-    return not any(missing_end(os.path.join(folder, split), split_names(recipe, split)) for split in SPLITS)
+    return not any(missing_end(os.path.join(folder, split), recipe.names(split)) for split in SPLITS)
 
 
 def refuse_foreign(recipe: Recipe, folder: str) -> None:
@@ -43,7 +44,7 @@ def refuse_foreign(recipe: Recipe, folder: str) -> None:
         raise DataError(f"{folder} holds a generated dataset with other settings. Choose another data_folder.")
     for name in (*SPLITS, "index"):
         path = os.path.join(folder, name)
-        if os.path.lexists(path) and not _is_empty_folder(path):
+        if not _is_free(path):
             raise DataError(
                 f"{path} was not made by this generator, which never overwrites. To run on it, give data={folder}. "
                 "To generate, give an empty workload.dataset.data_folder."
@@ -55,33 +56,29 @@ def refuse_foreign(recipe: Recipe, folder: str) -> None:
         )
 
 
-def _sample_near_top(folder: str) -> Path | None:
-    """In the folder or in a class folder. Only a few entries are looked at, since it may be a large scratch space."""
-    for pattern in ("[!.]*", "[!.]*/[!.]*"):
-        for path in islice(Path(folder).glob(pattern), 100):
-            if has_sample_suffix(path.name) and path.is_file():
-                return path
+def _is_free(path: str) -> bool:
+    """Whether nothing is there, not even a dangling link, or only an empty folder."""
+    store = storage_for(path)
+    if (status := store.status(path)) is None:
+        return store.link_target(path) is None
+    return status.kind == "folder" and next(store.list(path), None) is None
+
+
+def _sample_near_top(folder: str) -> str | None:
+    """Looks at a few entries of the folder and of its subfolders only, since it may be a large scratch space."""
+    for parent in (folder, *(os.path.join(folder, name) for name in peek(folder, _ENTRIES_LOOKED_AT)[1])):
+        if name := next(filter(has_sample_suffix, peek(parent, _ENTRIES_LOOKED_AT)[0]), None):
+            return os.path.join(parent, name)
     return None
 
 
-def _is_empty_folder(path: str) -> bool:
-    if not os.path.isdir(path):
-        return False
-    with os.scandir(path) as entries:
-        return next(entries, None) is None
-
-
 def check_room(folder: str, needed_bytes: int, files: int) -> None:
-    status = os.statvfs(next(path for path in (Path(folder), *Path(folder).parents) if path.exists()))
-    if status.f_flag & os.ST_RDONLY:
-        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
-    needed_bytes += files * min(status.f_frsize, 4096) // 2  # a file's last block is half used
-    free = status.f_bavail * status.f_frsize
+    free = storage_for(folder).free_space(folder)
+    needed_bytes += files * free.block_bytes // 2  # A file's last block is half used.
     fix = "Free some, choose another workload.dataset.data_folder, or ask for fewer files."
-    # File systems that do not count blocks or inodes report a total of 0.
-    if status.f_blocks and free < needed_bytes:
+    if free.bytes < needed_bytes:
         raise DataError(
-            f"The dataset needs {units.size(needed_bytes)}, but {folder} has {units.size(free)} free. {fix}"
+            f"The dataset needs {units.size(needed_bytes)}, but {folder} has {units.size(free.bytes)} free. {fix}"
         )
-    if status.f_files and status.f_favail < files:
-        raise DataError(f"The dataset needs {files:,} inodes, but {folder} has {status.f_favail:,} free. {fix}")
+    if free.files < files:
+        raise DataError(f"The dataset needs {files:,} inodes, but {folder} has {free.files:,} free. {fix}")

@@ -1,24 +1,24 @@
-"""Tables of arrays, kept outside the dataset and memory-mapped, so that all processes of a host share one copy.
+"""Step 5: the result of each step is kept in a file that all processes of a host map, so they share one copy.
 
-A file is: MAGIC, the CRC-32 of all that follows it, the length of a JSON header, the header, and aligned arrays.
+A file holds a CRC-32 of its other bytes, a header, a pickle of the result without its arrays, and then those arrays.
 """
 
-import contextlib
+import dataclasses
 import hashlib
-import json
+import io
 import mmap
 import os
+import pickle
 import socket
 import struct
 import tempfile
 import time
-import uuid
 import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,213 +26,222 @@ from numpy.typing import NDArray
 from ...core.errors import DataError
 from ...core.group import Group
 from ...readers.base import Reader
-from .code_stamp import code_stamp
+from .code_fingerprint import PACKAGE, code_fingerprint
 
-VERSION = 4
-_MAGIC = b"DLIOIDX%d" % VERSION
-_START = struct.Struct("<8sIQ")
-_CHECKED_FROM = 12
+T = TypeVar("T")
+
+_CRC_BYTES = 4
+_HEADER = struct.Struct("<16s32sQ")  # a random id of this very file, a hash of the inputs, and the pickle's length
+_PICKLE_START = _CRC_BYTES + _HEADER.size
 _ALIGNMENT = 64
 _PIECE_BYTES = 8 << 20
-_UNUSED_SECONDS = 30 * 86400  # after which a file is removed
-
-
-@dataclass(frozen=True)
-class Table:
-    facts: dict[str, Any]  # JSON
-    arrays: dict[str, NDArray]  # of one axis
-    token: str = field(default_factory=lambda: uuid.uuid4().hex)  # names this very content
+_UNUSED_SECONDS = 30 * 86400  # A file that nobody has used for this long is removed.
 
 
 def cache_folder() -> str:
     base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return os.path.abspath(os.path.join(base, "dlio_imagepipe", f"index-v{VERSION}"))
+    return os.path.abspath(os.path.join(base, PACKAGE, "index-v5"))
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Cache:
+    """`key` names a result's file. The result is stale once `inputs` or the code differ, or `is_fresh` says so.
+
+    Every member of `group` must make the same calls. `build` and `is_fresh` run on rank 0 alone.
+    """
+
     group: Group
     enabled: bool = True
-    reader_kind: type[Reader] | None = None  # a plug-in's code shapes the tables too
+    plug_in: type[Reader] | None = None
+
+    def get(self, key: object, inputs: object, build: Callable[[], T], is_fresh: Callable[[T], bool] = bool) -> T:
+        return self.load(key, inputs, is_fresh) or self.store(key, inputs, build)
+
+    def load(self, key: object, inputs: object, is_fresh: Callable[[T], bool]) -> T | None:
+        def find() -> _Entry | None:
+            entry = self._open(key)
+            if entry is None or entry.inputs != self._hash(inputs) or not is_fresh(entry.result):
+                return None
+            with suppress(OSError):
+                os.utime(_path(key))  # This marks the file as in use.
+            return entry
+
+        return self._share(key, find)
+
+    def store(self, key: object, inputs: object, build: Callable[[], T]) -> T:
+        def write() -> _Entry:
+            pieces = _serialise(self._hash(inputs), build())
+            self._write(key, pieces)
+            return self._open(key, pieces[1]) or _Entry(b"".join(pieces))
+
+        return self._share(key, write)
 
     @cached_property
     def _code(self) -> str:
-        return code_stamp(self.reader_kind)
+        return code_fingerprint(self.plug_in)
 
-    def table(self, key: object, is_fresh: Callable[[Table], bool], build: Callable[[], Table]) -> Table:
-        """The cached table, or a new one. Both functions run on rank 0 alone."""
-        table = self.find(key, is_fresh)
-        return self.publish(key, build) if table is None else table
+    def _hash(self, inputs: object) -> bytes:
+        return hashlib.sha256(ascii((self._code, inputs)).encode()).digest()
 
-    def find(self, key: object, is_fresh: Callable[[Table], bool]) -> Table | None:
-        def look() -> Table | None:
-            table = _load(_path(key)) if self.enabled else None
-            return table if table is not None and table.facts["code"] == self._code and is_fresh(table) else None
+    def _share(self, key: object, make: Callable[[], "_Entry | None"]) -> Any:
+        """Give all ranks the result of the entry that rank 0 makes. It is sent only if some cannot see its file."""
+        group, entry = self.group, None
 
-        return self._from_first(key, look)
+        def make_here() -> bytes | None:
+            nonlocal entry
+            entry = make()
+            return entry.header if entry else None
 
-    def publish(self, key: object, build: Callable[[], Table]) -> Table:
-        def stamped() -> Table:
-            code, table = self._code, build()
-            return replace(table, facts={**table.facts, "code": code})
+        def cache_that_lacks_it() -> tuple[str, str] | None:
+            nonlocal entry
+            entry = entry or self._open(key, header)
+            return None if entry else (socket.gethostname(), cache_folder())
 
-        table = self._from_first(key, lambda: self._keep(key, stamped()))
-        assert table is not None
-        return table
-
-    def _keep(self, key: object, table: Table) -> Table:
-        """The table mapped from the cache, or as it is where the cache cannot be written."""
-        if not self.enabled:
-            return table
-        with contextlib.suppress(OSError):
-            _store(_path(key), _pieces(table))
-        return _load(_path(key), table.token) or table
-
-    def _from_first(self, key: object, make: Callable[[], Table | None]) -> Table | None:
-        """Give rank 0's table to all. It is sent only if some rank cannot see rank 0's file."""
-        mine: Table | None = None
-
-        def lead() -> str | None:
-            nonlocal mine
-            mine = make()
-            return mine.token if mine else None
-
-        def look() -> tuple[str, str] | None:
-            nonlocal mine
-            mine = mine or (_load(_path(key), token) if self.enabled else None)
-            return None if mine else (socket.gethostname(), cache_folder())
-
-        token = self.group.first(lead)
-        if token is None:
+        if (header := group.first(make_here)) is None:
             return None
-        lacking = self.group.each(look)
-        if any(lacking) and self.enabled:
-            place = lacking[self.group.rank]
-            pieces = self._broadcast(mine)
-            if place is not None and lacking.index(place) == self.group.rank:
-                with contextlib.suppress(OSError):
-                    _store(_path(key), pieces)
+        lacking = group.each(cache_that_lacks_it)
+        if any(lacking) and self.enabled:  # One rank of each such host stores the file for the others.
+            pieces = self._broadcast(entry)
+            if entry is None and lacking.index(lacking[group.rank]) == group.rank:
+                self._write(key, pieces)
             for _ in pieces:
                 pass
-            self.group.each(lambda: None)  # the others of a host wait for its writer
-            lacking = self.group.each(look)
-        if any(lacking):
+            group.each(lambda: None)  # The others wait until it has.
+            lacking = group.each(cache_that_lacks_it)
+        if any(lacking):  # The cache cannot be written, so each of these ranks keeps a copy in its own memory.
             memory = bytearray()
-            for piece in self._broadcast(mine):
-                memory += b"" if mine else piece
-            mine = mine or _parse(memory)
-        return mine
+            for piece in self._broadcast(entry):
+                memory += b"" if entry else piece
+            entry = entry or _Entry(memory)
+        return entry and entry.result
 
-    def _broadcast(self, table: Table | None) -> Iterator[bytes]:
-        """Rank 0's table, in pieces, so that a rank that has no use for them never holds it whole."""
-        pieces = _pieces(table) if table else iter(())
-        return iter(lambda: self.group.first(lambda: bytes(next(pieces, b""))), b"")
+    def _broadcast(self, entry: "_Entry | None") -> Iterator[bytes]:
+        """Rank 0's entry travels in pieces, so that a rank which has no use for it never holds it whole."""
+        memory = entry.memory if entry else b""
+        pieces = (bytes(memory[start : start + _PIECE_BYTES]) for start in range(0, len(memory), _PIECE_BYTES))
+        return iter(lambda: self.group.first(lambda: next(pieces, b"")), b"")
+
+    def _open(self, key: object, header: bytes | None = None) -> "_Entry | None":
+        entry = _map(_path(key), header) if self.enabled else None
+        return entry if entry and entry.is_intact() else None
+
+    def _write(self, key: object, pieces: Iterable[bytes]) -> None:
+        """A cache that cannot be written is no failure: the next start indexes again."""
+        if not self.enabled:
+            return
+        with suppress(OSError):
+            os.makedirs(cache_folder(), mode=0o700, exist_ok=True)
+            _remove_unused()
+            with tempfile.NamedTemporaryFile(suffix=".partial", dir=cache_folder()) as file:
+                file.writelines(pieces)
+                file.flush()
+                os.replace(file.name, _path(key))
 
 
 def _path(key: object) -> str:
     return os.path.join(cache_folder(), hashlib.sha256(ascii(key).encode()).hexdigest()[:32] + ".index")
 
 
-def _pieces(table: Table) -> Iterator[bytes | memoryview]:
-    """The table's file, with a checksum of 0. No piece is empty."""
-    arrays = {name: (array.dtype.str, len(array)) for name, array in table.arrays.items()}
-    header = json.dumps({"token": table.token, "facts": table.facts, "arrays": arrays}).encode()
-    yield _START.pack(_MAGIC, 0, len(header)) + header
-    offset = _START.size + len(header)
-    for array in table.arrays.values():
-        if padding := -offset % _ALIGNMENT:
-            yield bytes(padding)
-        data = np.ascontiguousarray(array).view(np.uint8).data
-        yield from (data[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES))
-        offset += padding + len(data)
+def _remove_unused() -> None:
+    for file in list(os.scandir(cache_folder())):
+        with suppress(OSError):  # Another job may be doing the same.
+            if file.name.endswith((".index", ".partial")) and time.time() - file.stat().st_mtime > _UNUSED_SECONDS:
+                os.unlink(file)
 
 
-def _parse(memory: mmap.mmap | bytearray) -> Table:
-    offset = _START.size + _START.unpack_from(memory)[2]
-    header = json.loads(memory[_START.size : offset])
-    arrays: dict[str, NDArray] = {}
-    for name, (dtype, length) in header["arrays"].items():
-        offset += -offset % _ALIGNMENT
-        arrays[name] = np.frombuffer(memory, dtype, length, offset)
-        offset += arrays[name].nbytes
-    return Table(header["facts"], arrays, header["token"])
+def _serialise(inputs: bytes, result: object) -> list[Any]:
+    """The pieces of a file. The arrays, which must have one axis, are not copied."""
+    arrays: list[Any] = []
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, value: object) -> tuple[str, int, int] | None:
+            if not isinstance(value, np.ndarray):
+                return None
+            offset = sum(map(len, arrays))
+            arrays.extend((np.ascontiguousarray(value).view(np.uint8).data, bytes(-value.nbytes % _ALIGNMENT)))
+            return value.dtype.str, len(value), offset
+
+    Pickler(stream := io.BytesIO()).dump(result)
+    pickled = stream.getvalue() + bytes(-(_PICKLE_START + stream.tell()) % _ALIGNMENT)
+    pieces, crc = [_HEADER.pack(os.urandom(16), inputs, len(pickled)), pickled, *arrays], 0
+    for piece in pieces:
+        crc = zlib.crc32(piece, crc)
+    return [crc.to_bytes(_CRC_BYTES), *pieces]
 
 
-def _store(path: str, pieces: Iterable[bytes | memoryview]) -> None:
-    folder = os.path.dirname(path)
-    os.makedirs(folder, mode=0o700, exist_ok=True)
-    _remove_unused(folder)
-    descriptor, temporary = tempfile.mkstemp(".partial", dir=folder)
+class _Entry:
+    """The bytes of one cache file, in this process's own memory."""
+
+    def __init__(self, memory: Any) -> None:
+        self.memory = memory
+        self.header = bytes(memory[_CRC_BYTES:_PICKLE_START])
+        _, self.inputs, pickle_bytes = _HEADER.unpack(self.header)
+        self._arrays_start = _PICKLE_START + pickle_bytes
+
+    def array(self, place: tuple[str, int, int]) -> NDArray:
+        dtype, length, offset = place
+        return np.frombuffer(self.memory, dtype, length, self._arrays_start + offset)
+
+    @cached_property
+    def result(self) -> Any:
+        unpickler = _DataUnpickler(io.BytesIO(self.memory[_PICKLE_START : self._arrays_start]))
+        unpickler.persistent_load = self.array  # type: ignore[method-assign, assignment]
+        return unpickler.load()
+
+
+class _DataUnpickler(pickle.Unpickler):
+    """Loads only our dataclasses and NumPy's types, so that a file in a shared cache folder can run no code."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name) if module.partition(".")[0] in (PACKAGE, "numpy") else None
+        if found is not np.dtype and not dataclasses.is_dataclass(found):
+            raise DataError(f"A cached index names {module}.{name}, which is not ours. Remove {cache_folder()}.")
+        return found
+
+
+class _MappedEntry(_Entry):
+    def __init__(self, path: str) -> None:
+        self.path, self.descriptor = path, os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self.descriptor)
+        super().__init__(mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ))
+
+    def array(self, place: tuple[str, int, int]) -> NDArray:
+        array = super().array(place).view(_MappedArray)
+        array.origin = self, place
+        return array
+
+    def is_intact(self) -> bool:
+        """The file is read, since going through the mapping would make all of it count as this process's memory."""
+        crc = 0
+        for offset in range(_CRC_BYTES, len(self.memory), 1 << 20):
+            crc = zlib.crc32(os.pread(self.descriptor, 1 << 20, offset), crc)
+        return crc.to_bytes(_CRC_BYTES) == self.memory[:_CRC_BYTES]
+
+
+def _map(path: str, header: bytes | None) -> _MappedEntry | None:
+    """None if the file is missing, too short, or not the one with `header`."""
     try:
-        with open(descriptor, "w+b") as file:
-            file.writelines(pieces)
-            file.flush()
-            os.pwrite(descriptor, struct.pack("<I", _checksum(descriptor)), len(_MAGIC))
-        os.replace(temporary, path)
-    except BaseException:
-        os.unlink(temporary)
-        raise
-
-
-def _remove_unused(folder: str) -> None:
-    for entry in list(os.scandir(folder)):
-        with contextlib.suppress(OSError):  # another job may be doing the same
-            if entry.name.endswith((".index", ".partial")) and time.time() - entry.stat().st_mtime > _UNUSED_SECONDS:
-                os.unlink(entry)
-
-
-def _checksum(descriptor: int) -> int:
-    """By reads, because going through the mapping would make the whole file count as this process's memory."""
-    checksum, offset = 0, _CHECKED_FROM
-    while block := os.pread(descriptor, 1 << 20, offset):
-        checksum, offset = zlib.crc32(block, checksum), offset + len(block)
-    return checksum
-
-
-def _load(path: str, token: str | None = None, *, verify: bool = True) -> Table | None:
-    """None if the file is missing, damaged or not the one with `token`."""
-    try:
-        mapping = _Mapping(path)
-        magic, checksum, _ = _START.unpack_from(mapping.memory)
-        if magic != _MAGIC or (verify and checksum != _checksum(mapping.descriptor)):
-            return None
-        table = _parse(mapping.memory)
+        entry = _MappedEntry(path)
     except (OSError, ValueError, struct.error):
         return None
-    if token not in (None, table.token):
-        return None
-    if token is None:
-        with contextlib.suppress(OSError):
-            os.utime(path)  # marks it as in use
-    for name in table.arrays:
-        table.arrays[name] = array = table.arrays[name].view(_MappedArray)
-        array.origin = (mapping, table.token, name)
-    return table
-
-
-class _Mapping:
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self.descriptor = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self.descriptor)
-        self.memory = mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ)
+    return entry if header in (None, entry.header) else None
 
 
 class _MappedArray(np.ndarray):
-    """Pickled as the place of its file. Slices and results have no `origin`, and are pickled as plain arrays."""
+    """Is pickled as its place in the cache file, so that a worker process maps it too. A slice of it is copied."""
 
-    origin: tuple[_Mapping, str, str] | None = None
+    origin: tuple[_MappedEntry, tuple[str, int, int]] | None = None
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if self.origin is None:
             return np.asarray(self).__reduce_ex__(protocol)
-        mapping, token, name = self.origin
-        # Another job may replace the file meanwhile; this process's descriptor still leads to the old one.
-        return _map_again, ((mapping.path, f"/proc/{os.getpid()}/fd/{mapping.descriptor}"), token, name)
+        entry, place = self.origin
+        # Another job may replace the file meanwhile. This process's descriptor still leads to the old one.
+        return _map_again, ((entry.path, f"/proc/{os.getpid()}/fd/{entry.descriptor}"), entry.header, place)
 
 
-def _map_again(paths: tuple[str, ...], token: str, name: str) -> NDArray:
+def _map_again(paths: tuple[str, ...], header: bytes, place: tuple[str, int, int]) -> NDArray:
     for path in paths:
-        if os.path.isfile(path) and (table := _load(path, token, verify=False)):
-            return table.arrays[name]
+        if os.path.isfile(path) and (entry := _map(path, header)):
+            return entry.array(place)
     raise DataError(f"The cached index {paths[0]} is gone, or is on another host. Open the dataset again here.")

@@ -1,11 +1,14 @@
-"""Opening files whose samples must be found before the run. The ranks share the work, and the result is cached."""
+"""Step 3: opening the files whose samples must be found before the run. The ranks share the work."""
 
 import copy
-import dataclasses
+import errno
 import hashlib
+import math
 import os
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,157 +16,183 @@ from numpy.typing import NDArray
 from ...core.errors import ConfigError, DataError
 from ...core.group import collect_on_first
 from ...core.threads import in_threads_if_waiting
-from ...readers.base import SampleSpec
+from ...readers.base import Reader, SampleSpec
+from ...readers.layout import Words
+from ...storage import real_path, status_of, storage_for
 from ...storage.failures import message_of
-from ...storage.presence import status_of
-from ..manifest import spec_from_json, spec_to_json
-from .cache import Cache, Table
-from .code_stamp import library_settings
-from .files import Arrays, listed_names, pack_names
-from .found import Found, empty_file_guesses, master_guesses, unlabelled_guesses
-from .infer_options import no_samples
-from .linked import are_links_fresh, link_table, linked_files
-from .stamps import Stamp, file_stamp, stamp_paths
-from .table import Index, Layouts
+from ..names import ListedNames
+from .cache import Cache
+from .content_warnings import about_inferred_options
+from .fingerprint import fingerprint_files
+from .layouts import Layouts
+from .links import are_links_fresh, find_linked_files
+from .table import Index, LinkedFiles
 
 # A layout takes tens of bytes. Past this many files of one sample each, the engine parses them when they are due.
 _MOST_LAYOUTS_OF_ONE_SAMPLE = 10_000
 _FILES_COMPARED = 4
 
 
-def describe_files(index: Index, key: object, cache: Cache, *, skip_damaged: bool, own_labels: bool) -> Index:
-    """`index` with its layouts. `own_labels`: labels inside the files count."""
-    group = cache.group
-    mine = range(group.rank, index.file_count, group.size)
-    stamp = sum(group.each(lambda: stamp_paths(map(index.path, mine))), Stamp())
-    key = ("layouts", key, skip_damaged, own_labels, ascii(index.reader.options))
-    state = [stamp.digest, group.first(lambda: _digest_of_inputs(index))]
+@dataclass(frozen=True)
+class _OpenedFile:
+    """A reader's `Description` of one file, in the small form in which it travels to rank 0."""
 
-    def is_fresh(table: Table) -> bool:
-        if table.facts["state"] != state or not are_links_fresh(table):
-            return False
-        # A file may have failed for a cause outside it, such as a data file that had not been copied yet.
-        again = in_threads_if_waiting(lambda file: _describe(index, file).error, table.facts["damaged_files"])
-        return list(again) == table.facts["damaged"]
+    file: int
+    error: str | None = None
+    count: int = 0
+    size: int = 0
+    stamp: int = 0
+    words: Words = field(default_factory=lambda: np.empty(0, np.int64))
+    spec: SampleSpec | None = None
+    labels: NDArray[np.int64] | None = None
+    library_reason: str | None = None
+    linked_files: tuple[str, ...] = ()
+    label_files: tuple[str, ...] = ()
 
-    table = cache.find(key, is_fresh)
-    if table is None:
-        stamp.outwait_tick()
-        described = in_threads_if_waiting(lambda file: _describe(index, file), mine)
-        found = sorted(collect_on_first(group, described, Found.bytes_to_send), key=lambda one: one.file)
-        table = cache.publish(key, lambda: _assemble(index, found, state, skip_damaged, own_labels))
-    index = _from_table(index, table)
-    if group.size > 1 and any(group.each(lambda: _reads_another_copy(index))):
-        return dataclasses.replace(index, file_stamps=None)
-    return index
+    def bytes_to_send(self) -> int:
+        arrays = self.words.nbytes + (0 if self.labels is None else self.labels.nbytes)
+        return 1024 + arrays + sum(map(len, self.linked_files))
 
 
-def _reads_another_copy(index: Index) -> bool:
-    """Hosts may each hold a copy at the same path, with times of its own. One set of stamps cannot serve them all."""
-    if index.file_stamps is None:
-        return False
-    statuses = {file: status_of(index.path(file)) for file in index.some_files(_FILES_COMPARED)}
-    return any(status and file_stamp(status) != index.file_stamps[file] for file, status in statuses.items())
+@dataclass(frozen=True)
+class _Described:
+    columns: dict[str, Any]  # new values for fields of the `Index`
+    linked: LinkedFiles | None
+    spec: SampleSpec | None
+    errors: dict[int, str]  # by the file's position before any were left out
+    warnings: list[str]
 
 
-def _digest_of_inputs(index: Index) -> str:
-    """Hash the reader's class and options, its library's settings and the labels."""
+def infer_options(index: Index, skip_damaged: bool) -> tuple[Reader, list[str]]:
+    """The reader with the key, label key, sample axis and type of the first file that has samples; and warnings."""
+    errors = []
+    for file in range(index.file_count):
+        try:
+            inferred = index.reader.infer_options(index.path(file))
+        except (DataError, OSError) as error:
+            message, opened = message_of(index.path(file), error), _open(index, file)
+            if opened.count or opened.error:  # Otherwise the file is merely empty.
+                errors.append(message)
+                if not skip_damaged:
+                    break
+        else:
+            return inferred, list(about_inferred_options(index, file, inferred))
+    raise DataError(errors[0]) if errors else _no_samples(index)
+
+
+def describe_files(index: Index, cache: Cache, key: object, *, skip_damaged: bool, own_labels: bool) -> Index:
+    """`index` with its layouts. With `own_labels`, labels inside the files replace those that it has."""
+    group, fingerprint = cache.group, fingerprint_files(index, cache.group)
+    key = ("layouts", key, skip_damaged, own_labels, index.reader.options)
+    inputs = (fingerprint.digest, group.first(lambda: _hash_reader_and_labels(index)))
+
+    def is_fresh(cached: _Described) -> bool:
+        # A file may have failed for a cause outside it, such as a linked file that had not been copied yet.
+        again = in_threads_if_waiting(lambda file: _open(index, file).error, cached.errors)
+        return are_links_fresh(cached.linked) and list(again) == list(cached.errors.values())
+
+    found = cache.load(key, inputs, is_fresh)
+    if found is None:
+        fingerprint.outwait_tick()
+        mine = in_threads_if_waiting(lambda file: _open(index, file), range(group.rank, index.file_count, group.size))
+        opened = sorted(collect_on_first(group, mine, _OpenedFile.bytes_to_send), key=lambda one: one.file)
+        found = cache.store(key, inputs, lambda: _combine(index, opened, skip_damaged, own_labels))
+    reader = copy.copy(index.reader)  # A plug-in's constructor may take anything.
+    reader.spec = found.spec
+    damaged = (*index.damaged, *found.errors.values())
+    described = replace(index, reader=reader, linked=found.linked, damaged=damaged, **found.columns)
+    if group.size > 1 and any(group.each(lambda: _sees_another_copy(described))):
+        described = replace(described, file_stamps=None)
+    return described.with_warnings(found.warnings)
+
+
+def _hash_reader_and_labels(index: Index) -> str:
+    reader = index.reader
     try:
-        settings = pickle.dumps(vars(index.reader))
+        settings = pickle.dumps((vars(reader), type(reader).__qualname__, reader.library_versions()))
     except (pickle.PickleError, TypeError, AttributeError) as error:
-        raise ConfigError(f"The reader {index.reader.name} must be picklable, but is not: {error}.") from error
-    digest = hashlib.sha256(pickle.dumps((settings, type(index.reader).__qualname__, library_settings(index.reader))))
+        raise ConfigError(f"The reader {reader.name} must be picklable, but is not: {error}.") from error
+    digest = hashlib.sha256(settings)
     if index.file_labels is not None:
         digest.update(index.file_labels.data)
     return digest.hexdigest()
 
 
-def _describe(index: Index, file: int) -> Found:
+def _sees_another_copy(index: Index) -> bool:
+    """Hosts may each hold a copy at the same path, with times of its own. One set of stamps cannot serve them all."""
+    if index.file_stamps is None or not storage_for(index.root).is_mounted:
+        return False
+    statuses = {file: status_of(index.path(file)) for file in index.some_files(_FILES_COMPARED)}
+    return any(status and status.stamp != index.file_stamps[file] for file, status in statuses.items())
+
+
+def _open(index: Index, file: int) -> _OpenedFile:
     path = index.path(file)
     try:
-        status = os.stat(path)  # first, so that a change while the file is described shows later
+        # The stamp is taken first, so that a change while the file is being described shows later.
+        if index.file_sizes is not None and index.file_stamps is not None:
+            size, stamp = int(index.file_sizes[file]), int(index.file_stamps[file])
+        elif status := status_of(path):
+            size, stamp = status.size, status.stamp
+        else:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
         told = index.reader.describe(path)
     except (DataError, OSError) as error:
-        return Found(file, message_of(path, error))
-    return Found(
+        return _OpenedFile(file, message_of(path, error))
+    return _OpenedFile(
         file,
         count=told.layout.count,
-        stamp=file_stamp(status),
-        size=status.st_size,
+        size=size,
+        stamp=stamp,
         words=told.layout.words(),
         spec=told.spec,
         labels=told.labels,
         library_reason=told.library_reason,
-        linked_files=tuple(other for other in told.linked_files if other != os.path.realpath(path)),
+        linked_files=tuple(other for other in told.linked_files if other != real_path(path)),
         label_files=told.label_files,
     )
 
 
-def _without_linked(index: Index, found: list[Found]) -> list[Found]:
-    """Without the files whose samples a master file presents, and those that only hold the labels of others."""
-    linked = {path for one in found for path in one.linked_files}
-    labelling = {path for one in found for path in one.label_files}
-    if not linked and not labelling:
-        return found
-    real = (os.path.realpath(index.path(one.file)) for one in found)
-    return [
-        one
-        for one, path in zip(found, real, strict=True)
-        if path not in linked and (one.count or path not in labelling)
-    ]
-
-
-def _assemble(index: Index, found: list[Found], state: list, skip_damaged: bool, own_labels: bool) -> Table:
-    every, found = found, _without_linked(index, found)
-    errors = [one.error for one in found if one.error]
-    kept = [one for one in found if one.count]
+def _combine(index: Index, opened: list[_OpenedFile], skip_damaged: bool, own_labels: bool) -> _Described:
+    own = _without_linked(index, opened)
+    errors, kept = {one.file: one.error for one in own if one.error}, [one for one in own if one.count]
     if errors and not (skip_damaged and kept):
-        raise DataError(errors[0] + (f" {len(errors) - 1:,} more files fail too." if len(errors) > 1 else ""))
+        raise DataError(errors[min(errors)] + f" {len(errors) - 1:,} more files fail too." * (len(errors) > 1))
     if not kept:
-        raise no_samples(index)
-    arrays = _layout_arrays(index, kept)
-    if own_labels and any(one.labels is not None for one in kept):
-        arrays["sample_labels"] = np.concatenate([_labels(index, one) for one in kept]).astype(np.int64)
-    elif index.sample_labels is not None:  # of a generated dataset, whose files hold equal numbers of samples
-        by_file = index.sample_labels.reshape(index.file_count, -1)
-        arrays["sample_labels"] = by_file[[one.file for one in kept]].ravel()
+        raise _no_samples(index)
+    files = [one.file for one in kept]
+    linked = find_linked_files(map(index.path, files), (one.linked_files + one.label_files for one in kept))
+    reasons = tuple(sorted({one.library_reason for one in kept if one.library_reason}))
+    stored_bytes = sum(one.size for one in kept) + (linked.stored_bytes if linked else 0)
+    columns: dict[str, Any] = {"stored_bytes": stored_bytes, "library_reasons": reasons, "file_stamps": None}
     if len(kept) < index.file_count:
-        arrays = _only_files(index, [one.file for one in kept]) | arrays
-    links = link_table((index.path(one.file), one.linked_files + one.label_files) for one in kept)
-    facts = {
-        **links.facts,
-        "state": state,
-        "own_bytes": sum(one.size for one in kept),
-        "spec": spec_to_json(_common_spec(index, kept)),
-        "library_reasons": sorted({one.library_reason for one in kept if one.library_reason}),
-        "guesses": [
-            *master_guesses(index, every, kept),
-            *empty_file_guesses(index, found),
-            *(unlabelled_guesses(index, kept) if own_labels else ()),
-        ],
-        "damaged": errors,
-        "damaged_files": [one.file for one in found if one.error],
-    }
-    return Table(facts, arrays | links.arrays)
+        columns["names"] = ListedNames.of(os.fsencode(index.names[file]) for file in files)
+        columns["file_labels"] = np.array([index.folder_label(file) for file in files], np.int32)
+    if not storage_for(index.root).is_mounted:
+        columns["file_sizes"] = np.array([one.size for one in kept], np.int64)
+    needs_no_layouts = index.reader.engine_parses and not reasons and all(one.count == 1 for one in kept)
+    if not needs_no_layouts or len(kept) <= _MOST_LAYOUTS_OF_ONE_SAMPLE:
+        columns["layouts"] = Layouts.packed([one.count for one in kept], (one.words for one in kept))
+        columns["file_stamps"] = np.array([one.stamp for one in kept], np.uint32)
+    if own_labels and any(one.labels is not None for one in kept):
+        columns["sample_labels"] = np.concatenate([_labels(index, one) for one in kept]).astype(np.int64)
+    elif index.sample_labels is not None:  # They are a generated dataset's, whose files hold equally many samples.
+        columns["sample_labels"] = index.sample_labels.reshape(index.file_count, -1)[files].ravel()
+    warnings = [*_master_warnings(index, opened, kept), *_empty_or_unlabelled_warnings(index, own, own_labels)]
+    return _Described(columns, linked, _common_spec(index, kept), errors, warnings)
 
 
-def _only_files(index: Index, files: list[int]) -> Arrays:
-    """The names and labels that the index had before its files were opened, for those that stay."""
-    arrays = pack_names(os.fsencode(index.names[file]) for file in files)
-    arrays["labels"] = np.array([index.folder_label(file) for file in files], np.int32)
-    return arrays
+def _without_linked(index: Index, opened: list[_OpenedFile]) -> list[_OpenedFile]:
+    """Drop the files whose samples a master file presents, and those that only hold the labels of others."""
+    linked = {path for one in opened for path in one.linked_files}
+    labelling = {path for one in opened for path in one.label_files}
+    if not linked and not labelling:
+        return opened
+    real = ((one, real_path(index.path(one.file))) for one in opened)
+    return [one for one, path in real if path not in linked and (one.count or path not in labelling)]
 
 
-def _layout_arrays(index: Index, kept: Sequence[Found]) -> Arrays:
-    parsed_when_due = index.reader.engine_parser not in ("library", "described")
-    plain = all(one.count == 1 and not one.library_reason for one in kept)
-    if parsed_when_due and plain and len(kept) > _MOST_LAYOUTS_OF_ONE_SAMPLE:
-        return {}
-    layouts = Layouts.packed([one.count for one in kept], (one.words for one in kept))
-    return {**layouts.arrays(), "file_stamps": np.array([one.stamp for one in kept], np.uint32)}
-
-
-def _labels(index: Index, one: Found) -> NDArray[np.int64]:
+def _labels(index: Index, one: _OpenedFile) -> NDArray[np.int64]:
     if one.labels is None:
         return np.full(one.count, index.folder_label(one.file), np.int64)
     if one.labels.shape != (one.count,):
@@ -171,43 +200,60 @@ def _labels(index: Index, one: Found) -> NDArray[np.int64]:
     return one.labels
 
 
-def _common_spec(index: Index, kept: Sequence[Found]) -> SampleSpec | None:
-    """Exact sides where all files agree."""
-    specs = {one.spec: one.file for one in reversed(kept) if one.spec is not None}
-    if not specs:
+def _common_spec(index: Index, kept: list[_OpenedFile]) -> SampleSpec | None:
+    """A side of the shape is None unless all files agree on it."""
+    first_file_of = {one.spec: one.file for one in reversed(kept) if one.spec is not None}
+    if not first_file_of:
         return index.reader.spec
-    first = min(specs, key=specs.__getitem__)
-    for spec, file in specs.items():
+    first = min(first_file_of, key=first_file_of.__getitem__)
+    for spec, file in first_file_of.items():
         if (spec.dtype, len(spec.shape), spec.encoded) != (first.dtype, len(first.shape), first.encoded):
             raise DataError(
-                f"{index.path(specs[first])} holds {_in_words(first)}, but {index.path(file)} holds {_in_words(spec)}. "
-                "The samples of a dataset must have one type and one number of axes: keep these files apart."
+                f"{index.path(first_file_of[first])} holds {_in_words(first)}, but {index.path(file)} holds "
+                f"{_in_words(spec)}. The samples of a dataset must have one type and one number of axes: keep these "
+                "files apart."
             )
-    sides = zip(*(spec.shape for spec in specs), strict=True)
-    return dataclasses.replace(first, shape=tuple(side[0] if len(set(side)) == 1 else None for side in sides))
+    sides = zip(*(spec.shape for spec in first_file_of), strict=True)
+    shape = tuple(side[0] if len(set(side)) == 1 else None for side in sides)
+    return SampleSpec(np.dtype(np.dtype(first.dtype).name), shape, first.encoded)
 
 
 def _in_words(spec: SampleSpec) -> str:
     return "encoded images" if spec.encoded else f"{spec.dtype} samples of shape {spec.shape}"
 
 
-def _from_table(index: Index, table: Table) -> Index:
-    facts, arrays = table.facts, table.arrays
-    if "blob" in arrays:
-        index = dataclasses.replace(index, names=listed_names(arrays), file_labels=arrays["labels"])
-    layout_arrays = {part.name: arrays[part.name] for part in dataclasses.fields(Layouts) if part.name in arrays}
-    reader = copy.copy(index.reader)  # a plug-in's constructor may take anything
-    reader.spec = spec_from_json(facts["spec"])
-    linked = linked_files(table)
-    return dataclasses.replace(
-        index,
-        reader=reader,
-        layouts=Layouts(**layout_arrays) if layout_arrays else None,
-        file_stamps=arrays.get("file_stamps"),
-        sample_labels=arrays.get("sample_labels"),
-        linked=linked,
-        stored_bytes=facts["own_bytes"] + (linked.stored_bytes if linked else 0),
-        library_reasons=tuple(facts["library_reasons"]),
-        guesses=(*index.guesses, *facts["guesses"]),
-        damaged=(*index.damaged, *facts["damaged"]),
-    )
+def _no_samples(index: Index) -> DataError:
+    return DataError(f"{index.path(0)} holds no samples, nor does any other file of the dataset. Give another dataset.")
+
+
+def _master_warnings(index: Index, opened: list[_OpenedFile], kept: list[_OpenedFile]) -> Iterator[str]:
+    """Master files stand in for the data files beside them, which is right if they present each value once."""
+
+    def values(files: list[_OpenedFile]) -> int:
+        return sum(one.count * math.prod(side or 1 for side in one.spec.shape) for one in files if one.spec)
+
+    if not (masters := [one for one in kept if one.linked_files]):
+        return
+    linked = {path for one in masters for path in one.linked_files}
+    inside = [one for one in opened if one.count and real_path(index.path(one.file)) in linked]
+    stored, presented = values([one for one in inside if not one.linked_files]), values(masters)
+    are_repeated = len(masters) > 1 and len(inside) == len(linked) and 0 < 2 * stored <= presented
+    if presented < stored or (are_repeated and sum(len(one.linked_files) for one in masters) > len(linked)):
+        yield (
+            f"Master files such as {index.path(masters[0].file)} are read in place of the data files beside them, but "
+            f"present {presented / stored:.0%} as much data as those hold. Give the file or the list that you mean."
+        )
+
+
+def _empty_or_unlabelled_warnings(index: Index, opened: list[_OpenedFile], own_labels: bool) -> Iterator[str]:
+    if empty := [one.file for one in opened if not one.count and not one.error]:
+        yield (
+            f"Files that hold no samples are left out ({len(empty):,}, such as {index.path(empty[0])}). Their writing "
+            "may have failed. Remove them, or give a list of the other files as source=."
+        )
+    unlabelled = [one.file for one in opened if one.count and one.labels is None]
+    if own_labels and unlabelled and any(one.count and one.labels is not None for one in opened):
+        yield (
+            f"Only some files hold labels. The others ({len(unlabelled):,}, such as {index.path(unlabelled[0])}) get "
+            "their class folder's, or -1. Give all labels with label_file=."
+        )

@@ -1,105 +1,73 @@
-"""Reading what our generator wrote: the manifest stands in for a scan and for opening a file."""
+"""Indexing what our generator wrote: the manifest stands in for the listing, and for opening the first file."""
 
-import dataclasses
 import os
-from pathlib import Path
+from dataclasses import replace
 
 from ...core.errors import DataError
 from ...core.threads import in_threads_if_waiting
 from ...readers import reader_class
 from ...readers.base import Reader, ReadOptions
-from ...storage.presence import status_of
-from ..manifest import (
-    MANIFEST_NAME,
-    SPLITS,
-    Manifest,
-    missing_end,
-    read_manifest,
-    refuse_unfinished,
-    sample_labels,
-    split_names,
-)
-from .cache import Cache, Table
-from .files import listed_names
-from .listing import is_listing_fresh, list_folder
+from ...storage import real_path, status_of, storage_for
+from ..manifest import MANIFEST_NAME, Manifest, missing_end, read_manifest, refuse_unfinished
+from ..recipe import SPLITS
+from .cache import Cache
+from .listing import count_sample_files
 from .table import Index
 
 
 def manifest_above(root: str) -> tuple[Manifest | None, str | None]:
-    """The manifest if `root` is a generated split or one of its class folders; and, if the former, its name."""
-    real = Path(root).resolve()
-    for folder in (real, real.parent):
-        if folder.name in SPLITS:
-            refuse_unfinished(str(folder.parent))
-            manifest = read_manifest(str(folder.parent))
-            if manifest and len(split_names(manifest.recipe, folder.name)):
-                return manifest, folder.name if folder == real else None
+    """The manifest, if `root` is a generated split or a class folder in one; and the split's name, if it is a split."""
+    real = real_path(root)
+    for folder in (real, os.path.dirname(real)):
+        dataset, name = os.path.split(folder)
+        if name in SPLITS:
+            refuse_unfinished(dataset)
+            manifest = read_manifest(dataset)
+            if manifest and len(manifest.recipe.names(name)):
+                return manifest, name if folder == real else None
     return None, None
-
-
-def reads_as_written(options: ReadOptions, manifest: Manifest) -> bool:
-    written = manifest.options
-    return (
-        options.key in (None, written.key)
-        and options.label_key in (None, written.label_key or "")
-        and options.sample_axis in ("auto", written.sample_axis)
-    )
 
 
 def written_reader(manifest: Manifest, options: ReadOptions) -> Reader:
     kind = reader_class(manifest.recipe.format)
-    if not reads_as_written(options, manifest):
+    if not manifest.is_read_as_written(options):
         return kind(options)
-    return kind(dataclasses.replace(manifest.options, checksum=options.checksum), manifest.spec)
+    return kind(replace(manifest.options, checksum=options.checksum), manifest.spec)
 
 
-def generated_index(root: str, split: str, manifest: Manifest, options: ReadOptions) -> Index:
-    recipe = manifest.recipe
-    names = split_names(recipe, split)
-    if missing := missing_end(root, names):
+def index_from_manifest(root: str, split: str, manifest: Manifest, options: ReadOptions, cache: Cache) -> Index:
+    recipe, group, reader = manifest.recipe, cache.group, written_reader(manifest, options)
+    names = recipe.names(split)
+    classes = tuple(map(names.folder_name, range(names.folders)))
+    index = Index(root, names, reader, classes, stored_bytes=manifest.stored_bytes[split])
+
+    def path_of_manifest() -> str:
+        return os.path.join(os.path.dirname(real_path(root)), MANIFEST_NAME)
+
+    if missing := group.first(lambda: missing_end(root, names)):
         raise DataError(
-            f"{missing} is gone from a generated dataset. Generate the dataset again, or remove "
-            f"{Path(root).resolve().parent / MANIFEST_NAME} to use the files that are left."
+            f"{missing} is gone from a generated dataset. Generate the dataset again, or remove {path_of_manifest()} "
+            "to use the files that are left."
         )
-    return Index(
-        root,
-        names,
-        written_reader(manifest, options),
-        classes=tuple(map(names.folder_name, range(names.folders))),
-        stored_bytes=manifest.stored_bytes[split],
-    )
+    if group.first(lambda: _has_newer_folder(index, manifest)):
+        found = count_sample_files(root, type(reader), cache)
+        if found > len(names):
+            warning = (
+                f"{root} holds {found:,} {reader.name} files, but only the {len(names):,} that were generated are "
+                f"read. To read all, remove {path_of_manifest()}."
+            )
+            index = index.with_warnings([warning])
+    # If a class ends within a file that cannot hold labels, its folder's label is wrong for some of its samples.
+    # Rank 0 computes the right ones, and the other ranks map them with the layouts.
+    straddles = recipe.num_samples_per_file > 1 and names.folders and len(names) % names.folders
+    if straddles and not reader.stores_labels and manifest.is_read_as_written(options) and group.rank == 0:
+        index = replace(index, sample_labels=recipe.labels(split, 0, len(names) * recipe.num_samples_per_file))
+    return index
 
 
-def with_straddling_labels(index: Index, split: str, manifest: Manifest, options: ReadOptions) -> Index:
-    """An NPY file has no room for labels, and its folder's is wrong for some samples if a class ends within it."""
-    recipe, names = manifest.recipe, split_names(manifest.recipe, split)
-    straddled = recipe.num_samples_per_file > 1 and names.folders and len(names) % names.folders
-    if not (recipe.format == "npy" and straddled and reads_as_written(options, manifest)):
-        return index
-    labels = sample_labels(recipe, split, 0, len(names) * recipe.num_samples_per_file)
-    return dataclasses.replace(index, sample_labels=labels)
-
-
-def added_file_guesses(index: Index, manifest: Manifest, cache: Cache) -> list[str]:
-    """The manifest's names stand for the folder. It is listed only if it has changed since it was generated."""
-    root, kind = index.root, reader_class(manifest.recipe.format)
-    folders = [root, *(os.path.join(root, name) for name in index.classes)]
-
-    def has_changed() -> bool:
-        statuses = in_threads_if_waiting(status_of, folders)
-        return any(status and status.st_mtime > manifest.generated_at for status in statuses)
-
-    def count() -> Table:
-        listing = list_folder(root, kind)
-        facts = {**listing.facts, "files": len(listed_names(listing.arrays))}
-        return Table(facts, {"folders": listing.arrays["folders"]})
-
-    if not cache.group.first(has_changed):
-        return []
-    files = cache.table(("count", root), lambda table: is_listing_fresh(root, table), count).facts["files"]
-    if files <= index.file_count:
-        return []
-    return [
-        f"{root} holds {files:,} {kind.name} files, but only the {index.file_count:,} that were generated are read. "
-        f"To read all, remove {Path(root).resolve().parent / MANIFEST_NAME}."
-    ]
+def _has_newer_folder(index: Index, manifest: Manifest) -> bool:
+    """Only then may files have been added. An object store cannot tell without the listing that we want to spare."""
+    if not storage_for(index.root).dates_folders:
+        return False
+    statuses = in_threads_if_waiting(status_of, (os.path.join(index.root, name) for name in ("", *index.classes)))
+    return any(status and status.modified_ns / 1e9 > manifest.generated_at for status in statuses)

@@ -1,18 +1,20 @@
-"""Labels other than the sorted class folders: a fixed list of classes, and a file that labels each sample file."""
+"""Step 2: labels other than the sorted class folders, from a fixed list of classes or from a label file."""
 
 import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import compress
+from dataclasses import replace
 
 import numpy as np
 
 from ...core.errors import ConfigError, DataError, suggestion
-from .cache import Table
-from .files import Arrays, listed_names, name_bytes, pack_names
-from .label_table import read_label_table
-from .listing_guesses import listed
+from .cache import Cache
+from .fingerprint import fingerprint_paths
+from .label_file import read_label_file
+from .listing import Listing
+from .name_warnings import listed
+from .table import FileList
 
 _LARGEST_LABEL = 2**31 - 1
 _NUMBER = re.compile(r"-?\d+(\.\d*)?([eE]\+\d+)?")  # 3, or 3.0 and 3.0e+00 as pandas and NumPy save it
@@ -30,11 +32,28 @@ def checked_classes(classes: Sequence[str]) -> tuple[str, ...]:
     return names
 
 
-def label_by_classes(root: str, listing: Table, classes: tuple[str, ...]) -> Table:
-    """`classes` may name more classes than there are folders, or choose some of the folders; both at once is a slip."""
-    folders = listing.facts["classes"]
-    if not folders:
-        return Table({"classes": classes}, _names_of(listing))
+def label_files(
+    root: str, listing: Listing, classes: tuple[str, ...] | None, label_file: str | None, cache: Cache, key: object
+) -> tuple[FileList, list[str]]:
+    """The files that stay, with their labels, and warnings."""
+    if not classes and not label_file:
+        return listing.files, []
+    fingerprint = cache.group.first(lambda: fingerprint_paths([label_file] if label_file else []))
+
+    def build() -> tuple[FileList, list[str]]:
+        fingerprint.outwait_tick()
+        if label_file:
+            return _label_by_file(listing.files, label_file, classes)
+        return _label_by_classes(root, listing.files, classes or ()), []
+
+    return cache.get(("labels", key), (listing.id, fingerprint.digest), build)
+
+
+def _label_by_classes(root: str, files: FileList, classes: tuple[str, ...]) -> FileList:
+    """`classes` may add to the folders or choose among them. Both at once is most likely a misspelling."""
+    if files.labels is None:
+        return replace(files, classes=classes)
+    folders = files.classes
     positions = {name: label for label, name in enumerate(classes)}
     unnamed, absent = set(folders) - set(classes), set(classes) - set(folders)
     if unnamed and absent:
@@ -42,32 +61,28 @@ def label_by_classes(root: str, listing: Table, classes: tuple[str, ...]) -> Tab
             f"classes names {min(absent)}, which is no folder of {root}, and leaves out the folder {min(unnamed)}. "
             "It must name every class folder, or else only class folders."
         )
-    labels = np.array([*(positions.get(folder, -1) for folder in folders), -1], np.int32)[listing.arrays["labels"]]
+    labels = np.array([*(positions.get(folder, -1) for folder in folders), -1], np.int32)[files.labels]
     kept = labels >= 0
     if not kept.any():
         raise DataError(f"The class folders {', '.join(classes)} of {root} hold no samples. Choose other classes.")
-    names = pack_names(compress(name_bytes(listed_names(listing.arrays)), kept))
-    return Table({"classes": classes}, {**names, "labels": labels[kept]})
+    return replace(files, classes=classes, labels=labels).select(kept)
 
 
-def label_by_file(listing: Table, label_file: str, classes: tuple[str, ...] | None) -> Table:
+def _label_by_file(files: FileList, label_file: str, classes: tuple[str, ...] | None) -> tuple[FileList, list[str]]:
     """Every sample file needs a line. Lines for other files are allowed, and their classes count."""
-    paths = list(map(os.fsdecode, name_bytes(listed_names(listing.arrays))))
-    table = read_label_table(label_file, {name for path in paths for name in _spellings(path)}.__contains__)
-    row_names = [_row_name(path, table.rows, label_file) for path in paths]
-    texts = [table.rows[name] for name in row_names]
-    every, used = set(table.rows.values()), set(texts)
+    paths = list(map(os.fsdecode, files.names.encoded()))
+    rows, warnings = read_label_file(label_file, {name for path in paths for name in _spellings(path)}.__contains__)
+    row_names = [_row_name(path, rows, label_file) for path in paths]
+    texts = [rows[name] for name in row_names]
+    every, used = set(rows.values()), set(texts)
     found, numbers = _number_labels(every, used, classes, label_file)
     labels = np.array([numbers[text] for text in texts], np.int32)
-    guesses = [
-        *table.guesses,
-        *_shared_line_guesses(label_file, paths, row_names),
-        *(_number_guesses(label_file, used, numbers, classes) if classes else _name_guesses(label_file, found)),
-    ]
-    return Table({"classes": found, "guesses": guesses}, {**_names_of(listing), "labels": labels})
+    warnings += _shared_line_warnings(label_file, paths, row_names)
+    warnings += _number_warnings(label_file, used, numbers, classes) if classes else _name_warnings(label_file, found)
+    return replace(files, classes=found, labels=labels), warnings
 
 
-def _shared_line_guesses(label_file: str, paths: list[str], row_names: list[str]) -> Iterator[str]:
+def _shared_line_warnings(label_file: str, paths: list[str], row_names: list[str]) -> Iterator[str]:
     name, count = Counter(row_names).most_common(1)[0]
     if count > 1:
         first, second, *_ = (path for path, row in zip(paths, row_names, strict=True) if row == name)
@@ -77,7 +92,7 @@ def _shared_line_guesses(label_file: str, paths: list[str], row_names: list[str]
         )
 
 
-def _number_guesses(
+def _number_warnings(
     label_file: str, used: set[str], numbers: dict[str, int], classes: tuple[str, ...]
 ) -> Iterator[str]:
     """Numbers that were taken as positions, although some of them are the names of other classes."""
@@ -90,7 +105,7 @@ def _number_guesses(
             return
 
 
-def _name_guesses(label_file: str, classes: tuple[str, ...]) -> Iterator[str]:
+def _name_warnings(label_file: str, classes: tuple[str, ...]) -> Iterator[str]:
     """Texts that became classes of their own, although they hardly name one."""
     spellings = Counter(name.casefold() for name in classes)
     if odd := [name for name in classes if spellings[name.casefold()] > 1 or _NO_CLASS_NAME.fullmatch(name)]:
@@ -98,10 +113,6 @@ def _name_guesses(label_file: str, classes: tuple[str, ...]) -> Iterator[str]:
             f"Each of the labels {listed(odd)} in {label_file} is taken for the name of a class of its own. "
             "Mend them, or confirm the names with classes=."
         )
-
-
-def _names_of(listing: Table) -> Arrays:
-    return {name: listing.arrays[name] for name in ("blob", "offsets")}
 
 
 def _spellings(path: str) -> tuple[str, ...]:

@@ -1,136 +1,213 @@
-"""Which files of a folder or a list are samples, of which format and in which class folder."""
+"""Step 1: which files of a folder or a list are samples, of which format, and in which class folder."""
 
+import hashlib
 import os
-from bisect import bisect_left
+import uuid
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from itertools import islice, pairwise
 
 import numpy as np
 
 from ...core.errors import DataError
+from ...core.group import Group
+from ...core.threads import in_threads_if_waiting
 from ...readers import FORMATS, format_of, is_sample_name, reader_class
 from ...readers.base import Reader
-from ...storage.presence import exists, is_file, is_folder, raise_unless_forbidden
-from .cache import Table
-from .files import listed_names, pack_names
-from .listing_guesses import class_folder_guesses, left_out_guesses, mixture_guesses
-from .scan import Tree, scan
-from .stamps import stamp_paths
+from ...storage import absolute, exists, is_folder, status_of, storage_for
+from ...storage.failures import raise_unless_forbidden
+from ..manifest import refuse_unfinished
+from ..names import ListedNames
+from . import name_warnings
+from .cache import Cache
+from .fingerprint import fingerprint_paths
+from .scan import Tree
+from .splits import train_folder
+from .table import FileList
 
-IMAGE_FORMATS = frozenset(("jpeg", "png"))
 _SNIFFED_A_SUFFIX = 32
+_SLASH = ord("/")  # `in` finds a number in bytes several times faster than a string
 
-Paths = Callable[[], Iterable[bytes]]
+
+@dataclass(frozen=True)
+class Source:
+    root: str
+    files: tuple[str, ...] = ()  # if the user named them
+    warnings: tuple[str, ...] = ()  # about the choice of the root
+
+    @property
+    def key(self) -> object:
+        return self.root, hashlib.sha256(os.fsencode("\0".join(sorted(self.files)))).hexdigest()
 
 
-def list_folder(root: str, kind: type[Reader] | None) -> Table:
-    """Scan a tree. Without `kind`, the format is told from the files."""
-    tree = scan(root)
-    format_name = _format_name(root, root, tree.files, kind)
-    is_sample = _sample_test(root, tree.files, kind or reader_class(format_name))
-    dangling = {path for path in tree.dangling if is_sample(path)}
-    others: list[bytes] = []
+@dataclass(frozen=True)
+class Listing:
+    format: str
+    files: FileList
+    dangling: tuple[str, ...] = ()  # links with a sample's name that lead nowhere
+    folders: ListedNames | None = None  # all that were scanned
+    folders_digest: int = 0
+    warnings: tuple[str, ...] = ()  # about which files are samples
+    class_warnings: tuple[str, ...] = ()  # about which folders are classes; `classes=` answers them
+    label_warnings: tuple[str, ...] = ()  # about the labels that the folders give, which others may replace
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)  # tells a later step that the listing was renewed
 
-    def samples() -> Iterator[bytes]:
-        for path in tree.files():
-            if not is_sample(path):
-                others.append(path)
-            elif path not in dangling:
-                yield path
+    @property
+    def dangling_messages(self) -> tuple[str, ...]:
+        return tuple(f"{path} is a link to a file that does not exist." for path in self.dangling)
 
-    arrays = pack_names(samples())
-    if len(arrays["offsets"]) == 1 and not dangling:
-        raise _no_samples(root, tree.files, format_name)
-    facts = {
-        "format": format_name,
-        "stamp": tree.stamp.digest,
-        "dangling": [os.path.join(root, os.fsdecode(path)) for path in sorted(dangling)],
-    }
-    folders = np.frombuffer(b"\0".join(tree.folders), np.uint8)
-    listing = _with_classes(root, facts, {**arrays, "folders": folders}, _class_folders(tree))
-    guesses = listing.facts["guesses"]
-    if len(names := listed_names(arrays)):
-        for are_classes, guess in mixture_guesses(root, names):
-            guesses["folders" if are_classes else "files"].append(guess)
-    if kind is None:
-        # Beside class folders, a picture is a logo or a plot.
-        among_samples = (path for path in others if b"/" in path or not listing.facts["classes"])
-        guesses["files"] += left_out_guesses(
-            root, among_samples, format_name, lambda path: bool(_format_of(root, path))
-        )
+
+def locate(source: str | os.PathLike[str] | Iterable[str | os.PathLike[str]], group: Group) -> Source:
+    if isinstance(source, str | bytes | os.PathLike):
+        return group.first(lambda: _locate_path(os.fsdecode(source)))
+    files = tuple(absolute(os.fsdecode(file)) for file in source)
+    if not files:
+        raise DataError("The list of files is empty. Give at least one file, or a folder.")
+    return Source(os.path.dirname(os.path.commonprefix(files)), files)  # noqa: RUF071, as commonpath spoils a URL
+
+
+def _locate_path(typed: str) -> Source:
+    path = absolute(typed)
+    try:
+        status = status_of(path) if typed else None
+    except DataError as error:
+        raise_unless_forbidden(path, error)
+        raise DataError(f"{path} cannot be reached: Permission denied. Check the path and its permissions.") from error
+    if status is None:
+        target = typed and storage_for(path).link_target(path)
+        problem = f"is a link to {target}, which does not exist" if target else "does not exist"
+        raise DataError(f"{path if typed else repr(typed)} {problem}. Give the folder of a dataset.")
+    if status.kind != "folder":
+        return Source(os.path.dirname(path), (path,))
+    refuse_unfinished(path)
+    root = train_folder(path)
+    return Source(root, warnings=() if root == path else tuple(name_warnings.about_samples_beside_train(path)))
+
+
+def list_source(source: Source, kind: type[Reader] | None, cache: Cache, skip_damaged: bool) -> Listing:
+    """Without `kind`, the format is told from the files."""
+    root, key = source.root, ("listing", source.key, kind and (kind.name, kind.suffixes))
+    if source.files:
+        return cache.store(key, (), lambda: _list_files(source, kind))
+    listing = cache.get(key, (), lambda: _list_folder(root, kind), lambda cached: _is_fresh(root, cached))
+    if (dangling := listing.dangling_messages) and not (skip_damaged and len(listing.files.names)):
+        raise DataError(f"{dangling[0]} Mend or remove such links ({len(dangling):,} in all).")
     return listing
 
 
-def is_listing_fresh(root: str, listing: Table) -> bool:
-    base = os.path.join(os.fsencode(root), b"")
-    folders = [base + folder for folder in listing.arrays["folders"].tobytes().split(b"\0")]
-    mended = any(map(exists, listing.facts["dangling"]))
-    return not mended and stamp_paths(folders).digest == listing.facts["stamp"]
+def count_sample_files(root: str, kind: type[Reader], cache: Cache) -> int:
+    """The names are not cached, so a later start does not grow with their number."""
+
+    def count() -> tuple[int, Listing]:
+        listing = _list_folder(root, kind)
+        return len(listing.files.names), replace(listing, files=FileList(ListedNames.of(())))
+
+    return cache.get(("count", root), (), count, lambda cached: _is_fresh(root, cached[1]))[0]
 
 
-def list_files(root: str, files: Sequence[str], kind: type[Reader] | None) -> Table:
-    """Files that the user named are samples whatever their names. All lie under `root`."""
-    start = len(os.path.join(os.fsencode(root), b""))
-    paths = sorted(os.fsencode(file)[start:] for file in files)
-    for path, following in pairwise(paths):
-        if path == following:
-            raise DataError(f"{os.path.join(root, os.fsdecode(path))} is in the list of files twice. Name it once.")
-    for file in files:
-        if not is_file(file):
-            problem = "is a folder" if is_folder(file) else "does not exist"
-            raise DataError(f"{file} {problem}. Give one folder, or a list of files that exist.")
-    where = files[0] if len(files) == 1 else f"The list of files in {root}"
-    format_name = _format_name(where, root, lambda: paths, kind)
-    folders = sorted({path.partition(b"/")[0] for path in paths if b"/" in path})
-    return _with_classes(root, {"format": format_name, "dangling": []}, pack_names(paths), folders)
+def _is_fresh(root: str, listing: Listing) -> bool:
+    if listing.folders is None or not storage_for(root).dates_folders or any(map(exists, listing.dangling)):
+        return False
+    folders = (os.path.join(root, os.fsdecode(folder)) for folder in listing.folders.encoded())
+    return fingerprint_paths(folders).digest == listing.folders_digest
 
 
-def _with_classes(root: str, facts: dict, arrays: dict, folders: list[bytes]) -> Table:
-    """The files of a folder are consecutive, so two searches find them."""
-    names = listed_names(arrays)
-    labels = np.full(len(names), -1, np.int32)
+def _list_folder(root: str, kind: type[Reader] | None) -> Listing:
+    tree = Tree(root)
+    every = tree.files.names
+    format_name = _format_name(root, root, every, kind)
+    is_sample = _sample_mask(root, every, kind or reader_class(format_name))
+    if not is_sample.any():
+        raise _no_samples(root, every, format_name)
+    others = every.select(~is_sample)
+    dangling = [file for path in sorted(tree.dangling) if is_sample[file := every.position(path)]]
+    is_sample[dangling] = False
+    folders = [os.fsencode(folder[:-1]) for folder in tree.folders if folder.count("/") == 1]
+    # DLIO keeps the indexes of its record files in index/, which is then no class.
+    indexes = range(every.position(b"index/"), every.position(b"index0"))
+    if indexes and all(every[file].endswith(".idx") for file in indexes):
+        folders.remove(b"index")
+    files = _with_classes(tree.files.select(is_sample), folders)
+    class_warnings, warnings = name_warnings.about_mixtures(root, files.names)
+    if kind is None:  # Beside class folders, a picture is a logo or a plot.
+        left_out = (path for path in others.encoded() if b"/" in path or not files.classes)
+        warnings += name_warnings.about_left_out(root, left_out, format_name, lambda path: _format_of(root, path))
+    return Listing(
+        format_name,
+        files,
+        tuple(os.path.join(root, every[file]) for file in dangling),
+        ListedNames.of(map(os.fsencode, tree.folders)),
+        tree.fingerprint.digest,
+        tuple(warnings),
+        tuple(class_warnings),
+        tuple(name_warnings.about_class_folders(root, files)),
+    )
 
-    def position(path: bytes) -> int:
-        return bisect_left(range(len(names)), path, key=lambda file: os.fsencode(names[file]))
 
+def _list_files(source: Source, kind: type[Reader] | None) -> Listing:
+    """Files that the user named are samples whatever their names."""
+    root, paths = source.root, sorted(source.files, key=os.fsencode)
+    if twice := next((path for path, following in pairwise(paths) if path == following), None):
+        raise DataError(f"{twice} is in the list of files twice. Name it once.")
+    sizes, stamps = np.zeros(len(paths), np.int64), np.zeros(len(paths), np.uint32)
+    for file, status in enumerate(in_threads_if_waiting(status_of, paths)):
+        if status is None or status.kind != "file":
+            problem = "is a folder" if status and status.kind == "folder" else "does not exist"
+            raise DataError(f"{paths[file]} {problem}. Give one folder, or a list of files that exist.")
+        sizes[file], stamps[file] = status.size, status.stamp
+    if not is_folder(root):
+        raise DataError(f"{paths[0]} and {paths[-1]} have no folder in common. List files of one store and bucket.")
+    base = os.path.join(root, "")
+    names = ListedNames.of(os.fsencode(path.removeprefix(base)) for path in paths)
+    format_name = _format_name(paths[0] if len(paths) == 1 else f"The list of files in {root}", root, names, kind)
+    files = FileList(names) if storage_for(root).is_mounted else FileList(names, sizes=sizes, stamps=stamps)
+    files = _with_classes(files, {path.partition(b"/")[0] for path in names.encoded() if b"/" in path})
+    return Listing(format_name, files, label_warnings=tuple(name_warnings.about_class_folders(root, files)))
+
+
+def _with_classes(files: FileList, folders: Iterable[bytes]) -> FileList:
+    """The files of a folder are consecutive, so two searches find them. "0" is the byte after "/"."""
+    labels, folders = np.full(len(files.names), -1, np.int32), sorted(folders)
     for label, folder in enumerate(folders):
-        labels[position(folder + b"/") : position(folder + b"0")] = label  # "0" is the byte after "/"
-    # By what they doubt: which files are samples, which folders are classes, and which labels those get.
-    guesses: dict[str, list[str]] = {"files": [], "folders": [], "labels": []}
-    if not (labels >= 0).any():
-        return Table({**facts, "classes": [], "guesses": guesses}, arrays)
-    classes = [os.fsdecode(folder) for folder in folders]
-    guesses["labels"] += class_folder_guesses(root, names, classes, labels)
-    return Table({**facts, "classes": classes, "guesses": guesses}, {**arrays, "labels": labels})
+        labels[files.names.position(folder + b"/") : files.names.position(folder + b"0")] = label
+    return replace(files, classes=tuple(map(os.fsdecode, folders)), labels=labels) if (labels >= 0).any() else files
 
 
-def _class_folders(tree: Tree) -> list[bytes]:
-    def holds_record_indexes(folder: bytes) -> bool:
-        return {path.endswith(b".idx") for path in tree.files(folder + b"/")} == {True}
+def _format_name(where: str, root: str, names: ListedNames, kind: type[Reader] | None) -> str:
+    if kind and not _is_built_in_image(kind.name):
+        return kind.name
+    counts = _count_formats(root, names)
+    if kind:  # An image reader takes all image formats, and results must name the one that was read.
+        return next(filter(_is_built_in_image, counts), kind.name)
+    if not counts:
+        raise _no_samples(where, names, None)
+    if len(counts) > 1 and not all(map(_is_built_in_image, counts)):
+        raise DataError(f"{where} mixes files of several formats: {_in_words(counts)}. Choose one with format=NAME.")
+    return next(iter(counts))
 
-    return [folder for folder in tree.top_folders() if folder != b"index" or not holds_record_indexes(folder)]
+
+def _is_built_in_image(format_name: str | None) -> bool:
+    return format_name in FORMATS and reader_class(format_name).is_image_file
 
 
-def _suffix(path: bytes) -> bytes:
-    _, dot, suffix = path.rpartition(b".")
-    return suffix.lower() if dot and b"/" not in suffix and not suffix[-2:].isdigit() else b""
-
-
-def _count_formats(root: str, paths: Paths) -> Counter[str]:
-    """Files of one suffix are taken to be alike, so that at most a few of each are opened."""
-    totals: Counter[bytes] = Counter()
-    examples = defaultdict(list)
-    for path in paths():
-        suffix = _suffix(path)
-        totals[suffix] += 1
-        if totals[suffix] <= _SNIFFED_A_SUFFIX:
-            examples[suffix].append(path)
+def _count_formats(root: str, names: ListedNames) -> dict[str, int]:
+    """The commonest comes first. Files of one suffix are taken to be alike, so that only a few of each are opened."""
+    examples: defaultdict[bytes, list[bytes]] = defaultdict(list)
+    more: defaultdict[bytes, int] = defaultdict(int)
+    for path in names.encoded():
+        _, dot, suffix = path.rpartition(b".")
+        suffix = suffix.lower() if dot and not suffix[-2:].isdigit() and _SLASH not in suffix else b""
+        if len(some := examples[suffix]) < _SNIFFED_A_SUFFIX:
+            some.append(path)
+        else:
+            more[suffix] += 1
     counts: Counter[str] = Counter()
     for suffix, some in examples.items():
-        found = [name for path in some if (name := _format_of(root, path))]
-        counts.update(found + found[-1:] * (totals[suffix] - len(some)))
-    return counts
+        if found := [name for path in some if (name := _format_of(root, path))]:
+            counts.update(found)
+            counts[found[-1]] += more[suffix]
+    return dict(counts.most_common())
 
 
 def _format_of(root: str, path: bytes) -> str | None:
@@ -142,49 +219,37 @@ def _format_of(root: str, path: bytes) -> str | None:
         return None
 
 
-def _format_name(where: str, root: str, paths: Paths, kind: type[Reader] | None) -> str:
-    if kind and kind.name not in IMAGE_FORMATS:
-        return kind.name
-    counts = _count_formats(root, paths)
-    if kind:  # either image reader takes both formats, and results must name the one that was read
-        return next((name for name, _ in counts.most_common() if name in IMAGE_FORMATS), kind.name)
-    if not counts:
-        raise _no_samples(where, paths, None)
-    if len(counts) > 1 and not set(counts) <= IMAGE_FORMATS:
-        found = ", ".join(f"{count:,} {name}" for name, count in counts.most_common())
-        raise DataError(f"{where} mixes files of several formats: {found}. Choose one with format=NAME.")
-    return counts.most_common(1)[0][0]
+def _sample_mask(root: str, names: ListedNames, kind: type[Reader]) -> np.ndarray:
+    """Samples are told by name. Content decides only if no name fits, so that a backup is not a second sample."""
+    suffixes, is_image = tuple(map(os.fsencode, kind.suffixes)), _is_built_in_image(kind.name)
+
+    def by_content(path: bytes) -> bool:
+        found = _format_of(root, path)
+        return _is_built_in_image(found) if is_image else found == kind.name
+
+    def by_other_name(path: bytes) -> bool:
+        # Shards of records need no suffix, but a file called "notes" or "labels" is no shard.
+        name = os.fsdecode(path.rpartition(b"/")[2])
+        return is_sample_name(name, kind) and (is_image or any(map(str.isdigit, name)) or by_content(path))
+
+    mask = np.fromiter((path.lower().endswith(suffixes) or by_other_name(path) for path in names.encoded()), bool)
+    return mask if mask.any() else np.fromiter(map(by_content, names.encoded()), bool)
 
 
-def _sample_test(root: str, paths: Paths, kind: type[Reader]) -> Callable[[bytes], bool]:
-    """By name. By content only where no name fits, so that a backup beside a sample is not a second sample."""
-    family = IMAGE_FORMATS if kind.name in IMAGE_FORMATS else {kind.name}
-
-    def by_name(path: bytes) -> bool:
-        name = path.rpartition(b"/")[2].decode(errors="surrogateescape")
-        if name.lower().endswith(kind.suffixes):
-            return True
-        # TFRecord shards need no suffix, but a file called "notes" or "labels" is no shard.
-        return is_sample_name(name, kind) and (
-            kind.name in IMAGE_FORMATS or any(map(str.isdigit, name)) or _format_of(root, path) in family
-        )
-
-    if any(map(by_name, paths())):
-        return by_name
-    return lambda path: _format_of(root, path) in family
-
-
-def _no_samples(where: str, paths: Paths, format_name: str | None) -> DataError:
-    some = [os.fsdecode(path) for path in islice(paths(), 3)]
+def _no_samples(where: str, names: ListedNames, format_name: str | None) -> DataError:
+    some = ", ".join(map(os.fsdecode, islice(names.encoded(), 3)))
     if not some:
         return DataError(f"{where} is empty: it holds no files, hidden ones aside. Give the folder with the samples.")
     if format_name is None:
         return DataError(
-            f"{where} holds no samples of a known format ({', '.join(FORMATS)}), only files such as "
-            f"{', '.join(some)}. Give the folder with the samples, or a reader for these files."
+            f"{where} holds no samples of a known format ({', '.join(FORMATS)}), only files such as {some}. "
+            "Give the folder with the samples, or a reader for these files."
         )
-    others = ", ".join(f"{count:,} {name}" for name, count in _count_formats(where, paths).most_common())
+    others = _in_words(_count_formats(where, names)) or f"files such as {some}"
     return DataError(
-        f"{where} holds no {format_name} files, only {others or 'files such as ' + ', '.join(some)}. "
-        "Give their format with format=NAME, or another folder."
+        f"{where} holds no {format_name} files, only {others}. Give their format with format=NAME, or another folder."
     )
+
+
+def _in_words(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())

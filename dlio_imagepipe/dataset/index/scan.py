@@ -1,107 +1,128 @@
-"""Walking a user's tree, on threads, without a `stat` for each file. Paths are bytes, since ids follow their order."""
+"""Walking a user's tree, on threads, without a `stat` for each file."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
+from array import array
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import PurePath
+
+import numpy as np
 
 from ...core.errors import DataError
 from ...core.threads import in_threads_if_waiting
-from ...storage.failures import reading
-from ...storage.presence import exists, raise_unless_forbidden
+from ...storage import is_folder, real_path, status_of, storage_for
+from ...storage.base import Status
+from ...storage.failures import raise_unless_forbidden
 from ..manifest import UNFINISHED_NAME, refuse_unfinished
-from .stamps import Stamp
+from ..names import ListedNames
+from .fingerprint import Fingerprint
+from .table import FileList
 
 MAX_DEPTH = 64
 _CLUTTER = frozenset(
-    (b"Thumbs.db", b"__MACOSX", b"lost+found", b"@eaDir", b"$RECYCLE.BIN", b"System Volume Information", b"__pycache__")
+    ("Thumbs.db", "__MACOSX", "lost+found", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "__pycache__")
 )
-_UNFINISHED = os.fsencode(UNFINISHED_NAME)
-
-
-def is_clutter(name: bytes) -> bool:
-    return name[:1] == b"." or name in _CLUTTER
-
-
-@dataclass
-class Tree:
-    # By relative path ("" or ending in "/"): the sorted entries joined by NUL, those that are folders ending in "/".
-    folders: dict[bytes, bytes] = field(default_factory=dict)
-    dangling: set[bytes] = field(default_factory=set)  # links to nothing; they are among the files too
-    stamp: Stamp = field(default_factory=Stamp)  # of the folders
-
-    def files(self, folder: bytes = b"") -> Iterator[bytes]:
-        """Relative paths in bytewise order."""
-        for name in self._entries(folder):
-            if name[-1:] == b"/":
-                yield from self.files(folder + name)
-            else:
-                yield folder + name
-
-    def top_folders(self) -> list[bytes]:
-        return sorted(name[:-1] for name in self._entries(b"") if name[-1:] == b"/")
-
-    def _entries(self, folder: bytes) -> list[bytes]:
-        return self.folders[folder].split(b"\0") if self.folders[folder] else []
 
 
 @dataclass(frozen=True)
 class _Folder:
-    relative: bytes
-    stamp: Stamp
-    lineage: frozenset[tuple[int, int]]  # its own identity and its ancestors': a link to one of them is a loop
+    path: str  # relative to the root: empty, or ending in "/"
+    fingerprint: Fingerprint
+    lineage: frozenset[Hashable]  # its own identity and its ancestors': a link to one of them is a loop
 
 
-def scan(root: str) -> Tree:
-    base = os.path.join(os.fsencode(root), b"")
-    real = Path(root).resolve()
-    with reading(root):
-        lineage = frozenset(_identity(os.stat(folder)) for folder in (real, *real.parents))
-        level = [_Folder(b"", Stamp.of(base, os.stat(base)), lineage)]
-    tree = Tree()
-    for _ in range(MAX_DEPTH + 1):
-        tree.stamp = sum((folder.stamp for folder in level), tree.stamp)
-        max((folder.stamp for folder in level), key=lambda stamp: stamp.changed_ns).outwait_tick()
-        level = [
-            child for children in in_threads_if_waiting(lambda one: _list(base, one, tree), level) for child in children
-        ]
-        if not level:
-            return tree
-    raise DataError(
-        f"{os.fsdecode(base + level[0].relative)} lies more than {MAX_DEPTH} folders deep. Give a folder nearer to it."
-    )
+class Tree:
+    """All files below `root`, in the bytewise order of their relative paths, which sample ids follow."""
 
+    def __init__(self, root: str) -> None:
+        self.folders: list[str] = []  # as `_Folder.path`
+        self.dangling: set[bytes] = set()  # links to nothing, which are among the files too
+        self.fingerprint = Fingerprint()  # of the folders, if the store dates them
+        self._base, self._store = os.path.join(root, ""), storage_for(root)
+        # For each folder: its sorted entries joined by NUL, and each file's size and stamp if the listing tells them.
+        self._entries: dict[bytes, tuple[bytes, array[int]]] = {}
+        self._walk()
+        told = array("q")
+        names = ListedNames.of(self._files_in(b"", told))
+        sizes, stamps = np.frombuffer(told, np.int64).reshape(-1, 2).T
+        self.files = FileList(names, sizes=sizes.copy(), stamps=stamps.astype(np.uint32)) if told else FileList(names)
 
-def _identity(status: os.stat_result) -> tuple[int, int]:
-    return status.st_dev, status.st_ino
+    def _walk(self) -> None:
+        ancestors = PurePath(real_path(self._base)).parents if self._store.is_mounted else ()
+        lineage = frozenset(status.identity for folder in ancestors if (status := status_of(str(folder))))
+        level = list(self._unless_loop("", lineage))
+        for _ in range(MAX_DEPTH + 1):
+            self.folders += (folder.path for folder in level)
+            self.fingerprint += (fingerprint := sum((folder.fingerprint for folder in level), Fingerprint()))
+            fingerprint.outwait_tick()
+            level = [child for children in in_threads_if_waiting(self._list, level) for child in children]
+            if not level:
+                return
+        deep = self._base + level[0].path
+        raise DataError(f"{deep} lies more than {MAX_DEPTH} folders deep. Give a folder nearer to it.")
 
+    def _unless_loop(self, path: str, lineage: frozenset[Hashable]) -> Iterator[_Folder]:
+        status = self._store.status(self._base + path) if self._store.dates_folders else None
+        if status is None:
+            yield _Folder(path, Fingerprint(), lineage)
+        elif not path or status.identity not in lineage:
+            yield _Folder(path, Fingerprint.of(self._base + path, status), lineage | {status.identity})
 
-def _list(base: bytes, folder: _Folder, tree: Tree) -> list[_Folder]:
-    """Enter one folder into the tree, and return its subfolders."""
-    path = base + folder.relative
-    names, children = [], []
-    try:
-        with os.scandir(path) as entries:
-            for entry in entries:
-                name = entry.name
-                if is_clutter(name):
+    def _list(self, folder: _Folder) -> list[_Folder]:
+        """Record a folder's entries, and return its subfolders."""
+        path, names, children = self._base + folder.path, [], []
+        statuses: dict[bytes, Status] = {}
+        try:
+            for entry in self._store.list(path):
+                name, kind = entry.name, entry.kind
+                if name[0] == "." or name in _CLUTTER:
                     continue
-                if entry.is_symlink() and not exists(entry.path):
-                    tree.dangling.add(folder.relative + name)
+                if kind == "link":
+                    target = self._store.status(path + name)
+                    kind = target.kind if target else "file"
+                    if target is None:
+                        self.dangling.add(os.fsencode(folder.path + name))
+                if kind == "file":
                     names.append(name)
-                elif entry.is_file():
-                    names.append(name)
-                elif entry.is_dir() and (identity := _identity(entry.stat())) not in folder.lineage:
-                    stamp = Stamp.of(entry.path + b"/", entry.stat())
-                    children.append(_Folder(folder.relative + name + b"/", stamp, folder.lineage | {identity}))
-                    names.append(name + b"/")
+                    if entry.status:
+                        statuses[os.fsencode(name)] = entry.status
+                elif kind == "folder":
+                    for child in self._unless_loop(f"{folder.path}{name}/", folder.lineage):
+                        children.append(child)
+                        names.append(name + "/")
+        except OSError as error:
+            raise_unless_forbidden(error.filename or path, error)
+            raise DataError(
+                f"The folder {path} cannot be read: {error.strerror}. "
+                "Every folder of a dataset must be readable: mend its permissions, or move it away."
+            ) from error
+        if UNFINISHED_NAME in names:
+            refuse_unfinished(path)
+        told = array("q", (n for _, status in sorted(statuses.items()) for n in (status.size, status.stamp)))
+        self._entries[os.fsencode(folder.path)] = b"\0".join(sorted(os.fsencode("\0".join(names)).split(b"\0"))), told
+        return children
+
+    def _files_in(self, folder: bytes, told: "array[int]") -> Iterator[bytes]:
+        names, own = self._entries.pop(folder)
+        numbers = iter(own)
+        for name in names.split(b"\0") if names else ():
+            if name[-1:] == b"/":
+                yield from self._files_in(folder + name, told)
+            else:
+                yield folder + name
+                if own:
+                    told.extend(islice(numbers, 2))
+
+
+def peek(folder: str, most: int = 256) -> tuple[list[str], list[str]]:
+    """The names of some of a folder's files and subfolders: enough to tell its kind. Nothing if it cannot be read."""
+    files, folders = list[str](), list[str]()
+    try:
+        for entry in islice(storage_for(folder).list(folder), most):
+            if entry.name[0] != "." and entry.name not in _CLUTTER:
+                is_link_to_folder = entry.kind == "link" and is_folder(os.path.join(folder, entry.name))
+                (folders if entry.kind == "folder" or is_link_to_folder else files).append(entry.name)
     except OSError as error:
-        raise_unless_forbidden(error.filename or path, error)
-        raise DataError(
-            f"The folder {os.fsdecode(path)} cannot be read: {error.strerror}. "
-            "Every folder of a dataset must be readable: mend its permissions, or move it away."
-        ) from error
-    if _UNFINISHED in names:
-        refuse_unfinished(os.fsdecode(path))
-    tree.folders[folder.relative] = b"\0".join(sorted(names))
-    return children
+        raise_unless_forbidden(folder, error)
+    return files, folders

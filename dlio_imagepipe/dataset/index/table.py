@@ -1,19 +1,20 @@
-"""The index: which file holds each sample, and where. It is a few flat arrays, shared with the engine as they are."""
+"""Step 4: the index itself. It is a few flat arrays, which native/engine/catalog.h reads as they are."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.threads import in_threads_if_waiting
 from ...readers.base import Reader
-from ...readers.layout import Words, family
+from ...readers.layout import Words
+from ...storage import status_of
 from ..names import ListedNames, Names, NumberedNames
-from .patches import NO_PATCH, is_worth_patching, patch_between
+from .layouts import Layouts
 
-MOST_FILES_SIZED = 4096  # a `stat` for each of millions of files would take longer than all the rest
-_LAST_PATCH_START = 2**32 - 1
+MOST_FILES_SIZED = 4096  # A `stat` for each of millions of files would take longer than all the rest.
 
 
 def some_of(count: int, most: int) -> list[int]:
@@ -21,67 +22,21 @@ def some_of(count: int, most: int) -> list[int]:
     return sorted(np.random.default_rng(0).choice(count, min(most, count), replace=False).tolist())
 
 
-class _Distinct:
-    """Byte strings back to back, each once."""
-
-    def __init__(self) -> None:
-        self._start_of: dict[bytes, int] = {}
-        self.size = 0
-
-    def add(self, item: bytes) -> int:
-        start = self._start_of.setdefault(item, self.size)
-        if start == self.size:
-            self.size += len(item)
-        return start
-
-    def joined(self) -> bytes:
-        return b"".join(self._start_of)
-
-
 @dataclass(frozen=True)
-class Layouts:
-    """The layouts of files that were opened to be indexed. Each is a base, which files share, and perhaps a patch."""
+class FileList:
+    """The columns of an `Index` that have one entry for each file, as the steps hand them on."""
 
-    first_ids: NDArray[np.int64]  # of each file, and then the number of samples
-    words: Words  # the bases, back to back
-    starts: NDArray[np.int64]  # of each file's base, and then the number of words
-    patches: NDArray[np.uint8] | None = None  # None: each file's base is its layout
-    patch_starts: NDArray[np.uint32] | None = None
+    names: ListedNames
+    classes: tuple[str, ...] = ()
+    labels: NDArray[np.int32] | None = None
+    sizes: NDArray[np.int64] | None = None
+    stamps: NDArray[np.uint32] | None = None
 
-    @classmethod
-    def packed(cls, counts: Sequence[int], layouts: Iterable[Words]) -> "Layouts":
-        """The base of a patched layout is the first of its family. Any other is its own."""
-        bases, patches = _Distinct(), _Distinct()
-        patches.add(NO_PATCH)
-        first_of: dict[object, Words] = {}
-        starts, patch_starts = [], []
-        for count, layout in zip(counts, layouts, strict=True):
-            patchable = is_worth_patching(layout, count) and patches.size <= _LAST_PATCH_START
-            base = first_of.setdefault(family(layout), layout) if patchable else layout
-            starts.append(bases.add(base.tobytes()))
-            patch_starts.append(patches.add(NO_PATCH if base is layout else patch_between(base, layout)))
-        words = np.frombuffer(bases.joined(), np.int64)
-        word_starts = np.array([*starts, bases.size], np.int64) // words.itemsize
-        unpatched = cls(np.cumsum([0, *counts], dtype=np.int64), words, word_starts)
-        if not any(patch_starts):
-            return unpatched
-        return replace(
-            unpatched, patches=np.frombuffer(patches.joined(), np.uint8), patch_starts=np.array(patch_starts, np.uint32)
-        )
-
-    def arrays(self) -> dict[str, NDArray]:
-        return {name: array for name, array in vars(self).items() if array is not None}
-
-    def first(self, count: int) -> "Layouts":
-        return replace(self, first_ids=self.first_ids[: count + 1], starts=self.starts[: count + 1])
-
-    def of_file(self, file: int) -> Words:
-        base = self.words[self.starts[file] :]
-        if self.patches is None or self.patch_starts is None or not self.patch_starts[file]:
-            return base
-        from ..._engine import patched_layout
-
-        return patched_layout(base, self.patches[self.patch_starts[file] :])
+    def select(self, mask: NDArray[np.bool_]) -> "FileList":
+        if mask.all():
+            return self
+        columns = (None if column is None else column[mask] for column in (self.labels, self.sizes, self.stamps))
+        return FileList(self.names.select(mask), self.classes, *columns)
 
 
 @dataclass(frozen=True)
@@ -91,6 +46,7 @@ class LinkedFiles:
     paths: ListedNames  # absolute
     first_users: NDArray[np.int64]
     sizes: NDArray[np.int64]  # 0 for one that is among the dataset's own files too
+    state: object  # of these files when they were found
 
     @property
     def stored_bytes(self) -> int:
@@ -98,14 +54,14 @@ class LinkedFiles:
 
     def of_first(self, files: int) -> "LinkedFiles":
         count = int(np.searchsorted(self.first_users, files))
-        return LinkedFiles(self.paths.first(count), self.first_users[:count], self.sizes[:count])
+        return LinkedFiles(self.paths.first(count), self.first_users[:count], self.sizes[:count], self.state)
 
 
 @dataclass(frozen=True)
 class Index:
     root: str  # absolute; names are relative to it
     names: Names
-    reader: Reader  # settled
+    reader: Reader  # with its options inferred
     classes: tuple[str, ...] = ()
     layouts: Layouts | None = None  # None: each file holds one sample, and is not opened until it is due
     # A label is the first that exists of: `sample_labels`, the label inside a record or a one-sample file,
@@ -117,8 +73,9 @@ class Index:
     generated_at: float | None = None  # when our generator finished this dataset, in seconds since 1970
     stored_bytes_estimated: bool = False  # true: from the sizes of some of the files
     damaged: tuple[str, ...] = ()  # a message for each file that `skip_damaged` left out
-    guesses: tuple[str, ...] = ()  # a warning for each choice that may be wrong, naming the option that settles it
-    file_stamps: NDArray[np.uint32] | None = None  # the `file_stamp` that each file had when its layout was read
+    guesses: tuple[str, ...] = ()  # a warning for each choice that may be wrong, naming the option that decides it
+    file_stamps: NDArray[np.uint32] | None = None  # the `Status.stamp` of each file when its layout was read
+    file_sizes: NDArray[np.int64] | None = None  # kept only where asking the store for a size costs a request
     linked: LinkedFiles | None = None  # such as the data files behind an HDF5 master file
     may_hide_links: bool = False  # true: `linked` is unknown, since only some files were opened
 
@@ -129,6 +86,13 @@ class Index:
     @property
     def sample_count(self) -> int:
         return self.file_count if self.layouts is None else int(self.layouts.first_ids[-1])
+
+    def with_files(self, files: FileList) -> "Index":
+        columns = {"file_labels": files.labels, "file_sizes": files.sizes, "file_stamps": files.stamps}
+        return replace(self, names=files.names, classes=files.classes, **columns)  # type: ignore[arg-type]
+
+    def with_warnings(self, warnings: Iterable[str]) -> "Index":
+        return replace(self, guesses=(*self.guesses, *warnings))
 
     def first_files(self, count: int) -> "Index":
         """The dataset without its files from position `count` on."""
@@ -142,6 +106,7 @@ class Index:
             linked=linked,
             layouts=self.layouts and self.layouts.first(count),
             file_stamps=None if self.file_stamps is None else self.file_stamps[:count],
+            file_sizes=None if self.file_sizes is None else self.file_sizes[:count],
             stored_bytes=own_bytes * self.first_id(count) // self.sample_count + (linked.stored_bytes if linked else 0),
             stored_bytes_estimated=True,
         )
@@ -161,6 +126,20 @@ class Index:
         if self.linked is None or number < self.file_count:
             return self.path(number)
         return self.linked.paths[number - self.file_count]
+
+    def touched_sizes(self, numbers: list[int]) -> dict[int, int]:
+        """The sizes of those of the files that exist."""
+        if self.file_sizes is not None and self.linked is None:
+            return dict(zip(numbers, self.file_sizes[numbers].tolist(), strict=True))
+        statuses = in_threads_if_waiting(status_of, map(self.touched_path, numbers))
+        return {number: status.size for number, status in zip(numbers, statuses, strict=True) if status}
+
+    def measure_files(self) -> tuple[int, bool]:
+        """The bytes of the dataset's own files, and whether that is an estimate."""
+        if self.file_sizes is not None:
+            return int(self.file_sizes.sum()), False
+        some = self.some_files(MOST_FILES_SIZED)
+        return sum(self.touched_sizes(some).values()) * self.file_count // len(some), len(some) < self.file_count
 
     @property
     def data_folder(self) -> str:

@@ -45,13 +45,13 @@ class Content(ABC):
 
     @property
     def decoded_bytes(self) -> float:
-        """Of a mean sample."""
+        """The size of a mean sample in memory."""
         dims = self.recipe.record_dims
         return math.prod(dims) * self.dtype.itemsize if dims else self.recipe.record_length_bytes
 
     @property
     def stored_bytes(self) -> float:
-        """Of a mean sample: an estimate."""
+        """The estimated size of a mean sample on storage."""
         return self.decoded_bytes
 
     @property

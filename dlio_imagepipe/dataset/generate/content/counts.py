@@ -24,7 +24,7 @@ class Counts(Content):
         write = self.recipe.write
         if write.compression == "none":
             return self.decoded_bytes
-        shuffled = write.byte_shuffle and self.recipe.format == "hdf5"
+        shuffled = write.byte_shuffle and self.recipe.reader.writes_chunks
         return self.decoded_bytes / self.dtype.itemsize * _BITS_A_PIXEL[shuffled] / 8
 
     @property

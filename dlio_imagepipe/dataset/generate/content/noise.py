@@ -31,7 +31,10 @@ class Noise(Content):
         return memory.view(self.dtype).reshape(shape)
 
     def _memory(self, size: int) -> NDArray[np.uint8]:
-        """Fresh pages cost more than filling them does. But a writer may hold all samples of a file at once."""
+        """A thread reuses its buffer, since fresh pages cost more than filling them does.
+
+        That is safe only with one sample a file: a writer may hold all samples of a file at once.
+        """
         if self.recipe.num_samples_per_file > 1:
             return np.empty(size, np.uint8)
         if len(getattr(self._kept, "memory", ())) < size:

@@ -30,13 +30,12 @@ _SHAPES = (
 )
 _MEAN_PIXELS = sum(map(math.prod, _SHAPES)) / len(_SHAPES)
 _SMALLEST_SIDE = 8
-LARGEST_SIDE = MAX_IMAGE_SIDE - 100  # libjpeg writes no more than 65,500
+LARGEST_SIDE = MAX_IMAGE_SIDE - 100  # libjpeg writes sides of at most 65,500.
 _CALIBRATION_ROUNDS = 3
 _CALIBRATION_BYTES = 1 << 20  # of pictures in a round
 
 _TEXTURE_SIDE = 1024
 _OCTAVES = ((1, 9, 0), (2, 14, 4), (4, 14, 8), (16, 20, 12), (64, 24, 16))  # size, grey and colour amplitudes
-_ENCODED_FORMATS = ("jpeg", "tfrecord")
 
 
 class _Pictures(Content):
@@ -47,6 +46,7 @@ class _Pictures(Content):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
+        self._encoding = recipe.reader.photo_encoding
         self._correction = 1.0
 
     @abstractmethod
@@ -102,15 +102,15 @@ class Photos(_Pictures):
 
     @property
     def stored_bytes(self) -> float:
-        if self.recipe.format in _ENCODED_FORMATS:
+        if self._encoding == "JPEG":
             return self.pixels * self.bytes_a_pixel
-        if self.recipe.format == "png":
+        if self._encoding == "PNG":
             return self.decoded_bytes * 0.5
         return self.decoded_bytes * (0.72 if self.recipe.write.compression == "gzip" else 1)
 
     @property
     def seconds(self) -> float:
-        deflated = self.recipe.format == "png" or self.recipe.write.compression == "gzip"
+        deflated = self._encoding == "PNG" or self.recipe.write.compression == "gzip"
         return self.pixels * (2e-7 if deflated else 3e-8)
 
     def prepare(self) -> None:
@@ -120,7 +120,7 @@ class Photos(_Pictures):
     def sample(self, key: int, first_key: int) -> NDArray | bytes:
         from PIL.JpegImagePlugin import JpegImageFile
 
-        if self.recipe.format in _ENCODED_FORMATS:
+        if self._encoding == "JPEG":
             return self._encoded(key, *self._shape(key))
         return np.asarray(JpegImageFile(io.BytesIO(self._encoded(key, *self._shape(first_key)))))
 
@@ -148,7 +148,7 @@ class NoisePictures(_Pictures):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
-        self.bytes_a_pixel, self.header_bytes = (1.0, 70) if recipe.format == "png" else (0.6, 330)
+        self.bytes_a_pixel, self.header_bytes = (1.0, 70) if self._encoding == "PNG" else (0.6, 330)
 
     @property
     def stored_bytes(self) -> float:
@@ -169,7 +169,7 @@ class NoisePictures(_Pictures):
 
         words = self.random(key).bit_generator.random_raw(height * width // 8 + 1)
         image = Image.fromarray(words.view(np.uint8)[: height * width].reshape(height, width))
-        return _encode(image, "PNG", compress_level=0) if self.recipe.format == "png" else _encode(image, "JPEG")
+        return _encode(image, "PNG", compress_level=0) if self._encoding == "PNG" else _encode(image, "JPEG")
 
 
 def _texture() -> NDArray[np.uint8]:

@@ -1,4 +1,4 @@
-"""A stamp of the code that builds an index, so that no cached table outlives a change to it."""
+"""A fingerprint of the code that builds an index, so that no cached result outlives a change to it."""
 
 import importlib.util
 import os
@@ -11,37 +11,27 @@ from pathlib import Path
 import numpy as np
 
 from ...readers.base import Reader
-from .stamps import stamp_paths
+from .fingerprint import fingerprint_paths
 
-_PACKAGE = __name__.partition(".")[0]
+PACKAGE = __name__.partition(".")[0]
 _OUR_FOLDER = Path(__file__).parents[2]
-_LIBRARIES = (f"{_PACKAGE}._engine", "h5py", "hdf5plugin", "PIL")  # installing one again changes its files' times
+_LIBRARIES = (f"{PACKAGE}._engine", "h5py", "hdf5plugin", "PIL")  # Installing one again changes its files' times.
 _LIBRARY_FOLDERS = frozenset(("site-packages", "dist-packages"))
 _IMPORT = re.compile(rb"^[ \t]*(?:from +(\w+)|import +([\w., ]+))", re.MULTILINE)
 
 
-def code_stamp(kind: type[Reader] | None) -> str:
+def code_fingerprint(kind: type[Reader] | None) -> str:
     """Covers our sources, the libraries, and the plug-in `kind` with the modules that it imports."""
     files = [_OUR_FOLDER / "core/limits.py", *_sources(_OUR_FOLDER / "dataset"), *_sources(_OUR_FOLDER / "readers")]
     files += [Path(spec.origin) for name in _LIBRARIES if (spec := importlib.util.find_spec(name)) and spec.origin]
     modules = {base.__module__ for base in kind.__mro__} if kind else set()
     if "__main__" in modules:
         if not os.path.isfile(script := getattr(sys.modules["__main__"], "__file__", "")):
-            return uuid.uuid4().hex  # a class typed into a notebook has no file to tell its changes by
+            return uuid.uuid4().hex  # A class that was typed into a notebook has no file that shows its changes.
         files.append(Path(script))
         modules |= set(_imported_by(Path(script)))
     files += _plug_in_files({module.partition(".")[0] for module in modules})
-    return f"{stamp_paths({str(file) for file in files}).digest} {sys.version} {np.__version__}"
-
-
-def library_settings(reader: Reader) -> object:
-    """What else shapes descriptions: HDF5 may be the system's library, and finds linked files by its variables."""
-    variables = sorted((name, value) for name, value in os.environ.items() if name.startswith("HDF5_"))
-    if reader.name != "hdf5":
-        return variables
-    import h5py
-
-    return variables, h5py.__version__, h5py.version.version, h5py.version.hdf5_version
+    return f"{fingerprint_paths({str(file) for file in files}).digest} {sys.version} {np.__version__}"
 
 
 def _sources(folder: Path) -> Iterator[Path]:
@@ -52,7 +42,7 @@ def _sources(folder: Path) -> Iterator[Path]:
 
 def _plug_in_files(own: set[str]) -> Iterator[Path]:
     """Every file of the plug-in's packages and of the user's modules that they import, and one of each library."""
-    waiting, seen = set(own), {_PACKAGE, "__main__", *sys.stdlib_module_names}
+    waiting, seen = set(own), {PACKAGE, "__main__", *sys.stdlib_module_names}
     while waiting := waiting - seen:
         seen.add(name := waiting.pop())
         try:
@@ -70,6 +60,6 @@ def _plug_in_files(own: set[str]) -> Iterator[Path]:
 
 
 def _imported_by(file: Path) -> Iterator[str]:
-    """Top-level names, from the text, since an import inside a function may not have run yet."""
+    """The source text is searched, since an import inside a function may not have run yet."""
     for package, modules in _IMPORT.findall(file.read_bytes() if file.is_file() else b""):
         yield from (name.decode() for name in re.findall(rb"(?:^|,) *(\w+)", package or modules))

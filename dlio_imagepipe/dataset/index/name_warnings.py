@@ -6,12 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ...readers import has_sample_suffix
+from ...readers import FORMATS, has_sample_suffix
 from ..names import ListedNames, Names
-from .splits import split_of, words_of
-from .table import some_of
+from .scan import peek
+from .splits import split_of, training_classes, words_of
+from .table import FileList, Index, some_of
 
 _NAMES_COMPARED = 8192
 _SNIFFED_A_SUFFIX = 8
@@ -31,15 +31,39 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + ", ..." * (len(names) > _MOST_NAMED)
 
 
+def is_dlio_name(name: str) -> bool:
+    return _DLIO_NAME.fullmatch(name) is not None
+
+
 def has_dlio_names(names: Names) -> bool:
     """DLIO's generator and ours spread files over numbered folders, whatever labels the files hold."""
-    return all(_DLIO_NAME.fullmatch(names[file]) for file in (0, len(names) - 1))
+    return is_dlio_name(names[0]) and is_dlio_name(names[len(names) - 1])
 
 
-def left_out_guesses(
-    root: str, others: Iterable[bytes], format_name: str, has_format: Callable[[bytes], bool]
+def about_samples_beside_train(data: str) -> Iterator[str]:
+    """Samples beside `data`/train are left out. That is certain to be meant only where another split lies there."""
+    files, folders = peek(data)
+    if any(split_of(word) not in (None, "train") for folder in folders for word in words_of(folder)):
+        return
+
+    def holds_samples(folder: str) -> bool:
+        names, inside = peek(os.path.join(data, folder))
+        for subfolder in () if "train" in inside else inside[:4]:  # With a train/, it is a dataset of its own.
+            names += peek(os.path.join(data, folder, subfolder))[0]
+        return any(map(has_sample_suffix, names))
+
+    others = (folder for folder in folders if folder != "train")
+    if example := next(filter(has_sample_suffix, files), None) or next(filter(holds_samples, others), None):
+        yield (
+            f"Only train/ of {data} is read, although there are samples beside it, such as in {example}. "
+            f"Give {os.path.join(data, 'train')} to confirm this, or a list of the files as source=."
+        )
+
+
+def about_left_out(
+    root: str, others: Iterable[bytes], format_name: str, format_of: Callable[[bytes], str | None]
 ) -> Iterator[str]:
-    """`others` are the files that are no samples by their names. `has_format` looks into one."""
+    """`others` are the files that are no samples by their names. `format_of` looks into one."""
     unread: Counter[bytes] = Counter()
     example = b""
     by_suffix: defaultdict[bytes, list[bytes]] = defaultdict(list)
@@ -56,7 +80,7 @@ def left_out_guesses(
             f"{root} has files of formats that are not read, and they are left out: {kinds}, such as "
             f"{os.fsdecode(example)}. Convert them, or give format={format_name} to accept this."
         )
-    if misnamed := next((path for some in by_suffix.values() for path in some if has_format(path)), None):
+    if misnamed := next((path for some in by_suffix.values() for path in some if format_of(path)), None):
         yield (
             f"{root} has files such as {os.fsdecode(misnamed)} that hold {format_name} data, but are left out for "
             f"their names. Give them the format's suffix, or give format={format_name} to accept this."
@@ -67,24 +91,32 @@ def _is_backup(path: bytes, stem: bytes) -> bool:
     return path.endswith(b"~") or has_sample_suffix(os.fsdecode(stem))
 
 
-def mixture_guesses(root: str, names: ListedNames) -> Iterator[tuple[bool, str]]:
-    """Splits, or samples and their targets, read as one dataset. True: they lie in folders taken for classes."""
-    paths = [names[file].split("/") for file in sorted({0, len(names) - 1, *some_of(len(names), _NAMES_COMPARED)})]
+def about_mixtures(root: str, names: ListedNames) -> tuple[list[str], list[str]]:
+    """Splits, or samples and their labels, that are read as one dataset: as class folders, and anywhere else."""
+    some = sorted({0, len(names) - 1, *some_of(len(names), _NAMES_COMPARED)}) if len(names) else []
+    # Numbers do not matter here, so of the paths that differ only in digits, the first stands for all.
+    unlike = {re.sub(r"\d+", "0", path): path for path in map(names.__getitem__, reversed(some))}
+    paths = [path.split("/") for path in unlike.values()]
     parts = {(depth, depth < len(path) - 1, part) for path in paths for depth, part in enumerate(path)}
     levels: defaultdict[tuple[int, bool], list[str]] = defaultdict(list)
     for depth, is_folder, part in sorted(parts):
         levels[depth, is_folder].append(part)
+    as_classes, elsewhere = [], []
     for find, what in ((_splits_among, "different splits"), (_targets_among, "samples and their labels")):
         for (depth, is_folder), level in levels.items():
             if found := find(level, is_folder):
-                are_classes = is_folder and depth == 0
-                outcome = "are taken for classes" if are_classes else "are all read as samples of one dataset"
-                fix = "one of these folders, or name the classes with classes=" if are_classes else _NAME_THE_FILES
-                yield are_classes, f"In {root}, {listed(found)} look like {what}, but {outcome}. Give {fix}."
+                start = f"In {root}, {listed(found)} look like {what}, but are"
+                if is_folder and depth == 0:
+                    as_classes.append(
+                        f"{start} taken for classes. Give one of these folders, or name the classes with classes=."
+                    )
+                else:
+                    elsewhere.append(
+                        f"{start} all read as samples of one dataset. Give the files that you mean: a list of them "
+                        "as source=, or one file or a folder of links as data=."
+                    )
                 break
-
-
-_NAME_THE_FILES = "the files that you mean: a list of them as source=, or one file or a folder of links as data="
+    return as_classes, elsewhere
 
 
 def _splits_among(level: list[str], are_folders: bool) -> list[str]:
@@ -100,7 +132,7 @@ def _splits_among(level: list[str], are_folders: bool) -> list[str]:
         split, before, after = str(split_of(words[place])), tuple(words[:place]), tuple(words[place + 1 :])
         alike[before, after if are_folders else ()].setdefault(split, name)
         alike[()].setdefault(split, name)
-    if unnamed:  # else every name tells a split, whatever the rest of it
+    if unnamed:  # If every name tells a split, the rest of the names need not agree.
         alike.pop((), None)
     return next((list(found.values()) for found in alike.values() if len(found) > 1), [])
 
@@ -110,16 +142,34 @@ def _targets_among(level: list[str], are_folders: bool) -> list[str]:
     alike: defaultdict[tuple, dict[bool, str]] = defaultdict(dict)
     for name in level:
         words = words_of(name)
-        is_target = not _TARGET_WORDS.isdisjoint(words) and "x" not in words  # tile_x1_y2 is a place
+        is_target = not _TARGET_WORDS.isdisjoint(words) and "x" not in words  # The y of tile_x1_y2 is a coordinate.
         if is_target or not are_folders or not _SAMPLE_WORDS.isdisjoint(words):
             rest = tuple(word for word in words if word not in _SAMPLE_WORDS and word not in _TARGET_WORDS)
             alike[rest].setdefault(is_target, name)
     return next(([found[False], found[True]] for found in alike.values() if len(found) > 1), [])
 
 
-def class_folder_guesses(root: str, names: ListedNames, classes: list[str], labels: NDArray[np.int32]) -> Iterator[str]:
-    """Where the sorted top-level folders may not be the classes that the user means."""
-    if has_dlio_names(names):
+def about_folder_labels(index: Index, classes: Sequence[str] | None, from_listing: Sequence[str]) -> list[str]:
+    """For a dataset whose labels come from its folders. `from_listing` is what `about_class_folders` found."""
+    if classes and index.file_labels is None and index.reader.name in FORMATS:
+        return [f"{index.root} has no class folders, so every label is -1 despite classes. Give them with label_file=."]
+    if classes:
+        return []
+    trained = training_classes(index.root) if index.classes and not has_dlio_names(index.names) else []
+    if not trained or list(index.classes) == trained[: len(index.classes)]:
+        return list(from_listing)
+    return [
+        *from_listing,
+        f"{index.root} and the training split beside it have different class folders "
+        f"({min(set(index.classes) ^ set(trained))} is in only one), so one label means different classes in the two. "
+        "Give both the same list with classes=.",
+    ]
+
+
+def about_class_folders(root: str, files: FileList) -> Iterator[str]:
+    """The sorted top-level folders may not be the classes that the user means."""
+    names, classes, labels = files.names, list(files.classes), files.labels
+    if labels is None or has_dlio_names(names):
         return
     if outside := int(np.count_nonzero(labels < 0)):
         yield (

@@ -1,38 +1,44 @@
-"""Warnings about a reader's choices that take more than one file to judge: the sample axis, and the labels."""
+"""Warnings about a reader's guesses that take more than one file to judge: the sample axis, and the labels."""
 
 import copy
 import dataclasses
+from collections.abc import Iterator
 
 import numpy as np
 
 from ...core.errors import DataError
 from ...readers.base import Findings, Reader
 from ...readers.choice import NO_LABELS, option
-from ...readers.npy_stream import has_dlio_name
 from ...storage.failures import raise_if_storage_failed
+from .name_warnings import is_dlio_name
 from .table import Index
 
 _FILES_PROBED = 8
 _MOST_CHANNELS = 4
 
 
-def dataset_doubts(index: Index, file: int, settled: Reader) -> list[str]:
-    """`settled` is the index's reader, as `file` has settled it."""
-    assert settled.findings is not None
-    doubts = []
-    if settled.findings.guessed_shape and (likeness := _likeness(index, settled)):
-        doubts.append(_axis_doubt(index.path(file), settled, *likeness))
-    if settled.options.key is not None and index.reader.options.label_key is None:
-        doubts += _label_doubts(index, file, settled)
-    return doubts
+def about_inferred_options(index: Index, file: int, inferred: Reader) -> Iterator[str]:
+    """`inferred` is the index's reader with the options that it took from `file`."""
+    yield from inferred.guesses
+    findings, axis = inferred.findings, inferred.options.sample_axis
+    if findings is None:
+        return
+    shape, spec = findings.guessed_shape, inferred.spec
+    if shape and spec and isinstance(axis, int) and (other := _other_reading(index, shape, spec.dtype, axis)):
+        yield (
+            f"{index.path(file)} is read as {shape[axis]:,} samples of shape {shape[:axis] + shape[axis + 1 :]}, but "
+            f"its array of shape {shape} could be {other[0]}. Set {option('sample_axis', other[1])} if it is, or "
+            f"{option('sample_axis', axis)} to keep this reading."
+        )
+    is_told = inferred.options.label_key is None and findings.has_unused_labels  # by `inferred.guesses`
+    if inferred.options.key is not None and index.reader.options.label_key is None and not is_told:
+        yield from _about_labels(index, file, inferred)
 
 
-def _likeness(index: Index, settled: Reader) -> tuple[str, int | None] | None:
-    """What else than a stack of samples the first array looks like, and the sample axis that it would then have."""
-    assert settled.findings is not None and settled.spec is not None
-    shape, dtype = settled.findings.guessed_shape, settled.spec.dtype
+def _other_reading(index: Index, shape: tuple[int, ...], dtype: np.dtype, axis: int) -> tuple[str, int | None] | None:
+    """What the first array may be other than a stack of samples on `axis`, and the sample axis that it then has."""
     first, last, axes = shape[0], shape[-1], len(shape)
-    if settled.options.sample_axis != 0:
+    if axis != 0:
         return "a stack on its first axis, although it is named like DLIO's files", 0
     if first < 2:
         return None
@@ -58,24 +64,9 @@ def _likeness(index: Index, settled: Reader) -> tuple[str, int | None] | None:
     return None
 
 
-def _axis_doubt(path: str, settled: Reader, likeness: str, other_axis: int | None) -> str:
-    assert settled.findings is not None
-    shape, axis = settled.findings.guessed_shape, settled.options.sample_axis
-    assert isinstance(axis, int)
-    return (
-        f"{path} is read as {shape[axis]:,} samples of shape {shape[:axis] + shape[axis + 1 :]}, but its array of "
-        f"shape {shape} could be {likeness}. Set {option('sample_axis', other_axis)} if it is, or "
-        f"{option('sample_axis', axis)} to keep this reading."
-    )
-
-
-def _label_doubts(index: Index, file: int, settled: Reader) -> list[str]:
-    assert settled.findings is not None
-    label_key = settled.options.label_key
-    if label_key is None and settled.findings.has_unused_labels:
-        return []
-    probed = {file: settled, **_settled_elsewhere(index, file, settled)}
-    for other, reader in probed.items():
+def _about_labels(index: Index, file: int, inferred: Reader) -> list[str]:
+    label_key = inferred.options.label_key
+    for other, reader in [(file, inferred), *_inferred_elsewhere(index, file, inferred)]:
         path, found, findings = index.path(other), reader.options.label_key, reader.findings or Findings()
         if label_key is None and (found or findings.has_unused_labels):
             return [
@@ -86,7 +77,7 @@ def _label_doubts(index: Index, file: int, settled: Reader) -> list[str]:
             continue
         keep, (least, most) = option("label_key", label_key), findings.label_range
         folder = index.folder_label(other)
-        is_dlios_filler = (least, most) == (0, 0) and has_dlio_name(path)
+        is_dlios_filler = (least, most) == (0, 0) and is_dlio_name(path.rpartition("/")[2])
         if len(index.classes) > 1 and folder >= 0 and (least, most) != (folder, folder) and not is_dlios_filler:
             return [
                 f"{path} lies in the class folder {index.classes[folder]!r}, number {folder}, but other labels in "
@@ -100,14 +91,12 @@ def _label_doubts(index: Index, file: int, settled: Reader) -> list[str]:
     return []
 
 
-def _settled_elsewhere(index: Index, file: int, settled: Reader) -> dict[int, Reader]:
-    """What some later files, spread over the dataset, would have settled the labels to."""
+def _inferred_elsewhere(index: Index, file: int, inferred: Reader) -> Iterator[tuple[int, Reader]]:
+    """Which labels some later files, spread over the dataset, would have given."""
     probe = copy.copy(index.reader)
-    probe.options = dataclasses.replace(settled.options, label_key=None)
-    readers = {}
+    probe.options = dataclasses.replace(inferred.options, label_key=None)
     for other in sorted(set(np.linspace(file, index.file_count - 1, _FILES_PROBED, dtype=int).tolist()) - {file}):
         try:
-            readers[other] = probe.settled(index.path(other))
-        except (DataError, OSError) as error:  # damage is reported when the file is indexed or read
+            yield other, probe.infer_options(index.path(other))
+        except (DataError, OSError) as error:  # Damage is reported when the file is described or read.
             raise_if_storage_failed(index.path(other), error)
-    return readers

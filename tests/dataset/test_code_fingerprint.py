@@ -7,8 +7,7 @@ import h5py
 import numpy as np
 import pytest
 
-from dlio_imagepipe.dataset.index import cache, code_stamp
-from dlio_imagepipe.dataset.index.opening import open_index
+from dlio_imagepipe.dataset.index import cache, code_fingerprint, open_index
 
 PLUG_IN = """
 from dlio_imagepipe.readers.npy import NpyReader
@@ -23,15 +22,15 @@ class Mine(NpyReader):
 @pytest.fixture
 def built(monkeypatch):
     """The keys of the tables that were built since the last call."""
-    keys, publish = [], cache.Cache.publish
-    monkeypatch.setattr(cache.Cache, "publish", lambda self, key, build: keys.append(key) or publish(self, key, build))
+    keys, store = [], cache.Cache.store
+    monkeypatch.setattr(cache.Cache, "store", lambda self, key, *rest: keys.append(key) or store(self, key, *rest))
     return lambda: [keys.pop() for _ in list(keys)]
 
 
 def test_any_source_of_ours_renews_listings_labels_and_layouts(tree, tmp_path, monkeypatch, built):
     np.save(tree("cat/notes.txt") / "cat/a.npy", np.zeros((2, 3)))
     (source := tmp_path / "package/readers/hdf5/links.py").parent.mkdir(parents=True)
-    monkeypatch.setattr(code_stamp, "_OUR_FOLDER", tmp_path / "package")
+    monkeypatch.setattr(code_fingerprint, "_OUR_FOLDER", tmp_path / "package")
     for text in ("old", "newer"):
         source.write_text(text)
         for tables in (3, 0):

@@ -1,13 +1,14 @@
 """Reading a label file: which column names the file, and which holds its label."""
 
 import csv
+import io
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from ...core.errors import DataError
-from ...storage.presence import raise_unless_forbidden
-from .listing_guesses import listed
+from ...storage import open_file
+from ...storage.failures import raise_unless_forbidden
+from .name_warnings import listed
 from .splits import words_of
 
 _LABEL_WORDS = frozenset(
@@ -22,20 +23,15 @@ _MOST_TITLE_LINES = 8
 Line = tuple[int, str]  # its number, and its text
 
 
-@dataclass(frozen=True)
-class LabelTable:
-    rows: dict[str, str]  # the label of each name
-    guesses: tuple[str, ...]
-
-
-def read_label_table(label_file: str, names_a_file: Callable[[str], bool]) -> LabelTable:
+def read_label_file(label_file: str, names_a_file: Callable[[str], bool]) -> tuple[dict[str, str], list[str]]:
+    """The label of each name, and warnings."""
     lines = _without_titles(_read_lines(label_file), names_a_file)
     table = _split(lines)
     header = table[0] if _has_header(table, names_a_file) else None
     if header:
         lines, table = lines[1:], table[1:]
     name_column = _name_column(header, table, names_a_file)
-    label_column, guesses = _label_column(label_file, header, table, name_column)
+    label_column, warnings = _label_column(label_file, header, table, name_column)
     rows: dict[str, str] = {}
     for (number, line), fields in zip(lines, table, strict=True):
         name, label = _cell(fields, name_column).removeprefix("./"), _without_boxes(_cell(fields, label_column))
@@ -46,12 +42,12 @@ def read_label_table(label_file: str, names_a_file: Callable[[str], bool]) -> La
                 f"{label_file} labels {name} both {rows[name]} and {label} (line {number}). "
                 "Give each file one line: its name first, and then its label."
             )
-    return LabelTable(rows, guesses)
+    return rows, list(warnings)
 
 
 def _read_lines(label_file: str) -> list[Line]:
     try:
-        with open(label_file, encoding="utf-8-sig", errors="surrogateescape") as file:
+        with io.TextIOWrapper(open_file(label_file), encoding="utf-8-sig", errors="surrogateescape") as file:
             lines = [
                 (number, line.strip(" \r\n")) for number, line in enumerate(file, 1) if re.search(r"[^\s,;]", line)
             ]
@@ -64,7 +60,7 @@ def _read_lines(label_file: str) -> list[Line]:
 
 
 def _without_titles(lines: list[Line], names_a_file: Callable[[str], bool]) -> list[Line]:
-    """From the header on, if lines such as a title or Excel's "sep=," stand above it."""
+    """Drop lines above the header, such as a title or Excel's "sep=,"."""
     for place, (_, line) in enumerate(lines[:_MOST_TITLE_LINES]):
         cells = [cell.strip('" ') for cell in re.split(r"[\t,;]", line)]
         if any(map(names_a_file, [*cells, *line.split()[:1]])):
@@ -120,7 +116,7 @@ def _has_header(table: list[list[str]], names_a_file: Callable[[str], bool]) -> 
 
 
 def _name_column(header: list[str] | None, table: list[list[str]], names_a_file: Callable[[str], bool]) -> int:
-    """The first, unless the header calls another a name and more of the files are found there."""
+    """The first column names the files, unless the header calls another a name and more files are found in it."""
     titled = [column for column, title in enumerate(header or ()) if not _NAME_WORDS.isdisjoint(words_of(title))]
 
     def files_named(column: int) -> int:

@@ -1,0 +1,119 @@
+"""The steps of indexing, in their order."""
+
+import copy
+import os
+import socket
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from ...core.errors import ConfigError, DataError
+from ...core.group import SOLO, Group
+from ...readers import reader_class
+from ...readers.base import Reader, ReadOptions
+from ...storage import absolute, exists, storage_for
+from . import generated, name_warnings
+from .cache import Cache
+from .describe import describe_files, infer_options
+from .labels import checked_classes, label_files
+from .links import shows_links
+from .listing import list_source, locate
+from .table import Index
+
+Path = str | os.PathLike[str]
+
+_FILES_CHECKED_FOR_LOSSES = 32
+_NEGLIGIBLE_SHARE = 0.01
+
+
+def open_index(
+    source: Path | Iterable[Path],
+    *,
+    format: str | None = None,
+    reader: Callable[[ReadOptions], Reader] | None = None,
+    options: ReadOptions = ReadOptions(),  # noqa: B008
+    one_sample_a_file: bool = False,
+    classes: Sequence[str] | None = None,
+    label_file: Path | None = None,
+    skip_damaged: bool = False,
+    group: Group = SOLO,
+    cache: bool = True,
+    keep_cold: bool = False,
+) -> Index:
+    """Index a folder (its train/, if it has one), a file or a list of files. Every member of `group` must call it.
+
+    With `keep_cold`, no images are looked into if that would bring a noticeable share of them into the page cache.
+    """
+    if label_file and options.label_key:
+        raise ConfigError(f"label_file={label_file} and label_key={options.label_key} both give labels. Keep one.")
+    chosen = reader(options) if reader else reader_class(format)(options) if format else None
+    classes = None if classes is None else checked_classes(classes)
+    label_path = absolute(os.fsdecode(label_file)) if label_file else None
+    results = Cache(group, cache, type(chosen) if chosen else None)
+    place = locate(source, group)
+    manifest, split = group.first(lambda: generated.manifest_above(place.root))
+    if manifest and (reader or format not in (None, manifest.recipe.format)):
+        manifest = None
+    key = (place.key, chosen and (chosen.name, chosen.suffixes), classes, label_path)
+
+    # List and label.
+    folder_warnings: Sequence[str] = ()
+    if manifest and split and not (place.files or classes or label_path):
+        index = generated.index_from_manifest(place.root, split, manifest, options, results)
+    else:
+        listing = list_source(place, type(chosen) if chosen else None, results, skip_damaged)
+        files, label_warnings = label_files(place.root, listing, classes, label_path, results, key)
+        folder_warnings = listing.label_warnings
+        index = Index(
+            place.root,
+            files.names,
+            chosen if chosen and chosen.name == listing.format else reader_class(listing.format)(options),
+            damaged=listing.dangling_messages,
+            guesses=(*place.warnings, *listing.warnings, *(() if classes else listing.class_warnings), *label_warnings),
+        ).with_files(files)
+    if manifest and index.reader.name == manifest.recipe.format:
+        index = replace(index, reader=generated.written_reader(manifest, options), generated_at=manifest.generated_at)
+        one_sample_a_file |= manifest.recipe.num_samples_per_file == 1 and manifest.is_read_as_written(options)
+    group.each(lambda: _check_visible(index, group.rank))
+
+    # Describe.
+    if index.reader.spec is None:
+        if label_path and not reader:  # Nothing is to be said of the labels that the label file replaces.
+            index = _with_label_key(index, "")
+        inferred, warnings = group.first(lambda: infer_options(index, skip_damaged))
+        index = replace(index, reader=inferred).with_warnings(warnings)
+    if label_path:  # Labels that the engine parses when a file is due would override the index's.
+        index = _with_label_key(index, None)
+    one_sample_a_file |= index.reader.one_sample_a_file or options.sample_axis is None
+    may_link = index.reader.may_link and index.generated_at is None and storage_for(index.root).is_mounted
+    if not one_sample_a_file or (may_link and group.first(lambda: shows_links(index))):
+        index = describe_files(index, results, key, skip_damaged=skip_damaged, own_labels=label_path is None)
+    else:
+        index = replace(index, may_hide_links=may_link, sample_labels=None, file_stamps=None)
+        if not index.stored_bytes:  # This size is never cached, since a file can grow unnoticed.
+            size, is_estimate = group.first(index.measure_files)
+            index = replace(index, stored_bytes=size, stored_bytes_estimated=is_estimate)
+
+    # Only now is it known whether the folders give the labels.
+    if index.generated_at:
+        return index
+    if not (label_path or index.reader.options.label_key) and index.sample_labels is None:
+        about_labels = group.first(lambda: name_warnings.about_folder_labels(index, classes, folder_warnings))
+        index = replace(index, guesses=(*about_labels, *index.guesses))
+    if keep_cold and index.file_count < _FILES_CHECKED_FOR_LOSSES / _NEGLIGIBLE_SHARE:
+        return index
+    some = [index.path(file) for file in index.some_files(_FILES_CHECKED_FOR_LOSSES)]
+    return index.with_warnings(group.first(lambda: index.reader.content_warnings(some)))
+
+
+def _with_label_key(index: Index, label_key: str | None) -> Index:
+    reader = copy.copy(index.reader)
+    reader.options = replace(reader.options, label_key=label_key)
+    return replace(index, reader=reader)
+
+
+def _check_visible(index: Index, rank: int) -> None:
+    if rank and not exists(index.path(0)):
+        raise DataError(
+            f"Rank {rank} on {socket.gethostname()} cannot see {index.path(0)}, which rank 0 can. "
+            "Every rank needs the dataset at the same path: mount it there, or copy it."
+        )
