@@ -1,6 +1,5 @@
 """Ends the whole job from any rank and any thread, with one message, whatever the other ranks are stuck in."""
 
-import _thread
 import faulthandler
 import os
 import select
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
 STANDARD_ERROR = 2
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_HANG_SIGNAL = signal.SIGURG  # wakes the main thread from a wait, and is harmless if it arrives late
+_WAKE_SIGNAL = signal.SIGURG  # wakes the main thread from a wait, and is harmless if it arrives late
 _POLL_SECONDS = 0.2
 _UNWIND_SECONDS = 1.0  # for the main thread to remove its temporary files after a signal
 _PRINT_SECONDS = 1.0  # the log may lie on the file system that hangs
@@ -112,10 +111,10 @@ class Aborter:
         self._aborting.acquire()  # never released
         try:
             faulthandler.dump_traceback_later(_LONGEST_ABORT_SECONDS, file=STANDARD_ERROR, exit=True)
-            cleanups = self.cleanups[::-1]
+            cleanups = self.cleanups[::-1]  # copied first, since the main thread may be leaving their blocks
             if self._rank == 0:
                 give_up_after(_PRINT_SECONDS, lambda: self._print(failure))
-            give_up_after(_CLEANUP_SECONDS, lambda: [cleanup(failure) for cleanup in cleanups])
+            _clean_up(failure, cleanups)
             if self._comm and self._rank != 0:
                 if _threads_may_call_mpi() and _completes(self._comm.isend(failure, 0), _RANK_0_SECONDS):
                     time.sleep(_RANK_0_SECONDS)
@@ -157,34 +156,54 @@ class Aborter:
                 self.abort(inbox.recv())
 
 
+class _Aborted(BaseException):
+    """Unwinds a failed run past every handler that would take its error for a refusal and carry on."""
+
+
 class RaisingAborter(Aborter):
-    """For one rank inside a user's program: it runs the cleanups, and then raises where `Aborter` would exit."""
+    """For one rank inside a user's program: it runs the cleanups, and `listening` then raises the first error."""
 
     ends_process = False
-    _hang: Failure | None = None
+    _error: BaseException | None = None
 
     @contextmanager
     def listening(self) -> Iterator[None]:
         """SIGINT and SIGTERM stay the program's own."""
-        previous = signal.signal(_HANG_SIGNAL, self._raise_if_hung)
+        self._unwound = threading.Event()
+        previous = signal.signal(_WAKE_SIGNAL, self._unwind)
         try:
             yield
+        except _Aborted:
+            pass
         finally:
-            signal.signal(_HANG_SIGNAL, previous)
-
-    def _raise_if_hung(self, number: int, frame: FrameType | None) -> None:
-        if self._hang:
-            raise KeyboardInterrupt  # which no handler of read errors takes for its own
+            self._unwound.set()
+            signal.signal(_WAKE_SIGNAL, previous)
+        if self._error:
+            raise self._error
 
     def abort(self, failure: Failure) -> NoReturn:
-        if not self._hang:
-            cleanups = self.cleanups[::-1]
-            give_up_after(_CLEANUP_SECONDS, lambda: [cleanup(failure) for cleanup in cleanups])
-        if threading.current_thread() is not threading.main_thread():  # the watchdog has found a hang
-            self._hang = failure
-            signal.pthread_kill(threading.main_thread().ident or 0, _HANG_SIGNAL)
-            _thread.exit()
-        raise TimeoutError(self._hang.message) if self._hang else sys.exception() or RuntimeError(failure.message)
+        with self._aborting:
+            if self._error is None:
+                self._error = sys.exception() or TimeoutError(failure.message)  # the watchdog has no exception
+                _clean_up(failure, self.cleanups[::-1])
+        if threading.current_thread() is threading.main_thread():
+            raise _Aborted
+        threading.Thread(target=self._wake_main_thread, daemon=True).start()
+        raise SystemExit  # ends only the watchdog's thread
+
+    def _wake_main_thread(self) -> None:
+        """Repeatedly, since it may wait for a hung thread again while it unwinds."""
+        while not self._unwound.is_set():
+            signal.pthread_kill(threading.main_thread().ident or 0, _WAKE_SIGNAL)
+            self._unwound.wait(_CLEANUP_SECONDS)
+
+    def _unwind(self, number: int, frame: FrameType | None) -> None:
+        if self._error and not self._unwound.is_set():
+            raise _Aborted
+
+
+def _clean_up(failure: Failure, cleanups: list[Callable[[Failure], None]]) -> None:
+    give_up_after(_CLEANUP_SECONDS, lambda: [cleanup(failure) for cleanup in cleanups])
 
 
 def _completes(request: "MPI.Request", seconds: float) -> bool:

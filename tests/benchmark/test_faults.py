@@ -186,11 +186,11 @@ def test_a_hang_outside_the_epochs_ends_the_job_and_is_named(bench, photos, slow
     hang(f"while inspecting .*{photo}", "task=inspect", "verify=true", "data=made", env=stuck)
     hang(f"while evicting .*{photo}", "data=made", env=stuck, reader__cache="evict")
     hang("while running reader.flush_command", data, reader__flush_command="sleep 600")
-    hang("(?s)^Timeout .*h5py", "workload=detector", "data=a.h5", env=slow_io(folder / "a.h5", stall_at=2))
+    hang("(?s)^Timeout .*hdf5", "workload=detector", "data=a.h5", env=slow_io(folder / "a.h5", stall_at=1))
     for message, process in processes.items():
         done = finish(process, timeout=90)
         assert done.returncode == 1, message
-        assert re.search(message, done.stderr if "h5py" in message else the_message(done))
+        assert re.search(message, done.stderr if "Timeout" in message else the_message(done))
     assert json.loads((folder / "out0" / "summary.json").read_text())["per_epoch"][0]["samples"] == 144
 
 

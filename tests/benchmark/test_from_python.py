@@ -1,0 +1,71 @@
+"""`run_benchmark` in a program of one rank raises, and leaves that program running and as it was."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from launch import finish, wait_until
+
+PROGRAM = """
+import signal, sys, threading
+from dlio_imagepipe import run_benchmark
+
+def state():
+    watched = any(thread.name == "watchdog" for thread in threading.enumerate())
+    return [signal.getsignal(number) for number in signal.Signals], watched
+
+usual = ["workload=resnet50", "loader=native", "workload.reader.batch_size=8", "accelerator=none"]
+before = state()
+try:
+    run_benchmark([*usual, f"data={sys.argv[1]}", "output=out", "workload.train.epochs=100000", *sys.argv[3:]])
+except BaseException as error:
+    print("RAISED", type(error).__name__, error)
+run_benchmark([*usual, f"data={sys.argv[2]}", "output=next", "workload.train.epochs=1"])
+assert state() == before
+"""
+
+
+@pytest.fixture
+def start(tmp_path, photos, own_photos):
+    def program(*overrides, env=None):
+        command = [sys.executable, "-c", PROGRAM, own_photos, photos, *overrides]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(command, cwd=tmp_path, env={**os.environ, **(env or {})}, **pipes)
+
+    return program
+
+
+def summary(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def test_ctrl_c(start, tmp_path):
+    process = start()
+    wait_until(lambda: (tmp_path / "out" / "summary.json").exists() and summary(tmp_path / "out")["per_epoch"], 90)
+    process.send_signal(signal.SIGINT)
+    done = finish(process)
+    assert (done.returncode, done.stderr, "RAISED KeyboardInterrupt" in done.stdout) == (0, "", True)
+    assert [summary(tmp_path / name)["status"] for name in ("out", "next")] == ["interrupted", "complete"]
+
+
+@pytest.mark.parametrize("place", ["read", "flush_command"])
+def test_a_hang(start, tmp_path, own_photos, slow_io, place):
+    if place == "read":
+        process = start("workload.reader.timeout=2", env=slow_io(own_photos, stall_at=200))
+    else:
+        process = start("workload.reader.timeout=2", "workload.reader.flush_command=sleep 600")
+    done = finish(process, timeout=90)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert f"RAISED TimeoutError {summary(tmp_path / 'out')['error']}" in done.stdout and "has hung" in done.stdout
+    assert [summary(tmp_path / name)["status"] for name in ("out", "next")] == ["failed", "complete"]
+
+
+def test_a_failure_ends_a_study_too(start, tmp_path, own_photos):
+    os.truncate(own_photos / "class1" / "0031.jpg", 3000)
+    done = finish(start("-m", "workload.reader.read_threads=1,2"))
+    assert (done.returncode, "RAISED DataError" in done.stdout, "0031.jpg" in done.stdout) == (0, True, True)
+    assert json.loads((tmp_path / "out" / "results.json").read_text())["status"] == "failed"
+    assert len(list(tmp_path.glob("out/*/summary.json"))) == 1
