@@ -48,7 +48,7 @@ class Transform:
         self._packed()
 
     def _packed(self) -> _Packed:
-        """Checks the arguments."""
+        """Checks the arguments, and returns them in the engine's form."""
         raise NotImplementedError
 
     def _sampling(self, interpolation: str, fill: float) -> dict[str, Any]:

@@ -15,14 +15,14 @@ from .driver import CudaError, Driver, Event, NoGpuError, gpu_count
 
 _DLPACK_CUDA = 2
 _LEGACY_STREAM, _NO_ORDERING = 1, -1
-IDLE_BUFFERS = 4  # that each stream of batches keeps for reuse
+IDLE_BUFFERS = 4  # each stream of batches keeps this many for reuse
 
 
 @dataclass(eq=False)
 class DeviceBuffer:
     address: int
     size: int
-    began: Event  # around the last copy into it
+    began: Event  # this and `ended` are recorded around the last copy into the buffer
     ended: Event
     claim: _engine.Claim = field(default_factory=_engine.Claim)
 
@@ -87,7 +87,7 @@ _gpu_at = functools.cache(Gpu)
 
 
 def open_gpu(ordinal: int | None = None) -> Gpu:
-    """None: by the launcher's local rank. Ranks share GPUs where they outnumber them."""
+    """Without an ordinal, the launcher's local rank chooses. Ranks share GPUs where they outnumber them."""
     count = gpu_count()
     if ordinal is not None and ordinal >= count:
         raise NoGpuError(f"there is no GPU number {ordinal} among the {count} that this process sees")

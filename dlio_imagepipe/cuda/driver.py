@@ -18,11 +18,11 @@ class CudaError(RuntimeError):
 
 
 class NoGpuError(ConfigError):
-    """The message is the reason, to follow a colon."""
+    """No GPU can be used. The message is a clause, which callers put into their own sentence."""
 
 
 def bindings() -> Any:
-    """The seam: tests put a fake driver here."""
+    """NVIDIA's Python bindings. Tests replace this function with a fake driver."""
     try:
         ctypes.CDLL("libcuda.so.1")  # far quicker than the bindings at finding that there is none
     except OSError:
@@ -42,7 +42,7 @@ def _call(api: Any, name: str, *arguments: Any) -> Any:
 
 
 def gpu_count() -> int:
-    """At least one, or `NoGpuError`."""
+    """Raises `NoGpuError` if there is none."""
     api = bindings()
     try:
         _call(api, "cuInit", 0)
@@ -87,7 +87,7 @@ class Driver:
         self._call("cuMemFree", address)
 
     def new_event(self) -> Event:
-        """Waiting for it sleeps, which leaves the core to the decoders."""
+        """A thread that waits for this event sleeps and does not spin, which leaves the core to the decoders."""
         return self._call("cuEventCreate", int(self._api.CUevent_flags.CU_EVENT_BLOCKING_SYNC))
 
     def destroy_event(self, event: Event) -> None:
@@ -95,7 +95,7 @@ class Driver:
 
     def copy(self, to: int, source: int, size: int, began: Event, ended: Event) -> None:
         """Queue a copy from the host between two events."""
-        with self._current():  # once, since an idle GPU counts the host's time between these calls as the copy's
+        with self._current():  # only once, because host time between these calls would count as the copy's
             _call(self._api, "cuEventRecord", began, self._stream)
             if size:
                 _call(self._api, "cuMemcpyHtoDAsync", to, source, size, self._stream)

@@ -13,12 +13,12 @@ class PageLocks:
 
     def __init__(self, driver: Driver, pool: _engine.Pool) -> None:
         self._driver, self._pool = driver, pool
-        self._locked: dict[int, _engine.Allocation] = {}  # by address; the last was used last
+        self._locked: dict[int, _engine.Allocation] = {}  # by address; the most recently used is last
         self._refused = False
         self.close = weakref.finalize(self, _unlock_all, driver, pool, self._locked, os.getpid())  # at exit too
 
     def lock(self, address: int, most: int) -> bool:
-        """Whether the batch at `address` is now page-locked. Beyond `most`, those unused for longest make way."""
+        """Whether the batch at `address` is now page-locked. Beyond `most`, the least recently used is unlocked."""
         for start, locked in self._locked.items():
             if start <= address < start + locked.size:  # small batches may share a buffer
                 self._locked[start] = self._locked.pop(start)

@@ -116,7 +116,8 @@ class Loader(ABC):
         if job.direct and not self.can_read_direct:
             raise ConfigError(
                 f"The loader {self.name} cannot read these files with O_DIRECT: only the engine's own reads can. "
-                "Use reader.cache=evict, or the loader native on a layout that it reads itself."
+                "Use the loader native on a layout that it reads itself, or turn direct I/O off "
+                "(direct=False; for the command, reader.cache=evict)."
             )
         self.job = job
 

@@ -10,7 +10,7 @@ FillingBatch::FillingBatch(int64_t start, int64_t size, Pool& tag_pool) : start(
 uint8_t* FillingBatch::slot(int64_t position, DType dtype, const Shape& shape, const std::string& path, Pool& pool) {
   const int64_t sample_bytes = byte_count(shape, dtype.size);
   std::lock_guard lock(mutex_);
-  // The only slot is asked for again when a sample failed in it, and its substitute may differ in shape.
+  // A batch of one sample may change its shape, because a damaged sample's substitute may have another.
   if (!batch.data || (batch.size == 1 && (dtype != batch.dtype || shape != batch.sample_shape))) {
     batch.data = pool.take(byte_count({batch.size}, sample_bytes));
     batch.dtype = dtype;

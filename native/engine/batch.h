@@ -10,7 +10,7 @@
 
 namespace dlio {
 
-// It may outlive its pipeline, and any thread may drop it.
+// A finished batch. It may outlive its pipeline, and any thread may drop it.
 struct Batch {
   int64_t size = 0;
   DType dtype;
@@ -31,11 +31,11 @@ class FillingBatch {
   uint8_t* slot(int64_t position, DType dtype, const Shape& shape, const std::string& path, Pool& pool);
   // Of several errors the earliest is kept, so that the message does not depend on timing.
   void record_error(int64_t position, std::exception_ptr error);
-  // Once no slot is missing.
+  // Throws the recorded error, if there is one. Call it once every slot is filled.
   void throw_error() const;
 
   const int64_t start;
-  int64_t missing;  // guarded by the stream
+  int64_t missing;  // the slots still to fill; the stream's mutex guards it
   Batch batch;
 
  private:

@@ -10,7 +10,7 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "stored numbers are loa
 
 namespace dlio {
 
-// Elements that somebody else owns.
+// A view of elements that it does not own.
 template <class T>
 struct View {
   const T* data = nullptr;
@@ -39,7 +39,7 @@ inline bool starts_with(Bytes bytes, std::string_view prefix) {
   return as_text(bytes).substr(0, prefix.size()) == prefix;
 }
 
-// Stored data has no alignment.
+// Stored data may be unaligned, so values are copied.
 template <class T>
 T load(const uint8_t* from) {
   T value;

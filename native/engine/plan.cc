@@ -5,7 +5,7 @@
 namespace dlio {
 namespace {
 
-// These shape the order, so they are not settings.
+// Changing any of these would change the order of samples, so they are not settings.
 constexpr int64_t kUnitsInRun = 32;
 constexpr size_t kInterleavedRuns = 8;
 constexpr double kWindowBytes = 32 << 20;
@@ -33,7 +33,7 @@ Plan::Plan(const Catalog& catalog, const PlanOptions& options, uint32_t epoch, i
   }
 }
 
-// Files are cut into runs, so that a few large files shuffle too. The shard takes its stretch of the shuffled runs.
+// Files are cut into runs, so that a few large files shuffle too. The shard takes a contiguous part of the list.
 void Plan::deal_runs() {
   std::vector<Span> runs;
   for (int64_t file = 0; file < catalog_.file_count; ++file) {

@@ -19,7 +19,7 @@ struct PlanOptions {
   bool shuffle_files = true;
   bool shuffle_samples = true;
   bool reshuffle = true;
-  int64_t window_samples = 0;  // 0: windows are bounded by bytes
+  int64_t window_samples = 0;  // if 0, windows are bounded by bytes
 };
 
 // Spans that are fetched together, and the order in which their samples are delivered.
@@ -27,7 +27,7 @@ struct Window {
   int64_t start = 0;  // the position in the shard's epoch of the first sample delivered
   int64_t size = 0;
   std::vector<Span> spans;
-  std::vector<int64_t> order;  // for each position, a sample of the spans laid end to end; empty: as they lie
+  std::vector<int64_t> order;  // for each position, a sample of the spans laid end to end; if empty, unshuffled
 };
 
 class Plan {
@@ -36,7 +36,7 @@ class Plan {
   Plan(const Catalog& catalog, const PlanOptions& options, uint32_t epoch, int64_t shard, int64_t start_step);
 
   std::optional<Window> next();
-  // The samples in all of the shard's batches.
+  // The number of samples in the shard's epoch.
   int64_t size() const { return size_; }
 
  private:

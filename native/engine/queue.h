@@ -9,7 +9,7 @@
 
 namespace dlio {
 
-// The untimed wait would bind us to GCC 12's libstdc++, which RHEL 9 and many conda environments lack.
+// The wait is timed because the untimed one needs GCC 12's libstdc++, which RHEL 9 and many conda environments lack.
 template <class Condition>
 void await(std::condition_variable& changed, std::unique_lock<std::mutex>& lock, const Condition& holds) {
   while (!holds()) changed.wait_for(lock, std::chrono::hours(1));
@@ -18,16 +18,16 @@ void await(std::condition_variable& changed, std::unique_lock<std::mutex>& lock,
 template <class T>
 class Queue {
  public:
-  // `last_act`: the caller has nothing slow left to do. If it serves this queue it will take the item itself, which
-  // spares a warm read the two context switches that would double its cost.
-  void push(T item, bool last_act = false) {
+  // `caller_pops_next` says that the caller has nothing slow left to do. If it is one of this queue's workers, it will
+  // pop the item itself, so no thread is woken. The two context switches would double the cost of a cached read.
+  void push(T item, bool caller_pops_next = false) {
     {
       std::lock_guard lock(mutex_);
       if (closed_) return;
       items_.push_back(std::move(item));
     }
-    if (last_act && unclaimed_return_ == this) {
-      unclaimed_return_ = nullptr;
+    if (caller_pops_next && will_pop_from_ == this) {
+      will_pop_from_ = nullptr;
     } else {
       changed_.notify_one();
     }
@@ -41,7 +41,7 @@ class Queue {
     changed_.notify_one();
   }
 
-  // Waits for an item. Nothing: the queue was closed, or the given round is over.
+  // Waits for an item. Returns nothing once the queue is closed, or the given round is over.
   std::optional<T> pop(std::optional<int64_t> round = std::nullopt) {
     std::unique_lock lock(mutex_);
     const auto is_over = [&] { return closed_ || (round && *round != round_); };
@@ -49,11 +49,11 @@ class Queue {
     if (is_over()) return std::nullopt;
     T item = std::move(items_.front());
     items_.pop_front();
-    unclaimed_return_ = this;
+    will_pop_from_ = this;
     return item;
   }
 
-  // Rounds tell consumers when to drop what they keep between items. Nothing: the queue was closed.
+  // The end of a round tells consumers to close the files that they keep open. Returns nothing once closed.
   std::optional<int64_t> round() {
     std::lock_guard lock(mutex_);
     return closed_ ? std::nullopt : std::optional(round_);
@@ -74,8 +74,9 @@ class Queue {
   }
 
  private:
-  // The queue to which this thread will come back, until an item counts on that.
-  inline static thread_local const Queue* unclaimed_return_ = nullptr;
+  // The queue that this thread works for. It is cleared once a push has skipped its wake-up, because the thread pops
+  // only one item: a second push without a wake-up could leave its item waiting beside idle workers.
+  inline static thread_local const Queue* will_pop_from_ = nullptr;
 
   std::mutex mutex_;
   std::condition_variable changed_;

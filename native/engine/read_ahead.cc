@@ -5,10 +5,11 @@
 namespace dlio {
 namespace {
 
+// The memory for spans that no open batch needs yet.
 constexpr int64_t kSpeculativeBytes = 64 << 20;
-// Large samples may go past that, so that several are still read at once.
+// Spans that an open batch needs may take this much, so that several large samples are still read at once.
 constexpr int64_t kNeededBytes = 1 << 30;
-// Cached reads are so quick that the hand-over shows in their cost. So they share a task of about this length.
+// A cached read costs little more than handing a task to a thread, so reads are grouped into tasks of this length.
 constexpr double kTaskNs = 400'000;
 constexpr int64_t kMostSpansPerTask = 16;
 
@@ -16,7 +17,7 @@ int64_t most_tasks(const Options& options) {
   return 2 * (options.share_of(options.read_threads) + options.share_of(options.decode_threads));
 }
 
-// Skimming takes one transfer's buffer, however large the span is.
+// A span that is neither decoded nor checked is read through one transfer's buffer, however large it is.
 double bytes_held(const Options& options, double span_bytes) {
   const bool skims = !options.read.decode && !options.read.checksum;
   return skims ? std::min<double>(span_bytes, options.transfer_bytes) : span_bytes;
@@ -35,7 +36,7 @@ ReadAhead::ReadAhead(const Context& context)
       last_span_bytes_(context.catalog.has_layouts() ? 0 : context.catalog.mean_file_bytes),
       recent_read_ns_(kTaskNs) {}
 
-// The filling batches always make two tasks for each read thread, so that sharing costs no concurrency.
+// Groups stay small enough that the open batches make two tasks for each read thread, so no thread goes idle.
 int64_t ReadAhead::spans_per_task() const {
   const Options& options = context_.options;
   const int64_t share = options.prefetch * options.batch_size() / (2 * options.share_of(options.read_threads));
@@ -57,7 +58,8 @@ int64_t ReadAhead::estimate(const Work& work) const {
 
 bool ReadAhead::try_admit(Work& work, bool needed) {
   const int64_t earlier_windows = spans_by_window_.size() - spans_by_window_.count(work.window);
-  // The oldest window must be whole for anything to be delivered, and a shuffled one needs its successor on the way.
+  // The oldest window is read whatever its size, or nothing could be delivered. If windows are shuffled, so is the
+  // next, because none of a window's batches can finish until all of it is read.
   const bool required = earlier_windows <= (work.in_shuffled_window ? 1 : 0);
   const int64_t bytes = held_bytes_ + estimate(work);
   const bool affordable =
@@ -77,7 +79,7 @@ void ReadAhead::admit(Work& work) {
 
 void ReadAhead::on_loaded(Work& work) {
   if (work.read_ns) recent_read_ns_ += (*work.read_ns - recent_read_ns_) / 16;
-  // Without decoding next to nothing stays in memory. The estimate stands, or reading would run ahead without bound.
+  // With decoding off a span holds almost no memory. It keeps its estimate, or reading would run ahead without bound.
   if (!context_.options.read.decode) return;
   const Loaded& loaded = work.fetch.loaded;
   const int64_t bytes = loaded.held_bytes();

@@ -25,7 +25,7 @@ class Workers {
   Workers(std::shared_ptr<TaskQueue> queue, int count, const char* name, Scheduling scheduling);
   ~Workers() { stop(); }
 
-  // False if a thread was stuck, and was left behind.
+  // Returns false if a thread was stuck, and was left behind.
   bool stop();
   double cpu_seconds();
 

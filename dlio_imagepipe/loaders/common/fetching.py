@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,12 +21,6 @@ from .open_files import OpenFiles, check_unchanged
 from .rendering import Misfit, Renderer
 
 _NEVER_SKIPPED = (Misfit, StorageError)
-
-
-class _Part(NamedTuple):
-    data: NDArray | Sequence[NDArray]
-    labels: NDArray[np.int64]
-    ids: NDArray[np.int64]
 
 
 def fetches_by_library(job: Job) -> bool:
@@ -95,24 +89,24 @@ class Fetcher:
             return Samples(samples.data, np.full(count, index.folder_label(file), np.int64))
         return samples
 
-    def _span(self, epoch: int, file: int, first: int, count: int) -> _Part:
+    def _span(self, epoch: int, file: int, first: int, count: int) -> Batch:
         job, path = self._job, self._job.index.path(file)
         ids = np.arange(count, dtype=np.int64) + job.index.first_id(file) + first
         samples = self.stored(file, first, count)
         assert samples.labels is not None
         self._counter.preprocess(job.preprocess_seconds, count)
         if not job.decode:
-            return _Part(_heads(samples.data, job), samples.labels, ids)
+            return Batch(_heads(samples.data, job), samples.labels, ids)
         with self._counter.timed("decode", path) as decoded_sizes:
             if isinstance(samples.data, np.ndarray) and self._renderer.leaves_unchanged(samples.data):
                 self._renderer.check_dtype(samples.data.dtype, path)
                 decoded_sizes.append(samples.data.nbytes)
-                return _Part(samples.data, samples.labels, ids)
+                return Batch(samples.data, samples.labels, ids)
             rendered = [self._renderer.render(samples.data[i], epoch, int(ids[i]), path) for i in range(count)]
             decoded_sizes.extend(size for _, size in rendered)
-            return _Part([sample for sample, _ in rendered], samples.labels, ids)
+            return Batch([sample for sample, _ in rendered], samples.labels, ids)
 
-    def _span_or_substitutes(self, epoch: int, file: int, first: int, count: int) -> _Part:
+    def _span_or_substitutes(self, epoch: int, file: int, first: int, count: int) -> Batch:
         try:
             return self._span(epoch, file, first, count)
         except DataError as error:
@@ -121,10 +115,10 @@ class Fetcher:
             if count == 1:
                 return self._substitute(epoch, self._job.index.first_id(file) + first, error)
         parts = [self._span_or_substitutes(epoch, file, first + i, 1) for i in range(count)]
-        labels, ids = (np.concatenate(arrays) for arrays in zip(*(part[1:] for part in parts), strict=True))
-        return _Part([part.data[0] for part in parts], labels, ids)
+        labels, ids = np.concatenate([part.labels for part in parts]), np.concatenate([part.ids for part in parts])
+        return Batch([part.data[0] for part in parts], labels, ids)
 
-    def _substitute(self, epoch: int, sample_id: int, cause: DataError) -> _Part:
+    def _substitute(self, epoch: int, sample_id: int, cause: DataError) -> Batch:
         index, passed = self._job.index, [sample_id]
         self._counter.count_skipped(sample_id, str(cause))
         origin = index.locate(sample_id)[0]

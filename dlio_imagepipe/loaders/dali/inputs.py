@@ -25,7 +25,7 @@ from ..plan import path_of
 
 @dataclass
 class Inputs:
-    by_source: dict[str, list[NDArray]] = field(default_factory=lambda: defaultdict(list))
+    by_source: dict[str, Any] = field(default_factory=lambda: defaultdict(list))
     has_16_bit: bool = False  # whether any image is a 16-bit PNG
 
 
@@ -53,6 +53,8 @@ def batch_inputs(job: Job, spec: SampleSpec, epoch: int, pieces: Iterable[Batch]
                     raise Misfit(f"{path_of(job, sample_id)}: {error}.") from None
                 for name, value in (("data", data), ("tags", np.array([label, sample_id])), *_arguments(job, steps)):
                     inputs.by_source[name].append(value)
+            # DALI takes one array for a batch far more quickly than a list of small ones.
+            inputs.by_source |= {name: np.stack(each) for name, each in inputs.by_source.items() if name != "data"}
             yield inputs
 
 

@@ -99,9 +99,7 @@ class DaliLoader(FrameworkLoader):
                 f"DALI cannot build its pipeline on {place}: {str(error).rstrip('.')}. Use the loader native{on_host}."
             ) from None
 
-    def _run(
-        self, by_source: Mapping[str, list[NDArray]], *, has_16_bit: bool = False
-    ) -> tuple[Any, NDArray[np.int64]]:
+    def _run(self, by_source: Mapping[str, Any], *, has_16_bit: bool = False) -> tuple[Any, NDArray[np.int64]]:
         """The data, as one array where the samples are alike, and the tags."""
         with self._lock:
             pipeline = self._pipeline(has_16_bit=has_16_bit)

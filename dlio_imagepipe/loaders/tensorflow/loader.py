@@ -138,13 +138,13 @@ def _rows(source: Source, passes: dict[int, _Pass], number: tf.Tensor) -> tf.dat
 
 
 def _dataset(source: Source, passes: dict[int, _Pass], readers: Any, decoders: Any, number: Any) -> tf.data.Dataset:
-    def finish(stored: tf.Tensor, label: tf.Tensor, sample_id: tf.Tensor, draws: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    def finish(stored: tf.Tensor, label: tf.Tensor, sample_id: tf.Tensor, epoch: tf.Tensor) -> tuple[tf.Tensor, ...]:
         sample, label = source.parse(stored, label)
-        return render(source.job, sample, draws), label, sample_id
+        return render(source.job, sample, epoch, sample_id), label, sample_id
 
     rows = _rows(source, passes, number)
     if isinstance(source, FromPython) and not source.renders:
-        return _on_pool(rows.map(lambda data, labels, ids, draws: (data, labels, ids)), decoders)
+        return _on_pool(rows.map(lambda data, labels, ids, epoch: (data, labels, ids)), decoders)
     calls = _CALLS_A_THREAD * source.job.share_of(source.job.decode_thread_count)
     samples = _on_pool(source.samples(rows), readers).map(finish, num_parallel_calls=calls)
     return _on_pool(samples.batch(source.job.batch_size), decoders)

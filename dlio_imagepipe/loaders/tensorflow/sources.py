@@ -1,4 +1,4 @@
-"""The ways into a tf.data pipeline. Each turns rows from Python into (sample, label, id, draws)."""
+"""The ways into a tf.data pipeline. Each turns rows from Python into (sample, label, id, epoch)."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,6 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from ..._engine import draws
 from ...readers.base import SampleSpec
 from ...readers.layout import record_offsets
 from ..base import Batch
@@ -31,9 +30,8 @@ class Source:
 
     @property
     def signature(self) -> tuple[Any, ...]:
-        """The types of a row: the samples or where to read them, then their labels, ids and random draws."""
-        width = draws(0, 0, np.zeros(1, np.int64), 0).shape[1]
-        return (self._row_head, _NUMBERS, _NUMBERS, tf.TensorSpec([None, len(self.job.transforms), width], tf.float64))
+        """The types of a row: the samples or where to read them, then their labels, ids and epochs."""
+        return (self._row_head, _NUMBERS, _NUMBERS, _NUMBERS)
 
     @property
     def _row_head(self) -> Any:
@@ -51,12 +49,6 @@ class Source:
     def parse(self, stored: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         return stored, label
 
-    def _tags(self, labels: NDArray, ids: NDArray, epoch: int) -> tuple[NDArray, NDArray, NDArray]:
-        drawn = np.empty((len(ids), *self.signature[-1].shape[1:]))
-        for position in range(len(self.job.transforms)):
-            drawn[:, position] = draws(self.job.seed, epoch, ids, position)
-        return labels, ids, drawn
-
     def _head_bytes(self, data: tf.Tensor) -> tf.Tensor:
         head = tf.strings.substr(data, 0, self.job.head_bytes)
         return tf.io.decode_raw(head, tf.uint8, fixed_length=self.job.handed_bytes)
@@ -68,7 +60,7 @@ class Files(Source):
 
     def rows(self, item: Block, epoch: int) -> Iterator[tuple[Any, ...]]:
         paths = np.array([os.fsencode(path_of(self.job, sample_id)) for sample_id in item.ids.tolist()], object)
-        yield (paths, *self._tags(planned_labels(self.job, item), item.ids, epoch))
+        yield (paths, *_tags(planned_labels(self.job, item), item.ids, epoch))
 
     def samples(self, rows: tf.data.Dataset) -> tf.data.Dataset:
         def read(path: tf.Tensor, *tags: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -96,7 +88,7 @@ class Records(Source):
         paths, compressions, *numbers = zip(*(self._span(*span) for span in item.spans.tolist()), strict=True)
         spans = (np.array(paths, object), np.array(compressions, object), *np.array(numbers, np.int64))
         head = (spans, item.sources, item.spans[:, 2].sum())
-        yield (head, *self._tags(planned_labels(self.job, item), item.ids, epoch))
+        yield (head, *_tags(planned_labels(self.job, item), item.ids, epoch))
 
     def samples(self, rows: tf.data.Dataset) -> tf.data.Dataset:
         def block(head: Any, *tags: tf.Tensor) -> tf.data.Dataset:
@@ -166,14 +158,18 @@ class FromPython(Source):
 
     def rows(self, item: Batch, epoch: int) -> Iterator[tuple[Any, ...]]:
         if self.spec.encoded:
-            yield (np.array(item.data, object), *self._tags(item.labels, item.ids, epoch))
+            yield (np.array(item.data, object), *_tags(item.labels, item.ids, epoch))
             return
         for piece in as_arrays(item):
             dtype = self.spec.dtype if self.renders else self.job.result_dtype(self.spec.dtype)
             axes = len(self.spec.shape) if self.renders else None
             check_like_first(self.job, piece.data[0, ...], piece.ids[0], dtype, axes)
             data = piece.data if self.renders else in_layout(self.job, piece.data)
-            yield (data, *self._tags(piece.labels, piece.ids, epoch))
+            yield (data, *_tags(piece.labels, piece.ids, epoch))
+
+
+def _tags(labels: NDArray, ids: NDArray, epoch: int) -> tuple[NDArray, NDArray, NDArray]:
+    return labels, ids, np.full(len(ids), epoch, np.int64)
 
 
 def _values(dtype: np.dtype) -> Any:

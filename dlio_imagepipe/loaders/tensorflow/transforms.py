@@ -1,7 +1,6 @@
-"""Decoding and transforms in stock TensorFlow ops. The formulas are those of native/engine/transforms/geometry.cc."""
+"""Decoding and transforms in stock TensorFlow ops. An op of ours gives each its crop, flip or matrix."""
 
-import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -13,7 +12,6 @@ from ..common.framework import fits_float32, stored_fill
 from ..common.rendering import wants_wide_values
 from ..job import Job
 
-_CROP_ATTEMPTS = 10
 _RESAMPLING = (T.Resize, T.RandomResizedCrop, T.RandomRotation, T.Projective)
 
 
@@ -26,17 +24,40 @@ def takes(transform: T.Transform, dtype: np.dtype) -> bool:
     return True
 
 
-def render(job: Job, sample: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
-    """`sample` is an array or an encoded image. `draws` has a row for each transform."""
+class _Step(NamedTuple):
+    """One transform of one sample."""
+
+    job: Job
+    position: int
+    epoch: tf.Tensor
+    sample_id: tf.Tensor
+
+    @property
+    def packed(self) -> Any:
+        return self.job.transforms[self.position]._packed()
+
+    def geometry(self, shape: tf.Tensor) -> Any:
+        """The `start`, `size` and `numbers` that the engine draws, as it does for every other loader."""
+        packed = self.packed
+        settings = np.array([self.job.seed, self.position, packed.kind, packed.pad], np.uint64).view(np.int64)
+        arguments = np.array(packed.size, np.int64), np.array(packed.numbers, np.float64)
+        return native_ops().dlio_imagepipe_geometry(settings, *arguments, self.epoch, self.sample_id, shape)
+
+    def box(self, shape: tf.Tensor) -> list[tf.Tensor]:
+        return [tf.ensure_shape(values, [len(self.packed.size)]) for values in self.geometry(shape)[:2]]
+
+
+def render(job: Job, sample: tf.Tensor, epoch: tf.Tensor, sample_id: tf.Tensor) -> tf.Tensor:
+    """`sample` is an array or an encoded image."""
     if sample.dtype == tf.string:
         sample, stored_sides = _checked(job, sample)
     for position, transform in enumerate(job.transforms):
+        step = _Step(job, position, epoch, sample_id)
         if isinstance(transform, T.RandomResizedCrop):
-            sides = stored_sides if sample.dtype == tf.string else _sides(sample)
-            box = _resized_crop_box(sides, transform, draws[position])
-            sample = _resize(_decoded_crop(sample, box), transform._packed().size)
+            box = step.box(stored_sides if sample.dtype == tf.string else _shape(sample))
+            sample = _resize(_decoded_crop(sample, box), step.packed.size)
         else:
-            sample = _STEPS[type(transform)](_decoded(sample), transform._packed(), draws[position])
+            sample = _STEPS[type(transform)](_decoded(sample), step)
     sample = _decoded(sample)
     if job.layout == "NCHW" and sample.shape.rank == 3:
         sample = tf.transpose(sample, (2, 0, 1))
@@ -65,12 +86,8 @@ def _decoded(sample: tf.Tensor) -> tf.Tensor:
     )
 
 
-def _sides(sample: tf.Tensor, count: int = 2) -> tf.Tensor:
-    return tf.shape(sample, tf.int64)[:count]
-
-
-def _offsets(draws: tf.Tensor, slack: tf.Tensor) -> tf.Tensor:
-    return tf.cast(draws * tf.cast(tf.maximum(slack, 0) + 1, tf.float64), tf.int64)
+def _shape(sample: tf.Tensor) -> tf.Tensor:
+    return tf.shape(sample, tf.int64)
 
 
 def _slice(sample: tf.Tensor, start: tf.Tensor, size: Any) -> tf.Tensor:
@@ -90,24 +107,6 @@ def _decoded_crop(sample: tf.Tensor, box: list[tf.Tensor]) -> tf.Tensor:
     return tf.ensure_shape(crop, (None, None, 3))
 
 
-def _resized_crop_box(sides: tf.Tensor, transform: T.RandomResizedCrop, draws: tf.Tensor) -> list[tf.Tensor]:
-    """Start and size: of the first attempt that fits, or else of a central crop."""
-    least_area, most_area, least_ratio, most_ratio = transform._packed().numbers
-    limits = tf.cast(sides, tf.float64)
-    attempts = tf.reshape(draws[: 2 * _CROP_ATTEMPTS], (_CROP_ATTEMPTS, 2))
-    low, high = np.array([[least_area, math.log(least_ratio)], [most_area, math.log(most_ratio)]])
-    share, log_ratio = tf.unstack(attempts * (high - low) + low, axis=1)
-    area, ratio = tf.reduce_prod(limits) * share, tf.exp(log_ratio)
-    sizes = tf.round(tf.sqrt(tf.stack([area / ratio, area * ratio], axis=1)))
-    fits = tf.reduce_all((sizes > 0) & (sizes <= limits), axis=1)
-    height, width = tf.unstack(limits, 2)
-    central = tf.clip_by_value(tf.round(tf.stack([width / least_ratio, height * most_ratio])), 1, limits)
-    found = tf.reduce_any(fits)
-    size = tf.cast(tf.where(found, tf.gather(sizes, tf.argmax(fits)), central), tf.int64)
-    start = tf.where(found, _offsets(draws[2 * _CROP_ATTEMPTS :], sides - size), (sides - size) // 2)
-    return [tf.ensure_shape(start, [2]), size]
-
-
 def _rounded(values: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     """Blends stay within the type's range. A cast truncates, which for an unsigned type is the floor."""
     if dtype.is_floating:
@@ -121,37 +120,29 @@ def _resize(sample: tf.Tensor, size: Any) -> tf.Tensor:
     return _rounded(resized[..., 0] if flat else resized, sample.dtype)
 
 
-def _resize_step(sample: tf.Tensor, packed: Any, draws: tf.Tensor) -> tf.Tensor:
-    if len(packed.size) == 2:
-        return _resize(sample, packed.size)
-    return _resize(sample, tf.cast(packed.size[0] * _sides(sample) // tf.reduce_min(_sides(sample)), tf.int32))
+def _resize_step(sample: tf.Tensor, step: _Step) -> tf.Tensor:
+    if len(step.packed.size) == 2:
+        return _resize(sample, step.packed.size)
+    return _resize(sample, tf.cast(tf.ensure_shape(step.geometry(_shape(sample)).size, [2]), tf.int32))
 
 
-def _padded_crop(sample: tf.Tensor, start: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+def _crop(sample: tf.Tensor, step: _Step) -> tf.Tensor:
+    start, size = step.box(_shape(sample))[0], tf.constant(step.packed.size, tf.int64)
+    if isinstance(step.job.transforms[step.position], T.RandomCrop) and not step.packed.pad:
+        return _slice(sample, start, size)
     count = size.shape[0]
-    before, first = tf.maximum(-start, 0), tf.ensure_shape(tf.maximum(start, 0), [count])
-    inside = tf.minimum(size - before, _sides(sample, count) - first)
+    before, first = tf.maximum(-start, 0), tf.maximum(start, 0)
+    inside = tf.minimum(size - before, _shape(sample)[:count] - first)
     margins = tf.pad(tf.stack([before, size - before - inside], axis=1), [[0, sample.shape.rank - count], [0, 0]])
     return tf.pad(_slice(sample, first, inside), margins)
 
 
-def _center_crop(sample: tf.Tensor, packed: Any, draws: tf.Tensor) -> tf.Tensor:
-    size = tf.constant(packed.size, tf.int64)
-    half = (_sides(sample) - size) / 2
-    return _padded_crop(sample, tf.cast(tf.where(half < 0, half, tf.round(half)), tf.int64), size)
+def _flip(sample: tf.Tensor, step: _Step) -> tf.Tensor:
+    return tf.cond(step.geometry(_shape(sample)).numbers[0] > 0, lambda: tf.reverse(sample, [1]), lambda: sample)
 
 
-def _random_crop(sample: tf.Tensor, packed: Any, draws: tf.Tensor) -> tf.Tensor:
-    size, count = tf.constant(packed.size, tf.int64), len(packed.size)
-    start = tf.ensure_shape(_offsets(draws[:count], _sides(sample, count) - size), [count])
-    return _padded_crop(sample, start, size) if packed.pad else _slice(sample, start, size)
-
-
-def _flip(sample: tf.Tensor, packed: Any, draws: tf.Tensor) -> tf.Tensor:
-    return tf.cond(draws[0] < np.float64(packed.numbers[0]), lambda: tf.reverse(sample, [1]), lambda: sample)
-
-
-def _warp(sample: tf.Tensor, packed: Any, to_input: Any) -> tf.Tensor:
+def _warp(sample: tf.Tensor, step: _Step) -> tf.Tensor:
+    packed, to_input = step.packed, tf.ensure_shape(step.geometry(_shape(sample)).numbers, [8])
     flat, dtype = sample.shape.rank == 2, sample.dtype
     warped = tf.raw_ops.ImageProjectiveTransformV3(
         images=tf.cast(sample[..., tf.newaxis] if flat else sample, tf.float32)[tf.newaxis],
@@ -163,21 +154,9 @@ def _warp(sample: tf.Tensor, packed: Any, to_input: Any) -> tf.Tensor:
     return _rounded(warped[..., 0] if flat else warped, dtype)
 
 
-def _rotate(sample: tf.Tensor, packed: Any, draws: tf.Tensor) -> tf.Tensor:
-    least, most = np.array(packed.numbers)
-    angle = draws[0] * (most - least) + least
-    cos, sin = tf.cos(angle), tf.sin(angle)
-    y, x = tf.unstack((_sides(sample) - 1) / 2, 2)
-    return _warp(sample, packed, tf.stack([cos, -sin, x - cos * x + sin * y, sin, cos, y - sin * x - cos * y, 0, 0]))
-
-
-def _project(sample: tf.Tensor, packed: Any, draws: tf.Tensor) -> tf.Tensor:
-    return _warp(sample, packed, tf.constant(packed.numbers, tf.float64))
-
-
-def _normalize(sample: tf.Tensor, packed: Any, draws: tf.Tensor) -> tf.Tensor:
+def _normalize(sample: tf.Tensor, step: _Step) -> tf.Tensor:
     wide = np.float32 if fits_float32(np.dtype(sample.dtype.as_numpy_dtype)) else np.float64
-    mean, std = np.array(packed.numbers, wide).reshape(2, -1)
+    mean, std = np.array(step.packed.numbers, wide).reshape(2, -1)
     if len(mean) == 1:
         return (tf.cast(sample, wide) - mean[0]) / std[0]
     tf.debugging.Assert(tf.shape(sample)[-1] == len(mean), ["Normalize has another number of channels"])
@@ -186,10 +165,10 @@ def _normalize(sample: tf.Tensor, packed: Any, draws: tf.Tensor) -> tf.Tensor:
 
 _STEPS: dict[type, Any] = {
     T.Resize: _resize_step,
-    T.CenterCrop: _center_crop,
-    T.RandomCrop: _random_crop,
+    T.CenterCrop: _crop,
+    T.RandomCrop: _crop,
     T.RandomFlip: _flip,
-    T.RandomRotation: _rotate,
-    T.Projective: _project,
+    T.RandomRotation: _warp,
+    T.Projective: _warp,
     T.Normalize: _normalize,
 }

@@ -20,7 +20,7 @@ struct Draws {
   int64_t offset(uint32_t number, int64_t slack) const { return (*this)[number] * (std::max<int64_t>(slack, 0) + 1); }
 };
 
-// Halves go to the even side, as in torchvision's Python.
+// Rounds a half to the even neighbour, as torchvision does.
 int64_t rounded(double value) { return std::nearbyint(value); }
 
 Crop resized_crop_box(const Transform& transform, const Draws& draws, int64_t height, int64_t width) {
@@ -67,6 +67,12 @@ Resize resize_to(const Shape& size, int64_t height, int64_t width) {
   return {size[0] * height / shorter, size[0] * width / shorter};
 }
 
+// The rotation is anticlockwise, about the centre.
+std::array<double, 8> rotation(double radians, int64_t height, int64_t width) {
+  const double cos = std::cos(radians), sin = std::sin(radians), x = (width - 1) / 2.0, y = (height - 1) / 2.0;
+  return {cos, -sin, x - cos * x + sin * y, sin, cos, y - sin * x - cos * y, 0, 0};
+}
+
 Normalize normalize(const Transform& transform, const Shape& shape) {
   const int64_t channels = transform.numbers.size() / 2;
   if (channels > 1 && (shape.empty() || shape.back() != channels)) {
@@ -95,12 +101,8 @@ bool Crop::lies_within(const Shape& shape) const {
   return true;
 }
 
-std::array<double, 8> rotation(double radians, int64_t height, int64_t width) {
-  const double cos = std::cos(radians), sin = std::sin(radians), x = (width - 1) / 2.0, y = (height - 1) / 2.0;
-  return {cos, -sin, x - cos * x + sin * y, sin, cos, y - sin * x - cos * y, 0, 0};
-}
-
-std::vector<Step> resolve(const std::vector<Transform>& transforms, const SampleKey& key, Shape shape) {
+std::vector<Step> resolve(const std::vector<Transform>& transforms, const SampleKey& key, Shape shape,
+                          uint32_t first_position) {
   std::vector<Step> steps;
   const auto crop = [&](const Crop& step) {
     std::copy(step.size.begin(), step.size.end(), shape.begin());
@@ -114,7 +116,7 @@ std::vector<Step> resolve(const std::vector<Transform>& transforms, const Sample
   };
   for (uint32_t position = 0; position < transforms.size(); ++position) {
     const Transform& transform = transforms[position];
-    const Draws draws{key, position};
+    const Draws draws{key, first_position + position};
     check_axes(transform, shape);
     Warp warp{{}, transform.nearest, transform.fill};
     switch (transform.kind) {

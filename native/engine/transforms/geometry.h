@@ -34,7 +34,7 @@ struct Transform {
 constexpr int kCropAttempts = 10;
 constexpr int kDrawsPerTransform = 2 * kCropAttempts + 2;
 
-// Over the leading axes. What lies outside the input is zero.
+// A crop of the leading axes. Any part of it that lies outside the input is filled with zeros.
 struct Crop {
   Shape start, size;
 
@@ -54,9 +54,8 @@ struct Normalize {
 };
 using Step = std::variant<Crop, Resize, Flip, Warp, Normalize>;
 
-std::vector<Step> resolve(const std::vector<Transform>& transforms, const SampleKey& key, Shape shape);
-
-// Anticlockwise, about the centre.
-std::array<double, 8> rotation(double radians, int64_t height, int64_t width);
+// A transform's random draws depend on its position in the job's list. `first_position` is that of `transforms[0]`.
+std::vector<Step> resolve(const std::vector<Transform>& transforms, const SampleKey& key, Shape shape,
+                          uint32_t first_position = 0);
 
 }  // namespace dlio

@@ -12,13 +12,13 @@
 namespace dlio {
 namespace {
 
-// One sample's way through its steps. Crops and flips change the view, or are folded into the resampling before them.
+// Applies the steps to one sample. A crop or a flip only changes the view, or is merged into the resampling before it.
 class Rendering {
  public:
   Rendering(const Renderer& renderer, std::vector<Step> steps, const Slot& slot)
       : renderer_(renderer), steps_(std::move(steps)), slot_(slot) {}
 
-  // The part of a result of this shape that the next steps keep, which are thereby done.
+  // Consumes the crops that come next, and returns the part of `shape` that they keep. Only that part is computed.
   Crop take_window(const Shape& shape) {
     Crop window{{0, 0}, {shape[0], shape[1]}};
     for (const Crop* crop; (crop = peek<Crop>()) && crop->size.size() == 2 && crop->lies_within(window.size); ++next_) {
@@ -46,13 +46,13 @@ class Rendering {
 
   bool transposes() const { return renderer_.channels_first && view_.shape.size() == 3; }
 
-  // A step reads the previous step's scratch, so two take turns.
+  // Two scratch buffers alternate, because each step reads the one that the previous step wrote.
   uint8_t* take_scratch(DType dtype, const Shape& shape) {
     thread_local Scratch scratches[2];
     return scratches[turn_ ^= 1].reserve(checked_extent(byte_count(shape, dtype.size)));
   }
 
-  // Where a step writes: the slot itself if nothing is left to do.
+  // Returns the memory for a step's result. The last step writes straight into the batch's slot.
   Array output(const Shape& leading_sides, uint8_t*& to) {
     Shape shape = view_.shape;
     std::copy(leading_sides.begin(), leading_sides.end(), shape.begin());

@@ -19,7 +19,7 @@ using Slot = std::function<uint8_t*(DType, const Shape&)>;
 
 struct Renderer {
   std::vector<Transform> transforms;
-  std::optional<DType> dtype;  // none: as stored, or a float after Normalize
+  std::optional<DType> dtype;  // if unset, the stored type, or a float after Normalize
   bool channels_first = false;
 
   bool leaves_unchanged(DType stored, size_t rank) const;
