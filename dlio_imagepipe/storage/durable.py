@@ -1,9 +1,8 @@
-"""Making files and their names outlast a power cut, on a local or a cluster file system."""
+"""The calls that make files and their names outlast a power cut, on a local or a cluster file system."""
 
 import ctypes
 import errno
 import os
-from pathlib import Path
 from typing import IO, Any
 
 _ENOTSUPP = 524  # internal to the kernel, but Cray DVS returns it
@@ -43,13 +42,3 @@ def sync_folder(path: str | os.PathLike[str]) -> None:
             raise
     finally:
         os.close(descriptor)
-
-
-def make_folder(path: str | os.PathLike[str]) -> None:
-    """With its parents. Each new name is committed."""
-    folder = Path(path).absolute()
-    missing = [each for each in (folder, *folder.parents) if not each.exists()]
-    folder.mkdir(parents=True, exist_ok=True)
-    for each in missing:
-        if os.access(each.parent, os.R_OK):  # a drop box may be written to but not opened
-            sync_folder(each.parent)

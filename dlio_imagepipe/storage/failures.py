@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..core.errors import DataError, StorageError, TransientError
+from ..core.errors import ConfigError, DataError, StorageError, TransientError
 from ..core.limits import MAX_DEFLATE_RATIO, MAX_EXTENT_BYTES
 
 # The file has vanished, or it holds an offset or a link that cannot be followed. Any other errno says nothing about
@@ -39,6 +39,8 @@ def reading(path: str, *library_errors: type[Exception]) -> Iterator[None]:
     """`library_errors` are the exceptions by which the format's library reports bad content."""
     try:
         yield
+    except ConfigError:  # it is a ValueError, by which some libraries report damage
+        raise
     except Exception as error:
         raise_if_storage_failed(path, error)
         if isinstance(error, BadFile):

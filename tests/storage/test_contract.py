@@ -184,3 +184,8 @@ def test_an_errno_gives_one_of_three_kinds_of_error(number, kind):
     with pytest.raises(DataError, match="some/file") as raised, reading("some/file"):
         raise OSError(number, os.strerror(number))
     assert type(raised.value) is kind
+
+
+def test_a_refusal_is_not_taken_for_damage():
+    with pytest.raises(ConfigError, match="local path"), reading("memory://file", ValueError):
+        MemoryStorage().local_path("memory://file", "A library")
