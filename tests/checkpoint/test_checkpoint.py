@@ -107,7 +107,7 @@ def swap_blocks(path):
 def test_a_later_job_recovers_kept_files_and_notices_damage(tmp_path, damage, message):
     run_alone(tmp_path, keep_files=True)
     reading = {"num_checkpoints_write": 0, "num_checkpoints_read": 1}
-    assert run_alone(tmp_path, **reading)["reads"] == 1
+    assert run_alone(tmp_path, **reading).reads == 1
     damage(next(tmp_path.glob("*/*.ckpt")))
     with pytest.raises(OSError, match=message):
         run_alone(tmp_path, **reading)
@@ -172,4 +172,4 @@ def test_checkpoints_are_listed_without_rewriting_the_manifest(tmp_path):
 
 def test_checkpoints_that_the_first_release_wrote_are_recovered(tmp_path):
     shutil.copytree(Path(__file__).with_name("released"), tmp_path / "kept")
-    assert run_alone(tmp_path / "kept", 100, num_checkpoints_write=0, num_checkpoints_read=2)["reads"] == 2
+    assert run_alone(tmp_path / "kept", 100, num_checkpoints_write=0, num_checkpoints_read=2).reads == 2
