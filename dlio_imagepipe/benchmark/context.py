@@ -1,6 +1,7 @@
 """The facts about a run that are known before its first epoch: settings, dataset, hosts and versions."""
 
 import importlib.metadata
+import os
 import platform
 import sys
 import time
@@ -8,18 +9,22 @@ from typing import Any
 
 from ..config.fitting import too_large_for_quick, unshrunk_length
 from ..config.schema import Config
+from ..config.schema import Dataset as DatasetSettings
 from ..core import units
-from ..dataset.index.table import Index
+from ..dataset.index import Index
+from ..dataset.manifest import read_manifest
 from ..loaders.base import Loader
 from ..loaders.native import build_facts
 from ..mpi.machine import host_facts
 from ..mpi.world import World
+from ..results import wording
 from ..results.summary import Dataset, Host, Setup, Summary
 from ..storage import storage_for
 from ..storage.base import Witness
 from .strict import threshold_percent
 
 _FRESH_SECONDS = 3600
+_MUCH_SMALLER = 2  # size=quick shrinks samples by at least this factor
 _LIBRARIES = ("numpy", "PIL", "h5py", "tensorflow", "torch", "nvidia.dali", "mpi4py")
 
 
@@ -42,11 +47,12 @@ def describe_run(
         cores=round(world.host.total(cores), 3),
     )
     hosts = [each for each in world.gather(host if leads else None) if each]
+    shrunk_by = world.first(lambda: _shrunk_by(config, index))
     per_file = index.sample_count / index.file_count
     return Summary(
         start=start,
-        setup=_setup(config, loader, feed, world.size, round(world.total(cores), 3)),
-        dataset=_dataset(config, index, file_system),
+        setup=_setup(config, loader, feed, world.size, round(world.total(cores), 3), shrunk_by),
+        dataset=_dataset(config, index, file_system, is_shrunken=bool(shrunk_by)),
         hosts=hosts,
         versions=_versions(world),
         num_accelerators=world.size * config.accelerators_per_rank,
@@ -64,9 +70,27 @@ def _place_of_data(index: Index) -> str:
     return index.path(0) if index.data_folder == index.root else index.data_folder
 
 
-def _setup(config: Config, loader: Loader, feed: str, ranks: int, cores: float) -> Setup:
+def _stated_sample_bytes(config: Config) -> float | None:
+    """The size of the workload's real samples, if it states one."""
+    dataset = config.workload.dataset
+    unstated = dataset.record_dims or dataset.record_length_bytes == DatasetSettings().record_length_bytes
+    return unshrunk_length(config) or (None if unstated else dataset.record_length_bytes)
+
+
+def _shrunk_by(config: Config, index: Index) -> float | None:
+    """How many times smaller than the workload's the generator made these samples, for this run or an earlier one."""
+    if real := unshrunk_length(config):
+        return real / config.workload.dataset.record_length_bytes
+    manifest = read_manifest(os.path.dirname(index.root)) if index.generated_at else None
+    stated = _stated_sample_bytes(config)
+    if not (manifest and stated) or manifest.recipe.record_dims:
+        return None
+    factor = stated / manifest.recipe.record_length_bytes
+    return factor if factor >= _MUCH_SMALLER else None
+
+
+def _setup(config: Config, loader: Loader, feed: str, ranks: int, cores: float, shrunk_by: float | None) -> Setup:
     workload, job, concurrency = config.workload, loader.job, loader.concurrency
-    real = unshrunk_length(config)
     return Setup(
         workload=workload.name,
         accelerator=config.accelerator,
@@ -95,13 +119,13 @@ def _setup(config: Config, loader: Loader, feed: str, ranks: int, cores: float) 
         transfer_size=loader.transfer_bytes,
         cores=cores,
         au_threshold_percent=threshold_percent(config),
-        shrunk_by=real / workload.dataset.record_length_bytes if real else None,
-        real_sample_bytes=real,
+        shrunk_by=shrunk_by,
+        real_sample_bytes=_stated_sample_bytes(config) if shrunk_by else None,
         changes=config.changes,
     )
 
 
-def _dataset(config: Config, index: Index, file_system: dict[str, str]) -> Dataset:
+def _dataset(config: Config, index: Index, file_system: dict[str, str], *, is_shrunken: bool) -> Dataset:
     return Dataset(
         path=index.root,
         format=index.reader.name,
@@ -113,7 +137,7 @@ def _dataset(config: Config, index: Index, file_system: dict[str, str]) -> Datas
         file_system=file_system,
         freshly_generated=index.generated_at is not None and time.time() - index.generated_at < _FRESH_SECONDS,
         files_left_out=0 if index.file_count == _files_asked(config) else len(index.damaged),
-        warnings=_dataset_warnings(config, index),
+        warnings=_dataset_warnings(config, index, is_shrunken),
     )
 
 
@@ -122,15 +146,19 @@ def _files_asked(config: Config) -> int | None:
     return config.workload.dataset.num_files_train if config.data is None and config.workload.workflow.train else None
 
 
-def _dataset_warnings(config: Config, index: Index) -> list[str]:
+def _dataset_warnings(config: Config, index: Index, is_shrunken: bool) -> list[str]:
     warnings = list(index.guesses)
     if (asked := _files_asked(config)) not in (None, index.file_count):
         warnings.append(f"num_files_train is {asked:,}, but the folder has only {index.file_count:,} files.")
-    stated, found = config.workload.dataset.record_length_bytes, index.stored_bytes / index.sample_count
-    if too_large_for_quick(stated, config.workload.reader.batch_size) and found < stated / 2:
+    workload, stated, found = config.workload, _stated_sample_bytes(config), index.stored_bytes / index.sample_count
+    batch, step = workload.reader.batch_size, workload.train.computation_time.mean
+    # Photos of any size stand for a workload that crops them, unless its own are very large.
+    size_matters = stated and (workload.dataset.content != "photo" or too_large_for_quick(stated, batch))
+    if stated and size_matters and not is_shrunken and _MUCH_SMALLER * found < stated:
+        needs = f", of which one accelerator needs {wording.megabytes(stated * batch / step)}" if step else ""
         warnings.append(
-            f"The dataset stores {units.size(found)} a sample, but the workload's samples have {units.size(stated)}. "
-            "The result holds for this dataset alone. For the workload's own, generate it with size=full."
+            f"The dataset stores {units.size(found)} a sample, but the workload's samples have {units.size(stated)}"
+            f"{needs}. The result holds for this dataset alone. For the workload's own, generate it with size=full."
         )
     if index.damaged:
         warnings.append(f"Damaged files left out of the dataset: {len(index.damaged):,}. The first: {index.damaged[0]}")

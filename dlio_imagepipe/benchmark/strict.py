@@ -1,6 +1,5 @@
 """`strict=true`: the workload's utilisation threshold as an acceptance gate."""
 
-from ..config.fitting import unshrunk_length
 from ..config.schema import Config
 from ..mpi.abort import print_error
 from ..mpi.world import World
@@ -17,7 +16,13 @@ def threshold_percent(config: Config) -> float:
     return round(100 * config.workload.metric.au, 9)  # or 0.57 would give 56.99999999999999
 
 
-def missed(summary: ShortSummary) -> str | None:
+def judge_run(config: Config, world: World, summary: ShortSummary) -> int:
+    """Returns the exit status."""
+    shrunken = isinstance(summary, Summary) and bool(summary.setup.shrunk_by)
+    return exit_status(config, world, _missed(summary), shrunken=shrunken)
+
+
+def _missed(summary: ShortSummary) -> str | None:
     """Why a run does not pass, if it does not. Without training there is no utilisation to judge."""
     result = summary.result
     if result.skipped_much:
@@ -26,14 +31,15 @@ def missed(summary: ShortSummary) -> str | None:
         return None
     found = "could not be measured" if result.au_percent is None else f"is {result.au_percent:.2f}%"
     reason = f"Utilisation {found}, and strict=true demands {summary.setup.au_threshold_percent:g}%."
-    return " ".join([reason, *wording.demand(result.needed_bytes_per_second, result.read_bytes_per_second)])
+    demand = wording.demand(result.needed_bytes_per_second, result.read_bytes_per_second, summary.setup.shrunk_by)
+    return " ".join([reason, *demand])
 
 
-def exit_status(config: Config, world: World, missed: str | None, *, any_shrunken: bool = False) -> int:
-    """`missed` says why the gate fails. `any_shrunken` is for a study, whose points may differ from `config`."""
+def exit_status(config: Config, world: World, missed: str | None, *, shrunken: bool) -> int:
+    """`missed` says why the gate fails, if it does."""
     if config.strict and missed:
         world.first(lambda: print_error(missed))
         return _MISSED_THRESHOLD
-    if config.strict and (any_shrunken or unshrunk_length(config)):
+    if config.strict and shrunken:
         world.say(_SHRUNKEN, "yellow")
     return 0

@@ -20,7 +20,7 @@ def notes(summary: Summary) -> list[str]:
         return []
     found = _storage_notes(summary)
     if factor := setup.shrunk_by:
-        found.insert(0, f"No count of accelerators: {wording.shrinkage(factor)}, and kept the step. See size=full.")
+        found.insert(0, wording.no_count(factor))
     if summary.verdict.bottleneck != "cpu":  # that verdict names the binding itself
         found += next(filter(None, map(wording.binding, summary.hosts)), [])
     if any(epoch.bytes_read == 0 for epoch in epochs):

@@ -38,13 +38,14 @@ def short_key(key: str) -> str:
 
 
 def demand_of(point: Point, subject: str) -> list[str]:
-    return wording.demand(point.needed_bytes_per_second, point.median("read_bytes_per_second"), subject)
+    return wording.demand(
+        point.needed_bytes_per_second, point.median("read_bytes_per_second"), point.shrunk_by, subject
+    )
 
 
 def dataset_notes(points: Sequence[Point]) -> list[str]:
     """Each once, since the runs of a study print nothing themselves."""
-    factors = filter(None, (point.shrunk_by for point in points))
-    shrunk = [f"No count of accelerators: {wording.shrinkage(factor)}, and kept the step." for factor in factors]
+    shrunk = [wording.no_count(point.shrunk_by) for point in points if point.shrunk_by]
     warnings = [f"Warning: {text}" for point in points for run in point.runs for text in run.warnings]
     return list(dict.fromkeys(shrunk + warnings))
 

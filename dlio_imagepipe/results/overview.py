@@ -43,6 +43,7 @@ def figures(summary: Summary) -> list[Figure]:
     cache = f"cache {result.cache}" + (", by the kernel's rchar" if setup.bytes_counted == "rchar" else "")
     decoded = _say((setup.decode and result.decoded_bytes_per_second) or None, "; {} decoded", per_second)
     read = _say(result.read_bytes_per_second or None, "; this run read {} in all", megabytes)
+    user = "by one accelerator of the real workload" if setup.shrunk_by else "of this data by one accelerator"
     outcome = f"{'meets' if result.au_meets_threshold else 'misses'} {setup.au_threshold_percent:g}%"
     outcome += " on shrunken samples" if setup.shrunk_by else ""
     outcome = "not judged" if result.au_meets_threshold is None else outcome
@@ -51,7 +52,7 @@ def figures(summary: Summary) -> list[Figure]:
     found = [
         Figure("Throughput", _say(result.samples_per_second, "{} samples/s", units.number), synthetic + WHOLE_EPOCHS),
         Figure("Read", _say(result.read_bytes_per_second, "{}", per_second), cache + decoded),
-        Figure("Needed", _say(result.needed_bytes_per_second, "{}", megabytes), f"by one real accelerator{read}"),
+        Figure("Needed", _say(result.needed_bytes_per_second, "{}", megabytes), f"{user}{read}"),
         Figure("Utilisation", _say(result.au_percent, "{}", percent), f"{outcome}, {AFTER_FIRST_STEP}"),
         Figure("Data wait", _say(result.wait_p99_seconds, "p99 {}"), waits + WHOLE_EPOCHS + first_batch),
         Figure("CPU", _say(result.cpu_seconds_per_sample, "{}"), "for each sample"),

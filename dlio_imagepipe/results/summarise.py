@@ -18,6 +18,7 @@ from .totals import MOST_SKIPPED_LISTED, Totals
 from .verdict import judge
 
 _MOST_RANKS_LISTED = 256
+_READS_ALL = 0.9  # a short epoch's samples may be this much smaller than the mean by chance
 
 
 def add_pass(
@@ -78,7 +79,7 @@ def summarise(so_far: ShortSummary, epochs: Totals | None, warnings: Sequence[st
 
 
 def _result(summary: Summary, epochs: Totals) -> Result:
-    ranks, setup, sample_bytes = epochs.ranks, summary.setup, summary.dataset.stored_bytes_per_sample
+    ranks, setup, sample_bytes = epochs.ranks, summary.setup, _bytes_per_sample(summary, epochs.ranks)
     wall, samples, longest_wait = summary.seconds, float(ranks.samples.sum()), float(ranks.peak_wait.max())
     au = _utilisation(ranks)
     return replace(
@@ -105,6 +106,13 @@ def _result(summary: Summary, epochs: Totals) -> Result:
     )
 
 
+def _bytes_per_sample(summary: Summary, ranks: np.recarray) -> float:
+    """The stored bytes of a sample alone. Files may hold other arrays too, which no accelerator needs."""
+    dataset, read = summary.dataset, float(ranks.bytes_read.sum() / ranks.samples.sum())
+    reads_a_part = summary.setup.reads_storage and 0 < read < _READS_ALL * dataset.stored_bytes_per_sample
+    return dataset.needed_bytes_per_sample or (read if reads_a_part else dataset.stored_bytes_per_sample)
+
+
 def _utilisation(ranks: np.recarray) -> float | None:
     return ratio(100 * ranks.running_compute.sum(), ranks.running.sum()) or None
 
@@ -124,7 +132,10 @@ def _skipped_percent(summary: Summary) -> float:
     """The share of the dataset that the worst pass did not read, with the files that the index left out."""
     dataset, passes = summary.dataset, summary.per_epoch + summary.per_eval
     replaced = max((min(each.samples_skipped / each.samples, 1.0) for each in passes), default=0.0)
-    left_out = dataset.files_left_out / (dataset.files + dataset.files_left_out)
+    left_out = max(  # one damaged file may hold most of the samples
+        dataset.files_left_out / (dataset.files + dataset.files_left_out),
+        ratio(dataset.bytes_left_out, dataset.stored_bytes + dataset.bytes_left_out) or 0.0,
+    )
     return 100 * (left_out + replaced * (1 - left_out))
 
 

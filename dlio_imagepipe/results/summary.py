@@ -57,7 +57,9 @@ class Dataset(Struct):
     stored_bytes_per_sample: float
     file_system: dict[str, str]  # the kind of storage chooses the keys, but there is always `type`
     freshly_generated: bool
+    needed_bytes_per_sample: float | None = None  # without what else its files hold, where the index tells
     files_left_out: int = 0
+    bytes_left_out: int = 0
     warnings: list[str] = field(default_factory=list)
 
 

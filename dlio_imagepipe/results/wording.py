@@ -28,13 +28,24 @@ def as_typed(value: Any) -> str:
 
 
 def shrinkage(factor: float) -> str:
-    return f"size=quick made the samples {units.number(round(factor, 1 if factor < 10 else None))} times smaller"
+    return (
+        f"the samples are {units.number(round(factor, 1 if factor < 10 else None))} times smaller than the workload's"
+    )
 
 
-def demand(needed: float | None, measured: float | None, subject: str = "this run") -> list[str]:
+def no_count(factor: float) -> str:
+    return f"No count of accelerators: {shrinkage(factor)}, but the step is the same. See size=full."
+
+
+def demand(
+    needed: float | None, measured: float | None, shrunk_by: float | None, subject: str = "this run"
+) -> list[str]:
     """One sentence, or none where the workload has no step time."""
-    found = f"; {subject} read {megabytes(measured)} in all" if measured else ""
-    return [f"One accelerator of the real workload needs {megabytes(needed)}{found}."] if needed else []
+    if not needed:
+        return []
+    rate, found = megabytes(needed), f"; {subject} read {megabytes(measured)} in all" if measured else ""
+    need = f"of the real workload needs {rate}" if shrunk_by else f"needs {rate} of this data"
+    return [f"One accelerator {need}{found}."]
 
 
 def binding(host: Host) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..benchmark import data
 from ..benchmark.sizing import file_count
 from ..benchmark.strict import threshold_percent
-from ..config.fitting import QUICK_STEPS, unshrunk_length
+from ..config.fitting import QUICK_STEPS
 from ..config.schema import Config
 from ..core import units
 from ..core.errors import ConfigError, DataError
@@ -53,13 +53,13 @@ def scale(config: Config, world: World) -> int:
         study.trials = [trials[count] for count in sorted(trials)]
         points = {count: trial.point(config.repeats) for count, trial in trials.items()}
         conclusion = _conclude(study, points.get(met), points.get(unmet or 0), config)
-        return study.finish(conclusion, _missed(trials[config.accelerators_per_rank], config))
+        return study.finish(conclusion, _missed(points[config.accelerators_per_rank]))
 
 
-def _missed(first: Trial, config: Config) -> str | None:
+def _missed(first: Point) -> str | None:
     if first.outcome == _MET:
         return None
-    if unshrunk_length(config):
+    if first.shrunk_by:
         return "even shrunken samples did not reach it"
     return f"{units.count(int(first.settings[_KEY]), 'accelerator')} did not reach it"
 
@@ -137,7 +137,7 @@ def _conclude(study: Study, met: Point | None, unmet: Point | None, config: Conf
     fastest = max(
         (point for point in points if point.runs), key=lambda point: point.median("read_bytes_per_second") or 0
     )
-    needs, shrunken = demand_of(fastest, "the fastest run"), unshrunk_length(config) is not None
+    needs, shrunken = demand_of(fastest, "the fastest run"), fastest.shrunk_by
     override: str | None
     if unmet and unmet.outcome == _SKIPPED and not met:
         headline = "No verdict: too much of the dataset was skipped as damaged."

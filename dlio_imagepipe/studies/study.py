@@ -120,7 +120,7 @@ class Study:
         message = missed and f"strict=true demands the utilisation threshold, but {missed}."
         if skipping := "; ".join(comparison.label(point.settings) for point in points if point.skipped_much):
             message = f"strict=true cannot pass: over {MOST_SKIPPED_PERCENT}% was skipped as damaged by {skipping}."
-        return strict.exit_status(self._config, world, message, any_shrunken=any(point.shrunk_by for point in points))
+        return strict.exit_status(self._config, world, message, shrunken=any(point.shrunk_by for point in points))
 
     def _warn(self, warnings: Sequence[str]) -> None:
         """The runs print nothing, so the study gives each of their warnings once."""

@@ -7,6 +7,7 @@ import re
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from launch import run_command
@@ -14,7 +15,6 @@ from launch import run_command
 from dlio_imagepipe.benchmark.run import run
 from dlio_imagepipe.benchmark.sizing import file_count
 from dlio_imagepipe.benchmark.steps import StepLoop
-from dlio_imagepipe.benchmark.strict import exit_status
 from dlio_imagepipe.config import parse_command, to_yaml
 from dlio_imagepipe.config.fitting import unshrunk_length
 from dlio_imagepipe.mpi.world import World
@@ -141,10 +141,47 @@ def test_an_evaluation_alone_that_skipped_much_does_not_pass(bench, photos):
     assert done.returncode == 3 and "skipped as damaged" in done.stderr
 
 
-def test_a_strict_pass_on_shrunken_samples_says_so(capsys):
-    for size, warned in (("size=quick", True), ("workload.dataset.num_files_train=8", False)):
-        assert exit_status(config_of("workload=unet3d_h100", size, "strict=true"), World(), None) == 0
-        assert ("no acceptance test" in capsys.readouterr().out) == warned
+@pytest.mark.parametrize("task", ["task=run", "task=scale"])
+def test_a_shrunken_dataset_claims_nothing_when_it_is_read_again(tmp_path, task):
+    workload = (
+        *own_workload(tmp_path, SHRUNKEN),
+        "workload.reader.batch_size=1",
+        "workload.train.computation_time=0.01",
+    )
+    small = ("workload.dataset.record_length_bytes=100", "workload.dataset.num_files_train=40")
+    run_command(*workload, *small, "task=generate", "workload.dataset.data_folder=made", cwd=tmp_path)
+    done = run_command(*workload, "data=made", task, "max_accelerators_per_rank=1", "strict=true", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert not CLAIM.search(done.stdout)
+    assert "real workload needs 100,000 MB/s" in done.stdout and "no acceptance test" in done.stdout
+
+
+def test_a_users_smaller_data_is_judged_as_such_beside_the_workloads_need(bench):
+    np.save(bench.folder / "own.npy", np.zeros((80, 10, 100), np.uint8))
+    summary = bench.measure("workload=unet3d_h100", "data=own.npy")
+    assert summary["result"]["needed_bytes_per_second"] == pytest.approx(1e6, rel=0.01)
+    assert "of this data" in bench.done.stdout and "one accelerator needs 146,601 MB/s" in bench.done.stdout
+
+
+@pytest.mark.parametrize("files", [1, 40], ids=["many samples a file", "one sample a file"])
+def test_arrays_that_are_never_read_are_not_needed(bench, files):
+    (bench.folder / "own").mkdir()
+    shape, axis = ((40, 200, 100), 0) if files == 1 else ((200, 100), "null")
+    for number in range(files):
+        with h5py.File(bench.folder / "own" / f"{number}.h5", "w") as file:
+            file["wanted"], file["other"] = np.zeros(shape, np.uint8), np.zeros((30, *shape), np.uint8)
+    result = bench.measure("workload=detector", "data=own", dataset__key="wanted", dataset__sample_axis=axis)["result"]
+    assert 1 <= result["needed_bytes_per_second"] / (2 * 20_000 / 0.002) < 1.5  # h5py reads a file's metadata too
+    assert result["read_amplification"] == pytest.approx(1, rel=0.1)
+
+
+def test_one_large_file_left_out_counts_by_its_bytes(bench):
+    (bench.folder / "own").mkdir()
+    for number in range(31):
+        np.save(bench.folder / "own" / f"{number:02}.npy", np.zeros((8 if number < 30 else 2000, 16, 17), np.uint8))
+    os.truncate(bench.folder / "own" / "30.npy", 500_000)
+    assert bench.run("workload=detector", "data=own", "strict=true", reader__on_error="skip").returncode == 3
+    assert bench.summary()["result"]["skipped_percent"] == pytest.approx(88, abs=1)
 
 
 def test_files_left_out_of_the_index_count_as_skipped(bench, tmp_path):

@@ -76,7 +76,8 @@ def changed_copy(run, folder, change):
 
 def test_a_run_has_its_verdict_first_then_figures_and_plots(tmp_path, run):
     page, summary = report(tmp_path, run), json.loads((run / "summary.json").read_text())
-    wanted = [summary["verdict"]["headline"], f"{summary['result']['au_percent']:.1f}%", "Throughput"]
+    wanted = [summary["verdict"]["headline"], f"{summary['result']['au_percent']:.1f}%"]
+    wanted += ["Throughput, samples/s"]
     wanted += ["Accelerator utilisation", "Each rank's time", "Stragglers", "Latency of opens and reads"]
     places = [page.text.index(text) for text in wanted]
     assert places == sorted(places)

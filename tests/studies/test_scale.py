@@ -4,6 +4,8 @@ import subprocess
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dlio_imagepipe import run_benchmark
+from dlio_imagepipe.loaders.common import thread_limits
 from dlio_imagepipe.studies.scale import next_count
 
 
@@ -58,6 +60,15 @@ def test_a_count_that_is_too_short_to_judge_is_no_pass(job, photos):
     job.run(ranks=2, task="scale", data=photos, metric__au=0.0001)
     assert outcomes(job) == {2: "met", 4: "met", 6: "met", 8: "too short"}
     assert "at least 6" in job.results()["conclusion"]["headline"]
+
+
+def test_a_refused_total_of_threads_is_the_upper_end(job, photos, monkeypatch):
+    monkeypatch.setattr(thread_limits, "_MOST_THREADS", 35)
+    threads = {"reader__read_threads": 9, "reader__computation_threads": 1, "reader__batch_size": 1}
+    conclusion = run_benchmark(job.arguments(task="scale", data=photos, metric__au=0.0001, **threads)).conclusion
+    assert outcomes(job) == {1: "met", 2: "met", 3: "met", 4: "refused"}
+    assert (conclusion.accelerators, conclusion.is_lower_bound) == (3, True)
+    assert any("4 accelerators were refused" in sentence for sentence in conclusion.evidence)
 
 
 def test_without_any_verdict_there_is_no_count_and_strict_fails(job, photos):

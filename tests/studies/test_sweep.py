@@ -28,7 +28,7 @@ def test_two_ranks_run_every_point_interleaved_and_go_on_after_a_refusal(job):
     in_time = sorted(job.output.glob("*/summary.json"), key=lambda path: path.stat().st_mtime_ns)
     names = [f"{point}-repeat{repeat}" for repeat in (1, 2) for point in ("00-native-jpeg", "01-native-npz")]
     assert [path.parent.name for path in in_time] == names
-    assert sorted(path.name for path in job.output.iterdir() if path.is_dir()) == sorted(names)
+    assert sorted(path.name for path in job.output.glob("[!.]*") if path.is_dir()) == sorted(names)
     with open(job.output / "results.csv", newline="") as file:
         rows = list(csv.DictReader(file))
     for point, row in zip(points[:2], rows[:2], strict=True):

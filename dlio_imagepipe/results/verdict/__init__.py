@@ -54,7 +54,7 @@ def _no_bottleneck(summary: Summary, epochs: Totals) -> Verdict:
         return Verdict(f"No bottleneck: {fed} fed at {reached}.", [cost], "task=scale", "none")
     evidence = [
         f"It says nothing of real accelerators: {wording.shrinkage(setup.shrunk_by)}.",
-        *wording.demand(result.needed_bytes_per_second, result.read_bytes_per_second),
+        *wording.demand(result.needed_bytes_per_second, result.read_bytes_per_second, setup.shrunk_by),
         cost,
     ]
     return Verdict(f"No bottleneck on shrunken samples: {reached}.", evidence, "size=full", "none")

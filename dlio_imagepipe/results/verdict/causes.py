@@ -149,7 +149,7 @@ def _storage(slow: SlowestRank) -> Verdict | None:
     if key := slow.setup.read_setting:
         override = slow.override_threads(key, 2 * max(_reading_threads(slow) or 0, math.ceil(depth)))
     else:
-        evidence.append("The format's library reads under one lock, so more threads cannot help. More ranks can.")
+        evidence.append("This loader reads these files one at a time, so more threads cannot help. More ranks can.")
     rate = wording.per_second(np.nansum(slow.ranks.bytes_read) / slow.summary.seconds)
     return Verdict(f"Storage-bound: reads deliver {rate}.", evidence, override, "storage")
 
