@@ -1,7 +1,6 @@
 """The facts about a run that are known before its first epoch: settings, dataset, hosts and versions."""
 
 import importlib.metadata
-import os
 import platform
 import sys
 import time
@@ -12,7 +11,7 @@ from ..config.schema import Config
 from ..config.schema import Dataset as DatasetSettings
 from ..core import units
 from ..dataset.index import Index
-from ..dataset.manifest import read_manifest
+from ..dataset.index.generated import manifest_above
 from ..loaders.base import Loader
 from ..loaders.native import build_facts
 from ..mpi.machine import host_facts
@@ -21,7 +20,6 @@ from ..results import wording
 from ..results.summary import Dataset, Host, Setup, Summary
 from ..storage import storage_for
 from ..storage.base import Witness
-from .strict import threshold_percent
 
 _FRESH_SECONDS = 3600
 _MUCH_SMALLER = 2  # size=quick shrinks samples by at least this factor
@@ -65,6 +63,10 @@ def describe_run(
     )
 
 
+def threshold_percent(config: Config) -> float:
+    return round(100 * config.workload.metric.au, 9)  # or 0.57 would give 56.99999999999999
+
+
 def _place_of_data(index: Index) -> str:
     """The first file, which may be a symbolic link, unless most of the bytes lie in linked files elsewhere."""
     return index.path(0) if index.data_folder == index.root else index.data_folder
@@ -81,7 +83,7 @@ def _shrunk_by(config: Config, index: Index) -> float | None:
     """How many times smaller than the workload's the generator made these samples, for this run or an earlier one."""
     if real := unshrunk_length(config):
         return real / config.workload.dataset.record_length_bytes
-    manifest = read_manifest(os.path.dirname(index.root)) if index.generated_at else None
+    manifest = manifest_above(index.root)[0] if index.generated_at else None
     stated = _stated_sample_bytes(config)
     if not (manifest and stated) or manifest.recipe.record_dims:
         return None

@@ -1,4 +1,4 @@
-"""The folder that a task's results go to, which no other job has used or is using, and the report in it."""
+"""Chooses and locks a results folder that no other job has used or is using, and writes the report into it."""
 
 import itertools
 import os
@@ -17,8 +17,9 @@ from . import hydra_folder
 
 USUAL_FOLDER = "results"
 
-_LOCK_NAME = ".dlio_imagepipe.results.lock"  # not generation's, since `output` may be the data_folder too
+_LOCK_NAME = ".dlio_imagepipe.results.lock"  # generation has another name, since `output` may be its folder too
 _claims: dict[Path, Lock] = {}  # the folders that this process holds, on rank 0
+_chosen: list[Path] = []
 
 
 def new_folder(config: Config, world: World) -> Path:
@@ -26,20 +27,26 @@ def new_folder(config: Config, world: World) -> Path:
 
     It is this job's alone until `removed_if_refused` or `holding_claims` ends.
     """
-    return world.first(lambda: hydra_folder.write(_choose(config, world), config))
+    folder = world.first(lambda: hydra_folder.write(_choose(config, world), config))
+    _chosen.append(folder)
+    return folder
 
 
 @contextmanager
-def holding_claims(world: World) -> Iterator[None]:
-    """Around a whole command. However it ends, the next job need not wait to learn that it has."""
+def holding_claims(world: World) -> Iterator[list[Path]]:
+    """Release the command's folders however it ends, so that the next job need not wait for a stale lock.
+
+    Yields a list that receives each folder which `new_folder` chooses meanwhile.
+    """
 
     def release_all(_: object = None) -> None:
         for folder in list(_claims):
             _release(folder)
 
+    _chosen.clear()
     with world.on_abort(release_all):
         try:
-            yield
+            yield _chosen
         finally:
             release_all()
 

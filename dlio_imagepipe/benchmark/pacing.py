@@ -1,4 +1,4 @@
-"""Rewriting a growing file after every item would cost time that grows with the square of their number."""
+"""Limits how often a growing file is rewritten. A save after every epoch would take quadratic time."""
 
 import time
 from collections.abc import Callable

@@ -7,9 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from ..config import Config, to_yaml
 from ..core.errors import ConfigError
-from ..loaders.base import Loader
 from ..mpi.abort import Failure
 from ..mpi.machine import installed_memory_bytes
 from ..mpi.world import World
@@ -19,7 +17,6 @@ from ..results.rank import RankRecord
 from ..results.summarise import add_pass, summarise
 from ..results.summary import GpuFigures, ShortSummary, Summary
 from ..results.totals import Totals, collect
-from .context import describe_run
 from .pacing import Pacer
 from .trace import Trace
 
@@ -29,9 +26,11 @@ _MOST_RANKS_WITH_FILES = 256
 class Recorder:
     """All ranks make the same calls, except for `abandon`. Only rank 0 adds up figures and saves the summary."""
 
-    def __init__(self, config: Config, world: World, folder: Path, quiet: bool) -> None:
+    def __init__(
+        self, world: World, folder: Path, *, epochs: int, per_rank_files: bool | None, trace: bool, quiet: bool
+    ) -> None:
         self.summary = ShortSummary(start=dlio.timestamp())  # what the run has told; a save derives the other figures
-        self._config, self._world, self._folder, self._quiet = config, world, folder, quiet
+        self._world, self._folder, self._planned_epochs, self._quiet = world, folder, epochs, quiet
         self._epochs: Totals | None = None
         self._warnings: Sequence[str] = ()
         self._host, self._cores = 0, 0.0
@@ -39,21 +38,23 @@ class Recorder:
         self._saving = threading.Lock()
         self._pacer = Pacer()
         self._abandoned = False
-        wanted = world.size <= _MOST_RANKS_WITH_FILES if config.per_rank_files is None else config.per_rank_files
+        wanted = world.size <= _MOST_RANKS_WITH_FILES if per_rank_files is None else per_rank_files
         self._rank_files = dlio.RankFiles(world.rank, installed_memory_bytes()) if wanted else None
-        self._trace = Trace(world) if config.trace else None
+        self._trace = Trace(world) if trace else None
 
     @property
     def steps_wanted(self) -> int:
         """How many more steps DLIO's files or the trace would list one by one."""
         return max((user.steps_wanted for user in (self._rank_files, self._trace) if user), default=0)
 
-    def claim(self) -> None:
+    def claim(self, settings: str) -> None:
+        """Write the first summary, and `settings` as config.yaml."""
+
         def write() -> None:
             try:
                 self._folder.mkdir(parents=True, exist_ok=True)
                 self._save()
-                write_text(self._folder / SETTINGS, to_yaml(self._config))
+                write_text(self._folder / SETTINGS, settings)
             except OSError as error:
                 raise ConfigError(str(error)) from error
 
@@ -66,13 +67,10 @@ class Recorder:
                 with suppress(OSError):
                     (self._folder / name).unlink()
 
-    def describe(self, loader: Loader, feed: str, cores: float, eval_files: int) -> Summary:
-        """Returns the summary, into which the run writes what it measures outside its epochs."""
-        world = self._world
-        self._host, self._cores = world.host.first(lambda: world.rank), cores
-        summary = describe_run(self._config, world, loader, feed, cores, eval_files, self.summary.start)
-        self.summary, self._warnings = summary, (*self._config.warnings, *summary.dataset.warnings)
-        return summary
+    def adopt(self, summary: Summary, cores: float, warnings: Sequence[str]) -> None:
+        """Go on with a full summary, into which the run writes what it measures outside its epochs."""
+        self._host, self._cores = self._world.host.first(lambda: self._world.rank), cores
+        self.summary, self._warnings = summary, (*warnings, *summary.dataset.warnings)
 
     def set_gpu(self, gpu: GpuFigures, reason: str) -> None:
         """`reason` explains the figures that are None."""
@@ -98,7 +96,7 @@ class Recorder:
                 if training:
                     self._epochs = self._epochs + done if self._epochs else done
             self._pacer.run(self._save)
-            name = f"Epoch {epoch}/{self._config.workload.train.epochs}" if training else "Evaluation"
+            name = f"Epoch {epoch}/{self._planned_epochs}" if training else "Evaluation"
             self._show([(terminal.pass_line(name, entry), "")])
 
     def complete(self) -> ShortSummary:

@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
-from ..config.schema import Config
+from ..config import Config, to_yaml
 from ..core.cores import core_budget
 from ..core.errors import ConfigError, DataError
 from ..mpi.processes import kill_tree
@@ -13,6 +13,7 @@ from ..pipe import ImagePipe
 from ..results.summary import ShortSummary
 from .compute.accelerator import Accelerators, Emulated
 from .compute.models import RealAccelerator, check_input
+from .context import describe_run
 from .data import locate
 from .epochs import CachePolicy, Epochs
 from .gpu import RankGpu
@@ -27,11 +28,14 @@ def run(config: Config, world: World, folder: Path, *, quiet: bool = False) -> S
     What is found before the run raises `ConfigError` or `DataError` on all ranks together, and leaves no results.
     A failure or an interruption during it ends the job, and does not return.
     """
-    recorder, workflow = Recorder(config, world, folder, quiet), config.workload.workflow
+    workflow, planned = config.workload.workflow, config.workload.train.epochs
+    recorder = Recorder(
+        world, folder, epochs=planned, per_rank_files=config.per_rank_files, trace=config.trace, quiet=quiet
+    )
     with world.on_abort(recorder.abandon), ExitStack() as stack:
         started = False
         try:
-            recorder.claim()
+            recorder.claim(to_yaml(config))
             if workflow.train or workflow.evaluation:
                 epochs = _prepare(config, world, recorder, stack)
                 started = True
@@ -78,7 +82,9 @@ def _prepare(config: Config, world: World, recorder: Recorder, stack: ExitStack)
             loops[split] = StepLoop(world, pipe, accelerators[split])
         train, evaluation = loops.get("train"), loops.get("eval")
         eval_files = evaluation.loader.job.index.file_count if evaluation else 0
-        summary = recorder.describe((train or loops["eval"]).loader, gpu.feed, cores, eval_files)
+        loader = (train or loops["eval"]).loader
+        summary = describe_run(config, world, loader, gpu.feed, cores, eval_files, recorder.summary.start)
+        recorder.adopt(summary, cores, config.warnings)
     cache = CachePolicy(reader.cache, reader.flush_command, skip_damaged=reader.on_error == "skip")
     return Epochs(
         world, recorder, summary, gpu, cache, workload.train, workload.evaluation, train, evaluation, checkpointer

@@ -1,6 +1,5 @@
 """`strict=true`: the workload's utilisation threshold as an acceptance gate."""
 
-from ..config.schema import Config
 from ..mpi.abort import print_error
 from ..mpi.world import World
 from ..results import wording
@@ -12,14 +11,10 @@ _SHRUNKEN = (
 )
 
 
-def threshold_percent(config: Config) -> float:
-    return round(100 * config.workload.metric.au, 9)  # or 0.57 would give 56.99999999999999
-
-
-def judge_run(config: Config, world: World, summary: ShortSummary) -> int:
+def judge_run(world: World, summary: ShortSummary) -> int:
     """Returns the exit status."""
     shrunken = isinstance(summary, Summary) and bool(summary.setup.shrunk_by)
-    return exit_status(config, world, _missed(summary), shrunken=shrunken)
+    return exit_status(world, _missed(summary), shrunken=shrunken)
 
 
 def _missed(summary: ShortSummary) -> str | None:
@@ -35,11 +30,11 @@ def _missed(summary: ShortSummary) -> str | None:
     return " ".join([reason, *demand])
 
 
-def exit_status(config: Config, world: World, missed: str | None, *, shrunken: bool) -> int:
+def exit_status(world: World, missed: str | None, *, shrunken: bool) -> int:
     """`missed` says why the gate fails, if it does."""
-    if config.strict and missed:
+    if missed:
         world.first(lambda: print_error(missed))
         return _MISSED_THRESHOLD
-    if config.strict and shrunken:
+    if shrunken:
         world.say(_SHRUNKEN, "yellow")
     return 0

@@ -63,7 +63,7 @@ def _run(config: Config, world: World) -> int:
         summary = run(config, world, folder)
     output.write_report([folder], folder, world)
     world.say(f"{'Results':<13}{folder}")
-    return strict.judge_run(config, world, summary)
+    return strict.judge_run(world, summary) if config.strict else 0
 
 
 def _generate(config: Config, world: World) -> int:

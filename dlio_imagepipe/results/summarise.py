@@ -109,7 +109,8 @@ def _result(summary: Summary, epochs: Totals) -> Result:
 def _bytes_per_sample(summary: Summary, ranks: np.recarray) -> float:
     """The stored bytes of a sample alone. Files may hold other arrays too, which no accelerator needs."""
     dataset, read = summary.dataset, float(ranks.bytes_read.sum() / ranks.samples.sum())
-    reads_a_part = summary.setup.reads_storage and 0 < read < _READS_ALL * dataset.stored_bytes_per_sample
+    is_counted = summary.setup.bytes_counted == "reads" or ranks.reads.sum() > 0  # rchar alone misses mapped files
+    reads_a_part = is_counted and 0 < read < _READS_ALL * dataset.stored_bytes_per_sample
     return dataset.needed_bytes_per_sample or (read if reads_a_part else dataset.stored_bytes_per_sample)
 
 

@@ -36,8 +36,8 @@ class Losses:
     cached: float
     cold_bytes: float
     cold: float
-    copies: float = 0.0  # of `synthetic`
-    slow_rank: float = 0.0  # of `cold`
+    copies: float = 0.0  # the part of `synthetic` that went to copies to the GPU
+    slow_rank: float = 0.0  # the part of `cold` that one slow rank caused
     client_bound: bool = False  # the CPU limits `cached_bytes`, so its loss is not the storage's
     starved: bool = False  # the CPU limits the passes that read the storage, so they cannot show its cost
 
@@ -79,7 +79,7 @@ def diagnose(config: Config, world: World) -> int:
 
 
 def _passes(config: Config, world: World) -> list[Trial]:
-    """All take the same steps of one epoch, and no more than the page cache can hold."""
+    """All passes take the same steps of one epoch, and no more than the page cache can hold."""
     workload = config.workload
     index, room = index_of(config, world), cache_room(world)
     steps, fits = workload.train.total_training_steps or STEPS_AN_EPOCH, index.stored_bytes <= room
@@ -111,7 +111,7 @@ def _passes(config: Config, world: World) -> list[Trial]:
     if replace(workload.reader, **readers["bytes-only"]) == replace(workload.reader, **readers["cold"]):
         del readers["cached bytes-only"], readers["bytes-only"]
     return [
-        Trial({"pass": name}, with_settings(base, reader=reader), rehearsed=name.startswith("cached") and not fits)
+        Trial({"pass": name}, with_settings(base, reader=reader), warm_up=name.startswith("cached") and not fits)
         for name, reader in readers.items()
     ]
 
@@ -187,7 +187,7 @@ def _conclude(passes: dict[str, list[Summary]]) -> Diagnosis:
 
 
 def _override(cause: str, passes: dict[str, list[Summary]]) -> str | None:
-    """That of the pass which isolates the cause, if its own verdict agrees."""
+    """The override of the pass that isolates the cause, if that pass's verdict agrees."""
     name = {"storage": "bytes-only", "decoding": "cached"}.get(cause, "synthetic")
     verdict = _typical(passes.get(name, passes["cold"])).verdict
     return verdict.override if verdict.bottleneck == _CAUSES[cause][0] else None

@@ -5,8 +5,8 @@ import statistics
 from dataclasses import replace
 
 from ..benchmark import data
+from ..benchmark.context import threshold_percent
 from ..benchmark.sizing import file_count
-from ..benchmark.strict import threshold_percent
 from ..config.fitting import QUICK_STEPS
 from ..config.schema import Config
 from ..core import units
@@ -20,7 +20,7 @@ from .study import Study
 from .trial import Trial, with_settings
 
 _KEY = "accelerators"
-_LEAST_SECONDS = 5.0  # of an epoch: short steps go with small batches, of which a queue holds many
+_LEAST_SECONDS = 5.0  # for an epoch, since a queue can hold many of the small batches that go with short steps
 _MET, _MISSED, _TOO_SHORT, _SKIPPED, _REFUSED = "met", "missed", "too short", "skipped much", "refused"
 
 
@@ -65,7 +65,7 @@ def _missed(first: Point) -> str | None:
 
 
 def next_count(met: int, unmet: int | None, most: int) -> int:
-    """The next to try, from the largest that met the threshold and the smallest that did not; `met` when done."""
+    """Double the largest count that met the threshold, or bisect towards one that did not. `met` means done."""
     return min(2 * met, most) if unmet is None else (met + unmet) // 2
 
 

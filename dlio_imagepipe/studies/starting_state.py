@@ -18,7 +18,7 @@ def cache_room(world: World) -> int:
 
 
 def set_cache(config: Config, index: Index, world: World) -> None:
-    """`keep` starts warm if the dataset fits in memory. All else starts cold, which `evict` sees to by itself."""
+    """`keep` starts warm if the dataset fits in memory. Any other run starts cold; `evict` does that itself."""
     reader = config.workload.reader
     if reader.cache == "evict" or reader.data_loader == "synthetic":
         return
@@ -31,7 +31,7 @@ def set_cache(config: Config, index: Index, world: World) -> None:
 
 
 def release_memory() -> None:
-    """Or the allocator's free lists would count towards the next run's peak."""
+    """Give free memory back to the kernel, or it would count towards the next run's peak."""
     gc.collect()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc's
         trim(0)

@@ -45,7 +45,7 @@ class Study:
 
     @property
     def earlier_settings(self) -> list[dict[str, str]]:
-        """Of the finished points that no trial has taken over yet."""
+        """The settings of an earlier job's finished points that no trial has taken over yet."""
         return [point.settings for points in self._earlier.values() for point in points]
 
     @contextmanager
@@ -84,7 +84,7 @@ class Study:
         gc.freeze()  # or the collection after each run would walk through the settings of every point
 
     def measure(self, trials: Sequence[Trial]) -> None:
-        """Round after round, so that a drift of the system falls on all points alike."""
+        """Repeats go round by round, so that a drift of the system falls on all points alike."""
         for repeat, trial in itertools.product(range(self._config.repeats), trials):
             if trial.config and trial.refusal is None and len(trial.runs) <= repeat:
                 try:
@@ -97,7 +97,7 @@ class Study:
                 self._world.say(trial.progress(self._config.repeats))
 
     def summaries(self, runs: Sequence[StudyRun]) -> list[Summary]:
-        """Of runs that read a dataset."""
+        """The summaries of those runs that read a dataset."""
         found = self._world.first(lambda: [read_summary(self.folder / each.folder) for each in runs])
         return [summary for summary in found if isinstance(summary, Summary)]
 
@@ -120,7 +120,8 @@ class Study:
         message = missed and f"strict=true demands the utilisation threshold, but {missed}."
         if skipping := "; ".join(comparison.label(point.settings) for point in points if point.skipped_much):
             message = f"strict=true cannot pass: over {MOST_SKIPPED_PERCENT}% was skipped as damaged by {skipping}."
-        return strict.exit_status(self._config, world, message, shrunken=any(point.shrunk_by for point in points))
+        shrunken = any(point.shrunk_by for point in points)
+        return strict.exit_status(world, message, shrunken=shrunken) if self._config.strict else 0
 
     def _warn(self, warnings: Sequence[str]) -> None:
         """The runs print nothing, so the study gives each of their warnings once."""
@@ -158,7 +159,7 @@ class Study:
         world = self._world
         for index in indexes_of(config, world):
             set_cache(config, index, world)
-        if trial.rehearsed:
+        if trial.warm_up:
             run(config, world, world.first(lambda: self._new_run_folder(trial, "warm-up")), quiet=True)
         repeat = f"repeat{len(trial.runs) + 1}" if self._config.repeats > 1 else ""
         folder = world.first(lambda: self._new_run_folder(trial, repeat))

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from ..benchmark.context import threshold_percent
 from ..benchmark.output import new_folder
-from ..benchmark.strict import threshold_percent
 from ..config import Config, Point
 from ..core.errors import ConfigError
 from ..mpi.world import World

@@ -18,7 +18,7 @@ class Trial:
     settings: dict[str, str]
     config: Config | None
     refusal: str | None = None
-    rehearsed: bool = False  # an unrecorded run warms the cache, for a dataset of which only a part fits
+    warm_up: bool = False  # an unrecorded run comes first, to cache the part of a large dataset that is read
     outcome: str | UnsetType | None = UNSET  # see `Point`
     runs: list[StudyRun] = field(default_factory=list)
 
@@ -34,7 +34,7 @@ class Trial:
         return point
 
     def progress(self, repeats: int) -> str:
-        """A line on its refusal, or its last run."""
+        """A line for the terminal about its refusal or its last run."""
         if self.refusal:
             return f"{self.label}: refused. {self.refusal}"
         repeat = f" ({len(self.runs)}/{repeats})" if repeats > 1 else ""
@@ -47,7 +47,7 @@ def folder_name(place: int, settings: dict[str, str], suffix: str = "") -> str:
 
 
 def with_settings(config: Config, **sections: dict[str, Any]) -> Config:
-    """With other values in sections of the workload, which results then list as changes."""
+    """A copy with other values in sections of the workload. The results list them as changes."""
     workload, changes = config.workload, dict(config.changes)
     for name, values in sections.items():
         section = getattr(workload, name)

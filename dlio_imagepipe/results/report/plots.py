@@ -188,7 +188,7 @@ def curves(
 
 
 def _apart(axes: Axes, places: Sequence[float]) -> list[float]:
-    """Those whose labels do not touch."""
+    """The places whose tick labels do not touch each other."""
     positions = axes.xaxis.get_transform().transform(np.array(places))
     inches = (_WIDTH - 1.5) * (positions - positions[0]) / (positions[-1] - positions[0] or 1)
     kept, free_from = [], -np.inf
