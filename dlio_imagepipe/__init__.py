@@ -14,8 +14,19 @@ if TYPE_CHECKING:
     from .command.embedded import run_benchmark
     from .loaders.base import Batch
     from .pipe import ImagePipe
+    from .results.study_results import StudyResults
+    from .results.summary import ShortSummary, Summary
 
-__all__ = ["Batch", "DataError", "ImagePipe", "run_benchmark", "transforms"]
+__all__ = ["Batch", "DataError", "ImagePipe", "ShortSummary", "StudyResults", "Summary", "run_benchmark", "transforms"]
+
+_MODULE_OF = {
+    "Batch": "loaders.base",
+    "ImagePipe": "pipe",
+    "ShortSummary": "results.summary",
+    "StudyResults": "results.study_results",
+    "Summary": "results.summary",
+    "run_benchmark": "command.embedded",
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -24,8 +35,6 @@ def __getattr__(name: str) -> Any:
         check_engine_is_built()
     if name in ("_engine", "transforms", "tf_ops"):
         return importlib.import_module(f".{name}", __name__)
-    if name in ("Batch", "ImagePipe"):
-        return getattr(importlib.import_module(".pipe", __name__), name)
-    if name == "run_benchmark":
-        return importlib.import_module(".command.embedded", __name__).run_benchmark
+    if name in _MODULE_OF:
+        return getattr(importlib.import_module(f".{_MODULE_OF[name]}", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

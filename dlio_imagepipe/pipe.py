@@ -6,7 +6,6 @@ under "The benchmark's interface", and the counters of `_loader` and `_copier`.
 
 import operator
 import os
-import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -19,9 +18,9 @@ from .core.argument_checks import check_choice, check_type, whole_number
 from .core.communicator import Communicator
 from .core.cores import core_budget, usable_cores
 from .core.errors import ConfigError
-from .core.forks import FORK_ADVICE, is_forked
 from .core.group import Group
 from .core.launch_environment import first_number, launched_ranks
+from .cuda.named_device import gpu_named
 from .dataset.index import open_index, with_hidden_links
 from .loaders import LOADER_NAMES, make_loader
 from .loaders.base import Batch, Loader, Stream
@@ -32,7 +31,6 @@ from .transforms import Normalize, Transform
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from .cuda.device_memory import Gpu
     from .loaders.common.gpu_copier import Copier
     from .loaders.tf_native import TfNativeLoader
 
@@ -42,8 +40,6 @@ _ONE_PROCESS = (
     "An ImagePipe works only in the process that made it, where its threads are. Make it in the process that reads "
     "from it; under a PyTorch DataLoader, set num_workers=0."
 )
-_CUDA_AFTER_FORK = f"CUDA does not work in a process that was forked after its parent used it. {FORK_ADVICE} of CUDA"
-_cuda_owner: int | None = None  # the process that first opened a GPU
 
 
 @dataclass(frozen=True)
@@ -100,15 +96,7 @@ class ImagePipe:
         check_type("label_file", label_file, (os.PathLike, str, bytes, type(None)), "the path of a file")
         for name, text in {"format": format, "key": key, "label_key": label_key}.items():
             check_type(name, text, (str, type(None)), "a name, or None")
-        switches = {
-            "shuffle": shuffle,
-            "drop_last": drop_last,
-            "decode": decode,
-            "checksum": checksum,
-            "direct": direct,
-        }
-        for name, switch in switches.items():
-            check_choice(name, switch, (False, True))  # the text "False" would count as true
+        _check_switches(shuffle=shuffle, drop_last=drop_last, decode=decode, checksum=checksum, direct=direct)
         checked_transforms, checked_dtype = _checked_transforms(transforms), _checked_dtype(dtype)
         check_choice("loader", loader, LOADER_NAMES)
         check_choice("layout", layout, ("NHWC", "NCHW"))
@@ -119,7 +107,7 @@ class ImagePipe:
         world_size = whole_number("world_size", world_size, 1)
         self._rank = whole_number("rank", rank, 0, world_size - 1)
         ranks = _ranks_of(comm)
-        self._gpu = ranks.together(lambda: _gpu_named(device))
+        self._gpu = ranks.together(lambda: gpu_named(device))
         indexing = _benchmark or BenchmarkIndexing(ranks)
         index = open_index(
             source,
@@ -307,25 +295,9 @@ class ImagePipe:
                 self._loader.warn_of_skipped(epoch, stacklevel=2)
 
 
-def _gpu_named(device: str | None) -> "Gpu | None":
-    global _cuda_owner
-    if device is None or str(device) == "cpu":  # `str`, for a torch.device
-        return None
-    if not (named := re.fullmatch(r"cuda(?::([0-9]{1,4}))?", str(device))):
-        raise ConfigError(f"device is {device!r}, but must be None, 'cpu', 'cuda' or one GPU, such as 'cuda:1'.")
-    from .cuda.device_memory import open_gpu
-    from .cuda.driver import NoGpuError
-
-    if _cuda_owner not in (None, os.getpid()):
-        raise ConfigError(f"device={str(device)!r} cannot be used here. {_CUDA_AFTER_FORK}.")
-    try:
-        gpu = open_gpu(int(named[1]) if named[1] else None)
-    except NoGpuError as reason:
-        if "CUDA_ERROR_NOT_INITIALIZED" in str(reason) and is_forked():
-            raise ConfigError(f"device={str(device)!r} cannot be used here: {reason}. {_CUDA_AFTER_FORK}.") from None
-        raise ConfigError(f"device={str(device)!r} needs a GPU, but {reason}. Leave device out for NumPy.") from None
-    _cuda_owner = os.getpid()
-    return gpu
+def _check_switches(**switches: bool) -> None:
+    for name, switch in switches.items():
+        check_choice(name, switch, (False, True))  # the text "False" would count as true
 
 
 def _checked_transforms(transforms: Iterable[Transform] | None) -> tuple[Transform, ...]:

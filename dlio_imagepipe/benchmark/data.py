@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 from ..config.schema import Config
@@ -11,8 +12,9 @@ from ..core.group import Group
 from ..dataset.recipe import Recipe
 from ..mpi.machine import memory_of_all_hosts
 from ..mpi.world import World
+from ..results.folder import RESULTS, read_results
 from ..storage import exists, is_folder, storage_for
-from .sizing import recipe_for
+from .sizing import recipe_of, training_files
 
 T = TypeVar("T")
 
@@ -33,8 +35,24 @@ def on_each_copy(world: World, node_local: bool, work: Callable[[Group], T]) -> 
     return world.together(on_host)
 
 
+def file_count(config: Config, accelerators: int, memory_bytes: int) -> int:
+    """The training files to generate. `memory_bytes` is that of all hosts."""
+    if (stated := config.workload.dataset.num_files_train) is not None:
+        return stated
+    short = config.size != "full" and config.workload.dataset.dlio_layout and _resumes_short_epochs(config)
+    return training_files(config.workload, config.size, accelerators, memory_bytes, short)
+
+
+def _resumes_short_epochs(config: Config) -> bool:
+    """A study keeps its dataset. One whose runs lack `skipped_much` began when all quick epochs had 32 steps."""
+    if not (config.resume and config.output and Path(config.output, RESULTS).exists()):
+        return False
+    return any(run.skipped_much is None for point in read_results(Path(config.output)).points for run in point.runs)
+
+
 def _recipe(config: Config, world: World) -> Recipe:
-    return recipe_for(config, world.size * config.accelerators_per_rank, memory_of_all_hosts(world))
+    files = file_count(config, world.size * config.accelerators_per_rank, memory_of_all_hosts(world))
+    return recipe_of(config.workload.dataset, files)
 
 
 def generate(config: Config, world: World) -> str:
@@ -71,11 +89,7 @@ def locate(config: Config, world: World, *, may_generate: bool = True) -> str:
             raise
         except (ConfigError, DataError):  # a dataset that we could not have generated may still be read
             found = folder
-        if (
-            found is None
-            or not exists(found)
-            or (is_folder(found) and next(iter(storage_for(found).list(found)), None) is None)
-        ):
+        if found is None or not exists(found) or (is_folder(found) and not any(storage_for(found).list(found))):
             problem = f"There is no dataset at {found}" if found else "This workload's dataset is not generated yet"
             raise DataError(
                 f"{problem}. Generate it by the same command with task=generate (size=quick makes it small), "

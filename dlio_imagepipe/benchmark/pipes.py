@@ -1,7 +1,7 @@
 """A config's keys as the arguments of an `ImagePipe`, one pipe for each split."""
 
 import resource
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -41,7 +41,7 @@ def make_pipe(config: Config, world: World, root: str, split: Split, gpu: int | 
     files = dataset.num_files_train if training else dataset.num_files_eval
     indexing = partial(
         BenchmarkIndexing,
-        reader_plugin=world.together(lambda: _plugin(dataset.reader)) if dataset.reader else None,
+        reader_plugin=world.together(partial(_plugin, dataset.reader)) if dataset.reader else None,
         one_sample_a_file=dataset.num_samples_per_file == 1,
         keep_cold=reader.cache == "keep" and config.task != "inspect",
         # Opening every file warms the cache, so it is done only where that cannot change a figure.
@@ -49,7 +49,7 @@ def make_pipe(config: Config, world: World, root: str, split: Split, gpu: int | 
         most_files=files if config.data is None else None,  # as in DLIO, `data_folder` may hold more than are used
     )
 
-    def pipe_with(classes: tuple[str, ...] | None) -> ImagePipe:
+    def pipe_with(classes: Sequence[str] | None) -> ImagePipe:
         arguments: dict[str, Any] = {} if reader.loader else {"loader": reader.data_loader}
         return on_each_copy(
             world,

@@ -11,6 +11,7 @@ from ..mpi.processes import kill_tree
 from ..mpi.world import World
 from ..pipe import ImagePipe
 from ..results.summary import ShortSummary
+from ..storage import storage_for
 from .compute.accelerator import Accelerators, Emulated
 from .compute.models import RealAccelerator, check_input
 from .context import describe_run
@@ -70,7 +71,7 @@ def _prepare(config: Config, world: World, recorder: Recorder, stack: ExitStack)
         checkpointer = Checkpointer(workload.checkpoint, workload.model.model_size_bytes, world, epochs=epochs)
     root, cores = locate(config, world), core_budget(world.host)
     with world.watchdog.untimed("preparing to read", root):
-        loops = {}
+        loops, witness = {}, world.together(lambda: storage_for(root).witness(root))
         for split in accelerators:
             pipe = stack.enter_context(make_pipe(config, world, root, split, gpu.ordinal))
             if config.compute != "emulated":
@@ -79,7 +80,7 @@ def _prepare(config: Config, world: World, recorder: Recorder, stack: ExitStack)
                 world.together(partial(start_pipe, pipe, config, split, cores))
                 stack.enter_context(world.on_abort(partial(_kill_workers, pipe)))
                 world.together(pipe._loader.prepare)
-            loops[split] = StepLoop(world, pipe, accelerators[split])
+            loops[split] = StepLoop(world, pipe, accelerators[split], witness.fetched_bytes)
         train, evaluation = loops.get("train"), loops.get("eval")
         eval_files = evaluation.loader.job.index.file_count if evaluation else 0
         loader = (train or loops["eval"]).loader

@@ -2,17 +2,16 @@
 
 import math
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from ..config.fitting import QUICK_BYTES, QUICK_STEPS
-from ..config.schema import Config, Dataset
+from ..config.schema import Dataset, Workload
 from ..core.errors import ConfigError
 from ..dataset.recipe import Recipe
+from ..readers import reader_class
 from ..readers.base import WriteOptions
 from ..results.cache_state import MEMORY_MULTIPLE, STEPS_AN_EPOCH
-from ..results.folder import RESULTS, read_results
 
 _QUICK_PHOTOS = 4096  # so that one rank and two share a dataset
 _QUICK_LEAST_STEPS = 3
@@ -26,51 +25,36 @@ def _sample_bytes(dataset: Dataset) -> float:
     return max(dataset.record_length_bytes, 1)
 
 
-def _quick_steps(config: Config) -> int:
+def _quick_steps(dataset: Dataset, step: float) -> int:
     """A verdict needs epochs that outlast the read-ahead, and DLIO's workloads with short steps read far ahead."""
-    dataset, step = config.workload.dataset, config.workload.train.computation_time.mean
-    if not (dataset.dlio_layout and step) or _resumes_short_epochs(config):
+    if not (dataset.dlio_layout and step):
         return QUICK_STEPS
     if step < 0.04:  # batches of a few samples, of which threads hold dozens
         return 10 * QUICK_STEPS
-    if step < 0.125 and dataset.format == "tfrecord":  # tf.data holds three batches for each reader
-        return 4 * QUICK_STEPS
+    if step < 0.125 and dataset.format and reader_class(dataset.format).is_record_stream:
+        return 4 * QUICK_STEPS  # tf.data holds three batches for each reader
     return QUICK_STEPS
 
 
-def _resumes_short_epochs(config: Config) -> bool:
-    """A study keeps its dataset. One whose runs lack `skipped_much` began when all quick epochs had 32 steps."""
-    if not (config.resume and config.output and Path(config.output, RESULTS).exists()):
-        return False
-    return any(run.skipped_much is None for point in read_results(Path(config.output)).points for run in point.runs)
-
-
-def file_count(config: Config, accelerators: int, memory_bytes: int) -> int:
-    """`memory_bytes` is that of all hosts."""
-    dataset = config.workload.dataset
-    if dataset.num_files_train is not None:
-        return dataset.num_files_train
-    global_batch = config.workload.reader.batch_size * accelerators
+def training_files(workload: Workload, size: str | None, accelerators: int, memory_bytes: int, short: bool) -> int:
+    """`memory_bytes` is that of all hosts. With `short`, a quick epoch has the least steps whatever the workload."""
+    dataset = workload.dataset
+    global_batch = workload.reader.batch_size * accelerators
     per_file = dataset.num_samples_per_file or 1
-    if config.size == "full":
+    if size == "full":
         from ..dataset.generate.ensure import estimated_bytes
 
-        # What is stored counts, which compression or another format makes differ from a sample's size.
-        stored = estimated_bytes(replace(_recipe(dataset, _PILOT_FILES), num_files_eval=0)) / _PILOT_FILES / per_file
+        # The stored size counts, and compression or the format can make it differ from a sample's.
+        stored = estimated_bytes(replace(recipe_of(dataset, _PILOT_FILES), num_files_eval=0)) / _PILOT_FILES / per_file
         samples = max(STEPS_AN_EPOCH * global_batch, _SIZE_MARGIN * MEMORY_MULTIPLE * memory_bytes / stored)
     else:
-        samples = max(
-            _quick_steps(config) * global_batch, _QUICK_PHOTOS if dataset.content == "photo" and per_file == 1 else 0
-        )
+        steps = QUICK_STEPS if short else _quick_steps(dataset, workload.train.computation_time.mean)
+        samples = max(steps * global_batch, _QUICK_PHOTOS if dataset.content == "photo" and per_file == 1 else 0)
         samples = max(min(samples, QUICK_BYTES // _sample_bytes(dataset)), _QUICK_LEAST_STEPS * global_batch)
     return math.ceil(samples / per_file)
 
 
-def recipe_for(config: Config, accelerators: int, memory_bytes: int) -> Recipe:
-    return _recipe(config.workload.dataset, file_count(config, accelerators, memory_bytes))
-
-
-def _recipe(dataset: Dataset, files: int) -> Recipe:
+def recipe_of(dataset: Dataset, files: int) -> Recipe:
     if dataset.format is None or dataset.reader is not None:
         raise ConfigError(
             "Only the built-in formats can be generated. Choose one with format=NAME, or give an existing dataset "

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 from ..core.errors import DataError
-from ..core.usage import Meter, peak_rss_bytes
+from ..core.usage import ByteCounter, Meter, peak_rss_bytes
 from ..loaders.base import Batch, Loader, Stream, Tally
 from ..loaders.plan import order_digest
 from ..mpi.world import World
@@ -26,6 +26,7 @@ class StepLoop:
     world: World
     pipe: ImagePipe
     accelerators: Accelerators
+    fetched_bytes: ByteCounter  # the store's count of what a process has fetched from it
 
     @property
     def loader(self) -> Loader:
@@ -46,7 +47,7 @@ class StepLoop:
         loader.take_tally()
         copy_wait_before = self._copy_wait_seconds()
         self.world.barrier()  # so that the meter does not count a long wait for a late rank
-        meter = Meter(loader.worker_pids())
+        meter = Meter(loader.worker_pids(), self.fetched_bytes)
         with watchdog.loading(loader), ExitStack() as stack:
             self.world.barrier()
             record.began = time.monotonic()
@@ -77,11 +78,12 @@ class StepLoop:
         """Bookkeeping is done while the accelerators compute: 35 us between two short steps would cost 1%."""
         accelerators, watchdog, now = self.accelerators, self.world.watchdog, time.monotonic
         emulated = accelerators if isinstance(accelerators, Emulated) else None
-        start, carried = record.began, 0.0
+        start = record.began
+        carried = 0.0  # a sleep ends late by its overshoot, and the next one is this much shorter to make up for it
         previous: Step | None = None
-        resident = None  # a synthetic batch stands for data that is already there, so it is taken ahead of its step
+        taken_early = None  # a synthetic batch stands for data that is already there, so no step waits for it
         for step in range(record.planned_steps):
-            ready, batches = resident or self._take(streams, step)
+            ready, batches = taken_early or self._take(streams, step)
             fed = now()
             if emulated:
                 emulated.carried = carried
@@ -94,7 +96,7 @@ class StepLoop:
                 record.add_step(previous)
             advance(step, record.planned_steps)
             if not self.loader.reads_storage and step + 1 < record.planned_steps:
-                resident = self._take(streams, step + 1)
+                taken_early = self._take(streams, step + 1)
 
             compute, idle = accelerators.finish()
             computed, overshoot = now(), emulated.overshoot if emulated else 0.0
@@ -103,8 +105,8 @@ class StepLoop:
             mine = computed - start
             woke, due, elapsed = self.world.most(mine, mine - overshoot, computed - record.began)
             end = synchronised = now()
-            # Only what overshoot added to the slowest rank's step is carried, so a wait for data never is.
-            # Utilisation leaves out the first step, and so its overshoot.
+            # Only the slowest rank's overshoot is made up for, never a wait for data. The first step's is not either,
+            # since utilisation leaves that step out.
             carried = min(woke - due, _MOST_CARRIED_SECONDS) if step else 0.0
             if carried > overshoot:  # the wait for another rank's late wake-up is paid back, so it is no barrier time
                 idle -= min(carried - overshoot, synchronised - computed)

@@ -19,7 +19,7 @@ from .tasks import perform
 def run_benchmark(config: DictConfig | Sequence[str]) -> ShortSummary | StudyResults | None:
     """Run a config that `hydra.compose` made, or a list of the command's arguments. Call it on the main thread.
 
-    Returns what summary.json holds, or results.json for a study, and None for a task that measures nothing. Bad input
+    Returns the record of summary.json, or of a study's results.json, and None for other tasks. Bad input
     raises `ValueError` or `DataError`. Under mpirun every rank makes the call, with rank 0's config, and a failure
     during a run ends the job, since other ranks may be stuck. In a single process that failure is raised too.
     """

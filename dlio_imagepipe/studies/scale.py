@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ..benchmark import data
 from ..benchmark.context import threshold_percent
-from ..benchmark.sizing import file_count
+from ..benchmark.data import file_count
 from ..config.fitting import QUICK_STEPS
 from ..config.schema import Config
 from ..core import units

@@ -220,11 +220,11 @@ def test_a_damaged_file_can_be_skipped_and_is_listed(bench, own_photos):
 
 
 def test_the_disk_fills_while_results_are_written(bench, photos, slow_io):
-    done = bench.run(f"data={photos}", ranks=2, env=slow_io(bench.output, writes_left=8), **ENDLESS)
+    done = bench.run(f"data={photos}", ranks=2, env=slow_io(bench.output / ".summary.json", writes_left=4), **ENDLESS)
     assert done.returncode == 1
     assert "No space left" in the_message(done)
     assert (bench.summary()["status"], bench.summary()["per_epoch"][0]["samples"]) == ("failed", 144)
-    assert not list(bench.output.glob(".*"))
+    assert [path.name for path in bench.output.glob(".*")] == [".hydra"]
 
 
 def test_the_disk_of_the_log_is_full(bench, photos):

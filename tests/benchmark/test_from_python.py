@@ -9,6 +9,8 @@ import sys
 import pytest
 from launch import finish, wait_until
 
+from dlio_imagepipe import ShortSummary, StudyResults, Summary, run_benchmark
+
 PROGRAM = """
 import signal, sys, threading
 from dlio_imagepipe import run_benchmark
@@ -69,3 +71,17 @@ def test_a_failure_ends_a_study_too(start, tmp_path, own_photos):
     assert (done.returncode, "RAISED DataError" in done.stdout, "0031.jpg" in done.stdout) == (0, True, True)
     assert json.loads((tmp_path / "out" / "results.json").read_text())["status"] == "failed"
     assert len(list(tmp_path.glob("out/*/summary.json"))) == 1
+
+
+def test_each_kind_of_work_returns_its_public_record(tmp_path, photos, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    usual = ["workload=resnet50", "loader=native", "accelerator=none", f"data={photos}", "workload.train.epochs=1"]
+    run = run_benchmark(usual)
+    assert (type(run), run.per_epoch[0].samples, run.setup.batch_size) == (Summary, 128, 64)
+    study = run_benchmark([*usual, "repeats=2"])
+    assert isinstance(study, StudyResults) and len(study.points[0].runs) == 2
+    only_checkpoints = ["workflow.train=false", "workflow.checkpoint=true", "model.model_size_bytes=4096"]
+    written = run_benchmark([*usual, *(f"workload.{key}" for key in only_checkpoints)])
+    assert type(written) is ShortSummary and written.checkpoint is not None
+    assert run_benchmark([*usual, "task=inspect"]) is None
+    assert len(list(tmp_path.glob("results/*"))) == 3

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dlio_imagepipe.benchmark.sizing import file_count
+from dlio_imagepipe.benchmark.data import file_count
 from dlio_imagepipe.config import parse_command
 from dlio_imagepipe.core.cgroup import cpu_quota
 from dlio_imagepipe.core.cores import CpuLimits, core_shares

@@ -49,7 +49,7 @@ class Simulation(Loader, Stream):
         if self.peer:
             world.most = self.meet_peer
         pipe = SimpleNamespace(_loader=self, _stream=self.stream, _shards=[0], _copier=None)
-        loop = StepLoop(world, pipe, Emulated(Seconds(STEP), [0]))
+        loop = StepLoop(world, pipe, Emulated(Seconds(STEP), [0]), fetched_bytes=lambda pid: 0)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(time, "monotonic", lambda: self.now)
             patch.setattr(time, "sleep", self.sleep)
