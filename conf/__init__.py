@@ -1,5 +1,8 @@
 """The config groups. Hydra imports this module before it reads them, which is when it needs their schema."""
 
-from dlio_imagepipe.config.structured import register_schema
+from hydra.core.config_store import ConfigStore
 
-register_schema()
+from dlio_imagepipe.config.keys import structured
+from dlio_imagepipe.config.schema import Config
+
+ConfigStore.instance().store(name="schema", node=structured(Config()), provider="dlio_imagepipe")

@@ -12,14 +12,15 @@ accelerator: ${workload.accelerator}
 # An accelerator picks a row of the workload's table. One without a row keeps the batch size of the workload's own.
 workload:
   reader:
+    data_loader: native
     batch_size: ${oc.select:workload.accelerators.${accelerator}.batch_size,${oc.select:workload.accelerators.${workload.accelerator}.batch_size,1}}
     batch_size_eval: ${oc.select:workload.accelerators.${accelerator}.batch_size_eval,${oc.select:workload.accelerators.${workload.accelerator}.batch_size_eval,1}}
   train:
     computation_time:
-      mean: ${oc.select:workload.accelerators.${accelerator}.computation_time,0}
+      mean: ${oc.select:workload.accelerators.${accelerator}.computation_time,0.0}
   evaluation:
     eval_time:
-      mean: ${oc.select:workload.accelerators.${accelerator}.eval_time,0}
+      mean: ${oc.select:workload.accelerators.${accelerator}.eval_time,0.0}
 
 # Either folder stands in for `output`. Without one, rank 0 makes a new folder under ./results.
 hydra:

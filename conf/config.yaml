@@ -1,5 +1,6 @@
 # Each group is a folder beside this file, and each file in it a choice: workload=resnet50 loader=native.
-# Where a group is null, the workload chooses. `--cfg job` prints every key with its value.
+# Where a group is null, the workload chooses, and a path tells its storage.
+# `--cfg job` prints every key with its value.
 defaults:
   - base
   - workload: null
@@ -7,5 +8,5 @@ defaults:
   - loader: null
   - accelerator: null
   - size: null
-  - storage: posix
+  - storage: null
   - _self_

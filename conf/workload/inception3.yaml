@@ -1,5 +1,5 @@
 # Inception v3: JPEG class directories, decoded and cropped to 299
-defaults: [family/photos@_here_, _self_]
+defaults: [/family/photos@_here_, _self_]
 
 name: inception3
 

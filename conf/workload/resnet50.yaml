@@ -1,5 +1,5 @@
 # ResNet-50: JPEG class directories, decoded and cropped to 224
-defaults: [family/photos@_here_, _self_]
+defaults: [/family/photos@_here_, _self_]
 
 name: resnet50
 

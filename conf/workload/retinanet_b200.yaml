@@ -1,4 +1,4 @@
-defaults: [family/dlio@_here_, _self_]
+defaults: [/family/dlio@_here_, _self_]
 
 name: retinanet_b200
 accelerator: b200

@@ -1,4 +1,4 @@
-defaults: [family/unet3d@_here_, _self_]
+defaults: [/family/unet3d@_here_, _self_]
 
 name: unet3d_a100
 accelerator: a100

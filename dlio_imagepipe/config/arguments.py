@@ -4,22 +4,22 @@ import argparse
 import glob
 import itertools
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
 
-from hydra._internal.utils import get_args_parser
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, QuotedString
 from hydra.errors import HydraException
 
 from ..core.errors import ConfigError, suggestion
-from .composer import Composer
-from .keys import DEFAULTS, with_home
-from .layer import canonical, check_key, is_key, is_text, marked, names_a_key
+from .composer import Composer, hydra_flags
+from .keys import DEFAULTS, LOADER, Values
+from .settings import GROUP_KEYS, KINDS, REFERENCE, canonical
 from .user_files import without_suffix
-from .values import shown
+from .values import each_scalar, escaped, in_grammar, is_text, shown, with_home
 
 MAX_POINTS = 10_000
 MAX_VALUE_LENGTH = 8192
@@ -31,13 +31,16 @@ _NOT_SWEPT = ("task", "output", "repeats", "resume")
 
 @dataclass
 class Overrides:
+    multirun: bool = False
     values: dict[str, list[Any]] = field(default_factory=dict)  # by the key as typed; a swept key has several
     swept: dict[str, str] = field(default_factory=dict)  # with the sweep as typed
-    unordered: list[str] = field(default_factory=list)  # intervals and shuffles, which need a sweeper plug-in
     groups: list[str] = field(default_factory=list)  # keys that only choose a file, such as +experiment
-    hydra: list[str] = field(default_factory=list)  # Hydra's own settings, as typed
-    folders: dict[str, str] = field(default_factory=dict)  # hydra.run.dir and hydra.sweep.dir
+    hydra: list[str] = field(default_factory=list)  # overrides of Hydra's own settings
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def first(self) -> Values:
+        return {key: values[0] for key, values in self.values.items()}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -47,7 +50,7 @@ class _Parser(argparse.ArgumentParser):
 
 def flag_parser() -> argparse.ArgumentParser:
     """Hydra's flags, with our version and any number of folders."""
-    parser = _Parser(parents=[get_args_parser()], add_help=False, allow_abbrev=False, conflict_handler="resolve")
+    parser = _Parser(parents=[hydra_flags()], add_help=False, allow_abbrev=False, conflict_handler="resolve")
     parser.add_argument("--version", action="store_true", help="Show the version")
     folder: dict[str, Any] = {"action": "append", "dest": "folders", "default": []}
     parser.add_argument("--config-dir", "-cd", **folder, help="A folder of your own configs, which hide ours")
@@ -75,33 +78,33 @@ def read_flags(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def read_overrides(words: Sequence[str], multirun: bool, composer: Composer) -> Overrides:
-    """A key that is typed twice takes its last value, as in Hydra."""
-    overrides, texts = Overrides(), {}
+    """A key that is typed twice takes its last value, as in Hydra. Values come out in OmegaConf's syntax."""
+    overrides, texts = Overrides(multirun), {}
     for word in words:
         typed, equals, text = word.partition("=")
         key = typed.lstrip("+")
-        if key.startswith("~") and canonical(key[1:]) in DEFAULTS:
-            overrides.values[key[1:]] = [DEFAULTS[canonical(key[1:])]]
+        if key.startswith("~") and (ours := canonical(key[1:])) in DEFAULTS:
+            default = composer.compose("base").values[ours] if ours == LOADER else DEFAULTS[ours]
+            overrides.values[key[1:]] = [default]
         elif not equals:
             raise ConfigError(
                 f"{shown(word)} is not of the form key=value, such as workload=resnet50. "
                 "Put no spaces around the =, and quote a path that has spaces."
             )
         elif key in ("hydra.run.dir", "hydra.sweep.dir"):
-            overrides.folders[key] = text.strip("'\"")
+            overrides.hydra.append(key + "=" + in_grammar(text.strip("'\"")))
         elif key.startswith(("hydra.", "hydra/")) and key[len("hydra.") :].startswith(_HYDRA_IGNORED):
             overrides.warnings.append(f"{key} is ignored: Hydra writes no logs here, and the working directory stays.")
         elif key.startswith(("hydra.", "hydra/")):
             overrides.hydra += [] if key == "hydra.mode" else [word]
         elif key == "results":
-            overrides.values[key] = [[*overrides.values.get(key, [[]])[0], *_folders(text)]]
+            overrides.values[key] = [[*overrides.first.get(key, []), *escaped(_folders(text))]]
         else:
-            if not is_key(key) and key.replace("/", "_").isidentifier() and composer.options(key):
-                key = "+experiment" if key == "experiment" and composer.root == "config" else typed.replace("++", "+")
+            if key not in ("workload", *GROUP_KEYS) and re.fullmatch(r"\w[\w/]*", key) and composer.options(key):
+                is_new = key == "experiment" and composer.root == "config"
+                key = "+experiment" if is_new else key if key == "storage" else typed.replace("++", "+")
                 overrides.groups.append(key)
-            elif not text.startswith("{"):
-                check_key(key)
-            overrides.values[key], texts[key] = _values(key, text, multirun, overrides, composer), text
+            overrides.values[key], texts[key] = _values(key, text, multirun, composer), text
     overrides.swept = {key: texts[key] for key, values in overrides.values.items() if len(values) > 1}
     for key in (key for key in overrides.swept if canonical(key) in _NOT_SWEPT):
         raise ConfigError(f"{key} holds for a whole sweep, so it takes one value.")
@@ -114,34 +117,36 @@ def _folders(text: str) -> list[str]:
         return [with_home(text)]
     listed = text[1:-1] if text.startswith("[") and text.endswith("]") else text
     names = [with_home(name.strip().strip("'\"")) for name in listed.split(",")]
-    return [match for name in names for match in _matches(name)]
+    # A pattern that matches nothing stays, so that the report can name it as missing.
+    return [each for name in names for each in ([] if os.path.exists(name) else sorted(glob.glob(name))) or [name]]
 
 
-def _matches(pattern: str) -> list[str]:
-    """A pattern that matches nothing stays, so that the report can name it as missing."""
-    return [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern)) or [pattern]
-
-
-def _values(key: str, text: str, multirun: bool, overrides: Overrides, composer: Composer) -> list[Any]:
-    """Of a text, Hydra's grammar reads only what is plainly written in it: quotes, `choice` and references."""
+def _values(key: str, text: str, multirun: bool, composer: Composer) -> list[Any]:
+    """Hydra's grammar reads a path or free text only where quotes or `choice` show that the user wrote in it."""
     if not text:
         raise ConfigError(f"{key}= has no value. If it comes from a shell variable, check that the variable is set.")
-    is_free = (key == "workload" and not text.startswith("glob(")) or (is_text(key) and key != "workload.model")
-    if not is_free:
-        return [marked(value) for value in _parsed(key, text, multirun, overrides, composer)]
+    is_free = is_text(KINDS.get(canonical(key))) and canonical(key) not in GROUP_KEYS.values()
+    if not ((is_free and key != "workload.model") or (key == "workload" and not text.startswith("glob("))):
+        return _parsed(key, text, multirun, composer)
     if len(text) > 1 and text[0] in "'\"" and text[-1] == text[0] and text[0] not in text[1:-1]:
         values: list[Any] = [text[1:-1]]
     elif multirun and "," in text and (text.startswith("choice(") or text[0] in "'\"" or text[-1] in "'\""):
-        values = _parsed(key, text, multirun, overrides, composer)
+        values = _parsed(key, text, multirun, composer)
     elif key == "workload" and "," in text and not multirun:
         raise _needs_multirun(key, text)
     else:
         several = multirun and canonical(key) != "output" and not key.endswith("flush_command")
         values = [None if each == "null" else each for each in (text.split(",") if several else [text])]
-    return [marked(value) if names_a_key(value) else value for value in values]
+    return [value if _has_reference(str(value)) else escaped(value) for value in values]
 
 
-def _parsed(key: str, text: str, multirun: bool, overrides: Overrides, composer: Composer) -> list[Any]:
+def _has_reference(text: str) -> bool:
+    """In a path or a command, a shell's `${HOME}` is none."""
+    resolver = re.search(r"\$\{(oc\.\w+|now|hydra):", text)
+    return bool(resolver) or any(canonical(key) in KINDS for key in REFERENCE.findall(text))
+
+
+def _parsed(key: str, text: str, multirun: bool, composer: Composer) -> list[Any]:
     if len(text) > MAX_VALUE_LENGTH or sum(map(text.count, "[{(")) > MAX_BRACKETS:
         raise ConfigError(f"The value of {key} is past {MAX_VALUE_LENGTH} characters or {MAX_BRACKETS} brackets.")
     try:
@@ -151,14 +156,12 @@ def _parsed(key: str, text: str, multirun: bool, overrides: Overrides, composer:
             return [sweep]
         if not multirun:
             raise _needs_multirun(key, text)
-        if override.is_interval_sweep() or getattr(sweep, "shuffle", False):
-            overrides.unordered.append(key)
         if isinstance(sweep, Glob):
             values = sweep.filter(composer.options(key.lstrip("+")))
         elif override.is_interval_sweep():
             values = [sweep.start, sweep.end]
         else:
-            values = [_unquoted(each) for each in itertools.islice(override.sweep_iterator(), MAX_POINTS + 1)]
+            values = list(itertools.islice(override.sweep_iterator(), MAX_POINTS + 1))
     except (HydraException, ArithmeticError):
         if any(mark in text for mark in "[{(,"):
             raise ConfigError(
@@ -168,15 +171,7 @@ def _parsed(key: str, text: str, multirun: bool, overrides: Overrides, composer:
         return [text]  # its setting has the better message
     if not values:
         raise ConfigError(f"The sweep of {key} has no values.")
-    return values
-
-
-def _unquoted(element: Any) -> Any:
-    if isinstance(element, list):
-        return [_unquoted(item) for item in element]
-    if isinstance(element, dict):
-        return {_unquoted(key): _unquoted(item) for key, item in element.items()}
-    return element.text if isinstance(element, QuotedString) else element
+    return each_scalar(values, lambda value: value.text if isinstance(value, QuotedString) else value)
 
 
 def _needs_multirun(key: str, text: str) -> ConfigError:

@@ -1,24 +1,23 @@
 """From the command line, or a config that Hydra composed, to the checked runs that it asks for."""
 
-import argparse
-import io
 import itertools
-import logging
 import math
+import re
 from collections.abc import Sequence
-from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import yaml
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from ..core.errors import ConfigError
 from .arguments import MAX_POINTS, Overrides, flag_parser, read_flags, read_overrides
-from .composer import Composer, clear_errors, settings_of
+from .composer import Composer, Composition
+from .keys import Values, dump, to_yaml
 from .plugin_sweep import PluginSweep, uses_plugin
-from .points import Point, group_words, label, make_point, typed_layer
-from .structured import dump, to_yaml
+from .points import Point, differences, group_overrides, make_point, typed_values
+from .settings import GROUP_KEYS, SECRET, place
+from .values import in_grammar
 
 
 @dataclass(frozen=True)
@@ -38,64 +37,50 @@ def parse_command(argv: Sequence[str]) -> Command:
         return Command(text=f"dlio_imagepipe {version('dlio_imagepipe')}\n")
     composer = Composer(flags.folders, flags.config_name)
     if flags.help or flags.hydra_help or flags.shell_completion:
-        return Command(text=_hydras_answer(flags, composer))
+        return Command(text=composer.answer(flags, flag_parser(), flags.overrides))
     overrides = read_overrides(flags.overrides, flags.multirun, composer)
-    first = {key: values[0] for key, values in overrides.values.items()}
-    words = group_words(first, overrides, composer)
     if flags.info or flags.cfg in ("hydra", "all"):
-        composer.typed = typed_layer(first, overrides, composer).values
-        return Command(text=_hydras_answer(flags, composer, words))
-    hydra = composer.compose(words).hydra
-    multirun = flags.multirun or hydra["mode"] == "MULTIRUN"
-    if multirun and (params := (hydra["sweeper"] or {}).get("params")):
-        overrides = read_overrides([*map("{0[0]}={0[1]}".format, params.items()), *flags.overrides], True, composer)
-    sweep = PluginSweep(overrides, composer) if multirun and uses_plugin(hydra) else None
-    if uses_plugin(hydra) and not multirun and any(word.startswith("hydra/") for word in overrides.hydra):
+        words = group_overrides(overrides.first, overrides, composer, every=True)
+        typed = typed_values(overrides.first, overrides)[0]
+        words += [f"++{place(key)}={in_grammar(value)}" for key, value in typed.items() if key not in GROUP_KEYS]
+        return Command(text=composer.answer(flags, flag_parser(), words))
+    hydra = composer.compose(composer.root, *group_overrides(overrides.first, overrides, composer)).hydra
+    if flags.multirun or hydra["mode"] == "MULTIRUN":
+        in_files = [f"{key}={sweep}" for key, sweep in ((hydra["sweeper"] or {}).get("params") or {}).items()]
+        overrides = read_overrides([*in_files, *flags.overrides], True, composer)
+    elif uses_plugin(hydra) and any(word.startswith("hydra/") for word in overrides.hydra):
         raise ConfigError("A sweeper or a launcher works only in a sweep. Add -m.")
     points = [make_point(chosen, overrides, composer) for chosen in _combinations(overrides, hydra)]
-    if not multirun and points[0].refusal:
+    if not overrides.multirun and points[0].refusal:
         raise ConfigError(points[0].refusal)
     if flags.cfg:
         return Command(text="---\n".join(_page(point, flags.package) for point in points))
-    files = _hydra_files(hydra, flags.overrides)
+    sweep = PluginSweep(overrides, hydra, composer) if overrides.multirun and uses_plugin(hydra) else None
+    files = _hydra_files(hydra, flags.overrides, overrides.first)
     points = [replace(each, config=each.config and replace(each.config, hydra_files=files)) for each in points]
-    return Command(points, multirun, plugin_sweep=sweep)
+    return Command(points, overrides.multirun, plugin_sweep=sweep)
 
 
 def parse_composed(node: DictConfig) -> Command:
     """What differs from the config's workload counts as typed, whether an override or a program changed it."""
-    composer = Composer()
-    chosen: dict[str, Any] = {}
-    with clear_errors():
-        raw = dict(settings_of(node))
-        for group, key in (("workload", "workload.name"), ("accelerator", "accelerator"), ("size", "size")):
-            chosen |= {group: raw[key]} if raw.get(key) in composer.options(group) else {}
-        preset = dict(settings_of(composer.compose(group_words(chosen, Overrides(), composer)).node))
-        for key in (key for key in raw if raw[key] != preset.get(key)):
-            value = OmegaConf.select(node, key, throw_on_missing=True)
-            chosen[key] = OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
-    for group in ("format", "loader", "storage"):
-        chosen = {key: value for key, value in chosen.items() if key.partition(".")[0] != group}
-        if member := node.get(group):
-            names = [name for name in composer.options(group) if composer.member(group, name) == member]
-            if not names:
-                raise ConfigError(f"This {group} is not one of ours. Give a plug-in's run as a list of arguments.")
-            chosen[group] = names[0]
-    chosen = {key.replace("dlio.", "workload.", 1): value for key, value in chosen.items()}
+    composer, whole = Composer(), Composition(node)
+    name = whole.values.get("workload.name")
+    chosen = {"workload": name} if name in composer.options("workload") else {}
+    base = composer.compose("config", *group_overrides(chosen, Overrides(), composer))
+    chosen |= differences(whole, base, composer)
     point = make_point(chosen, Overrides(), composer)
     if point.config is None:
         raise ConfigError(point.refusal)
-    hydra = composer.compose(group_words(chosen, Overrides(), composer)).hydra
-    files = _hydra_files(hydra, [f"{key}={label(value)}" for key, value in chosen.items()])
+    files = _hydra_files(base.hydra, [f"{key}={in_grammar(value)}" for key, value in chosen.items()], chosen)
     return Command([Point(replace(point.config, hydra_files=files))])
 
 
-def _combinations(overrides: Overrides, hydra: dict[str, Any]) -> list[dict[str, Any]]:
+def _combinations(overrides: Overrides, hydra: dict[str, Any]) -> list[Values]:
     values = overrides.values
     if uses_plugin(hydra, "sweeper"):  # it picks its own points, so these only find mistyped values
         rounds = range(min(max(map(len, values.values()), default=1), 32))
         return [{key: each[number % len(each)] for key, each in values.items()} for number in rounds]
-    for key in overrides.unordered:
+    for key in (key for key, text in overrides.swept.items() if re.search(r"\b(shuffle|interval)\(", text)):
         raise ConfigError(f"A sweep of {key} must list its values in a fixed order, as 1,2,4 or range(1,5) do.")
     if math.prod(map(len, values.values())) > MAX_POINTS:
         raise ConfigError(f"The sweep of {', '.join(overrides.swept)} has more than {MAX_POINTS:,} points, the limit.")
@@ -116,32 +101,14 @@ def _page(point: Point, package: str | None) -> str:
     return f"# @package {package}\n{dump(part)}" if isinstance(part, dict) else dump(part).removesuffix("...\n")
 
 
-def _hydra_files(hydra: dict[str, Any], words: Sequence[str]) -> dict[str, str]:
+def _hydra_files(hydra: dict[str, Any], words: Sequence[str], chosen: Values) -> dict[str, str]:
+    """The texts of .hydra/, by path. DLIO's `storage_options` may hold credentials, which are left out."""
+    words = [
+        word.partition("=")[0] + "=HIDDEN" if "storage" in word and SECRET.search(word) else word for word in words
+    ]
     task = [word for word in words if not word.lstrip("+~").startswith("hydra")]
-    typed = {"overrides": {"hydra": [word for word in words if word not in task], "task": task}}
-    files = {"hydra.yaml": dump({"hydra": hydra | typed}), "overrides.yaml": dump(task)}
+    choices = hydra["runtime"]["choices"] | {group: chosen[group] for group in GROUP_KEYS if group in chosen}
+    hydra = hydra | {"runtime": hydra["runtime"] | {"choices": choices}}
+    hydra["overrides"] = {"hydra": [word for word in words if word not in task], "task": task}
+    files = {"hydra.yaml": dump({"hydra": hydra}), "overrides.yaml": dump(task)}
     return {f"{hydra['output_subdir']}/{name}": text for name, text in files.items() if hydra["output_subdir"]}
-
-
-def _hydras_answer(flags: argparse.Namespace, composer: Composer, words: Sequence[str] = ()) -> str:
-    """Hydra prints or logs its answers, and only rank 0 may speak."""
-    hydra, root, logger = composer.hydra, composer.root, logging.getLogger()
-    handlers, level = logger.handlers[:], logger.level
-    with redirect_stdout(io.StringIO()) as answer, redirect_stderr(answer), clear_errors():
-        try:
-            if flags.help or flags.hydra_help:
-                show = hydra.app_help if flags.help else hydra.hydra_help
-                unlogged = ["hydra/hydra_logging=none"]  # setting up a log would close the program's own
-                show(root, flag_parser(), argparse.Namespace(overrides=unlogged, resolve=flags.resolve))
-            elif flags.shell_completion:
-                hydra.shell_completion(root, flags.overrides)
-            elif flags.info:
-                hydra.show_info(flags.info, root, list(words))
-            else:
-                hydra.show_cfg(root, list(words), flags.cfg, flags.package, flags.resolve)
-        except SystemExit:
-            raise ConfigError(f"The config has no {flags.package}. --cfg {flags.cfg} lists every key.") from None
-        finally:
-            logger.handlers = handlers
-            logger.setLevel(level)
-    return answer.getvalue().rstrip("\n") + "\n"

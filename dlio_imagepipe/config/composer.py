@@ -1,117 +1,149 @@
-"""Hydra, set up to compose from the user's folders and ours, and to tell which file set what."""
+"""Hydra, set up to compose from the user's folders and ours. The only module that imports Hydra's private ones.
 
+`@hydra.main` and `hydra.compose` cannot put a user's folder ahead of ours, and they replace the Hydra state of a
+calling program. `@hydra.main` would also make folders and logs on every rank.
+"""
+
+import argparse
+import io
 import json
+import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.hydra import Hydra
-from hydra._internal.utils import create_config_search_path
+from hydra._internal.utils import create_config_search_path, get_args_parser
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ..core.errors import ConfigError, suggestion
+from . import dlio
 from .keys import Values
-from .layer import Layer, as_node, canonical, flatten, make_layer
-from .user_files import GROUPS, OWN, PRESET, UserFile, UserFiles, without_suffix
+from .settings import KINDS, checked, flatten, nested, place, refers
+from .user_files import TOP_LEVEL, UserFiles, naming
+from .values import shown
+
+hydra_flags = get_args_parser
 
 
-@dataclass(frozen=True)
 class Composition:
-    node: DictConfig  # with Hydra's own settings, and without the typed values
-    hydra: Any  # those settings as plain values, unresolved
-    layers: tuple[Layer, ...]  # of the files, each overriding those before it
+    """A config that Hydra composed, taken apart. Its references are not resolved yet."""
+
+    def __init__(self, node: DictConfig) -> None:
+        tree: Any = OmegaConf.to_container(node, enum_to_str=True)
+        self.node = node
+        self.hydra: dict[str, Any] = tree.pop("hydra", {})
+        self.files: dict[str, Any] = tree.pop("files", {})  # the notes on the user's files, in the order of merging
+        self.members = {group: tree.pop(group, {}) for group in ("format", "loader")}
+        only_dlios = flatten(tree.pop("dlio", {}), "workload.")
+        self.values = {dlio.our_key(key): value for key, value in (*flatten(tree), *only_dlios)}
+        self.origins = {key: path for path, notes in self.files.items() for key in notes["keys"]}
+
+    @cached_property
+    def preset(self) -> Values:
+        """The checked values that no user's file states."""
+        return self.resolved({key: self.values[key] for key in KINDS if key in self.values.keys() - self.origins}, {})
+
+    def resolved(self, values: Values, above: Values, warnings: list[str] | None = None) -> Values:
+        """`values`, resolved and checked. Their references see this config, with `above` laid over it."""
+        references = {key: value for key, value in values.items() if refers(value)}
+        found = {}
+        if references:
+            # This copy has no types, so that a variable's `1e6` can be mended as a typed one is. Each reference
+            # stands beside its key, since the key itself may have been overridden.
+            beside = {place(key) + "_": value for key, value in references.items()}
+            with clear_errors():
+                context = OmegaConf.create(nested(self.values | above | beside))
+            with _as_hydra_config(self.node):
+                for key, text in references.items():
+                    with naming(None if key in above else self.origins.get(key)):
+                        found[key] = checked(key, _select(context, key, text), [] if warnings is None else warnings)
+        return {key: found[key] if key in found else checked(key, value, []) for key, value in values.items()}
 
 
-class Composer(ConfigLoaderImpl):
-    def __init__(self, folders: Sequence[Path] = (), own_root: str | None = None) -> None:
+def _select(context: DictConfig, key: str, text: Any) -> Any:
+    try:
+        value = OmegaConf.select(context, place(key) + "_", default="???")  # `select` takes that text for no value
+        return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+    except (OmegaConfBaseException, RecursionError) as error:
+        raise ConfigError(f"{key}={shown(text)} cannot be resolved: {str(error).splitlines()[0][:200]}") from None
+
+
+@contextmanager
+def _as_hydra_config(node: DictConfig) -> Iterator[None]:
+    """`${hydra:...}` reads a global, which a calling program may have set too."""
+    current = HydraConfig.instance()
+    callers = current.cfg
+    current.set_config(node)
+    try:
+        yield
+    finally:
+        current.cfg = callers
+
+
+class Composer:
+    """It keeps what it has composed and read: that takes a tenth of a second, and a sweep's points mostly share it."""
+
+    def __init__(self, folders: Sequence[Path] = (), top_level: str | None = None) -> None:
         version.setbase("1.3")
         Plugins.instance().register(UserFiles)
         search_path = create_config_search_path("pkg://dlio_imagepipe.conf")
         if folders:
-            place = json.dumps([[str(folder.absolute()) for folder in folders], own_root])
-            search_path.prepend("command-line", f"user://{place}")
-        super().__init__(search_path)
-        self._made_from = (folders, own_root)
-        self.root = own_root or "config"
-        self.hydra = Hydra("dlio_imagepipe", self)
-        self._layers: list[Layer] = []
-        self._compositions: dict[tuple[str, ...], Composition] = {}
-        self._options: dict[str, list[str]] = {}
-        self._members: dict[str, Any] = {}
-        self.typed: Values = {}  # merged over the files when Hydra shows a config
+            search_path.prepend("user", "user://" + json.dumps([[str(each.absolute()) for each in folders], top_level]))
+        self._arguments, self._loader = (folders, top_level), ConfigLoaderImpl(search_path)
+        self.hydra, self.root = Hydra("dlio_imagepipe", self._loader), TOP_LEVEL if top_level else "config"
+        self.compose, self.options, self.member = map(cache, (self._compose, self._options, self._member))
+        if top_level and not self._loader.repository.config_exists(TOP_LEVEL):
+            raise ConfigError(f"There is no config {top_level}. Its folder needs --config-dir.")
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another rank or a submitted job sets Hydra up afresh."""
-        return Composer, self._made_from
+        return Composer, self._arguments
 
-    def compose(self, overrides: Sequence[str]) -> Composition:
-        """`overrides` choose from groups or set Hydra's own keys. The points of a sweep mostly share them."""
-        if (key := tuple(overrides)) not in self._compositions:
-            self._layers = []
-            with clear_errors():
-                node = super().load_configuration(self.root, list(overrides), RunMode.RUN)
-            self._compositions[key] = Composition(
-                node, OmegaConf.to_container(node.hydra, enum_to_str=True), tuple(self._layers)
-            )
-        return self._compositions[key]
+    def _compose(self, root: str, *overrides: str) -> Composition:
+        with clear_errors():
+            return Composition(self.hydra.compose_config(root, list(overrides), RunMode.RUN))
 
-    def options(self, group: str) -> list[str]:
-        if group not in self._options:
-            self._options[group] = self.repository.get_group_options(group)
-        return self._options[group]
+    def _options(self, group: str) -> list[str]:
+        return self._loader.get_group_options(group)
 
-    def member(self, group: str, name: str) -> dict[str, Any]:
+    def _member(self, group: str, name: str) -> Any:
         """What one file of a group holds."""
-        if (path := f"{group}/{name}") not in self._members:
-            with clear_errors():
-                loaded = self.repository.load_config(path)
-            self._members[path] = OmegaConf.to_container(loaded.config) if loaded else {}
-        return self._members[path]
+        with clear_errors():
+            loaded = self._loader.repository.load_config(f"{group}/{name}")
+        return OmegaConf.to_container(loaded.config) if loaded else {}
 
-    def load_configuration(self, *arguments: Any, **options: Any) -> DictConfig:
-        return with_values(super().load_configuration(*arguments, **options), self.typed)
-
-    def get_group_options(self, group_name: str, *arguments: Any, **options: Any) -> list[str]:
-        """Help and completion offer no family, which is only a part of a workload."""
-        return [name for name in super().get_group_options(group_name, *arguments, **options) if name != "family"]
-
-    def _load_single_config(self, default: Any, repo: Any) -> Any:
-        """Results list what was changed from the workload, which the merged config cannot tell."""
-        loaded, path = super()._load_single_config(default, repo), default.config_path
-        group, _, name = path.rpartition("/")
-        is_workload = path.startswith(("workload/", PRESET, OWN))
-        if group in GROUPS[1:]:
-            layer = Layer({} if group == "storage" else {canonical(group): without_suffix(name)}, origin="choice")
-        elif isinstance(loaded, UserFile):
-            layer = replace(loaded.layer, origin="workload" if is_workload else "file", path=loaded.path)
-        elif path.startswith("hydra/") or path in ("schema", "base"):
-            return loaded
-        else:
-            layer = replace(make_layer(settings_of(loaded.config), {}), origin="preset" if is_workload else "file")
-        if layer.origin == "preset" and self._layers and self._layers[-1].origin == "preset":
-            layer = replace(layer, values=self._layers.pop().values | layer.values)  # a preset and its families
-        self._layers += [layer] if layer.values else []
-        return loaded
-
-
-def settings_of(node: Any) -> list[tuple[str, Any]]:
-    """The dotted keys of a config or a part of one, with references as they are written."""
-    tree: Any = OmegaConf.to_container(node) if OmegaConf.is_config(node) else node
-    return [setting for key, value in tree.items() if key != "hydra" for setting in flatten(key, value)]
-
-
-def with_values(node: DictConfig, values: Values) -> DictConfig:
-    with clear_errors(), open_dict(node):
-        merged: Any = OmegaConf.merge(node, as_node(values))
-    return merged
+    def answer(self, flags: argparse.Namespace, parser: argparse.ArgumentParser, overrides: list[str]) -> str:
+        """What Hydra prints or logs for a flag such as --info. It is returned, since only rank 0 may print."""
+        logger = logging.getLogger()
+        handlers, level = logger.handlers[:], logger.level
+        with redirect_stdout(io.StringIO()) as answer, redirect_stderr(answer), clear_errors():
+            try:
+                if flags.help or flags.hydra_help:
+                    show = self.hydra.app_help if flags.help else self.hydra.hydra_help
+                    unlogged = ["hydra/hydra_logging=none"]  # setting up a log would close the program's own
+                    show(self.root, parser, argparse.Namespace(overrides=unlogged, resolve=flags.resolve))
+                elif flags.shell_completion:
+                    self.hydra.shell_completion(self.root, overrides)
+                elif flags.info:
+                    self.hydra.show_info(flags.info, self.root, overrides)
+                else:
+                    self.hydra.show_cfg(self.root, overrides, flags.cfg, flags.package, flags.resolve)
+            except SystemExit:
+                raise ConfigError(f"The config has no {flags.package}. --cfg {flags.cfg} lists every key.") from None
+            finally:
+                logger.handlers = handlers
+                logger.setLevel(level)
+        return answer.getvalue().rstrip("\n") + "\n"
 
 
 @contextmanager

@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 from ..core.errors import ConfigError
 from .keys import CHECKPOINT, DATASET, DEFAULTS, ELEMENT_BYTES, EVALUATION, MODEL, READER, TRAIN, WORKFLOW, Values
-from .values import natural, shown
+from .schema import Count, ElementType
+from .values import shown
 
 _TIMES = (TRAIN + "computation_time", EVALUATION + "eval_time", READER + "preprocess_time")
 
@@ -34,10 +35,10 @@ TRANSLATED: Mapping[str, Any] = {
     "workload.storage.storage_root": str,
     DATASET + "enable_chunking": bool,
     DATASET + "chunk_size": int,
-    DATASET + "hdf5.chunk_dims": tuple[int, ...],
+    DATASET + "hdf5.chunk_dims": tuple[Count, ...],
     READER + "odirect": bool,
-    READER + "transformed_record_dims": tuple[int, ...],
-    READER + "transformed_record_element_type": str,
+    READER + "transformed_record_dims": tuple[Count, ...],
+    READER + "transformed_record_element_type": ElementType,
 }
 
 _SHUFFLES = {"seed": True, "random": True}
@@ -136,16 +137,14 @@ def translate_setting(key: str, value: Any) -> tuple[Any, str | None]:
     return ours, f"{key}=0 runs as 1, the least that there can be." if (typed, ours) == ("0", 1) else None
 
 
-def translate_layer(layer: Values, below: Values) -> Values:
-    """What `odirect` in one file or command line means, given the values that it overrides."""
-    cache, odirect = READER + "cache", layer.get(READER + "odirect")
-    if odirect is None:
+def cache_for_odirect(values: Values, stated_together: Collection[str]) -> Values:
+    """The `cache` that `odirect` stands for. `stated_together` are the keys of its file or command line."""
+    cache, odirect = READER + "cache", values[READER + "odirect"]
+    if odirect == (values[cache] == "direct"):
         return {}
-    if cache in layer and odirect != (layer[cache] == "direct"):
-        raise ConfigError(f"{READER}odirect={shown(odirect)} and {cache}={layer[cache]} disagree. Give only one.")
-    if odirect:
-        return {cache: "direct"}
-    return {cache: "keep"} if below[cache] == "direct" else {}
+    if cache in stated_together:
+        raise ConfigError(f"{READER}odirect={shown(odirect)} and {cache}={values[cache]} disagree. Give only one.")
+    return {cache: "direct" if odirect else "keep"}
 
 
 def translate_merged(values: Values, stated: Collection[str]) -> Values:
@@ -172,20 +171,20 @@ def _chunking(values: Values) -> Values:
     return {samples: 1, shape: (side,) * axes if side else None}
 
 
-def loader_for_odirect(values: Values, command: Collection[str]) -> tuple[Values, list[str]]:
+def loader_for_odirect(values: Values, given: Collection[str]) -> tuple[Values, list[str]]:
     """DLIO does O_DIRECT under its PyTorch loader, and we do it in the engine."""
     loader = READER + "data_loader"
-    if values.get(READER + "odirect") and values[loader] in ("pytorch", "tensorflow") and loader not in command:
+    if values.get(READER + "odirect") and values[loader] in ("pytorch", "tensorflow") and loader not in given:
         return {loader: "native"}, [f"odirect runs on the loader native, since {values[loader]} cannot use O_DIRECT."]
     return {}, []
 
 
-def only_generates(values: Values, stated: Collection[str], command: Collection[str]) -> bool:
+def only_generates(values: Values, stated: Collection[str], given: Collection[str]) -> bool:
     """Whether this is DLIO's `generate_data=True train=False`, which leaves the workload's other phases out too."""
     if values[WORKFLOW + "train"] or not values[WORKFLOW + "generate_data"]:
         return False
     if values[WORKFLOW + "checkpoint"] and (
-        WORKFLOW + "checkpoint" in command or CHECKPOINT + "num_checkpoints_write" in stated
+        WORKFLOW + "checkpoint" in given or CHECKPOINT + "num_checkpoints_write" in stated
     ):
         return False
     others = values[WORKFLOW + "checkpoint"] or values[WORKFLOW + "evaluation"]
@@ -193,13 +192,13 @@ def only_generates(values: Values, stated: Collection[str], command: Collection[
 
 
 def review_unhonoured(values: Values) -> list[str]:
-    """Warn of each key that we leave aside, and refuse those that would change the result."""
+    """Warn of each key that is ignored, and refuse those that would change the result."""
     warnings = []
     refused: dict[str, list[str]] = {}  # settings by reason
     checkpointing = values[WORKFLOW + "checkpoint"] and values["task"] != "generate"
     for key, rule in UNHONOURED.items():
-        value = natural(values.get(key))
-        if value is None or (value.lower() if isinstance(value, str) else value) in rule.ours:
+        value = values.get(key)
+        if _is_unset(value) or (value.lower() if isinstance(value, str) else value) in rule.ours:
             continue
         setting = key if isinstance(value, dict) else f"{key}={shown(value)}"
         if rule.matters == "always" or (rule.matters == "checkpointing" and checkpointing):
@@ -212,3 +211,7 @@ def review_unhonoured(values: Values) -> list[str]:
             f"Not supported, and the result would differ from DLIO's: {listed}. Remove each, or set it to null."
         )
     return warnings
+
+
+def _is_unset(value: Any) -> bool:
+    return all(map(_is_unset, value.values())) if isinstance(value, dict) else value is None

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Collection
-from typing import Any
 
 from ..core.errors import ConfigError
-from .keys import DATASET, DEFAULTS, MODEL, READER, WORKFLOW, Values
+from .composer import Composer
+from .keys import DATASET, DEFAULTS, FORMAT, MODEL, READER, WORKFLOW, Values
 from .schema import Config
 from .values import shown
 
@@ -15,7 +15,6 @@ QUICK_CHECKPOINT_BYTES = 64 << 20
 QUICK_BATCHES_A_FILE = 4
 EVAL_STEPS = 8
 
-FORMAT = DATASET + "format"
 FILES = DATASET + "num_files_train"
 EVAL_FILES = DATASET + "num_files_eval"
 PER_FILE = DATASET + "num_samples_per_file"
@@ -23,62 +22,72 @@ LENGTH = DATASET + "record_length_bytes"
 _STORAGE_SETTINGS = ("compression", "byte_shuffle", "chunk_samples", "chunk_shape")
 
 
-def fit_to_data(values: Values, command: Values) -> list[str]:
+def fit_to_data(values: Values, given: Values) -> list[str]:
     """The files of `data` say what they hold, so the workload's description of its own dataset is dropped."""
     folder = DATASET + "data_folder"
     if values["task"] == "generate":
         raise ConfigError(f"data={values['data']} is never written to. To generate there, give it as {folder}.")
-    if command.get(folder) not in (None, values["data"]):
-        raise ConfigError(f"data={values['data']} and {folder}={command[folder]} name two datasets. Give only one.")
+    if given.get(folder) not in (None, values["data"]):
+        raise ConfigError(f"data={values['data']} and {folder}={given[folder]} name two datasets. Give only one.")
     values.update({WORKFLOW + "generate_data": False, folder: None, FILES: None, EVAL_FILES: 0})
-    values.update({key: command.get(key) for key in (PER_FILE, "size")})
-    if FORMAT not in command and values[DATASET + "reader"] is None:
+    values.update({key: given.get(key) for key in (PER_FILE, "size")})
+    if FORMAT not in given and values[DATASET + "reader"] is None:
         values[FORMAT] = None
-    unused = [key for key in (FILES, EVAL_FILES) if command.get(key)]
+    unused = [key for key in (FILES, EVAL_FILES) if given.get(key)]
     return [
         f"{key} is ignored: all of data is used. workload.train.total_training_steps ends an epoch early."
         for key in unused
     ]
 
 
-def fit_to_format(values: Values, traits: dict[str, Any], command: Values, stated: Collection[str]) -> list[str]:
+def fit_to_format(values: Values, given: Values, stated: Collection[str], composer: Composer) -> list[str]:
     """Drop the workload's settings that the format cannot take, and refuse those that the user asked for."""
-    if "takes" not in traits:
+    name = values[FORMAT]
+    takes = composer.member("format", name).get("takes") if name and not values[DATASET + "reader"] else None
+    if takes is None:  # a plug-in does not state which settings it takes
         return []
-    name, takes = values[FORMAT], traits["takes"]
     element = values[DATASET + "record_element_type"]
     if "record_element_type" not in takes and (element != "uint8" or values[DATASET + "content"] == "counts"):
         raise ConfigError(
             f"The format {name} holds pictures or bytes, not this workload's {element} {values[DATASET + 'content']}. "
-            "Use format=hdf5, npy or npz."
+            f"Use {_formats_with('record_element_type', composer)}."
         )
-    _fit_samples_per_file(values, traits, command)
+    _fit_samples_per_file(values, given, composer)
     warnings = []
     for key in (DATASET + setting for setting in _STORAGE_SETTINGS if setting not in takes):
         if values[key] == DEFAULTS[key]:
             continue
-        if key in command:
-            raise ConfigError(f"The format {name} cannot take {key}={shown(values[key])}. Leave it out, or use hdf5.")
+        if key in given:
+            others = _formats_with(key.removeprefix(DATASET), composer)
+            raise ConfigError(
+                f"The format {name} cannot take {key}={shown(values[key])}. Leave it out, or use {others}."
+            )
         if key in stated:
             warnings.append(f"{key}={shown(values[key])} is ignored: the format {name} has no such setting.")
         values[key] = DEFAULTS[key]
     return warnings
 
 
-def _fit_samples_per_file(values: Values, traits: dict[str, Any], command: Values) -> None:
-    per_file = values[PER_FILE] or 1
+def _formats_with(trait: str, composer: Composer) -> str:
+    files = {name: composer.member("format", name) for name in composer.options("format")}
+    return " or ".join(f"format={name}" for name, file in files.items() if trait in (*file, *file.get("takes", ())))
+
+
+def _fit_samples_per_file(values: Values, given: Values, composer: Composer) -> None:
+    per_file, traits = values[PER_FILE] or 1, composer.member("format", values[FORMAT])
     shapes_differ = values[DATASET + "content"] == "photo" and not values[DATASET + "record_dims"]
     several = "num_samples_per_file" in traits["takes"]
     if per_file == 1 or (several and (traits.get("mixed_shapes") or not shapes_differ)):
         return
-    if PER_FILE in command or FORMAT not in command:
+    if PER_FILE in given or FORMAT not in given:
         why = "samples of one shape, and the photos differ" if several else "one picture"
+        others = _formats_with("mixed_shapes", composer)
         raise ConfigError(
-            f"{PER_FILE}={per_file} is impossible: a {values[FORMAT]} file holds {why}. Use 1, or format=tfrecord."
+            f"{PER_FILE}={per_file} is impossible: a {values[FORMAT]} file holds {why}. Use 1, or {others}."
         )
     values[PER_FILE] = 1
     for key in (FILES, EVAL_FILES):
-        if values[key] and key not in command:
+        if values[key] and key not in given:
             values[key] *= per_file  # the workload keeps its number of samples
 
 

@@ -6,15 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hydra._internal.callbacks import Callbacks
-from hydra.core.plugins import Plugins
-from hydra.types import HydraContext, RunMode
-from omegaconf import DictConfig, open_dict
+from omegaconf import DictConfig
 
 from .arguments import Overrides
 from .composer import Composer
-from .points import Point, group_words, label, make_point
-from .values import quoted
+from .points import Point, group_overrides, label, make_point
+from .values import escaped, in_grammar
 
 
 def uses_plugin(hydra: Any, *kinds: str) -> bool:
@@ -26,19 +23,20 @@ class PluginSweep:
     """The plug-in sets stand-in keys under `swept`, so that its values are mended and checked like typed ones."""
 
     overrides: Overrides
+    hydra: dict[str, Any]  # Hydra's own settings
     composer: Composer
 
     @property
     def submits_jobs(self) -> bool:
-        return uses_plugin(self._hydra(), "launcher")
+        return uses_plugin(self.hydra, "launcher")
 
     @property
     def maximises(self) -> bool:
-        return "maximize" in str(self._hydra()["sweeper"].get("direction"))
+        return "maximize" in str(self.hydra["sweeper"].get("direction"))
 
     def point(self, node: DictConfig) -> Point:
-        """Of the config that Hydra hands to a task."""
-        chosen = self._first()
+        """The point of a config that Hydra hands to the task function."""
+        chosen = self.overrides.first
         for key in self.overrides.swept:
             picked = node.swept[_stand_in(key)]
             chosen[key] = {label(each): each for each in self.overrides.values[key]}.get(str(picked), picked)
@@ -46,29 +44,18 @@ class PluginSweep:
 
     def run(self, task: Callable[[DictConfig], float], folder: Path) -> None:
         """Hydra writes no files for a task, since it would do so on every rank."""
-        words = group_words(self._first(), self.overrides, self.composer)
-        settings = {"sweep.dir": quoted(str(folder)), "output_subdir": "null", "job.chdir": "false"}
-        settings["sweep.subdir"] = "job${hydra.job.num}" if self.submits_jobs else "."
-        ours = [f"hydra.{key}={value}" for key, value in settings.items()]
-        node = self.composer.load_configuration(self.composer.root, words + ours, RunMode.MULTIRUN)
-        if node.hydra.sweeper.get("params"):
-            with open_dict(node):
-                node.hydra.sweeper.params = None  # they are among the overrides already
-        context = HydraContext(self.composer, Callbacks(node))
-        sweeper = Plugins.instance().instantiate_sweeper(hydra_context=context, task_function=task, config=node)
-        swept = [f"++swept.{_stand_in(key)}={self._space(key, text)}" for key, text in self.overrides.swept.items()]
-        sweeper.sweep([*node.hydra.overrides.task, *swept])
-
-    def _first(self) -> dict[str, Any]:
-        return {key: values[0] for key, values in self.overrides.values.items()}
-
-    def _hydra(self) -> Any:
-        return self.composer.compose(group_words(self._first(), self.overrides, self.composer)).hydra
-
-    def _space(self, key: str, text: str) -> str:
-        if re.search(r"(^|[(, ])(range|interval)\(", text):
-            return text
-        return ",".join(quoted(label(each)) for each in self.overrides.values[key])
+        words = group_overrides(self.overrides.first, self.overrides, self.composer)
+        words += [f"hydra.sweep.dir={in_grammar(escaped(str(folder)))}", "hydra.output_subdir=null"]
+        words += [
+            "hydra.sweep.subdir=" + ("job${hydra.job.num}" if self.submits_jobs else "."),
+            "hydra.job.chdir=false",
+        ]
+        words += ["hydra.sweeper.params=null"] if self.hydra["sweeper"].get("params") else []  # among the overrides
+        for key, text in self.overrides.swept.items():
+            if not re.search(r"(^|[(, ])(range|interval)\(", text):
+                text = ",".join(in_grammar(escaped(label(each))) for each in self.overrides.values[key])
+            words.append(f"++swept.{_stand_in(key)}={text}")
+        self.composer.hydra.multirun(self.composer.root, task, words, with_log_configuration=False)
 
 
 def _stand_in(key: str) -> str:

@@ -1,26 +1,17 @@
-"""From one choice of each typed key's values to the `Config` of that run."""
+"""One point of a command: its workload as Hydra composes it, and what the user gave on top of the workload."""
 
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
-
-from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from ..core.errors import ConfigError
 from .arguments import Overrides
-from .composer import Composer, with_values
-from .keys import Values
-from .layer import FIGURES, Layer, Reference, canonical, flatten, make_layer, marked, place
-from .resolve import resolve
+from .composer import Composer, Composition
+from .keys import ACCELERATORS, Values, dump
+from .resolve import member_values, resolve
 from .schema import Config
-from .structured import dump
-from .user_files import GROUPS, naming, without_suffix, workload_name
-from .values import Plain, quoted, shown
-
-Choices = Mapping[str, Collection[str]]
+from .settings import GROUP_KEYS, KINDS, flatten, translate
+from .user_files import naming, without_suffix, workload_name
+from .values import choose, in_grammar, shown
 
 
 @dataclass(frozen=True)
@@ -33,100 +24,91 @@ class Point:
 
 
 def label(value: Any) -> str:
-    value = value.text if isinstance(value, Reference) else value
     return value if isinstance(value, str) else dump([value], default_flow_style=True).strip()[1:-1]
 
 
-def group_words(chosen: Values, overrides: Overrides, composer: Composer) -> list[str]:
-    """The overrides that choose files. A name without a file, such as a workload's own accelerator, is only a value."""
+def group_overrides(chosen: Values, overrides: Overrides, composer: Composer, every: bool = False) -> list[str]:
+    """The overrides that choose files, with their letter case mended.
+
+    A workload may name a format, loader, accelerator or size too, so `resolve` reads the files of those groups.
+    Unless they are to be shown, or a top-level file chooses from them, they then need no composition of their own.
+    """
     words = []
     for key, value in chosen.items():
         if key == "workload":
-            words.append(f"workload={quoted(workload_name(value, composer.options(key)))}")
-        elif key in overrides.groups:
-            words.append(f"{key}={label(value)}")
-        elif key in GROUPS and isinstance(value, str):
-            words += [f"{key}={quoted(name)}" for name in composer.options(key) if name.lower() == value.lower()][:1]
+            words.append(f"workload={in_grammar(workload_name(value, composer.options(key)))}")
+        elif key in overrides.groups or (key in GROUP_KEYS and (every or composer.root != "config")):
+            names = [name for name in composer.options(key.lstrip("+")) if name.lower() == label(value).lower()]
+            if names or key in overrides.groups:
+                words.append(f"{key}={in_grammar(names[0]) if names else label(value)}")
     return [*words, *overrides.hydra]
 
 
-def typed_layer(chosen: Values, overrides: Overrides, composer: Composer) -> Layer:
-    choices = _choices(composer, composer.compose(group_words(chosen, overrides, composer)).layers)
-    values = {key: value for key, value in chosen.items() if key != "workload" and key not in overrides.groups}
-    return make_layer([setting for key, value in values.items() for setting in flatten(key, value)], choices)
+def typed_values(chosen: Values, overrides: Overrides) -> tuple[Values, list[str]]:
+    return translate(flatten({key: each for key, each in chosen.items() if key not in ("workload", *overrides.groups)}))
 
 
 def make_point(chosen: Values, overrides: Overrides, composer: Composer) -> Point:
-    """A mistyped key or value is raised, since it spoils the command; what only this point suffers is its refusal."""
-    composition = composer.compose(group_words(chosen, overrides, composer))
-    node, choices = composition.node, _choices(composer, composition.layers)
-    typed = typed_layer(chosen, overrides, composer)
-    files = [
-        each for each in composition.layers if each.origin != "choice" or not each.values.keys() <= {*typed.values}
-    ]
-    name = without_suffix(composition.hydra["runtime"]["choices"].get("workload") or "")
-    if not name:  # a top-level file that describes the workload itself
-        files = [replace(each, origin="workload") if "workload.name" in each.values else each for each in files]
-    values = ({"workload.name": name} if name else {}) | typed.values
-    folders = overrides.folders or {f"hydra.{mode}.dir": composition.hydra[mode]["dir"] for mode in ("run", "sweep")}
-    folder = folders.get("hydra.sweep.dir") or folders.get("hydra.run.dir")
-    if folder and not any(layer.values.get("output") for layer in (*files, typed)):
-        values["output"] = marked(folder)
-    layers = [*files, Layer(values, (*overrides.warnings, *typed.warnings))]
-    refers = any(isinstance(value, Reference) for layer in layers for value in layer.values.values())
-    with _context(with_values(node, values)) if refers else nullcontext() as context:
-        layers = [_completed(layer, context, choices, typed.values) for layer in layers]
-    merged = {key: value for layer in layers for key, value in layer.values.items()}
-    if not merged.get("workload.name") and merged.get("task") not in ("inspect", "report"):
+    """`chosen` has one value for each typed key.
+
+    A mistyped key or value spoils the whole command, and is raised. Settings that conflict refuse only this point.
+    """
+    whole = composer.compose(composer.root, *group_overrides(chosen, overrides, composer))
+    if composer.root == "config" and not overrides.groups:
+        base = whole
+    elif name := whole.hydra["runtime"]["choices"].get("workload"):
+        base = composer.compose("config", f"workload={in_grammar(without_suffix(name))}")
+    else:  # a top-level file, such as a saved config, may describe the workload itself
+        base = composer.compose(composer.root)
+    typed, warnings = typed_values(chosen, overrides)
+    raw = differences(whole, base, composer) | typed
+    sweep_first = overrides.multirun or any(word.startswith("hydra.sweep.dir=") for word in overrides.hydra)
+    folders = [whole.hydra[mode]["dir"] for mode in (("sweep", "run") if sweep_first else ("run", "sweep"))]
+    if any(folders) and not (base.values | raw)["output"]:
+        raw |= translate([("output", folders[0] or folders[1])])[0]
+    warnings = [*(each for notes in whole.files.values() for each in notes["warnings"]), *overrides.warnings, *warnings]
+    stated = whole.resolved({key: base.values[key] for key in base.origins}, raw, warnings)
+    workload, given = base.preset | stated, whole.resolved(raw, raw, warnings)
+    _mend_names(workload, given, base.origins | whole.origins, typed, composer)
+    if not (workload | given)["workload.name"] and (workload | given)["task"] not in ("inspect", "report"):
         known = ", ".join(composer.options("workload"))
         raise ConfigError(f"Choose a workload, such as workload=resnet50. There are {known}. --help tells more.")
     swept = {key: label(chosen[key]) for key in overrides.swept}
     try:
-        return Point(resolve(layers, composer), swept=swept)
+        return Point(resolve(base, workload, given, warnings, composer), swept=swept)
     except ConfigError as error:
         return Point(refusal=str(error), swept=swept)
 
 
-def _choices(composer: Composer, layers: Collection[Layer]) -> Choices:
-    own = [name for layer in layers for name in layer.values.get(FIGURES, ())]
-    # A record has no table: its accelerator's figures stand in the settings themselves.
-    own += [layer.values.get("accelerator") for layer in layers if "workload.name" in layer.values]
-    choices = {canonical(group): composer.options(group) for group in ("format", "loader", "storage")}
-    return choices | {"accelerator": [*composer.options("accelerator"), *(name for name in own if type(name) is str)]}
+def differences(whole: Composition, base: Composition, composer: Composer) -> Values:
+    """What experiments, a top-level file or a program set on top of the workload `base`."""
+    expected = dict(base.values)
+    for group in ("accelerator", "size"):  # what their files set is implied, not given
+        if whole.values[group] != base.values[group] and group not in whole.origins:
+            expected |= member_values(group, str(whole.values[group]), composer)
+    given = {
+        key: value
+        for key, value in whole.values.items()
+        if key in KINDS and (value != expected.get(key) or whole.origins.get(key) != base.origins.get(key))
+    }
+    for group, member in (each for each in whole.members.items() if each[1] != base.members[each[0]]):
+        names = [name for name in composer.options(group) if composer.member(group, name) == member]
+        if not names:
+            raise ConfigError(f"This {group} is not one of ours. Give a plug-in's run as a list of arguments.")
+        given.setdefault(GROUP_KEYS[group], names[0])
+    return given
 
 
-@contextmanager
-def _context(node: DictConfig) -> Iterator[Any]:
-    """An untyped copy, so that a variable's `1e6` or `HDF5` is mended like a typed value."""
-    current = HydraConfig.instance()  # which ${hydra:...} reads, and a calling program may have set
-    callers = current.cfg
-    current.set_config(node)
-    try:
-        yield OmegaConf.create(OmegaConf.to_container(node))
-    finally:
-        current.cfg = callers
-
-
-def _completed(layer: Layer, context: Any, choices: Choices, typed: Values) -> Layer:
-    """With references resolved and names checked. A format or loader that we lack may be replaced by a typed one."""
-    values, pending = dict(layer.values), []
-    with naming(layer.path):
-        for key, value in layer.values.items():
-            if isinstance(value, Reference):
-                pending.append((key, _resolved(key, value.text, context)))
-            elif key in choices and layer.origin != "command" and value is not None:
-                del values[key]
-                pending += [] if key in typed and value.lower() not in choices[key] else [(key, value)]
-        checked = make_layer(pending, choices)
-    return replace(layer, values=values | checked.values, warnings=(*layer.warnings, *checked.warnings))
-
-
-def _resolved(key: str, text: Any, context: DictConfig) -> Any:
-    beside = place(key) + "_"  # the key itself may hold a later file's value
-    try:
-        OmegaConf.update(context, beside, text, merge=False)
-        value = OmegaConf.select(context, beside)
-        value = OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
-    except (OmegaConfBaseException, RecursionError) as error:
-        raise ConfigError(f"{key}={shown(text)} cannot be resolved: {str(error).splitlines()[0][:200]}") from None
-    return Plain(value) if isinstance(value, str) else value
+def _mend_names(workload: Values, given: Values, origins: dict[str, str], typed: Values, composer: Composer) -> None:
+    """A file may name a format or a loader that we lack, if it is overridden."""
+    for group, key in GROUP_KEYS.items():
+        names = list(composer.options(group))
+        if group == "accelerator":  # a saved config has no table: it names its accelerator beside the figures
+            names += [*(workload[ACCELERATORS] or filter(None, [workload[key]])), *given.get(ACCELERATORS, ())]
+        for values in (each for each in (workload, given) if each.get(key)):
+            with naming(None if key in typed else origins.get(key)):
+                try:
+                    values[key] = choose(values[key], names)
+                except ConfigError as rule:
+                    if values is given or key not in given:
+                        raise ConfigError(f"{group}={shown(values[key])} is not valid. {rule}") from None

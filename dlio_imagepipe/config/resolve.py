@@ -1,115 +1,126 @@
-"""Merge a workload's layers and the command line into the `Config` of one run."""
+"""From composed settings to the `Config` of one run: what they imply, and what was changed from the workload.
 
-from collections.abc import Sequence
+`given` holds what the user set on top of the workload. `stated` adds the keys in the user's own workload files.
+"""
+
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
 
 from ..core.errors import ConfigError
 from . import dlio, fitting
-from .composer import Composer, settings_of
+from .composer import Composer, Composition
 from .conflicts import check_together
-from .fitting import EVAL_FILES, FORMAT
-from .keys import DATASET, DEFAULTS, EVALUATION, MODEL, READER, TRAIN, TYPES, WORKFLOW, Values, build
-from .layer import FIGURES, Layer, flatten, make_layer
+from .fitting import EVAL_FILES
+from .keys import (
+    ACCELERATORS,
+    DATASET,
+    EVALUATION,
+    FORMAT,
+    LOADER,
+    MODEL,
+    READER,
+    TRAIN,
+    TYPES,
+    WORKFLOW,
+    Values,
+    build,
+)
 from .schema import Config
+from .settings import flatten, overridden, translate
 from .values import shown
 
 _BATCH = READER + "batch_size"
 _STEP = TRAIN + "computation_time.mean"
-_FIGURE_SECTIONS = {"batch_size_eval": READER, "batch_size": READER, "eval_time": EVALUATION}
+_COLUMN_SECTIONS = {"batch_size": READER, "batch_size_eval": READER, "eval_time": EVALUATION}
+_PLUGINS = (("format", FORMAT, DATASET + "reader"), ("loader", LOADER, READER + "loader"))
 
 
-def resolve(layers: Sequence[Layer], groups: Composer) -> Config:
-    """The last layer is the command line. What follows the workload's own files counts as typed too."""
-    end = max((number + 1 for number, each in enumerate(layers) if each.origin in ("preset", "workload")), default=0)
-    given = {key: value for layer in layers[end:] for key, value in layer.values.items()}
-    base = next((layer for layer in layers if layer.origin == "preset"), None)
-    in_files = {key for layer in layers[:end] if layer is not base for key in layer.values}
-    stated = in_files | set(given)
-    workload = _overlay(dict(DEFAULTS), [layer.values for layer in layers[:end]], groups)
-    values = _overlay(workload, [layer.values for layer in layers[end:]], groups)
+def resolve(base: Composition, workload: Values, given: Values, warnings: list[str], composer: Composer) -> Config:
+    in_files = {key: list(base.files).index(path) + 1 for key, path in base.origins.items()}
+    stated = {*in_files, *given}
+    workload = _with_implied(workload, in_files, composer)
+    values = _with_implied(overridden(workload, given), dict.fromkeys(given, 1), composer)
     values |= dlio.translate_merged(values, stated)
     workload |= dlio.translate_merged(workload, in_files)
-    loader, warnings = dlio.loader_for_odirect(values, given)
+    loader, notes = dlio.loader_for_odirect(values, given)
     values |= loader
-    _attach_plugins(values, groups)
+    _attach_plugins(values, composer)
     _choose_phases(values, stated, given)
     if values["data"] is None:
-        warnings += _fit_dataset(values, workload, stated, given, groups)
-    originals = {key: value for layer in reversed(layers) for key, value in layer.originals.items()}
-    changes = _changes(workload | originals, values)
+        notes += _fit_dataset(values, workload, stated, given, composer)
+    originals = {key: value for file in reversed(base.files.values()) for key, value in file["originals"].items()}
+    changes = _changes(workload | base.resolved(originals, {}), values)
     if values["data"] is not None:
-        naming_data = next(layer for layer in reversed(layers) if "data" in layer.values)
-        warnings += fitting.fit_to_data(values, naming_data.values | given)
+        beside_data = [] if "data" in given else [key for key in in_files if in_files[key] == in_files["data"]]
+        notes += fitting.fit_to_data(values, {key: workload[key] for key in beside_data} | given)
         changes = {key: pair for key, pair in changes.items() if values[key] == pair[1]}
     if not values[READER + "decode"]:
         values |= {READER + "transforms": (), READER + "transforms_eval": ()}
-    warnings += dlio.review_unhonoured(values) + _batch_warnings(workload, values, given, groups)
-    noted = [warning for layer in layers for warning in layer.warnings]
-    config = replace(build(Config(), values), changes=changes, warnings=(*noted, *warnings))
+    notes += dlio.review_unhonoured(values) + _batch_warnings(workload, values, given, composer)
+    config = replace(build(Config(), values), changes=changes, warnings=(*warnings, *notes))
     check_together(config)
     return config
 
 
-def _overlay(values: Values, layers: Sequence[Values], groups: Composer) -> Values:
-    """A layer's own keys win over what its `accelerator`, `size` and transforms imply."""
-    for layer in layers:
-        values = values | dlio.translate_layer(layer, values)
-        values[FIGURES] = values.get(FIGURES, {}) | layer.get(FIGURES, {})
-        if layer.get("accelerator") and (values[FIGURES] or _STEP not in layer):
-            values |= _figures(layer["accelerator"], values[FIGURES], groups)
-        if layer.get("accelerator") == "none" and layer.get(_STEP):
-            raise ConfigError(f"accelerator=none and a computation_time of {layer[_STEP]} disagree. Give only one.")
-        if layer.get("size"):
-            direct = {READER + "cache": "direct"} if values[READER + "cache"] == "direct" else {}
-            values |= _set_by("size", layer["size"], groups) | direct
-        if layer.get(READER + "transforms"):
-            values[READER + "decode"] = True
-        values |= {key: value for key, value in layer.items() if key != FIGURES}
+def _with_implied(values: Values, order: Mapping[str, int], composer: Composer) -> Values:
+    """Adds what odirect, the accelerator, the size and transforms imply.
+
+    `order` numbers the source of each stated key, from 1. A key from the same source or a later one is kept.
+    """
+    values = dict(values)
+
+    def imply(cause: str, implied: Values) -> None:
+        values.update({key: value for key, value in implied.items() if order.get(key, 0) < order[cause]})
+
+    def beside(cause: str) -> list[str]:
+        return [key for key in order if order[key] == order[cause]]
+
+    if (odirect := READER + "odirect") in order and values[odirect] is not None:
+        imply(odirect, dlio.cache_for_odirect(values, beside(odirect)))
+    if "accelerator" in order and (name := values["accelerator"]):
+        if name == "none" and _STEP in beside("accelerator") and values[_STEP]:
+            raise ConfigError(f"accelerator=none and a computation_time of {values[_STEP]} disagree. Give only one.")
+        if values[ACCELERATORS] or order.get(_STEP, 0) < order["accelerator"]:
+            imply("accelerator", _figures(name, values[ACCELERATORS], composer))
+    if "size" in order and values["size"]:
+        direct = {READER + "cache": "direct"} if values[READER + "cache"] == "direct" else {}
+        imply("size", member_values("size", values["size"], composer) | direct)
+    if READER + "transforms" in order and values[READER + "transforms"]:
+        imply(READER + "transforms", {READER + "decode": True})
     return values
 
 
-def _set_by(group: str, name: str, groups: Composer) -> Values:
-    return make_layer(settings_of(groups.member(group, name)), {}).values
+def member_values(group: str, name: str, composer: Composer) -> Values:
+    """What the file of an accelerator or a size sets, beside its name."""
+    return dict(flatten({"workload": composer.member(group, name).get("workload")}))
 
 
-def _figures(accelerator: str, table: dict[str, Any], groups: Composer) -> Values:
-    no_time = _set_by("accelerator", "none", groups)
-    if accelerator == "none":
-        return no_time
-    if len(own := _set_by("accelerator", accelerator, groups)) > 1:  # a user's file, with figures of its own
-        return no_time | own
-    if not isinstance(table.get(accelerator), dict):
+def _figures(accelerator: str, table: Values, composer: Composer) -> Values:
+    no_time = member_values("accelerator", "none", composer)
+    if in_file := member_values("accelerator", accelerator, composer):
+        return no_time | in_file
+    if accelerator not in table:
         raise ConfigError(
             f"This workload has no step time for accelerator={accelerator}. Choose from {', '.join([*table, 'none'])}, "
             f"or set {TRAIN}computation_time in its place."
         )
-    settings = [
-        setting
-        for name, figure in table[accelerator].items()
-        for setting in flatten(_FIGURE_SECTIONS.get(name, TRAIN) + name, figure)
-    ]
-    return no_time | make_layer(settings, {}).values
+    row = table[accelerator].items()
+    return (
+        no_time | translate((_COLUMN_SECTIONS.get(name.removesuffix("_stdev"), TRAIN) + name, x) for name, x in row)[0]
+    )
 
 
-def _attach_plugins(values: Values, groups: Composer) -> None:
-    for group, choice, key in (
-        ("format", FORMAT, DATASET + "reader"),
-        ("loader", READER + "data_loader", READER + "loader"),
-    ):
-        member = groups.member(group, values[choice]) if values[choice] else {}
-        arguments = {each[len(key) + 1 :]: value for each, value in values.items() if each.startswith(key + ".")}
-        plugin = (member if _is_plugin(member) else {}) | (values[key] or {}) | arguments
-        if plugin and "_target_" not in plugin:
+def _attach_plugins(values: Values, composer: Composer) -> None:
+    for group, choice, key in _PLUGINS:
+        file = composer.member(group, values[choice]) if values[choice] else {}
+        values[key] = (file if "_folder_" in file else {}) | (values[key] or {}) or None
+        if values[key] and "_target_" not in values[key]:
             raise ConfigError(f"{key} holds a plug-in's arguments, but {group}={shown(values[choice])} is no plug-in.")
-        values[key] = plugin or None
+    if values["storage"] and "_target_" not in values["storage"]:
+        raise ConfigError(f"Settings under storage need a store: storage={' or '.join(composer.options('storage'))}.")
 
 
-def _is_plugin(member: dict[str, Any]) -> bool:
-    return "_folder_" in member or not member.get("_target_", "dlio_imagepipe.").startswith("dlio_imagepipe.")
-
-
-def _choose_phases(values: Values, stated: set[str], given: Values) -> None:
+def _choose_phases(values: Values, stated: Collection[str], given: Values) -> None:
     if values["task"] == "run" and dlio.only_generates(values, stated, given):
         values["task"] = "generate"
     if values["task"] == "generate":
@@ -118,9 +129,8 @@ def _choose_phases(values: Values, stated: set[str], given: Values) -> None:
         values[WORKFLOW + "generate_data"] = True
 
 
-def _fit_dataset(values: Values, workload: Values, stated: set[str], given: Values, groups: Composer) -> list[str]:
-    traits = groups.member("format", values[FORMAT]) if values[FORMAT] and not values[DATASET + "reader"] else {}
-    warnings = fitting.fit_to_format(values, traits, given, stated)
+def _fit_dataset(values: Values, workload: Values, stated: set[str], given: Values, composer: Composer) -> list[str]:
+    warnings = fitting.fit_to_format(values, given, stated, composer)
     if values["size"] == "quick" and "size" in stated:
         fitting.shrink(values, kept=stated if workload["size"] == "quick" else given)
     if values["size"] and values[WORKFLOW + "evaluation"] and not values[EVAL_FILES] and EVAL_FILES not in given:
@@ -128,19 +138,18 @@ def _fit_dataset(values: Values, workload: Values, stated: set[str], given: Valu
     return warnings
 
 
-def _changes(workload: Values, values: Values) -> dict[str, tuple[Any, Any]]:
+def _changes(workload: Values, values: Values) -> Values:
     unlisted = ("workload.name", MODEL + "name", DATASET + "reader", READER + "loader")
     keys = ["accelerator", "size", *(key for key in TYPES if key.startswith("workload.") and key not in unlisted)]
     return {key: (workload[key], values[key]) for key in keys if workload[key] != values[key]}
 
 
-def _batch_warnings(workload: Values, values: Values, given: Values, groups: Composer) -> list[str]:
-    if values["compute"] != "emulated":
-        return []
-    timed = workload  # the batch size and step time that belong together
-    if values[FIGURES] and "accelerator" in given:
-        timed = _overlay(workload, [{"accelerator": given["accelerator"]}], groups)
-    if values[_BATCH] == timed[_BATCH] or values[_STEP] != timed[_STEP] or not values[_STEP]:
+def _batch_warnings(workload: Values, values: Values, given: Values, composer: Composer) -> list[str]:
+    timed = workload  # holds the batch size that the step time was measured with
+    if values[ACCELERATORS] and given.get("accelerator"):
+        timed = workload | _figures(given["accelerator"], values[ACCELERATORS], composer)
+    same_step = values["compute"] == "emulated" and values[_STEP] and values[_STEP] == timed[_STEP]
+    if not same_step or values[_BATCH] == timed[_BATCH]:
         return []
     return [
         f"The batch size is {values[_BATCH]}, but the step time of {values[_STEP]:g} s is that of a batch of "

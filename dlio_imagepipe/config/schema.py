@@ -1,7 +1,23 @@
-"""The checked settings of one run. Every alias, group and DLIO spelling has been resolved into these."""
+"""The settings of one run, with their types, ranges and defaults. A number without a range may be 0 or more."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from ..core.limits import MAX_AXES, MAX_EXTENT_BYTES
+
+
+@dataclass(frozen=True)
+class Range:
+    least: float = 0
+    most: float = 2**63 - 1
+
+
+Count = Annotated[int, Range(1)]
+Parallel = Annotated[int, Range(1, 4096)]  # threads or accelerators of one rank
+Duration = Annotated[float, Range(0.001)]  # seconds
+ElementType = Literal[
+    "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64", "float16", "float32", "float64"
+]
 
 
 @dataclass(frozen=True)
@@ -31,80 +47,80 @@ class Dataset:
     data_folder: str | None = None  # None: a folder under ./data, named after the recipe
     node_local: bool = False  # each host has a copy of its own at the same path
     content: Literal["photo", "counts", "noise"] = "noise"
-    num_files_train: int | None = None  # None: chosen by `size`
+    num_files_train: Count | None = None  # None: chosen by `size`
     num_files_eval: int = 0
-    num_samples_per_file: int | None = None  # None: unknown for `data`, 1 for generation
+    num_samples_per_file: Count | None = None  # None: unknown for `data`, 1 for generation
     num_subfolders_train: int = 0
     num_subfolders_eval: int = 0
     file_prefix: str = "img"
-    record_length_bytes: float = 65536
-    record_length_bytes_stdev: float = 0
-    record_length_bytes_resize: int = 0  # 0: not set
-    record_dims: tuple[int, ...] = ()
-    record_element_type: str = "uint8"
+    record_length_bytes: Annotated[float, Range(1, MAX_EXTENT_BYTES)] = 65536
+    record_length_bytes_stdev: Annotated[float, Range(0, MAX_EXTENT_BYTES)] = 0
+    record_length_bytes_resize: Annotated[int, Range(0, MAX_EXTENT_BYTES)] = 0  # 0: not set
+    record_dims: tuple[Count, ...] = ()
+    record_element_type: ElementType = "uint8"
     compression: Literal["none", "gzip"] = "none"
-    compression_level: int = 4
+    compression_level: Annotated[int, Range(0, 9)] = 4
     byte_shuffle: bool = False
-    chunk_samples: int | None = None
-    chunk_shape: tuple[int, ...] | None = None
+    chunk_samples: Count | None = None
+    chunk_shape: tuple[Count, ...] | None = None
     dlio_layout: bool = False
     key: str | None = None
     label_key: str | None = None
     label_file: str | None = None  # a table of file names and their labels
     classes: tuple[str, ...] | None = None  # the names of the classes, in the order of their labels
-    sample_axis: int | Literal["auto"] | None = "auto"
+    sample_axis: Annotated[int, Range(-MAX_AXES, MAX_AXES - 1)] | Literal["auto"] | None = "auto"
 
 
 @dataclass(frozen=True)
 class Reader:
-    data_loader: str = "native"
+    data_loader: str = ""  # conf/base.yaml names the default
     loader: dict[str, Any] | None = None  # a plug-in's `_target_` and arguments
-    batch_size: int = 1
-    batch_size_eval: int = 1
-    read_threads: int | None = None
-    computation_threads: int | None = None
-    prefetch_size: int | None = None
-    transfer_size: int = 4 << 20
+    batch_size: Count = 1
+    batch_size_eval: Count = 1
+    read_threads: Parallel | None = None
+    computation_threads: Parallel | None = None
+    prefetch_size: Annotated[int, Range(1, 65_536)] | None = None
+    transfer_size: Annotated[int, Range(1, 1 << 30)] = 4 << 20
     access: Literal["random", "sequential"] | None = None  # None: sequential for files of many samples
     file_shuffle: bool = True
     sample_shuffle: bool = True
-    shuffle_size: int | None = None
+    shuffle_size: Count | None = None
     decode: bool = True
     checksum: bool = False
     cache: Literal["keep", "evict", "direct"] = "keep"
     flush_command: str | None = None  # run untimed by rank 0 before each epoch
     layout: Literal["NHWC", "NCHW"] = "NHWC"
-    dtype: str | None = None
+    dtype: ElementType | None = None
     on_error: Literal["stop", "skip"] = "stop"
     preprocess_time: Seconds = Seconds()
     transforms: tuple[dict[str, Any], ...] = ()  # each {"name": "RandomResizedCrop", "size": 224, ...}
     transforms_eval: tuple[dict[str, Any], ...] = ()
-    timeout: float = 300.0  # seconds after which the watchdog calls a read hung
+    timeout: Duration = 300.0  # after which the watchdog reports a read as hung
 
 
 @dataclass(frozen=True)
 class Train:
-    epochs: int = 1
+    epochs: Count = 1
     computation_time: Seconds = Seconds()
     seed: int = 123
     seed_change_epoch: bool = True
-    total_training_steps: int | None = None
-    duration: float | None = None  # seconds
+    total_training_steps: Count | None = None
+    duration: Duration | None = None
 
 
 @dataclass(frozen=True)
 class Evaluation:
     eval_time: Seconds = Seconds()
     eval_after_epoch: int = 1
-    epochs_between_evals: int = 1
+    epochs_between_evals: Count = 1
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     checkpoint_folder: str = "checkpoints"
     checkpoint_after_epoch: int = 1
-    epochs_between_checkpoints: int = 1
-    steps_between_checkpoints: int | None = None
+    epochs_between_checkpoints: Count = 1
+    steps_between_checkpoints: Count | None = None
     num_checkpoints_write: int = 1  # without training
     num_checkpoints_read: int = 0
     recovery_rank_shift: bool = False
@@ -113,7 +129,7 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Metric:
-    au: float = 0.9
+    au: Annotated[float, Range(0, 1)] = 0.9
 
 
 @dataclass(frozen=True)
@@ -135,19 +151,20 @@ class Config:
     task: Literal["run", "generate", "inspect", "diagnose", "scale", "report"] = "run"
     accelerator: str | None = None  # for the record: its figures are already in `workload`
     size: Literal["quick", "full"] | None = None  # None: as the workload states
+    storage: dict[str, Any] | None = None  # a store's `_target_` and settings. None: each path's store, as it comes
     data: str | None = None
     output: str | None = None  # None: a new folder under ./results
     results: tuple[str, ...] = ()  # task=report: the folders to compare
     verify: bool = False  # task=inspect: read everything
     strict: bool = False
     trace: bool = False
-    repeats: int = 1
+    repeats: Annotated[int, Range(1, 1000)] = 1
     resume: bool = False
-    accelerators_per_rank: int = 1
-    max_accelerators_per_rank: int = 64  # task=scale
+    accelerators_per_rank: Parallel = 1
+    max_accelerators_per_rank: Parallel = 64  # task=scale
     per_rank_files: bool | None = None  # None: up to 256 ranks
     feed: Literal["host", "cuda"] | None = None  # None: cuda where there is a GPU
     compute: Literal["emulated", "keras", "torch"] = "emulated"
     changes: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # dotted key: (the preset's value, this one)
     warnings: tuple[str, ...] = ()
-    hydra_files: dict[str, str] = field(default_factory=dict, compare=False, repr=False)  # texts by path, for results
+    hydra_files: dict[str, str] = field(default_factory=dict, compare=False, repr=False)  # .hydra/: texts by path

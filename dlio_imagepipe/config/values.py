@@ -1,21 +1,127 @@
-"""Turn a value as it was typed or saved into the type of its setting."""
+"""One value: mend how it was typed, have OmegaConf check its type, and check its range."""
 
 import contextlib
-import math
+import os
+import re
 import reprlib
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from collections.abc import Callable, Collection, Iterator
+from types import NoneType
+from typing import Any, get_args, get_origin
 
 from hydra.core.override_parser.types import Quote, QuotedString
+from omegaconf import ListConfig, OmegaConf, ValidationError
 
 from ..core.errors import ConfigError, suggestion
+from .keys import omegaconf_type
+from .schema import Range
 
-_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
-_LARGEST = 2**63 - 1
+_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_RULES = {
+    tuple: "It must be a list in brackets, such as [512,512] or [{name:RandomFlip}].",
+    dict: "It needs keys and values, such as {name:RandomFlip}.",
+    bool: "It must be true or false.",
+    int: "It must be a whole number, without a unit or a comma, such as 4096 or 1e6.",
+    float: "It must be a number, without a unit or a comma, such as 4096, 0.25 or 1e6.",
+    str: "It must be one piece of text, and not empty.",
+}
 
 
-class Plain(str):
+class Unquoted(str):
     """An unquoted YAML scalar. Only its setting can tell whether `2024_01` is a number or a name."""
+
+
+def converted(value: Any, kind: Any) -> Any:
+    """`value` as the annotation `kind`. A `ConfigError` holds the broken rule, for the caller to put after the key."""
+    parts = list(_parts(kind))
+    if value is None and NoneType in parts:
+        return None
+    choices = [part for part in parts if isinstance(part, str)]
+    if kind is Any or dict in parts:
+        value = natural(value, quoted_too=tuple in parts)  # no transform takes a number as text
+    elif str not in parts:
+        if NoneType in parts and str(value).lower() in ("none", "null"):
+            return None
+        if choices and (int not in parts or str(value).lower() in choices):
+            return choose(value, choices)
+        value = natural(value, quoted_too=True)
+        if int in parts:
+            value = each_scalar(value, lambda item: int(item) if type(item) is float and item.is_integer() else item)
+    try:
+        typed: Any = ListConfig([escaped(value)], element_type=int if choices else omegaconf_type(kind))
+        (value,) = list(OmegaConf.to_container(typed, resolve=True) or ())
+        if value == "" or (isinstance(value, str) and "\0" in value):
+            raise ValidationError
+    except ValidationError:
+        raise ConfigError(next((rule for each, rule in _RULES.items() if each in parts), _RULES[str])) from None
+    if int in parts or float in parts:
+        limits = next((part for part in parts if isinstance(part, Range)), Range())
+        if not all(limits.least <= number <= limits.most for number in (value if tuple in parts else [value])):
+            if limits.most == Range.most:
+                raise ConfigError(f"It must be a number of at least {limits.least:,}, and below 2^63.")
+            raise ConfigError(f"It must be from {limits.least:,} to {limits.most:,}.")
+    return tuple(value) if tuple in parts else value
+
+
+def _parts(kind: Any) -> Iterator[Any]:
+    """The types, literal values and ranges within an annotation."""
+    yield get_origin(kind) or kind
+    for each in get_args(kind):
+        yield from _parts(each)
+
+
+def is_text(kind: Any) -> bool:
+    return kind in (str, str | None)
+
+
+def choose(value: Any, choices: Collection[str]) -> str:
+    """The choice that `value` names, in any letter case."""
+    if isinstance(value, str) and value in choices:
+        return str(value)
+    by_lower = {choice.lower(): choice for choice in choices}
+    typed = shown(value).strip().lower()
+    if typed not in by_lower:
+        raise ConfigError(suggestion(typed, by_lower))
+    return by_lower[typed]
+
+
+def each_scalar(value: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, dict):
+        return {str(key): each_scalar(item, change) for key, item in value.items()}
+    return [each_scalar(item, change) for item in value] if isinstance(value, list | tuple) else change(value)
+
+
+def natural(value: Any, *, quoted_too: bool = False) -> Any:
+    """With unquoted text read as numbers and truth values, where it can be."""
+
+    def read(text: Any) -> Any:
+        if not isinstance(text, str if quoted_too else Unquoted):
+            return text
+        for number in (int, float) if re.search(r"\d", text) else ():
+            with contextlib.suppress(ValueError):
+                return number(text)
+        return _TRUTH.get(text.lower(), str(text))
+
+    return each_scalar(value, read)
+
+
+def escaped(value: Any) -> Any:
+    """So that OmegaConf takes no text for a reference, or for its mark of a missing value."""
+
+    def escape(text: Any) -> Any:
+        if isinstance(text, str) and "${" in text:
+            return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+        return "${oc.select:_,'???'}" if text == "???" else text
+
+    return each_scalar(value, escape)
+
+
+def in_grammar(value: Any) -> str:
+    """A value as Hydra's overrides write it."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{in_grammar(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(in_grammar, value)) + "]"
+    return QuotedString(value, Quote.single).with_quotes() if isinstance(value, str) else shown(value)
 
 
 def shown(value: Any) -> str:
@@ -27,84 +133,6 @@ def shown(value: Any) -> str:
     return reprlib.repr(value)
 
 
-def quoted(text: str) -> str:
-    """As a literal value in Hydra's grammar."""
-    return QuotedString(text.replace("${", r"\${"), Quote.single).with_quotes()
-
-
-def alternatives(kind: Any) -> tuple[Any, ...]:
-    return get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
-
-
-def convert(value: Any, kind: Any) -> Any:
-    """`value` as the annotation `kind`. A `ConfigError` holds the rule, for the caller to put after the key."""
-    kinds = alternatives(kind)
-    if NoneType in kinds and (value is None or (str not in kinds and str(value).lower() in ("none", "null"))):
-        return None
-    first, *others = (each for each in kinds if each is not NoneType)
-    for other in others:
-        with contextlib.suppress(ConfigError):
-            return convert(value, other)
-    if get_origin(first) is Literal:
-        return choose(value, get_args(first))
-    if get_origin(first) is tuple:
-        if not isinstance(value, list | tuple):
-            raise ConfigError("It must be a list in brackets, such as [512,512] or [{name:RandomFlip}].")
-        return tuple(convert(item, get_args(first)[0]) for item in value)
-    if get_origin(first) is dict and not isinstance(value, dict):
-        raise ConfigError("It needs keys and values, such as {name:RandomFlip}.")
-    converters = {bool: _truth, int: _integer, float: _number, str: _text}
-    return converters.get(first, natural)(value)
-
-
-def choose(value: Any, choices: Any) -> str:
-    """The choice that `value` names, in any case."""
-    if isinstance(value, str) and value in choices:
-        return str(value)
-    by_lower = {choice.lower(): choice for choice in choices}
-    typed = shown(value).strip().lower()
-    if typed not in by_lower:
-        raise ConfigError(suggestion(typed, by_lower))
-    return by_lower[typed]
-
-
-def natural(value: Any, *, quoted_too: bool = False) -> Any:
-    """A value that no setting gives a type, such as a plug-in's argument, as YAML would read it."""
-    if isinstance(value, dict):
-        return {str(key): natural(item, quoted_too=quoted_too) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [natural(item, quoted_too=quoted_too) for item in value]
-    if not isinstance(value, str if quoted_too else Plain):
-        return value
-    for converter in (_number, _truth):
-        with contextlib.suppress(ConfigError):
-            return converter(value)
-    return str(value)
-
-
-def _truth(value: Any) -> bool:
-    if str(value).lower() not in _TRUTH:
-        raise ConfigError("It must be true or false.")
-    return _TRUTH[str(value).lower()]
-
-
-def _number(value: Any) -> float:
-    for parse in (int, float):
-        with contextlib.suppress(ValueError):
-            number = parse(str(value))
-            if abs(number) <= _LARGEST and math.isfinite(number):
-                return number
-    raise ConfigError("It must be a number below 2^63, without a unit or a comma, such as 4096, 0.25 or 1e6.")
-
-
-def _integer(value: Any) -> int:
-    number = _number(value)
-    if number != int(number):
-        raise ConfigError("It must be a whole number.")
-    return int(number)
-
-
-def _text(value: Any) -> str:
-    if value is None or isinstance(value, dict | list) or value == "" or "\0" in str(value):
-        raise ConfigError("It must be one piece of text, and not empty.")
-    return str(value)
+def with_home(path: str) -> str:
+    """Shells expand `~/` after `data=` but not after a dotted key, and both should name one folder."""
+    return os.path.expanduser(path) if path.startswith("~/") else path

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import yaml
 
 from ..core.errors import ConfigError
-from .values import Plain
+from .values import Unquoted
 
 MAX_BYTES = 256 << 10
 MAX_DEPTH = 16
@@ -22,15 +22,15 @@ class _Loader(yaml.SafeLoader):
         seen = set()
         for key, _ in node.value:
             if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"the key {key.value} stands twice", problem_mark=key.start_mark)
+                raise yaml.MarkedYAMLError(problem=f"the key {key.value} appears twice", problem_mark=key.start_mark)
             seen.add(str(key.value))
         return node
 
 
 _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"(~|null|Null|NULL|)$"), None)
 _Loader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"<<$"), None)
-_Loader.add_implicit_resolver("!plain", re.compile(""), None)
-_Loader.add_constructor("!plain", lambda _, node: Plain(node.value))
+_Loader.add_implicit_resolver("!unquoted", re.compile(""), None)
+_Loader.add_constructor("!unquoted", lambda _, node: Unquoted(node.value))
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -56,7 +56,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def _advice(problem: str, content: bytes) -> str:
-    """On the causes that an editor does not show."""
+    """Names the causes that an editor does not show."""
     if "'\\t'" in problem:
         return " Indent with spaces, not tabs."
     before, no_break_space, _ = content.partition("\N{NO-BREAK SPACE}".encode())

@@ -44,7 +44,7 @@ def test_cfg_shows_the_job_hydra_or_a_package():
 
 
 def test_info_and_hydras_help():
-    assert "workload/family/photos" in answer("workload=resnet50 --info defaults")
+    assert "family/photos" in answer("workload=resnet50 --info defaults")
     assert "pkg://dlio_imagepipe.conf" in answer("--info")
     assert "--shell-completion" in answer("--hydra-help")
 

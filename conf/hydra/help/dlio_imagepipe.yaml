@@ -14,6 +14,7 @@ template: |
 
   Choose with GROUP=NAME. Workloads that end in an accelerator's name are DLIO's, and only fetch bytes.
   $APP_CONFIG_GROUPS
+  family            Not a choice: what several workloads share
   accelerator=none  No step time: read as fast as possible
   size=             quick for a laptop; full for 5 times the hosts' memory, in workload.dataset.data_folder
   data=             An existing dataset, which is never written to
