@@ -6,10 +6,10 @@ import re
 import reprlib
 from collections.abc import Callable, Collection, Iterator
 from types import NoneType
-from typing import Any, get_args, get_origin
+from typing import Any, cast, get_args, get_origin
 
 from hydra.core.override_parser.types import Quote, QuotedString
-from omegaconf import ListConfig, OmegaConf, ValidationError
+from omegaconf import DictConfig, OmegaConf, ValidationError
 
 from ..core.errors import ConfigError, suggestion
 from .keys import omegaconf_type
@@ -47,8 +47,8 @@ def converted(value: Any, kind: Any) -> Any:
         if int in parts:
             value = each_scalar(value, lambda item: int(item) if type(item) is float and item.is_integer() else item)
     try:
-        typed: Any = ListConfig([escaped(value)], element_type=int if choices else omegaconf_type(kind))
-        (value,) = list(OmegaConf.to_container(typed, resolve=True) or ())
+        typed = DictConfig({"value": escaped(value)}, element_type=int if choices else omegaconf_type(kind))
+        value = cast(Any, OmegaConf.to_container(typed, resolve=True))["value"]
         if value == "" or (isinstance(value, str) and "\0" in value):
             raise ValidationError
     except ValidationError:
