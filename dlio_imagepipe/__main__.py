@@ -10,7 +10,6 @@ from .core.build_check import check_engine_is_built
 from .core.errors import ConfigError, DataError
 
 _BAD_INPUT = 2
-_AGREEMENT_SECONDS = 3.0
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     from .core.framework_noise import silence_frameworks
     from .mpi import startup
-    from .mpi.alarm import Ending, complain
+    from .mpi.abort import Failure, print_error
     from .mpi.world import World
 
     silence_frameworks()
@@ -30,10 +29,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         world = World(startup.connect())
     except ConfigError as error:
         if startup.launched_rank() == 0:
-            complain(str(error))
+            print_error(str(error))
         startup.let_rank_0_speak()
         return _BAD_INPUT
-    with world.alarm.listening():
+    with world.aborter.listening():
         try:
             from .benchmark.output import holding_claims
             from .command.tasks import perform
@@ -43,12 +42,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             with holding_claims(world):
                 return perform(world.first(lambda: parse_command(arguments)), world)
         except (ConfigError, DataError) as error:
-            if not world.alarm.all_arrive(_AGREEMENT_SECONDS):
-                world.alarm.end(Ending(str(error), exit_status=_BAD_INPUT))
-            world.first(partial(complain, str(error)))
+            if not world.aborter.all_arrive():
+                world.aborter.abort(Failure(str(error), exit_status=_BAD_INPUT))
+            world.first(partial(print_error, str(error)))
             return _BAD_INPUT
         except (Exception, KeyboardInterrupt) as error:
-            world.alarm.end(Ending.of(error, world.whereabouts))
+            world.fail(error)
 
 
 if __name__ == "__main__":

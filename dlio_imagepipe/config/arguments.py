@@ -26,7 +26,7 @@ MAX_VALUE_LENGTH = 8192
 MAX_BRACKETS = 64
 
 _HYDRA_IGNORED = ("verbose", "job.name", "job.chdir", "sweep.subdir", "job_logging", "hydra_logging")
-_NOT_SWEPT = ("task", "output", "repeats", "resume")
+_NOT_SWEPT = ("task", "output", "repeats", "resume", "storage")
 
 
 @dataclass
@@ -106,7 +106,7 @@ def read_overrides(words: Sequence[str], multirun: bool, composer: Composer) -> 
                 overrides.groups.append(key)
             overrides.values[key], texts[key] = _values(key, text, multirun, composer), text
     overrides.swept = {key: texts[key] for key, values in overrides.values.items() if len(values) > 1}
-    for key in (key for key in overrides.swept if canonical(key) in _NOT_SWEPT):
+    for key in (key for key in overrides.swept if canonical(key).partition(".")[0] in _NOT_SWEPT):
         raise ConfigError(f"{key} holds for a whole sweep, so it takes one value.")
     return overrides
 

@@ -5,6 +5,7 @@ calling program. `@hydra.main` would also make folders and logs on every rank.
 """
 
 import argparse
+import importlib
 import io
 import json
 import logging
@@ -95,6 +96,7 @@ class Composer:
 
     def __init__(self, folders: Sequence[Path] = (), top_level: str | None = None) -> None:
         version.setbase("1.3")
+        importlib.import_module("dlio_imagepipe.conf")  # now, since a submitted job swaps Hydra's store of schemas
         Plugins.instance().register(UserFiles)
         search_path = create_config_search_path("pkg://dlio_imagepipe.conf")
         if folders:
@@ -114,7 +116,7 @@ class Composer:
             return Composition(self.hydra.compose_config(root, list(overrides), RunMode.RUN))
 
     def _options(self, group: str) -> list[str]:
-        return self._loader.get_group_options(group)
+        return self._loader.repository.get_group_options(group)
 
     def _member(self, group: str, name: str) -> Any:
         """What one file of a group holds."""

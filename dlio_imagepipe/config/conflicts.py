@@ -1,10 +1,11 @@
 """Settings that are each valid but cannot work together."""
 
 import math
-from pathlib import Path
+from pathlib import PurePath
 
 from ..core.errors import ConfigError
 from ..core.limits import MAX_AXES, MAX_EXTENT_BYTES
+from ..storage import real_path
 from .keys import CHECKPOINT, DATASET, ELEMENT_BYTES, MODEL, WORKFLOW
 from .schema import Config, Dataset, Workload
 
@@ -27,7 +28,7 @@ def check_together(config: Config) -> None:
 
 
 def _check_outside_data(checkpoint_folder: str, data: str) -> None:
-    if Path(checkpoint_folder).resolve().is_relative_to(Path(data).resolve()):
+    if PurePath(real_path(checkpoint_folder)).is_relative_to(real_path(data)):
         raise ConfigError(
             f"Checkpoints would go to {checkpoint_folder}, inside data={data}, which is never written to. "
             f"Give another {CHECKPOINT}checkpoint_folder."

@@ -1,4 +1,4 @@
-"""Load a reader or a loader that lies outside the package."""
+"""Load the reader, loader or store that a `_target_` names, which may lie outside the package."""
 
 import functools
 import importlib
@@ -14,6 +14,7 @@ from hydra.utils import instantiate
 from omegaconf.errors import OmegaConfBaseException
 
 from ..core.errors import ConfigError
+from ..storage import use_stores
 
 
 def instantiate_partial(plugin: Mapping[str, Any]) -> Callable[..., Any]:
@@ -34,6 +35,12 @@ def instantiate_partial(plugin: Mapping[str, Any]) -> Callable[..., Any]:
             cause = cause.__cause__
         raise ConfigError(f"The plug-in {target} cannot be loaded. {_describe(cause, target)}") from None
     return bound
+
+
+def use_storage(store: Mapping[str, Any] | None) -> None:
+    """Puts `Config.storage` into effect in this process."""
+    if store:
+        use_stores(instantiate_partial(store)())
 
 
 def _describe(cause: BaseException, target: str) -> str:

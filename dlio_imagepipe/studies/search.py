@@ -14,10 +14,10 @@ from omegaconf import DictConfig
 from ..benchmark.output import holding_claims
 from ..config import Config, Point
 from ..config.plugin_sweep import PluginSweep
+from ..config.plugins import use_storage
 from ..core.errors import ConfigError, DataError
 from ..core.framework_noise import silence_frameworks
 from ..mpi import startup
-from ..mpi.alarm import Ending
 from ..mpi.world import World
 from ..results.folder import write_json
 from ..results.study_results import StudyRun, main_figure
@@ -47,7 +47,7 @@ def search(sweep: PluginSweep, config: Config, world: World) -> int:
             try:
                 return _objective(measure(world.first(lambda: point)), sweep)
             except Exception as error:  # Hydra would keep it for later, while the other ranks wait
-                world.alarm.end(Ending.of(error, world.whereabouts))
+                world.fail(error)
 
         # The others wait in `first` for a point. None, or the sweeper's error, ends their loop.
         failure = _run(sweep, task, study.folder) if world.rank == 0 else None
@@ -81,9 +81,10 @@ def _job(sweep: PluginSweep, node: DictConfig) -> float:
     point = world.first(lambda: sweep.point(node))
     trial = Trial(point.swept, point.config, point.refusal)
     if point.config:
+        use_storage(point.config.storage)
         config, watchdog = replace(point.config, output=str(folder), strict=False), world.watchdog
         with (
-            world.alarm.listening(),
+            world.aborter.listening(),
             holding_claims(world),
             watchdog.running(config.workload.reader.timeout),
             watchdog.untimed("setting up, or working on the results in", folder),
