@@ -44,7 +44,9 @@ def assert_silent(source, **options):
         ("c10/a.jpg c9/a.jpg", "c10 has the label 0", {"classes": ["c9", "c10"]}),
         ("cat/a.jpg docs/a.txt dog/a.jpg", r"without samples \(docs\)", {"classes": ["cat", "dog"]}),
         ("photos/cat/a.jpg photos/dog/a.jpg", "one class folder", {"classes": ["photos"]}),
-        ("bus/a.png train/b.png", "train is taken for a class", {"classes": ["bus", "train"]}),
+        ("bus/a.png train/b.png", "train, bus look like different splits", {"classes": ["bus", "train"]}),
+        ("training/a.png holdout/b.png", "training, holdout look like", {"classes": ["training"]}),
+        ("set_train/a.png set_dev/b.png", "set_train, set_dev look like", {"classes": ["set_dev"]}),
     ],
 )
 def test_a_doubtful_tree_warns_until_an_option_settles_it(tree, files, pattern, settling):
@@ -59,6 +61,8 @@ def test_a_doubtful_tree_warns_until_an_option_settles_it(tree, files, pattern, 
         "README train/README.txt train/n01/n01_1.JPEG train/n02/n02_1.JPEG val/n01/v.JPEG devkit/meta.mat",
         "logo.gif LICENSE cat/a.jpg cat/a.xml cat/Thumbs.db dog/b.png",
         "bullet_train/a.jpg test_tube/b.jpg valley/c.jpg",
+        "train_station/a.jpg beach/b.jpg",
+        " ".join(f"{name}/{name}_1.png" for name in ("train", *"abcdefghi")),
         "mask/a.jpg no_mask/b.jpg",
         "tile_x0_y0.png tile_x0_y1.png contest.png trainer.png",
         "00/a.jpg 01/b.jpg",
@@ -71,7 +75,11 @@ def test_ordinary_trees_are_silent(tree, files):
 
 @pytest.mark.parametrize(
     "names",
-    ["x_train x_test", "x_train y_train", "trainX valX", "train_0 validation_7", "c1_x c1_y", "a/train/1 a/test/1"],
+    [
+        *("x_train x_test", "x_train y_train", "trainX valX", "train_0 validation_7", "c1_x c1_y"),
+        *("a/train/1 a/test/1", "a/train/1 a/dev/1", "train holdout", "train-images t10k-images"),
+        "train-0-of-2 train-1-of-2 dev-0-of-1",
+    ],
 )
 def test_merged_files_warn_unless_they_are_listed(tree, names):
     paths = [tree() / f"{name}.npy" for name in names.split()]
@@ -152,7 +160,12 @@ def with_labels(tree, tmp_path):
         ("label;image_id|7;a|3;b", None),
         ("file,x,y,ClassId|a.jpg,1,2,7|b.jpg,1,2,3", None),
         ("file,label_name,label|a.jpg,cat,7|b.jpg,dog,3", None),
-        ("file,digit|a.jpg,7,|b.jpg,3,", None),
+        ("file,digit|a.jpg,7,|b.jpg,3,", "digit is taken"),
+        ("file,target_width,species|a.jpg,640,7|b.jpg,320,3", "species is taken"),
+        ("file,label_count,breed|a.jpg,1,7|b.jpg,2,3", "breed is taken"),
+        ("file,target_temperature|a.jpg,7|b.jpg,3", "target_temperature is taken"),
+        ("file,target_width,class_id|a.jpg,640,7|b.jpg,320,3", None),
+        ("ImageId,PredictionString|a,7 1 2 3 4|b,3 1 2 3 4", None),
         ("file,digit,writer|a.jpg,7,1|b.jpg,3,2", "digit is taken"),
         ("file,class_id,class_name|a.jpg,7,cat|b.jpg,3,dog", "class_id is taken"),
         ("a.jpg,7,480|b.jpg,3,240", "no header"),
@@ -164,7 +177,14 @@ def test_the_header_tells_the_label_column(with_labels, text, warning):
     assert [warning in guess for guess in index.guesses] == [True] * bool(warning)
 
 
-@pytest.mark.parametrize("text", ["file,width,height|a.jpg,6,4|b.jpg,6,4", "image,MEL,NV,BCC|a,0.0,1.0,0.0|b,1,0,0"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(f"file,{titles}|a.jpg,6,4|b.jpg,6,4" for titles in ("width,height", "ImageWidth,ImageHeight", "x,y")),
+        "file,width_px|a.jpg,6|b.jpg,6",
+        "image,MEL,NV,BCC|a,0.0,1.0,0.0|b,1,0,0",
+    ],
+)
 def test_a_table_without_labels_is_refused(with_labels, text):
     with pytest.raises(DataError, match="no column of labels"):
         with_labels(text)

@@ -14,8 +14,11 @@ from .splits import words_of
 _LABEL_WORDS = frozenset(
     ("label", "labels", "class", "classes", "classname", "classid", "category", "target", "y", "synset", "wnid")
 )
-_METADATA_WORDS = frozenset(
-    ("width", "height", "w", "h", "channels", "xmin", "xmax", "ymin", "ymax", "x", "bbox", "bytes", "fold")
+_QUALIFIERS = frozenset(("id", "idx", "index", "name", "true"))  # as in class_id and y_true
+_IMAGENET_TITLE = "PredictionString"
+# A column with such a word in its title holds sizes, boxes or the like, and never labels.
+_METADATA_WORD = re.compile(
+    r"[whx]|[xy]?m(in|ax)|(img|image)?(width|height|depth|size|length|area)|px|pixels|channels|b?box|bytes|count|fold"
 )
 _NAME_WORDS = frozenset(("file", "filename", "fname", "filepath", "path", "image", "img", "name", "id"))
 _MOST_TITLE_LINES = 8
@@ -42,7 +45,7 @@ def read_label_file(label_file: str, names_a_file: Callable[[str], bool]) -> tup
                 f"{label_file} labels {name} both {rows[name]} and {label} (line {number}). "
                 "Give each file one line: its name first, and then its label."
             )
-    return rows, list(warnings)
+    return rows, warnings
 
 
 def _read_lines(label_file: str) -> list[Line]:
@@ -129,30 +132,33 @@ def _name_column(header: list[str] | None, table: list[list[str]], names_a_file:
 
 def _label_column(
     label_file: str, header: list[str] | None, table: list[list[str]], name_column: int
-) -> tuple[int, tuple[str, ...]]:
+) -> tuple[int, list[str]]:
     width = len(header) if header else max(map(len, table))
     filled = [c for c in range(width) if c != name_column and any(_cell(fields, c) for fields in table)] or [1]
     if header is None:
         unsure = f"{label_file} has {len(filled) + 1} columns and no header, and its second is taken for the label. "
-        return 1, (unsure + "Add a header that calls one column label.",) * (len(filled) > 1)
+        return 1, [unsure + "Add a header that calls one column label."] * (len(filled) > 1)
     filled = [column for column in filled if _cell(header, column)] or filled
     titles = {column: _cell(header, column) for column in filled}
-    usual = next((column for column in filled if column > name_column), filled[0])
-    has_coordinates = any(title.lower() == "x" for title in titles.values())
-    named = [c for c in filled if _is_label_title(titles[c]) and not (has_coordinates and titles[c].lower() == "y")]
-    exact = [column for column in named if titles[column].lower() == "label"]
-    chosen = (exact or named or [usual])[0]
-    if not named and (titles[usual].lower() in _METADATA_WORDS or _are_one_hot(table, filled)):
+    words = {column: set(words_of(title)) for column, title in titles.items()}
+    coordinates = {"y"} if {"x"} in words.values() else set()
+    usable = [c for c in filled if not any(map(_METADATA_WORD.fullmatch, words[c])) and not words[c] & coordinates]
+    named = [column for column in usable if _is_label_title(titles[column])]
+    if not usable or (not named and _are_one_hot(table, filled)):
         raise DataError(
             f"{label_file} has no column of labels: it has {listed(header)}. Give each file one class name or number, "
             "in a column called label."
         )
-    if exact or len(named or filled) == 1:
-        return chosen, ()
-    unsure = (
-        f"{label_file} has the columns {listed(list(titles.values()))}, and {titles[chosen]} is taken for the label. "
-    )
-    return chosen, (unsure + "Call the right one label in the header.",)
+    exact = [column for column in named if titles[column].lower() == "label"]
+    known = [column for column in named if words[column] <= _LABEL_WORDS | _QUALIFIERS]
+    known += [column for column in usable if titles[column] == _IMAGENET_TITLE]
+    chosen = (exact or known or named or [column for column in usable if column > name_column] or usable)[0]
+    if exact or (known and len({*known, *named}) == 1):
+        return chosen, []
+    return chosen, [
+        f"{label_file} has the columns {listed(header)}, and {titles[chosen]} is taken for the label. "
+        "Call the right one label in the header."
+    ]
 
 
 def _are_one_hot(table: list[list[str]], columns: list[int]) -> bool:

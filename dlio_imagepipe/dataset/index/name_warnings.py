@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import permutations
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from .table import FileList, Index, some_of
 _NAMES_COMPARED = 8192
 _SNIFFED_A_SUFFIX = 8
 _MOST_NAMED = 4
+_MOST_SPLITS = 9
 _UNREAD_FORMAT = re.compile(
     rb"\.(avif|bmp|cbf|dcm|dng|edf|exr|fits?|gif|hei[cf]|j2k|jp2|jxl|mh[ad]|mrcs?|nii|nrrd|p[bgnp]m|tga|tiff?|webp)$"
     rb"|\.(fits|h5|hdf5|jpe?g|nii|np[yz]|png)\.(bz2|gz|xz|zst)$",
@@ -23,6 +25,7 @@ _UNREAD_FORMAT = re.compile(
 )
 _SAMPLE_WORDS = frozenset(("x", "image", "images", "img", "imgs", "data", "input", "inputs", "features"))
 _TARGET_WORDS = frozenset(("y", "label", "labels", "target", "targets", "mask", "masks", "seg", "gt", "annotations"))
+_NUMBER = re.compile(r"\d+")
 _NUMBERED_FOLDER = re.compile(r"(\D*)(\d+)")
 _DLIO_NAME = re.compile(r"(\d+/)?[^/]*_\d+_of_\d+\.[\w.]+")
 
@@ -95,7 +98,7 @@ def about_mixtures(root: str, names: ListedNames) -> tuple[list[str], list[str]]
     """Splits, or samples and their labels, that are read as one dataset: as class folders, and anywhere else."""
     some = sorted({0, len(names) - 1, *some_of(len(names), _NAMES_COMPARED)}) if len(names) else []
     # Numbers do not matter here, so of the paths that differ only in digits, the first stands for all.
-    unlike = {re.sub(r"\d+", "0", path): path for path in map(names.__getitem__, reversed(some))}
+    unlike = {_NUMBER.sub("0", path): path for path in map(names.__getitem__, reversed(some))}
     paths = [path.split("/") for path in unlike.values()]
     parts = {(depth, depth < len(path) - 1, part) for path in paths for depth, part in enumerate(path)}
     levels: defaultdict[tuple[int, bool], list[str]] = defaultdict(list)
@@ -134,7 +137,22 @@ def _splits_among(level: list[str], are_folders: bool) -> list[str]:
         alike[()].setdefault(split, name)
     if unnamed:  # If every name tells a split, the rest of the names need not agree.
         alike.pop((), None)
-    return next((list(found.values()) for found in alike.values() if len(found) > 1), [])
+    known = next((list(found.values()) for found in alike.values() if len(found) > 1), [])
+    return known or _beside_train(level, are_folders)
+
+
+def _beside_train(level: list[str], are_folders: bool) -> list[str]:
+    """The other split may have any name, such as dev or t10k. But among many names, train is a class like the rest."""
+    name_of = {tuple(words_of(name)): name for name in reversed(level)}
+    if len(name_of) > _MOST_SPLITS:
+        return []
+    places = {words: [place for place, word in enumerate(words) if split_of(word) == "train"] for words in name_of}
+    for words, other in permutations(sorted(name_of), 2):
+        for place in () if places[other] else places[words]:
+            before, after = words[:place], words[place + 1 :] if are_folders else ()
+            if other[:place] == before and other[len(other) - len(after) :] == after:
+                return [name_of[words], name_of[other]]
+    return []
 
 
 def _targets_among(level: list[str], are_folders: bool) -> list[str]:
@@ -192,11 +210,6 @@ def about_class_folders(root: str, files: FileList) -> Iterator[str]:
         yield (
             f"{root} has one class folder, {classes[0]}, so every sample has the label 0. If the folders inside it are "
             "the classes, give that folder; else confirm it with classes=."
-        )
-    if "train" in classes and 1 < len(classes) < 10 and not _splits_among(classes, True):
-        yield (
-            f"In {root}, train is taken for a class, like the folders beside it. If it is the training split, give "
-            "that folder; else name the classes with classes=."
         )
 
 
