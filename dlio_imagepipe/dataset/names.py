@@ -6,12 +6,15 @@ native/engine/catalog.cc computes the same names.
 import os
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
+
+_NAMES_AT_ONCE = 8192  # This keeps the temporary arrays of a search small.
+_LOWER_CASE = np.frombuffer(bytes(range(256)).lower(), np.uint8)
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,19 @@ class ListedNames:
         """How many names sort before `path`."""
         blob, offsets = self.blob.data, self.offsets.data
         return bisect_left(range(len(self)), path, key=lambda at: blob[offsets[at] : offsets[at + 1]].tobytes())
+
+    def ends_with(self, suffixes: Sequence[str]) -> NDArray[np.bool_]:
+        """For each name, in any letter case, whether it ends with one of the lower-case suffixes."""
+        found = np.zeros(len(self), bool)
+        for start in range(0, len(self), _NAMES_AT_ONCE):
+            offsets = self.offsets[start : start + _NAMES_AT_ONCE + 1]
+            ends, lengths = offsets[1:], np.diff(offsets)
+            for suffix in map(os.fsencode, suffixes):
+                files = np.flatnonzero(lengths >= len(suffix))
+                for back, byte in enumerate(reversed(suffix), 1):
+                    files = files[_LOWER_CASE[self.blob[ends[files] - back]] == byte]
+                found[start + files] = True
+        return found
 
     def select(self, mask: NDArray[np.bool_]) -> "ListedNames":
         return ListedNames.of(compress(self.encoded(), mask.data) if mask.any() else ())

@@ -7,6 +7,8 @@ import time
 import numpy as np
 import pytest
 
+from dlio_imagepipe.core.errors import DataError
+from dlio_imagepipe.core.group import SOLO
 from dlio_imagepipe.core.threads import in_threads_if_waiting
 from dlio_imagepipe.dataset.index import cache, fingerprint, listing, open_index
 from dlio_imagepipe.readers.npy import NpyReader
@@ -69,6 +71,11 @@ def test_any_damage_to_the_cache_is_mended(tree, cache_home, scans):
         file.write_bytes(damaged)
         index = open_index(root)
         assert (index.names[1], index.folder_label(1), len(scans)) == ("dog/b.jpg", 1, count)
+
+
+def test_a_cache_file_holds_only_data():
+    with pytest.raises(DataError, match=r"builtins\.print"):
+        cache.Cache(SOLO).store("key", (), lambda: [print])
 
 
 def test_an_unwritable_or_disabled_cache_is_no_failure(tree, cache_home, on_ranks):

@@ -157,6 +157,7 @@ def test_a_second_job_is_refused_until_the_first_is_killed(tmp_path):
             while not (list(folder.glob("train/*/.img_4_*")) and list(folder.glob("train/0/img_0_*"))):
                 assert job.poll() is None
                 time.sleep(0.02)
+            assert (folder / ".dlio_imagepipe.lock").exists()  # a job of the first release looks for this name
             with pytest.raises(DataError, match=f"Another job .process {job.pid} "):
                 ensure_dataset(SMALL, folder)
         finally:

@@ -1,6 +1,7 @@
 import gzip
 import os
 import tempfile
+import zipfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from dlio_imagepipe import ImagePipe
 from dlio_imagepipe.core.errors import DataError
 from dlio_imagepipe.dataset.index import describe, open_index, scan, table
 from dlio_imagepipe.dataset.index.splits import eval_folder, train_folder
+from dlio_imagepipe.dataset.names import ListedNames
 from dlio_imagepipe.readers import FORMATS, reader_class
 from dlio_imagepipe.readers.base import Reader, ReadOptions, Samples, WriteOptions
 
@@ -48,6 +50,12 @@ def test_ids_follow_bytewise_order_and_labels_the_top_folder(paths):
     assert [os.fsencode(name) for name in names(index)] == sorted(paths)
     assert [os.fsencode(name) for name in index.classes] == classes
     assert labels(index) == [classes.index(path.split(b"/")[0]) for path in sorted(paths)]
+
+
+@given(st.lists(st.text("aA.é/", min_size=1, max_size=4)), st.lists(st.text("a.", max_size=3), max_size=2))
+def test_suffixes_are_found_as_strings_find_them(paths, suffixes):
+    found = ListedNames.of(map(os.fsencode, paths)).ends_with(suffixes)
+    assert found.tolist() == [path.lower().endswith(tuple(suffixes)) for path in paths]
 
 
 def test_clutter_is_neither_sample_nor_class(tree):
@@ -184,6 +192,19 @@ def test_a_damaged_file_stops_all_ranks_or_is_listed(tmp_path, on_ranks):
     (tmp_path / "a.npy").write_bytes(b"junk")
     index = open_index(tmp_path, skip_damaged=True)
     assert names(index) == ["b.npy"] and "a.npy" in index.damaged[0] and "c.npy" in index.damaged[1]
+
+
+def test_the_bytes_of_the_samples_alone_and_of_damaged_files(tmp_path):
+    for name in "ab":
+        np.savez(tmp_path / name, x_train=np.zeros((900, 28), np.uint8), x_test=np.zeros((200, 28), np.uint8))
+    (tmp_path / "c.npz").write_bytes(b"junk")
+    index = open_index(tmp_path, options=ReadOptions(key="x_test"), skip_damaged=True)
+    with zipfile.ZipFile(tmp_path / "a.npz") as archive:
+        member = archive.getinfo("x_test.npy").compress_size
+    assert index.sample_bytes == pytest.approx(2 * member, abs=2 * 128)  # with or without the NPY headers
+    assert (index.first_files(1).sample_bytes, index.damaged_bytes) == (index.sample_bytes // 2, 4)
+    write_records(tmp_path / "d.tfrecord", 3)
+    assert open_index(tmp_path / "d.tfrecord").sample_bytes == os.path.getsize(tmp_path / "d.tfrecord")
 
 
 def test_types_may_not_differ(tmp_path):

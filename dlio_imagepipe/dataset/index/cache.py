@@ -60,7 +60,7 @@ class Cache:
     def load(self, key: object, inputs: object, is_fresh: Callable[[T], bool]) -> T | None:
         def find() -> _Entry | None:
             entry = self._open(key)
-            if entry is None or entry.inputs != self._hash(inputs) or not is_fresh(entry.result):
+            if entry is None or entry.inputs != self._hash(inputs) or not is_fresh(entry.result()):
                 return None
             with suppress(OSError):
                 os.utime(_path(key))  # This marks the file as in use.
@@ -113,7 +113,7 @@ class Cache:
             for piece in self._broadcast(entry):
                 memory += b"" if entry else piece
             entry = entry or _Entry(memory)
-        return entry and entry.result
+        return entry and entry.result()
 
     def _broadcast(self, entry: "_Entry | None") -> Iterator[bytes]:
         """Rank 0's entry travels in pieces, so that a rank which has no use for it never holds it whole."""
@@ -135,7 +135,7 @@ class Cache:
             with tempfile.NamedTemporaryFile(suffix=".partial", dir=cache_folder()) as file:
                 file.writelines(pieces)
                 file.flush()
-                os.replace(file.name, _path(key))
+                os.replace(file.name, _path(key))  # After a failure, the temporary file is removed.
 
 
 def _path(key: object) -> str:
@@ -149,21 +149,27 @@ def _remove_unused() -> None:
                 os.unlink(file)
 
 
+class _Pickler(pickle.Pickler):
+    """Sets the arrays aside, uncopied, and pickles their places instead. They must have one axis."""
+
+    def __init__(self, stream: io.BytesIO) -> None:
+        super().__init__(stream)
+        self.pieces: list[Any] = []
+
+    def persistent_id(self, value: object) -> tuple[str, int, int] | None:
+        if not isinstance(value, np.ndarray):
+            return None
+        offset = sum(map(len, self.pieces))
+        self.pieces += np.ascontiguousarray(value).view(np.uint8).data, bytes(-value.nbytes % _ALIGNMENT)
+        return value.dtype.str, len(value), offset
+
+
 def _serialise(inputs: bytes, result: object) -> list[Any]:
-    """The pieces of a file. The arrays, which must have one axis, are not copied."""
-    arrays: list[Any] = []
-
-    class Pickler(pickle.Pickler):
-        def persistent_id(self, value: object) -> tuple[str, int, int] | None:
-            if not isinstance(value, np.ndarray):
-                return None
-            offset = sum(map(len, arrays))
-            arrays.extend((np.ascontiguousarray(value).view(np.uint8).data, bytes(-value.nbytes % _ALIGNMENT)))
-            return value.dtype.str, len(value), offset
-
-    Pickler(stream := io.BytesIO()).dump(result)
+    """The pieces of a file."""
+    pickler = _Pickler(stream := io.BytesIO())
+    pickler.dump(result)
     pickled = stream.getvalue() + bytes(-(_PICKLE_START + stream.tell()) % _ALIGNMENT)
-    pieces, crc = [_HEADER.pack(os.urandom(16), inputs, len(pickled)), pickled, *arrays], 0
+    pieces, crc = [_HEADER.pack(os.urandom(16), inputs, len(pickled)), pickled, *pickler.pieces], 0
     for piece in pieces:
         crc = zlib.crc32(piece, crc)
     return [crc.to_bytes(_CRC_BYTES), *pieces]
@@ -182,18 +188,23 @@ class _Entry:
         dtype, length, offset = place
         return np.frombuffer(self.memory, dtype, length, self._arrays_start + offset)
 
-    @cached_property
     def result(self) -> Any:
-        unpickler = _DataUnpickler(io.BytesIO(self.memory[_PICKLE_START : self._arrays_start]))
-        unpickler.persistent_load = self.array  # type: ignore[method-assign, assignment]
-        return unpickler.load()
+        return _Unpickler(self.memory[_PICKLE_START : self._arrays_start], self).load()
 
 
-class _DataUnpickler(pickle.Unpickler):
+class _Unpickler(pickle.Unpickler):
     """Loads only our dataclasses and NumPy's types, so that a file in a shared cache folder can run no code."""
 
+    def __init__(self, pickled: bytes, entry: _Entry) -> None:
+        super().__init__(io.BytesIO(pickled))
+        self._entry = entry
+
+    def persistent_load(self, place: tuple[str, int, int]) -> NDArray:
+        return self._entry.array(place)
+
     def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name) if module.partition(".")[0] in (PACKAGE, "numpy") else None
+        is_ours = module.startswith(f"{PACKAGE}.") and "." not in name
+        found = super().find_class(module, name) if is_ours or (module, name) == ("numpy", "dtype") else None
         if found is not np.dtype and not dataclasses.is_dataclass(found):
             raise DataError(f"A cached index names {module}.{name}, which is not ours. Remove {cache_folder()}.")
         return found

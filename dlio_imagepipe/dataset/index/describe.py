@@ -17,7 +17,7 @@ from ...core.errors import ConfigError, DataError
 from ...core.group import collect_on_first
 from ...core.threads import in_threads_if_waiting
 from ...readers.base import Reader, SampleSpec
-from ...readers.layout import Words
+from ...readers.layout import ArrayLayout, Layout, RecordLayout, Words
 from ...storage import real_path, status_of, storage_for
 from ...storage.failures import message_of
 from ..names import ListedNames
@@ -42,6 +42,7 @@ class _OpenedFile:
     count: int = 0
     size: int = 0
     stamp: int = 0
+    sample_bytes: int = 0  # 0: unknown
     words: Words = field(default_factory=lambda: np.empty(0, np.int64))
     spec: SampleSpec | None = None
     labels: NDArray[np.int64] | None = None
@@ -127,7 +128,7 @@ def _sees_another_copy(index: Index) -> bool:
 
 
 def _open(index: Index, file: int) -> _OpenedFile:
-    path = index.path(file)
+    path, size = index.path(file), 0
     try:
         # The stamp is taken first, so that a change while the file is being described shows later.
         if index.file_sizes is not None and index.file_stamps is not None:
@@ -138,12 +139,13 @@ def _open(index: Index, file: int) -> _OpenedFile:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
         told = index.reader.describe(path)
     except (DataError, OSError) as error:
-        return _OpenedFile(file, message_of(path, error))
+        return _OpenedFile(file, message_of(path, error), size=size)
     return _OpenedFile(
         file,
         count=told.layout.count,
         size=size,
         stamp=stamp,
+        sample_bytes=_stored_sample_bytes(told.layout),
         words=told.layout.words(),
         spec=told.spec,
         labels=told.labels,
@@ -151,6 +153,14 @@ def _open(index: Index, file: int) -> _OpenedFile:
         linked_files=tuple(other for other in told.linked_files if other != real_path(path)),
         label_files=told.label_files,
     )
+
+
+def _stored_sample_bytes(layout: Layout) -> int:
+    if isinstance(layout, ArrayLayout):
+        return int(layout.chunks.reshape(-1, 3)[:, 1].sum())
+    if isinstance(layout, RecordLayout):
+        return int(np.sum(np.diff(layout.offsets) if layout.sizes is None else layout.sizes))
+    return 0
 
 
 def _combine(index: Index, opened: list[_OpenedFile], skip_damaged: bool, own_labels: bool) -> _Described:
@@ -165,6 +175,9 @@ def _combine(index: Index, opened: list[_OpenedFile], skip_damaged: bool, own_la
     reasons = tuple(sorted({one.library_reason for one in kept if one.library_reason}))
     stored_bytes = sum(one.size for one in kept) + (linked.stored_bytes if linked else 0)
     columns: dict[str, Any] = {"stored_bytes": stored_bytes, "library_reasons": reasons, "file_stamps": None}
+    columns["damaged_bytes"] = sum(one.size for one in own if one.error)
+    if all(one.sample_bytes for one in kept):
+        columns["sample_bytes"] = sum(one.sample_bytes for one in kept)
     if len(kept) < index.file_count:
         columns["names"] = ListedNames.of(os.fsencode(index.names[file]) for file in files)
         columns["file_labels"] = np.array([index.folder_label(file) for file in files], np.int32)

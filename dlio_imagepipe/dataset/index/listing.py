@@ -3,7 +3,7 @@
 import hashlib
 import os
 import uuid
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import islice, pairwise
@@ -27,7 +27,6 @@ from .splits import train_folder
 from .table import FileList
 
 _SNIFFED_A_SUFFIX = 32
-_SLASH = ord("/")  # `in` finds a number in bytes several times faster than a string
 
 
 @dataclass(frozen=True)
@@ -192,22 +191,22 @@ def _is_built_in_image(format_name: str | None) -> bool:
 
 
 def _count_formats(root: str, names: ListedNames) -> dict[str, int]:
-    """The commonest comes first. Files of one suffix are taken to be alike, so that only a few of each are opened."""
-    examples: defaultdict[bytes, list[bytes]] = defaultdict(list)
-    more: defaultdict[bytes, int] = defaultdict(int)
-    for path in names.encoded():
+    """The commonest comes first. Files of one unknown suffix are taken to be alike, so only a few are opened."""
+    counts, unknown = Counter[str](), np.ones(len(names), bool)
+    for name in FORMATS:
+        named_so = unknown & names.ends_with(reader_class(name).suffixes)
+        counts[name], unknown = int(named_so.sum()), unknown & ~named_so
+    totals, last_format = Counter[bytes](), dict[bytes, str]()
+    for path in names.select(unknown).encoded():
         _, dot, suffix = path.rpartition(b".")
-        suffix = suffix.lower() if dot and not suffix[-2:].isdigit() and _SLASH not in suffix else b""
-        if len(some := examples[suffix]) < _SNIFFED_A_SUFFIX:
-            some.append(path)
-        else:
-            more[suffix] += 1
-    counts: Counter[str] = Counter()
-    for suffix, some in examples.items():
-        if found := [name for path in some if (name := _format_of(root, path))]:
-            counts.update(found)
-            counts[found[-1]] += more[suffix]
-    return dict(counts.most_common())
+        suffix = suffix.lower() if dot and b"/" not in suffix and not suffix[-2:].isdigit() else b""
+        totals[suffix] += 1
+        if totals[suffix] <= _SNIFFED_A_SUFFIX and (found := _format_of(root, path)):
+            counts[found] += 1
+            last_format[suffix] = found
+    for suffix, found in last_format.items():
+        counts[found] += max(totals[suffix] - _SNIFFED_A_SUFFIX, 0)
+    return dict((+counts).most_common())
 
 
 def _format_of(root: str, path: bytes) -> str | None:
@@ -221,7 +220,7 @@ def _format_of(root: str, path: bytes) -> str | None:
 
 def _sample_mask(root: str, names: ListedNames, kind: type[Reader]) -> np.ndarray:
     """Samples are told by name. Content decides only if no name fits, so that a backup is not a second sample."""
-    suffixes, is_image = tuple(map(os.fsencode, kind.suffixes)), _is_built_in_image(kind.name)
+    is_image = _is_built_in_image(kind.name)
 
     def by_content(path: bytes) -> bool:
         found = _format_of(root, path)
@@ -232,7 +231,8 @@ def _sample_mask(root: str, names: ListedNames, kind: type[Reader]) -> np.ndarra
         name = os.fsdecode(path.rpartition(b"/")[2])
         return is_sample_name(name, kind) and (is_image or any(map(str.isdigit, name)) or by_content(path))
 
-    mask = np.fromiter((path.lower().endswith(suffixes) or by_other_name(path) for path in names.encoded()), bool)
+    mask = names.ends_with(kind.suffixes)
+    mask[~mask] = np.fromiter(map(by_other_name, names.select(~mask).encoded()), bool)
     return mask if mask.any() else np.fromiter(map(by_content, names.encoded()), bool)
 
 

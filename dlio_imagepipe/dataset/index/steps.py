@@ -50,6 +50,8 @@ def open_index(
     label_path = absolute(os.fsdecode(label_file)) if label_file else None
     results = Cache(group, cache, type(chosen) if chosen else None)
     place = locate(source, group)
+    if chosen and not chosen.reads_urls:
+        storage_for(place.root).local_path(place.root, f"The reader {chosen.name}")
     manifest, split = group.first(lambda: generated.manifest_above(place.root))
     if manifest and (reader or format not in (None, manifest.recipe.format)):
         manifest = None

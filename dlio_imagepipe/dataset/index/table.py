@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +36,7 @@ class FileList:
     def select(self, mask: NDArray[np.bool_]) -> "FileList":
         if mask.all():
             return self
-        columns = (None if column is None else column[mask] for column in (self.labels, self.sizes, self.stamps))
+        columns: list[Any] = [None if one is None else one[mask] for one in (self.labels, self.sizes, self.stamps)]
         return FileList(self.names.select(mask), self.classes, *columns)
 
 
@@ -69,6 +70,8 @@ class Index:
     sample_labels: NDArray[np.int64] | None = None
     file_labels: NDArray[np.int32] | None = None
     stored_bytes: int = 0  # of all files that an epoch touches
+    sample_bytes: int | None = None  # the part of `stored_bytes` that holds samples; None unless the layouts tell it
+    damaged_bytes: int = 0  # of the files that `skip_damaged` left out
     library_reasons: tuple[str, ...] = ()  # why the engine needs the reader's library for some files
     generated_at: float | None = None  # when our generator finished this dataset, in seconds since 1970
     stored_bytes_estimated: bool = False  # true: from the sizes of some of the files
@@ -88,8 +91,8 @@ class Index:
         return self.file_count if self.layouts is None else int(self.layouts.first_ids[-1])
 
     def with_files(self, files: FileList) -> "Index":
-        columns = {"file_labels": files.labels, "file_sizes": files.sizes, "file_stamps": files.stamps}
-        return replace(self, names=files.names, classes=files.classes, **columns)  # type: ignore[arg-type]
+        columns: dict[str, Any] = {"file_labels": files.labels, "file_sizes": files.sizes, "file_stamps": files.stamps}
+        return replace(self, names=files.names, classes=files.classes, **columns)
 
     def with_warnings(self, warnings: Iterable[str]) -> "Index":
         return replace(self, guesses=(*self.guesses, *warnings))
@@ -108,6 +111,7 @@ class Index:
             file_stamps=None if self.file_stamps is None else self.file_stamps[:count],
             file_sizes=None if self.file_sizes is None else self.file_sizes[:count],
             stored_bytes=own_bytes * self.first_id(count) // self.sample_count + (linked.stored_bytes if linked else 0),
+            sample_bytes=self.sample_bytes and self.sample_bytes * self.first_id(count) // self.sample_count,
             stored_bytes_estimated=True,
         )
 
