@@ -6,7 +6,7 @@ from .loaders.common.rebatching import IteratorStream, rebatch
 from .loaders.job import Job
 from .loaders.plan import blocks
 from .readers.base import Description, Reader, ReadOptions, Samples, SampleSpec
-from .readers.layout import OpaqueLayout
+from .readers.layout import OpaqueLayout, RecordLayout
 
 __all__ = [
     "Batch",
@@ -19,6 +19,7 @@ __all__ = [
     "OpaqueLayout",
     "ReadOptions",
     "Reader",
+    "RecordLayout",
     "SampleSpec",
     "Samples",
     "blocks",

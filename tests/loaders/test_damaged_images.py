@@ -71,6 +71,15 @@ def test_one_missing_mcu_is_noticed(kind):
             _engine.check_image(declaring(jpeg(8, 4800, seed, **kind), 8, 4801))
 
 
+def test_a_jpeg_that_passed_vouches_for_no_other():
+    """A JPEG is scanned only once in a process. This one has the size and the scan of one that passed."""
+    whole = jpeg(64, 64)
+    for _ in range(2):
+        assert _engine.check_image(whole) == (64, 64)
+        with pytest.raises(DataError, match="scan ends"):
+            _engine.check_image(declaring(whole, 80, 64))
+
+
 def damaged_pngs():
     rows = b"".join(b"\0" + bytes(range(y + 1, y + 41)) for y in range(40))
     stream = zlib.compress(rows)

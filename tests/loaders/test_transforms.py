@@ -56,7 +56,7 @@ def images(tmp_path_factory):
 
 
 def assert_as_native(name, folder, most, mean=None, **settings):
-    found, expected = (read(each, folder, seed=5, **settings) for each in (name, "native"))
+    found, expected = (read(each, folder, seed=2**64 - 5, **settings) for each in (name, "native"))
     assert tags(found) == tags(expected)
     assert len(by_id(found)) == SAMPLES
     for sample, other in zip(by_id(found), by_id(expected), strict=True):

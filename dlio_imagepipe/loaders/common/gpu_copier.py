@@ -45,8 +45,8 @@ class _Copy:
 class Copier:
     """With `wait`, a batch is handed over only when it has arrived, which measures what the step did not hide."""
 
-    def __init__(self, gpu: Gpu, loader: Loader, *, wait: bool = False, tally: CopyTally | None = None) -> None:
-        self.tally = tally if tally and loader.reads_storage else CopyTally()  # a baseline's copy is not counted
+    def __init__(self, gpu: Gpu, loader: Loader, *, wait: bool = False) -> None:
+        self.tally = CopyTally()
         self._gpu, self._waits = gpu, wait
         self._copies_once = wait and not loader.reads_storage
         self._locks = PageLocks(gpu.driver, pool) if (pool := loader.batch_pool()) else None

@@ -90,10 +90,14 @@ class Prefetcher(Iterator[_T]):
 
 
 def stop_all(stages: Sequence[Prefetcher[Any]]) -> None:
-    """Waits until the threads have closed their files: h5py crashes if a thread is inside it while Python exits."""
     for stage in stages:
         stage.stop()
+    join_all([thread for stage in stages for thread in stage.threads])
+
+
+def join_all(threads: Sequence[threading.Thread]) -> None:
+    """Waits until the threads have closed their files: h5py crashes if a thread is inside it while Python exits."""
     deadline = time.monotonic() + CLOSING_SECONDS
-    for thread in (thread for stage in stages for thread in stage.threads):
+    for thread in threads:
         if thread is not threading.current_thread():  # the garbage collector may call this on any thread
             thread.join(max(deadline - time.monotonic(), 0))

@@ -18,9 +18,8 @@ from numpy.typing import NDArray
 from nvidia.dali import Pipeline, fn, tfrecord
 
 from ...dataset.names import ListedNames
-from ...readers import example
 from ...readers.layout import record_offsets
-from ...readers.tfrecord_frames import framed
+from ...readers.tfrecord import framed_example
 from ...storage import open_file
 from ...storage.failures import reading
 from ..base import Batch
@@ -159,7 +158,7 @@ class Records(OwnReader):
         if options.label_key and self.job.decode:
             filling[options.label_key] = 0
             features[options.label_key] = tfrecord.VarLenFeature(tfrecord.int64, -1)
-        record = framed(example.example_pieces(filling))
+        record = framed_example(filling)
         (folder / "filler").write_bytes(record * fillers)
         paths = [*self._paths(spans), str(folder / "filler")]
         offsets = [_offsets(self.job, file)[first : first + count + 1].tolist() for file, first, count in spans]

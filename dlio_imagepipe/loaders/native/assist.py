@@ -1,26 +1,58 @@
 """Python threads that answer the engine about files which only a reader's library understands."""
 
+import threading
 import traceback
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ... import _engine
 from ...core.errors import ConfigError, DataError, StorageError
-from ...readers.layout import ArrayLayout
+from ...readers.layout import OpaqueLayout
 from ..common.counting import Counter
 from ..common.open_files import OpenFiles
+from ..common.prefetch import join_all
 from ..job import Job
 
 
-def serve_requests(pipeline: _engine.Pipeline, job: Job, counter: Counter) -> None:
-    """Runs until the pipeline closes. Open files are closed after each round, when a stream starts or ends."""
-    while (current := pipeline.request_round()) is not None:
-        with closing(OpenFiles(job.index, counter, job.index.reader.buffer_bytes)) as files:
-            while request := pipeline.next_request(current):
-                _answer(request, files, job)
-                del request
+class Assistants:
+    """The threads, which run until the pipeline closes. A round ends when a stream starts or ends."""
+
+    def __init__(self, pipeline: _engine.Pipeline, job: Job, counter: Counter, count: int) -> None:
+        self._pipeline, self._job, self._counter = pipeline, job, counter
+        self._rounds: list[int] = []  # one entry for each thread that may have files open
+        self._round_left = threading.Condition()
+        self._threads = [threading.Thread(target=self._serve, name="dlio-assist", daemon=True) for _ in range(count)]
+        for thread in self._threads:
+            thread.start()
+
+    def close(self) -> None:
+        self._pipeline.close()
+        join_all(self._threads)
+
+    def _serve(self) -> None:
+        index = self._job.index
+        while (current := self._pipeline.request_round()) is not None:
+            with self._in_round(current), closing(OpenFiles(index, self._counter, index.reader.buffer_bytes)) as files:
+                while request := self._pipeline.next_request(current):
+                    _answer(request, files, self._job)
+                    del request
+
+    @contextmanager
+    def _in_round(self, current: int) -> Iterator[None]:
+        """HDF5 shares open files among threads, so one left open from an earlier round would hide a replaced file."""
+        with self._round_left:
+            if self._job.index.reader.may_link:
+                self._round_left.wait_for(lambda: min(self._rounds, default=current) >= current)
+            self._rounds.append(current)
+        try:
+            yield
+        finally:
+            with self._round_left:
+                self._rounds.remove(current)
+                self._round_left.notify_all()
 
 
 def _answer(request: _engine.Request, files: OpenFiles, job: Job) -> None:
@@ -40,7 +72,7 @@ def _answer(request: _engine.Request, files: OpenFiles, job: Job) -> None:
 def _give_layout(request: _engine.Request, files: OpenFiles, job: Job) -> bool:
     description = files.describe(request.span[0])
     layout = description.layout
-    if not isinstance(layout, ArrayLayout) or layout.by_library or layout.count != 1:
+    if isinstance(layout, OpaqueLayout) or getattr(layout, "by_library", False) or layout.count != 1:
         return False
     request.give_layout(layout.words(), _own_labels(description.labels, job))
     return True

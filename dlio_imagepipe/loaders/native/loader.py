@@ -1,6 +1,5 @@
 """The C++ engine, handing out its batch buffers as NumPy arrays."""
 
-import threading
 import weakref
 from dataclasses import replace
 from typing import Literal
@@ -10,10 +9,10 @@ import numpy as np
 from ... import _engine
 from ...core.errors import ConfigError
 from ...readers.layout import needs_library
-from ..base import CLOSING_SECONDS, Activity, Batch, Concurrency, Loader, ReadSetting, Stream, Tally
+from ..base import Activity, Batch, Concurrency, Loader, ReadSetting, Stream, Tally
 from ..common.counting import Counter, add_tally
 from ..job import Job
-from .assist import serve_requests
+from .assist import Assistants
 
 
 class NativeStream(Stream):
@@ -57,14 +56,10 @@ class NativeLoader(Loader):
         self.steps_together = steps_together
         self._cpu_seconds = (0.0, 0.0)
         self._counter = Counter(tracing=job.trace)  # counts what Python reads for the engine
-        arguments = (self._pipeline, job, self._counter)
-        assistants = [
-            threading.Thread(target=serve_requests, args=arguments, name="dlio-assist", daemon=True)
-            for _ in range(job.share_of(job.decode_thread_count) * job.accelerators if self._assistance else 0)
-        ]
-        for thread in assistants:
-            thread.start()
-        self._stop = weakref.finalize(self, _stop, self._pipeline, assistants)  # at exit too
+        threads = job.share_of(job.decode_thread_count) * job.accelerators if self._assistance else 0
+        self._stop = weakref.finalize(
+            self, Assistants(self._pipeline, job, self._counter, threads).close
+        )  # at exit too
 
     @property
     def route(self) -> str:
@@ -135,10 +130,3 @@ def _assistance(job: Job) -> str | None:
     if not needs_library(index.layouts.words, index.layouts.starts[:-1], decode=job.decode):
         return None
     return f"{library} reads files with: {', '.join(index.library_reasons) or 'no layout that the engine knows'}"
-
-
-def _stop(pipeline: _engine.Pipeline, assistants: list[threading.Thread]) -> None:
-    pipeline.close()
-    for thread in assistants:
-        if thread is not threading.current_thread():  # the garbage collector may call this on any thread
-            thread.join(CLOSING_SECONDS / len(assistants))
