@@ -110,6 +110,17 @@ def test_a_truncated_array_is_named(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", FRAMEWORKS)
+def test_a_file_that_fails_while_reading_ahead_is_named(name, tmp_path):
+    write_arrays(tmp_path, "npy", counts=[1] * SAMPLES)
+    in_order = {"shuffle_files": False, "shuffle_samples": False, "options": {"sample_axis": None}}
+    with loader_of(name, tmp_path, 2, **in_order) as loader:
+        for number in (22, 9, 4, 1):
+            os.truncate(tmp_path / f"part{number:02}.npy", 200)
+            with pytest.raises(DataError, match=f"part{number:02}.npy (is damaged|has changed)"):
+                epoch_of(loader)
+
+
+@pytest.mark.parametrize("name", FRAMEWORKS)
 def test_file_names_of_any_bytes(name, tmp_path):
     data, pixels = encoded_image("PNG")
     for file_name in ("a b*[é].png".encode(), b"latin\xe9.png"):

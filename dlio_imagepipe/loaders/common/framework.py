@@ -49,17 +49,18 @@ class BackendError(Exception):
 class FrameworkLoader(ThreadedLoader):
     framework: str
     checks_images = True
+    fails_ahead = 0  # the framework may fail on a sample this many after the batch that is due
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.spec = _stored_spec(job)
-        self.stream_readers = _readers_per_accelerator(job)
+        self.stream_readers = readers_per_accelerator(job)
         self.readers = self.stream_readers * job.accelerators
         self.depth = job.prefetch or _PREFETCH
 
     @classmethod
     def threads_needed(cls, job: Job) -> int:
-        return (_readers_per_accelerator(job) + _STAGE_THREADS) * job.accelerators + job.decode_thread_count
+        return (readers_per_accelerator(job) + _STAGE_THREADS) * job.accelerators + job.decode_thread_count
 
     def take_tally(self) -> Tally:
         tally = super().take_tally()
@@ -112,7 +113,7 @@ class FrameworkLoader(ThreadedLoader):
             except BackendError as error:
                 if call := _FAILED_CALL.search(str(error)):  # first, since a second read may well succeed
                     raise_if_storage_failed(call[1], OSError(_ERRNO_OF_TEXT[call[2]], call[2]))
-                suspects = _read_again(job, epoch, shard, start_step, delivered)
+                suspects = _read_again(job, epoch, shard, start_step, delivered, self.fails_ahead)
                 if _FAILED_READ.search(str(error)):
                     raise StorageError(
                         f"{self.framework} could not read a file, and gives no errno: {error}. "
@@ -164,7 +165,7 @@ def _stored_spec(job: Job) -> SampleSpec:
     return IMAGE_SPEC if isinstance(sample, bytes) else SampleSpec(sample.dtype, (None,) * sample.ndim)
 
 
-def _readers_per_accelerator(job: Job) -> int:
+def readers_per_accelerator(job: Job) -> int:
     return job.share_of(job.read_threads or 0) or job.cores_per_accelerator
 
 
@@ -180,18 +181,23 @@ def _check_axes(transform: Transform, spec: SampleSpec) -> None:
         raise ConfigError(f"{transform} does not fit this dataset's {samples}. Change or remove it.") from None
 
 
-def _read_again(job: Job, epoch: int, shard: int, start_step: int, delivered: int) -> Iterable[int]:
-    """Loads the next samples in Python, whose error names the damaged file. Returns their ids if all are sound."""
-    steps_done = delivered // job.batch_size
+def _read_again(job: Job, epoch: int, shard: int, start_step: int, delivered: int, ahead: int) -> Iterable[int]:
+    """Loads the next batch in Python, and reads `ahead` more samples, for an error that names the damaged file.
+
+    Returns the batch's ids if all are sound.
+    """
+    steps_done, batch_end = delivered // job.batch_size, delivered + job.batch_size
     pieces, position = [], 0
     with closing(Fetcher(job, Counter())) as fetcher:
         for block in planned_blocks(job, epoch, shard, start_step):
-            if position >= delivered + job.batch_size:
-                break
             wanted = slice(max(steps_done * job.batch_size - position, 0), None)
-            position += len(block.ids)
-            if len(block.ids[wanted]):
+            if position >= batch_end:
+                if ahead <= 0:
+                    break
+                ahead -= sum(len(fetcher.stored(*span).data) for span in block.spans.tolist())
+            elif len(block.ids[wanted]):
                 pieces.append(part_of(fetcher.load(block, epoch), wanted))
+            position += len(block.ids)
     next(rebatch(job, shard, start_step + steps_done, pieces), None)
     return [sample_id for piece in pieces for sample_id in piece.ids.tolist()]
 

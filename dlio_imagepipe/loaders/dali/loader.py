@@ -38,7 +38,8 @@ class DaliLoader(FrameworkLoader):
         super().__init__(job)
         self._check_transforms(takes)
         self._reader = choose_reader(job)
-        self.own_reader = self._reader.name if isinstance(self._reader, OwnReader) else None
+        if isinstance(self._reader, OwnReader):
+            self.own_reader, self.fails_ahead = self._reader.name, self._reader.lookahead
         self._renders = self.spec.encoded or bool(job.transforms)
         self._gpu = job.gpu if self.spec.encoded else None
         # All streams take turns at one pipeline, which keeps them to the job's budget together.

@@ -8,7 +8,7 @@ import os
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from itertools import dropwhile, islice, pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +23,7 @@ from ...readers.tfrecord import framed_example
 from ...storage import open_file
 from ...storage.failures import reading
 from ..base import Batch
-from ..common.counting import Counter
-from ..common.fetching import Fetcher, fetches_by_library
+from ..common.fetching import fetches_by_library
 from ..common.framework import BackendError, Pieces
 from ..common.open_files import check_unchanged
 from ..job import Job
@@ -45,29 +44,15 @@ class OwnReader:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.at_once = min(block_samples(job), _MOST_AT_ONCE)
+        self.lookahead = (_BATCHES_AHEAD + 1) * self.at_once  # more samples than it can read ahead
 
     def pieces(self, blocks: Iterator[Block]) -> Pieces:
         while listed := _next_list(blocks):
             with tempfile.TemporaryDirectory(prefix="dlio-dali-") as folder:
-                samples = self._read([span for block in listed for span in block.spans.tolist()], Path(folder))
-                try:
+                spans = [span for block in listed for span in block.spans.tolist()]
+                with closing(self._read(spans, Path(folder))) as samples:
                     for block in listed:
                         yield self._piece(block, list(islice(samples, int(block.spans[:, 2].sum()))))
-                except BackendError:
-                    self._find_damage(listed, block)
-                    raise
-                finally:
-                    samples.close()
-
-    def _find_damage(self, listed: list[Block], failed: Block) -> None:
-        """Reads on in Python to name the damaged file, which DALI may have met while it read batches ahead."""
-        left = (_BATCHES_AHEAD + 1) * self.at_once + len(failed.ids)
-        with closing(Fetcher(self.job, Counter())) as fetcher:
-            for block in dropwhile(lambda block: block is not failed, listed):
-                for span in block.spans.tolist():
-                    fetcher.stored(*span)
-                if (left := left - len(block.ids)) <= 0:
-                    return
 
     def _piece(self, block: Block, samples: list[_Sample]) -> Batch:
         data, labels = zip(*(samples[source] for source in block.sources.tolist()), strict=True)
@@ -79,7 +64,7 @@ class OwnReader:
         settings = {"dont_use_mmap": True, "prefetch_queue_depth": 1, "random_shuffle": False}
         pipeline = Pipeline(self.at_once, num_threads=1, device_id=None, prefetch_queue_depth=1)
         with failures(), pipeline:
-            outputs, origins = self._outputs(spans, folder, (_BATCHES_AHEAD + 1) * self.at_once, settings)
+            outputs, origins = self._outputs(spans, folder, self.lookahead, settings)
             if not self.job.decode:  # whole files would otherwise pile up in the pipeline's outputs too
                 outputs[0] = fn.slice(
                     outputs[0], start=[0], shape=[self.job.head_bytes], axes=[0], out_of_bounds_policy="trim_to_shape"

@@ -12,7 +12,7 @@ import tensorflow as tf
 from ...core.tf_library import CPU, as_numpy, check_dtype, refuse_inherited_runtime
 from ..base import Batch, Concurrency
 from ..common.fetching import fetches_by_library
-from ..common.framework import BackendError, FrameworkLoader, Pieces, release_frames
+from ..common.framework import BackendError, FrameworkLoader, Pieces, readers_per_accelerator, release_frames
 from ..common.prefetch import Prefetcher
 from ..common.rendering import CHECK_NOTE
 from ..job import Job
@@ -62,7 +62,7 @@ class TensorflowLoader(FrameworkLoader):
     @classmethod
     def threads_needed(cls, job: Job) -> int:
         """A parallel interleave has threads of its own, beside the pool."""
-        readers = job.read_threads or job.cores_per_accelerator * job.accelerators
+        readers = readers_per_accelerator(job) * job.accelerators
         interleaving = (_INTERLEAVED_A_READER + 1) * readers if _source_class(job) is Records else 0
         return super().threads_needed(job) + interleaving
 
