@@ -128,6 +128,7 @@ def _setup(config: Config, loader: Loader, feed: str, ranks: int, cores: float, 
 
 
 def _dataset(config: Config, index: Index, file_system: dict[str, str], *, is_shrunken: bool) -> Dataset:
+    replaced = index.file_count == _files_asked(config)  # other files of the folder stand in for the damaged ones
     return Dataset(
         path=index.root,
         format=index.reader.name,
@@ -138,13 +139,15 @@ def _dataset(config: Config, index: Index, file_system: dict[str, str], *, is_sh
         stored_bytes_per_sample=index.stored_bytes / index.sample_count,
         file_system=file_system,
         freshly_generated=index.generated_at is not None and time.time() - index.generated_at < _FRESH_SECONDS,
-        files_left_out=0 if index.file_count == _files_asked(config) else len(index.damaged),
+        needed_bytes_per_sample=index.sample_bytes and index.sample_bytes / index.sample_count,
+        files_left_out=0 if replaced else len(index.damaged),
+        bytes_left_out=0 if replaced else index.damaged_bytes,
         warnings=_dataset_warnings(config, index, is_shrunken),
     )
 
 
 def _files_asked(config: Config) -> int | None:
-    """The number of files that the workload states. A folder may hold more, which stand in for damaged ones."""
+    """The number of files that the workload states."""
     return config.workload.dataset.num_files_train if config.data is None and config.workload.workflow.train else None
 
 

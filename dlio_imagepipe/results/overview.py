@@ -43,7 +43,7 @@ def figures(summary: Summary) -> list[Figure]:
     cache = f"cache {result.cache}" + (", by the kernel's rchar" if setup.bytes_counted == "rchar" else "")
     decoded = _say((setup.decode and result.decoded_bytes_per_second) or None, "; {} decoded", per_second)
     read = _say(result.read_bytes_per_second or None, "; this run read {} in all", megabytes)
-    user = "by one accelerator of the real workload" if setup.shrunk_by else "of this data by one accelerator"
+    user = "by one accelerator of the real workload" if setup.shrunk_by else "by one accelerator, of this data"
     outcome = f"{'meets' if result.au_meets_threshold else 'misses'} {setup.au_threshold_percent:g}%"
     outcome += " on shrunken samples" if setup.shrunk_by else ""
     outcome = "not judged" if result.au_meets_threshold is None else outcome
@@ -69,7 +69,7 @@ def checkpoint_figures(done: Checkpoints) -> list[Figure]:
         Figure("Checkpoint", units.size(done.bytes), place),
         Figure("Written", _say(done.write_bytes_per_second, "{}", per_second), written),
         Figure("Recovered", _say(done.read_bytes_per_second, "{}", per_second), recovered),
-        Figure("Stalled", _say(done.training_seconds_lost, "{}"), "the time of training lost to checkpoints"),
+        Figure("Stalled", _say(done.training_seconds_lost, "{}"), "the seconds of training lost to checkpoints"),
     ]
     return [figure for figure in found if figure.value]
 

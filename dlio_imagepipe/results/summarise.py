@@ -186,12 +186,17 @@ def _hosts(summary: Summary, epochs: Totals) -> list[Host]:
             samples_per_second=float(own["samples"].sum()) / wall,
             read_bytes_per_second=ratio(own["bytes_read"].sum(), wall),
             cpu_percent=ratio(100 * own["cpu"].sum(), wall * host.cores),
-            cores_of_others=known(
-                np.maximum(host.allowed_cores * own["cores_busy"].mean() - own["cpu"].sum(), 0) / own["wall"].mean()
-            ),
+            cores_of_others=_cores_of_others(host, own),
             throttled_seconds=float(own["throttled"].max()),
             wait_seconds=float(own["wait"].mean()),
             cache=_cache(summary, own, host.witness),
         )
         for host, own in zip(summary.hosts, groups, strict=True)
     ]
+
+
+def _cores_of_others(host: Host, own: np.ndarray) -> float | None:
+    """The kernel counts in ticks, so a short epoch can seem to have more busy cores than there are."""
+    wall = own["wall"].mean()
+    busy = host.allowed_cores * np.minimum(own["cores_busy"].mean(), wall)
+    return known(np.maximum(busy - own["cpu"].sum(), 0) / wall)

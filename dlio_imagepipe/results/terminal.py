@@ -44,24 +44,24 @@ def pass_line(name: str, done: Pass) -> str:
 
 def closing(summary: ShortSummary, warnings: Sequence[str], width: int | None) -> list[Line]:
     """The `warnings` stood in the opening, and are not repeated."""
-    figures = overview.checkpoint_figures(summary.checkpoint) if summary.checkpoint else []
-    trained = isinstance(summary, Summary) and summary.per_epoch and summary
-    rows = _training_rows(trained) if trained else []
-    lines = [("", "")]
-    for label, text in rows + [(name, f"{value}, {remark}") for name, value, remark in figures]:
-        lines += _rows(label, text, width, "bold" if label in _BOLD else "")
-    for note in summary.notes if isinstance(summary, Summary) else []:
-        lines += [] if note in warnings else _rows("Note", note, width, "yellow")
-    if trained:
-        verdict = trained.verdict
+    full = summary if isinstance(summary, Summary) else None
+    figures = overview.figures(full) if full and full.per_epoch else []
+    figures += overview.checkpoint_figures(summary.checkpoint) if summary.checkpoint else []
+    rows = [(name, f"{value} ({remark})", "bold" if name in _BOLD else "") for name, value, remark in figures]
+    if full:
+        rows += _time_rows(full) if full.per_epoch else []
+        rows += [("Note", note, "yellow") for note in full.notes if note not in warnings]
+    lines = [("", ""), *(line for label, text, style in rows for line in _rows(label, text, width, style))]
+    if full and (full.per_epoch or full.verdict.skipped_much):
+        verdict = full.verdict
         colour = {"none": "green", "unknown": "yellow"}.get(verdict.bottleneck, "red")
         lines += [("", ""), *_rows("Verdict", verdict.headline, width, f"bold {colour}")]
         lines += _rows("", " ".join(verdict.evidence), width) + _rows("Try", verdict.override or "", width, "bold")
     return lines
 
 
-def _training_rows(summary: Summary) -> list[tuple[str, str]]:
-    """The main figures, and in words what the report shows as plots."""
+def _time_rows(summary: Summary) -> list[tuple[str, str, str]]:
+    """The report shows these as plots."""
     running = summary.result.shows_running_time
     parts = summary.result.time_parts(running=running)
     shares = ", ".join(f"{name} {100 * part / sum(parts.values()):.1f}%" for name, part in parts.items() if part)
@@ -70,8 +70,5 @@ def _training_rows(summary: Summary) -> list[tuple[str, str]]:
         for name, found in (("open", summary.histograms.open), ("read", summary.histograms.read))
         if found
     ]
-    return [
-        *((name, f"{value}, {remark}") for name, value, remark in overview.figures(summary)),
-        ("Time", f"{shares}, {wording.AFTER_FIRST_STEP if running else wording.WHOLE_EPOCHS}"),
-        ("Latency", "; ".join(latencies)),
-    ]
+    steps = wording.AFTER_FIRST_STEP if running else wording.WHOLE_EPOCHS
+    return [("Time", f"{shares} ({steps})", ""), ("Latency", "; ".join(latencies), "")]

@@ -1,7 +1,6 @@
 """Throughput over time. Until it is described, a span of steps is a row of samples, compute, wall and epoch."""
 
 import itertools
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,54 +37,31 @@ def describe(spans: NDArray[np.float64], ranks: int) -> list[Span]:
     ]
 
 
-@dataclass
-class _Stretch:
-    end: float
-    seconds: float
-    samples: float
-    busy_percent_seconds: float
-    absorbed_samples: float = 0.0
-
-    @property
-    def rate(self) -> float:
-        return self.samples / self.seconds
-
-    def absorb(self, later: "_Stretch") -> None:
-        self.end = later.end
-        self.seconds += later.seconds
-        self.samples += later.samples
-        self.busy_percent_seconds += later.busy_percent_seconds
-        self.absorbed_samples += later.samples
-
-
 def without_bursts(timeline: list[Span], queued_samples: float = 0) -> list[Span]:
     """A batch that was waiting was loaded earlier, so a burst joins the span before it.
 
     `queued_samples` is the most that all loaders hold. A faster stretch that outlasts them is real, and stays.
     """
-    calm, start = [], 0.0
-    for epoch, spans in itertools.groupby(timeline, lambda span: span.epoch):
-        stretches = []
-        for span in spans:
-            if (seconds := span.seconds - start) > 0:
-                start, busy = span.seconds, span.au_percent or 0
-                stretches.append(_Stretch(span.seconds, seconds, span.samples_per_second * seconds, busy * seconds))
-        calm += [
-            Span(epoch, each.end, each.rate, min(each.busy_percent_seconds / each.seconds, 100.0) or None)
-            for each in _absorb_bursts(stretches, queued_samples)
-        ]
-    return calm
+    rows = [
+        np.array([span.samples_per_second * wall, (span.au_percent or 0) / 100 * wall, wall, span.epoch])
+        for span, wall in zip(timeline, np.diff([0, *(span.seconds for span in timeline)]), strict=True)
+        if wall > 0
+    ]
+    epochs = (_absorb_bursts(list(own), queued_samples) for _, own in itertools.groupby(rows, lambda row: row[3]))
+    return describe(np.array([row for epoch in epochs for row in epoch]).reshape(-1, 4), ranks=1)
 
 
-def _absorb_bursts(stretches: list[_Stretch], queued_samples: float) -> list[_Stretch]:
-    if not stretches:
-        return []
-    mean, kept = sum(each.samples for each in stretches) / sum(each.seconds for each in stretches), stretches[:1]
-    for stretch in stretches[1:]:
-        last = kept[-1]
-        was_queued = stretch.rate > 1.5 * max(mean, last.rate) and last.absorbed_samples < queued_samples
-        if was_queued or any(each.seconds < _INSTANT_SECONDS and each.rate > 2 * mean for each in (last, stretch)):
-            last.absorb(stretch)
+def _absorb_bursts(rows: list[NDArray[np.float64]], queued_samples: float) -> list[NDArray[np.float64]]:
+    def rate(row: NDArray[np.float64]) -> float:
+        return row[0] / row[2]
+
+    mean, kept, absorbed = rate(np.sum(rows, axis=0)), rows[:1], 0.0
+    for row in rows[1:]:
+        was_queued = rate(row) > 1.5 * max(mean, rate(kept[-1])) and absorbed < queued_samples
+        if was_queued or any(each[2] < _INSTANT_SECONDS and rate(each) > 2 * mean for each in (kept[-1], row)):
+            kept[-1][:3] += row[:3]
+            absorbed += row[0]
         else:
-            kept.append(stretch)
+            kept.append(row)
+            absorbed = 0.0
     return kept

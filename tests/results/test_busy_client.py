@@ -37,10 +37,11 @@ def verdict_on(record, allowed=2, **setup):
         ({}, 2, "storage", "Storage-bound"),
         ({"cores_busy": 10, "queued": 12}, 2, "cpu", "Other programs took 1.9 of the job's 2 cores"),
         ({"cores_busy": 10, "queued": 1, "io": 300}, 2, "storage", "Other programs took 1.9"),
+        ({"cores_busy": 16, "queued": 12}, 2, "cpu", "Other programs took 1.9 of"),
         ({"throttled": 7}, 2, "cpu", "throttled for 7 s"),
         ({"cores_busy": 8.2, "cpu": 7.5, "queued": 3}, 1, "cpu", "--bind-to none"),
     ],
-    ids=["idle", "busy", "busy, and truly slow storage", "throttled", "bound"],
+    ids=["idle", "busy", "busy, and truly slow storage", "more ticks than time", "throttled", "bound"],
 )
 def test_the_storage_is_blamed_only_where_the_cpu_was_not_lacking(changes, allowed, bottleneck, words):
     verdict = verdict_on(replace(WAITING, **changes), allowed)
