@@ -66,7 +66,7 @@ class Inspection:
 
 
 def inspect_dataset(index: Index) -> Inspection:
-    """Takes about the same time for any size: of a large dataset it looks at some files, and says so."""
+    """Of a large dataset only some files are looked at, so this takes about the same time for any size."""
     sized = some_of(index.touched_count, MOST_FILES_SIZED)
     found = Inspection(index, list(index.touched_sizes(sized).values()))
     for file in index.some_files(_MOST_FILES_OPENED):

@@ -116,6 +116,11 @@ def test_classes_without_any_labels(tree):
     assert_warns_once(tree("a.jpg"), "every label is -1", classes=["cat"])
 
 
+def test_the_shape_of_a_sample_on_the_last_axis(tree):
+    np.savez(tree() / "img_0_of_1.npz", x=np.zeros((2, 6, 7, 2)), y=[0, 1])
+    assert_warns_once(tree(), r"2 samples of shape \(2, 6, 7\), but")
+
+
 def test_files_without_samples(tree):
     np.save(tree() / "a.npy", np.zeros((2, 5, 6, 3)))
     np.save(tree() / "b.npy", np.zeros((0, 5, 6, 3)))

@@ -57,14 +57,14 @@ def ensure_dataset(
     """Generate the dataset unless it is there, and return the folder that holds its train/.
 
     Every member of `group` must call it. `say` and `progress` (files done, of all) are called on rank 0 alone.
-    `threads` is for each rank; by default the ranks of a host share the cores that they may use.
+    `threads` is for each rank; by default it has one for each core that it may use.
     """
     _check(recipe)
     if found := group.first(lambda: find_dataset(recipe, folder)):
         return found
     target = group.first(lambda: place(recipe, folder))
     content = content_of(recipe)
-    threads = _thread_count(content, threads, group)
+    threads = _thread_count(content, threads)
     all_threads = sum(group.each(lambda: threads))
     if group.rank == 0 and folder is not None and target != absolute(os.fspath(folder)):
         say(f"{os.fspath(folder)} holds a dataset with other settings, so this one goes into a folder of its own.")
@@ -128,14 +128,11 @@ def _check_pictures(recipe: Recipe) -> None:
         )
 
 
-def _thread_count(content: Content, asked: int | None, group: Group) -> int:
-    cores = frozenset(os.sched_getaffinity(0))
-    mine = (socket.gethostname(), cores)
-    ranks_on_my_cores = group.each(lambda: mine).count(mine)
+def _thread_count(content: Content, asked: int | None) -> int:
     recipe = content.recipe
     samples_last = recipe.write.dlio_layout and recipe.reader.dlio_samples_last  # Such a file is built whole.
     held = content.decoded_bytes * (recipe.num_samples_per_file if samples_last else recipe.write.chunk_samples or 1)
-    return max(min(asked or len(cores) // ranks_on_my_cores, int(_MEMORY_BYTES / held)), 1)
+    return max(min(asked or len(os.sched_getaffinity(0)), int(_MEMORY_BYTES / held)), 1)
 
 
 def _check_room(recipe: Recipe, target: str, group: Group) -> None:

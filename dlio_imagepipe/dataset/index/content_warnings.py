@@ -26,7 +26,7 @@ def about_inferred_options(index: Index, file: int, inferred: Reader) -> Iterato
     shape, spec = findings.guessed_shape, inferred.spec
     if shape and spec and isinstance(axis, int) and (other := _other_reading(index, shape, spec.dtype, axis)):
         yield (
-            f"{index.path(file)} is read as {shape[axis]:,} samples of shape {shape[:axis] + shape[axis + 1 :]}, but "
+            f"{index.path(file)} is read as {shape[axis]:,} samples of shape {shape[:axis] + shape[axis:][1:]}, but "
             f"its array of shape {shape} could be {other[0]}. Set {option('sample_axis', other[1])} if it is, or "
             f"{option('sample_axis', axis)} to keep this reading."
         )
@@ -47,7 +47,7 @@ def _other_reading(index: Index, shape: tuple[int, ...], dtype: np.dtype, axis: 
     if axes == 3 and last in (1, 3, 4) and min(shape[:2]) > _MOST_CHANNELS:
         return "one image with its channels last", None
     in_classes = len(index.classes) > 1
-    is_counts = dtype.kind in "iu" and dtype.itemsize == 4  # as detectors write, also in a folder for each run
+    is_counts = dtype.kind in "iu" and dtype.itemsize == 4  # Detectors write these, often a folder for each run.
     if axes == 3 and min(shape[1:]) > _MOST_CHANNELS and not is_counts:
         is_colour = first == 3 and (dtype == np.uint8 or dtype.kind == "f" or index.file_count > 1)
         if is_colour or (in_classes and first <= _MOST_CHANNELS):

@@ -95,7 +95,7 @@ def _shared_line_warnings(label_file: str, paths: list[str], row_names: list[str
 def _number_warnings(
     label_file: str, used: set[str], numbers: dict[str, int], classes: tuple[str, ...]
 ) -> Iterator[str]:
-    """Numbers that were taken as positions, although some of them are the names of other classes."""
+    """Warn if numbers were taken as positions in `classes`, although some of them are the names of other classes."""
     for text in sorted(used):
         if text in classes and classes.index(text) != numbers[text]:
             yield (
@@ -106,7 +106,7 @@ def _number_warnings(
 
 
 def _name_warnings(label_file: str, classes: tuple[str, ...]) -> Iterator[str]:
-    """Texts that became classes of their own, although they hardly name one."""
+    """Warn of texts that became classes of their own, although they hardly name one."""
     spellings = Counter(name.casefold() for name in classes)
     if odd := [name for name in classes if spellings[name.casefold()] > 1 or _NO_CLASS_NAME.fullmatch(name)]:
         yield (

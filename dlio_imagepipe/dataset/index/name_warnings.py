@@ -123,7 +123,7 @@ def about_mixtures(root: str, names: ListedNames) -> tuple[list[str], list[str]]
 
 
 def _splits_among(level: list[str], are_folders: bool) -> list[str]:
-    """Names that agree but for the split's word, as x_train and x_test do, and bullet_train and test_tube do not."""
+    """Find names that differ only in the split's word: x_train and x_test, but not bullet_train and test_tube."""
     alike: defaultdict[tuple, dict[str, str]] = defaultdict(dict)
     unnamed = False
     for name in level:
@@ -156,7 +156,7 @@ def _beside_train(level: list[str], are_folders: bool) -> list[str]:
 
 
 def _targets_among(level: list[str], are_folders: bool) -> list[str]:
-    """Names that agree but for a word such as x and y, or images and masks."""
+    """Find names that differ only in words such as x and y, or images and masks."""
     alike: defaultdict[tuple, dict[bool, str]] = defaultdict(dict)
     for name in level:
         words = words_of(name)
