@@ -117,8 +117,8 @@ def test_classes_without_any_labels(tree):
 
 
 def test_the_shape_of_a_sample_on_the_last_axis(tree):
-    np.savez(tree() / "img_0_of_1.npz", x=np.zeros((2, 6, 7, 2)), y=[0, 1])
-    assert_warns_once(tree(), r"2 samples of shape \(2, 6, 7\), but")
+    np.save(tree() / "shard_0_of_1.npy", np.zeros((9, 6, 7, 2)))
+    assert_warns_once(tree(), r"2 samples of shape \(9, 6, 7\), but")
 
 
 def test_files_without_samples(tree):
