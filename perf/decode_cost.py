@@ -13,7 +13,7 @@ from pathlib import Path
 from PIL import Image
 
 from dlio_imagepipe.dataset.generate.ensure import ensure_dataset
-from dlio_imagepipe.dataset.index.opening import open_index
+from dlio_imagepipe.dataset.index import open_index
 from dlio_imagepipe.dataset.recipe import Recipe
 
 

@@ -15,7 +15,7 @@ from interleave import Measure
 
 from dlio_imagepipe import ImagePipe
 from dlio_imagepipe.dataset.generate.ensure import ensure_dataset
-from dlio_imagepipe.dataset.index.opening import open_index
+from dlio_imagepipe.dataset.index import open_index
 from dlio_imagepipe.dataset.recipe import Recipe
 from dlio_imagepipe.loaders import make_loader
 from dlio_imagepipe.loaders.job import Job
