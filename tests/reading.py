@@ -15,7 +15,7 @@ from dlio_imagepipe.storage import open_file
 opener = open_file
 
 
-def settle(path, **options):
+def reader_for(path, **options):
     return reader_class(format_of(str(path)))(ReadOptions(**options)).infer_options(str(path))
 
 
@@ -25,7 +25,7 @@ def pixels(samples):
 
 def read_all(path, **options):
     """Samples and labels, as lists."""
-    reader = settle(path, **options)
+    reader = reader_for(path, **options)
     layout = reader.describe(str(path)).layout
     with reader.open(str(path), opener, layout.words()) as read:
         samples = read(0, layout.count)

@@ -29,9 +29,6 @@ def blocks(
         yield Block(*block)
 
 
-draws = _engine.draws
-
-
 def order_digest(ids: NDArray[np.int64], first_position: int) -> int:
     """The sum modulo 2^64 of a hash of (global position, id)."""
     return _engine.order_digest(ids, first_position)

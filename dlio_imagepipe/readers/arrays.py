@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -25,7 +27,12 @@ _CONTENTS = {
     "m": "time spans",
 }
 _DESCRIPTIVE_CONTENTS = ("strings", "dates", "time spans", "no elements")
+_DLIO_NAME = re.compile(r".*_\d+_of_\d+\.(np[yz]|hdf5)")
 _MAX_ARRAY_BYTES = 1 << 60  # the engine counts in int64
+
+
+def has_dlio_name(path: str) -> bool:
+    return _DLIO_NAME.fullmatch(os.path.basename(path)) is not None
 
 
 def non_numeric(dtype: np.dtype) -> str | None:
@@ -112,11 +119,12 @@ class SampledArray:
         return SampleSpec(native(self.dtype), self.sample_shape)
 
     @property
-    def open_spec(self) -> SampleSpec:
-        """What this array says of the other files of its dataset, whose sides may differ."""
+    def dataset_spec(self) -> SampleSpec:
+        """The spec for a whole dataset: other files have this type and number of axes, but their sides may differ."""
         return SampleSpec(native(self.dtype), (None,) * len(self.sample_shape))
 
-    def settled_axis(self, asked: int | Literal["auto"] | None) -> int | None:
+    def resolved_axis(self, asked: int | Literal["auto"] | None) -> int | None:
+        """The sample axis for the dataset's other files. A negative one stays negative."""
         return self.axis if asked == "auto" or self.axis is None else asked
 
     def selection(self, first: int, count: int) -> tuple[slice, ...]:
@@ -140,9 +148,9 @@ class SampledArray:
     def choose_label(
         self, key: str, named: Mapping[str, Stored | str], read: Callable[[str], NDArray], findings: Findings
     ) -> str | None:
-        """The one of the `choice.label_like` arrays that labels these samples. What was noticed goes to `findings`.
+        """Chooses the labels of `key` among the `named` arrays, and adds any warnings to `findings`.
 
-        In place of an array that holds no numbers, `named` may say what it holds.
+        For an array that holds no numbers, `named` may have a description of its content instead.
         """
         problems = {name: self._label_problem(stored, partial(read, name)) for name, stored in named.items()}
         floats = [name for name, stored in named.items() if not isinstance(stored, str) and stored.dtype.kind == "f"]
@@ -172,7 +180,7 @@ class SampledArray:
         return f"{problem}, as if one-hot" if len(stored.shape) == 2 and stored.shape[0] == self.count else problem
 
     def shape_if_guessed(self, label_shapes: Iterable[tuple[int, ...]]) -> tuple[int, ...]:
-        """For `Findings.guessed_shape`. A label or a one-hot row for each sample confirms the axis."""
+        """The array's shape, or () if a label or a one-hot row for each sample confirms the sample axis."""
         is_labelled = any(
             math.prod(shape) == self.count or (shape[:-1] == (self.count,) and shape != self.shape[:2])
             for shape in label_shapes
@@ -193,7 +201,7 @@ class SampledArray:
 
 
 def uniform_samples(samples: Iterable[NDArray | bytes], count: int, format: str) -> tuple[NDArray, Iterator[NDArray]]:
-    """The first sample, and then all `count` of them, checked as they pass to be arrays of one shape and type."""
+    """The first sample, and an iterator over all `count` that refuses any of another shape or type."""
 
     def checked() -> Iterator[NDArray]:
         expected = None

@@ -64,16 +64,17 @@ class Description:
     details: Mapping[str, str] = field(default_factory=dict)  # for `task=inspect`, such as chunking
     linked_files: tuple[str, ...] = ()  # real paths of other files whose samples this file presents as its own
     label_files: tuple[str, ...] = ()  # real paths of other files that hold this file's labels
+    warning: str | None = None  # worded to follow the file's name
 
 
 @dataclass
 class Findings:
-    """What `settled` noticed about the choices that were left to it."""
+    """What `infer_options` noticed in one file. The index compares it with other files, and warns."""
 
-    guesses: list[str] = field(default_factory=list)  # worded to follow the file's name
-    guessed_shape: tuple[int, ...] = ()  # of the array, unless something confirms its sample axis
+    guesses: list[str] = field(default_factory=list)  # warnings, each worded to follow the file's name
+    guessed_shape: tuple[int, ...] = ()  # the whole array's shape if the sample axis is a guess, else ()
     label_range: tuple[int, int] | None = None  # the least and the greatest of the labels that were seen
-    has_unused_labels: bool = False
+    has_unused_labels: bool = False  # the file has something like labels, but none were chosen
 
 
 ReadSamples = Callable[[int, int], Samples]  # (first, count)
@@ -99,8 +100,9 @@ class Reader(ABC):
     checksum_needs_decoding: ClassVar[bool] = False  # it covers the decoded bytes, so fetching alone cannot check it
 
     # How the engine reads a one-sample file that has no layout in the index. With an `engine_parser`, which names a
-    # parser in native/engine/fetch.h, it needs no Python. Otherwise it calls `open`, or only `describe`.
-    engine_parser: ClassVar[str] = "library"
+    # parser in native/engine/fetch.h, it needs no Python. Otherwise Python reads the sample with `open`, or, if the
+    # format is `described_when_due`, finds it with `describe` for the engine to read.
+    engine_parser: ClassVar[str | None] = None
     described_when_due: ClassVar[bool] = False
 
     # Which of the frameworks' own readers can read the files, and what that reader must know.
@@ -131,7 +133,7 @@ class Reader(ABC):
     @property
     def engine_parses(self) -> bool:
         """Whether the engine reads a one-sample file with neither a layout nor Python."""
-        return self.engine_parser not in ("library", "described")
+        return self.engine_parser is not None
 
     @property
     def holds_arrays(self) -> bool:
@@ -160,8 +162,8 @@ class Reader(ABC):
         """What reading leaves out of these files, such as transparency. `paths` are a few of a dataset's files."""
         return ()
 
-    def noting(self, path: str, findings: Findings) -> Self:
-        """For `settled`, on the new reader that it returns."""
+    def with_findings(self, path: str, findings: Findings) -> Self:
+        """Attaches the findings, and their warnings, to the new reader that `infer_options` returns."""
         self.findings = findings
         self.guesses = tuple(f"{path} {guess}" for guess in findings.guesses)
         return self

@@ -38,8 +38,8 @@ class Entry:
 
 
 def option(name: str, value: object) -> str:
-    """A setting as the library takes it, and as the command does."""
-    typed = "null" if value is None else value if value != "" else "\"''\""  # as a shell must be given it
+    """A setting written for a message, both as a Python argument and as a command-line key."""
+    typed = "null" if value is None else value if value != "" else "\"''\""  # quoted for a shell
     return f"{name}={value!r} (workload.dataset.{name}={typed})"
 
 
@@ -81,9 +81,10 @@ def _could_be_data(name: str, label_key: str | None) -> bool:
 def choose_key(
     entries: Mapping[str, Entry], label_key: str | None, preferred: Collection[str] = ()
 ) -> tuple[str, list[str]]:
-    """The only plausible one of the `preferred` names or, without any, of all that hold numbers.
+    """The name that holds the samples, and warnings. It is an error if several are plausible.
 
-    Labels, metadata and minor entries count only where there is nothing else.
+    The candidates are the `preferred` names or, without any, all that hold numbers. Labels, metadata and minor entries
+    count only where there is nothing else.
     """
     data = {name: entry for name, entry in entries.items() if _could_be_data(name, label_key)}
     if data.keys().isdisjoint(preferred) and any(map(_is_named_as_samples, data)):
@@ -133,6 +134,7 @@ def _described(entries: Mapping[str, Entry], names: Iterable[str]) -> str:
 
 
 def _labels_key(name: str, key: str) -> bool:
+    """Whether the name surely stands for the labels of `key`."""
     return _is_label(name) and (_LABEL_WORDS | _NEUTRAL_WORDS | set(_words(key))).issuperset(_words(name))
 
 
@@ -152,7 +154,7 @@ def label_like(key: str, names: Iterable[str]) -> list[str]:
 def choose_label(
     key: str, problems: Mapping[str, str | None], floats: Collection[str] = ()
 ) -> tuple[str | None, list[str]]:
-    """The usable name that is nearest to `key`, integers before `floats`.
+    """The usable name that shares the most words with `key`, and warnings. Integers are preferred to `floats`.
 
     `problems` says for each `label_like` name why it is not one whole number a sample, or None if it is.
     """

@@ -1,5 +1,5 @@
 """Moved to tfrecord/example.py."""
 
-from .tfrecord.example import example_pieces, varint_bytes
+from .tfrecord.example import example_pieces
 
-__all__ = ["example_pieces", "varint_bytes"]
+__all__ = ["example_pieces"]

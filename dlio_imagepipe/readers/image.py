@@ -1,8 +1,8 @@
-"""What JPEG and PNG share. An image is told by its content, so either reader takes both."""
+"""What JPEG and PNG share. An image is recognised by its content, so either reader takes both."""
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,16 +11,14 @@ from numpy.typing import NDArray
 from ..core.errors import ConfigError, DataError
 from ..storage.failures import BadFile, damaged, reading
 from .base import IMAGE_SPEC, Description, Opener, Reader, ReadOptions, ReadSamples, Samples, SampleSpec
-from .image_framing import JPEG_SIGNATURE, PNG_SIGNATURE, without_metadata
+from .image_framing import JPEG_SIGNATURE, PNG_SIGNATURE, with_extra_png_row, without_metadata
 from .image_losses import file_losses
 from .layout import OpaqueLayout, Words
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-# For the route of a loader that calls `check_image`.
-CHECK_NOTE = "each JPEG's scan is first checked by the engine, which for a progressive one is most of a decode"
-_PNG_BITS = slice(24, 25)  # in the file, whose first chunk is its header
+_PNG_BITS, _PNG_INTERLACE = slice(24, 25), slice(28, 29)  # in the file, whose first chunk is its header
 
 
 class ImageReader(Reader):
@@ -79,7 +77,7 @@ def check_image(data: bytes, path: str, *, png_rows: bool = False) -> tuple[int,
 
 
 def _as_bad_file(cause: str) -> BadFile:
-    """The engine words its errors to follow a colon."""
+    """Rewords an error of the engine, which follows "PATH: ", so that it follows the bare path."""
     if cause.startswith("it is "):
         return BadFile(f"{cause.removeprefix('it ')}.")
     if "the limit" in cause:
@@ -106,15 +104,27 @@ def _decode_jpeg(data: bytes) -> "Image":
 
 
 def _decode_png(data: bytes, path: str) -> "Image":
-    from PIL.Image import fromarray
+    """Pillow stops at the last row, before the zlib checksum. Declaring one more row makes it read on to the end."""
+    from PIL.Image import Resampling, fromarray
+
+    image = None
+    with suppress(OSError):
+        if data[_PNG_INTERLACE] == b"\0":
+            taller = _load_png(with_extra_png_row(data))
+            size = (taller.width, taller.height - 1)
+            image = taller.resize(size, Resampling.NEAREST, (0, 0, *size))  # `crop` would apply Pillow's size limit
+    # Where the deflate stream ends early, Pillow leaves the remaining rows zero and reports nothing.
+    if image is None or not any(image.crop((0, image.height - 1, image.width, image.height)).tobytes()):
+        check_image(data, path, png_rows=True)
+        image = image or _load_png(data)
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it
+        return fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return image
+
+
+def _load_png(data: bytes) -> "Image":
     from PIL.PngImagePlugin import PngImageFile
 
     image = PngImageFile(io.BytesIO(data))
     image.load()
-    # Where the deflate stream ends early, Pillow leaves the remaining rows zero and reports nothing.
-    last_row = image.crop((0, image.height - 1, image.width, image.height))
-    if image.info.get("interlace") or not any(last_row.tobytes()):
-        check_image(data, path, png_rows=True)
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it
-        return fromarray((np.asarray(image) >> 8).astype(np.uint8))
     return image

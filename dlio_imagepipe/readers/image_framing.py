@@ -5,6 +5,7 @@ Pillow rejects some whole images for their metadata, which the engine never read
 
 import re
 import struct
+import zlib
 from collections.abc import Iterator
 
 JPEG_SIGNATURE = b"\xff\xd8\xff"
@@ -34,6 +35,12 @@ def png_chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
         length, kind = struct.unpack_from(">I4s", data, start)
         yield kind, view[start : start + length + 12]
         start += length + 12
+
+
+def with_extra_png_row(data: bytes) -> bytes:
+    """The same file with a height of one more in its header, which is the first chunk."""
+    header = data[12:20] + (int.from_bytes(data[20:24], "big") + 1).to_bytes(4, "big") + data[24:29]
+    return b"".join([data[:12], header, zlib.crc32(header).to_bytes(4, "big"), memoryview(data)[33:]])
 
 
 def without_metadata(data: bytes) -> bytes:

@@ -8,8 +8,6 @@ from ..storage import open_file
 from ..storage.failures import raise_if_storage_failed
 from .image_framing import JPEG_SIGNATURE, PNG_SIGNATURE, jpeg_segments, png_chunks
 
-FILES_LOOKED_AT = 32
-
 _HEAD_BYTES = 1 << 17  # EXIF may take 64 KiB
 _STRAY_SHARE = 1 / 8  # photos from the web have the odd turned or transparent one, which is no reason to warn
 _DEEP = "16 bits a value, of which only the high byte is kept. Store such images as NPY or HDF5 to keep all"
@@ -41,7 +39,7 @@ def losses(images: Iterable[tuple[str, bytes]]) -> tuple[str, ...]:
 
 
 def _head(path: str) -> bytes:
-    """A file that has vanished is reported when it is due."""
+    """Empty for a file that has vanished, which is reported when it is read."""
     try:
         with open_file(path) as file:
             return file.read(_HEAD_BYTES)

@@ -14,7 +14,8 @@ from ..core.errors import ConfigError
 
 Words = NDArray[np.int64]
 
-# A unit is what sequential access reads at once. These bounds shape the order, so they are not settings.
+# A unit is the run of samples that sequential access reads at once. Its bounds affect the sample order, so they are
+# not settings.
 _UNIT_BYTES = 4 << 20
 _UNIT_SAMPLES = 1 << 16
 _JOINED_GAP_BYTES = 8 << 10  # the engine reads over a gap this small: see native/engine/codecs/chunks.h
@@ -151,9 +152,11 @@ class OpaqueLayout:
     count: int
     sample_bytes: int = 0  # roughly; it bounds the memory that reading ahead takes
     together: int = 1  # how many consecutive samples cost no more to read than one
+    labels_checksum: int = 0  # for a reader whose labels can change while the file itself does not
 
     def words(self) -> Words:
-        return np.array(_header(_OPAQUE, self.count, self.together, self.sample_bytes, True), np.int64)
+        header = _header(_OPAQUE, self.count, self.together, self.sample_bytes, True)
+        return np.array([*header, self.labels_checksum], np.int64)
 
 
 Layout = ArrayLayout | RecordLayout | OpaqueLayout
@@ -164,6 +167,10 @@ def record_offsets(words: Words) -> Words | None:
     if words[_KIND] != _RECORDS or words[_BODY] != Framing.TFRECORD or words[_BODY + 1]:
         return None
     return words[_BODY + 2 : _BODY + 3 + words[_COUNT]]
+
+
+def labels_checksum(words: Words) -> int:
+    return int(words[_BODY]) if words[_KIND] == _OPAQUE else 0
 
 
 def sample_count(words: Words) -> int:

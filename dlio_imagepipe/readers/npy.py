@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..storage import open_file
 from ..storage.failures import BadFile, check_one_sample, damaged, reading
 from . import npy_stream
-from .arrays import SampledArray
+from .arrays import SampledArray, has_dlio_name
 from .base import Description, Findings, Opener, Reader, ReadSamples, Samples, WriteOptions
 from .layout import Words
 
@@ -29,15 +29,15 @@ class NpyReader(Reader):
     def recognises(cls, head: bytes) -> bool:
         return head.startswith(npy_stream.MAGIC)
 
-    def settled(self, path: str) -> "NpyReader":
+    def infer_options(self, path: str) -> "NpyReader":
         with reading(path), open_file(path) as file:
             if self.options.key is not None or self.options.label_key:
                 raise BadFile("is an NPY file, whose one array has no name. Leave key and label_key unset.")
             _, array = self._find(file, path)
-        axis = array.settled_axis(self._asked_axis(path))
+        axis = array.resolved_axis(self._asked_axis(path))
         is_sure = self.options.sample_axis != "auto" or (axis == -1 and _could_be_dlios(path, array.shape))
-        settled = NpyReader(replace(self.options, label_key=None, sample_axis=axis), array.open_spec)
-        return settled.noting(path, Findings(guessed_shape=() if is_sure else array.shape))
+        reader = NpyReader(replace(self.options, label_key=None, sample_axis=axis), array.dataset_spec)
+        return reader.with_findings(path, Findings(guessed_shape=() if is_sure else array.shape))
 
     def describe(self, path: str) -> Description:
         with reading(path), open_file(path) as file:
@@ -66,7 +66,7 @@ class NpyReader(Reader):
 
     def _asked_axis(self, path: str) -> int | None:
         if self.options.sample_axis == "auto":
-            return -1 if npy_stream.has_dlio_name(path) else 0
+            return -1 if has_dlio_name(path) else 0
         return self.options.sample_axis
 
     def _find(self, file: BinaryIO, path: str) -> tuple[npy_stream.Header, SampledArray]:
@@ -80,7 +80,7 @@ class NpyReader(Reader):
 
 
 def _could_be_dlios(path: str, shape: tuple[int, ...]) -> bool:
-    """Shards are named like DLIO's files too, and so are our own generator's, with samples on the first axis."""
+    """Whether the shape fits DLIO's layout. Other files have DLIO's names too, but samples on the first axis."""
     if not shape or shape[-1] == 1:
         return True
     if len(shape) == 3 and shape[0] == shape[1]:

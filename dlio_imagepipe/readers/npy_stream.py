@@ -2,8 +2,6 @@
 
 import io
 import math
-import os
-import re
 import threading
 import tokenize
 from collections.abc import Iterable, Iterator
@@ -22,12 +20,7 @@ from .layout import ArrayLayout
 
 MAGIC = b"\x93NUMPY"
 _MAX_HEADER_BYTES = 65_535
-_DLIO_NAME = re.compile(r".*_\d+_of_\d+\.(np[yz]|hdf5)")
 _NUMPY_PARSER_LOCK = threading.Lock()
-
-
-def has_dlio_name(path: str) -> bool:
-    return _DLIO_NAME.fullmatch(os.path.basename(path)) is not None
 
 
 @dataclass(frozen=True)
@@ -49,7 +42,7 @@ class Header:
         return self.stored_axis(array) == 0 and array.count > 1
 
     def layout(self, array: SampledArray, offset: int) -> ArrayLayout:
-        """Of the bare elements, at `offset` in their file."""
+        """The layout of the elements, which start at `offset` in their file."""
         if not self.is_sliceable(array):
             check_extent("an array", self.data_bytes)
         shape = self.shape[::-1] if self.fortran_order else self.shape
@@ -131,7 +124,7 @@ def array_pieces(array: NDArray) -> Iterator[bytes | memoryview]:
 def sample_pieces(
     samples: Iterable[NDArray | bytes], count: int, format: str, last_axis: bool
 ) -> Iterator[bytes | memoryview]:
-    """The NPY stream of `count` samples. Only several samples on the last axis have to be held at once."""
+    """The NPY stream of `count` samples. It is written sample by sample, unless they lie on the last axis."""
     head, arrays = uniform_samples(samples, count, format)
     if last_axis and count > 1:
         whole = np.empty((*head.shape, count), head.dtype)

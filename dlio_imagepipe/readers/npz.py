@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..storage import open_file
 from ..storage.failures import check_extent, check_one_sample, reading
 from . import choice, npy_stream
-from .arrays import SampledArray, as_labels, entry_of, non_numeric
+from .arrays import SampledArray, as_labels, entry_of, has_dlio_name, non_numeric
 from .base import Description, Findings, Opener, Reader, ReadSamples, Samples, WriteOptions
 from .layout import ArrayLayout, Filter, Words
 from .npz_archive import LIBRARY_ERRORS, LOCAL_SIGNATURE, Archive, Member, write_archive
@@ -31,14 +31,14 @@ class NpzReader(Reader):
         name_bytes = int.from_bytes(head[26:28], "little")
         return head.startswith(LOCAL_SIGNATURE) and head[30 : 30 + name_bytes].endswith(b".npy")
 
-    def settled(self, path: str) -> "NpzReader":
+    def infer_options(self, path: str) -> "NpzReader":
         with reading(path, *LIBRARY_ERRORS), open_file(path) as file:
-            return self._settled(Archive(file, self.options.checksum), path)
+            return self._inferred(Archive(file, self.options.checksum), path)
 
     def describe(self, path: str) -> Description:
         with reading(path, *LIBRARY_ERRORS), open_file(path) as file:
             archive = Archive(file, self.options.checksum)
-            member, array, labels = self._settled(archive, path)._find(archive)
+            member, array, labels = self._inferred(archive, path)._find(archive)
             details = {
                 "compression": "deflate" if member.is_deflated else "none",
                 "order": "Fortran" if member.header.fortran_order else "C",
@@ -60,7 +60,7 @@ class NpzReader(Reader):
             with reading(path, *LIBRARY_ERRORS):
                 file = stack.enter_context(opener(path))
                 archive = Archive(file, self.options.checksum)
-                member, array, labels = self._settled(archive, path)._find(archive)
+                member, array, labels = self._inferred(archive, path)._find(archive)
                 array.check_matches(self.spec)
                 if layout is None:
                     check_one_sample(array.count)
@@ -74,7 +74,7 @@ class NpzReader(Reader):
         }
         write_archive(file, members, options.compression_level if options.compression == "gzip" else None)
 
-    def _settled(self, archive: Archive, path: str) -> "NpzReader":
+    def _inferred(self, archive: Archive, path: str) -> "NpzReader":
         if self.spec is not None:
             return self
         findings = Findings()
@@ -94,8 +94,8 @@ class NpzReader(Reader):
         if axis == "auto":
             names = [label_key] if label_key else choice.label_like(key, archive.infos)
             findings.guessed_shape = array.shape_if_guessed(archive.header(name).shape for name in names)
-        options = replace(self.options, key=key, label_key=label_key, sample_axis=array.settled_axis(axis))
-        return NpzReader(options, array.open_spec).noting(path, findings)
+        options = replace(self.options, key=key, label_key=label_key, sample_axis=array.resolved_axis(axis))
+        return NpzReader(options, array.dataset_spec).with_findings(path, findings)
 
     def _find(self, archive: Archive) -> tuple[Member, SampledArray, NDArray[np.int64] | None]:
         assert self.options.key is not None
@@ -119,7 +119,7 @@ class NpzReader(Reader):
         if not array.count:
             return layout
         if not self._is_read_whole(member, array):
-            if self.options.checksum:  # a read of some samples cannot check a CRC of all
+            if self.options.checksum:  # reading a slice cannot check the member's CRC, so it is checked once here
                 archive.verify(member)
             return layout
         check_extent("an array", member.info.file_size)
@@ -147,7 +147,7 @@ def _choose_key(archive: Archive, label_key: str | None) -> tuple[str, list[str]
 
 
 def _has_dlio_layout(archive: Archive, shape: tuple[int, ...], path: str) -> bool:
-    """By `y`, which has a label for each sample of `x`. The file's name decides where both axes would fit."""
+    """Whether `y` is as long as the last axis of `x`. If the first axis fits too, the file's name decides."""
     if "y" not in archive.infos or len(shape) < 2 or archive.header("y").shape != shape[-1:]:
         return False
-    return shape[0] != shape[-1] or npy_stream.has_dlio_name(path)
+    return shape[0] != shape[-1] or has_dlio_name(path)

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "engine/codecs/chunk_filters.h"
 #include "engine/codecs/npy.h"
 #include "engine/codecs/tfrecord.h"
 #include "python/settings.h"
@@ -55,6 +56,10 @@ nb::tuple example_sample(nb::handle record, nb::handle key, nb::handle label_key
 }  // namespace
 
 void bind_parsers(nb::module_& module) {
+  module.def("decode_lzf", [](nb::handle stream, nb::handle buffer) {
+    const HeldBytes to(buffer, true);
+    return decode_lzf(HeldBytes(stream).bytes(), to.data(), to.bytes().size);
+  });
   module.def("npy_header", npy_header);
   module.def("example_features", example_features);
   module.def("example_list_names", example_list_names);

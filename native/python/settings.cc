@@ -5,6 +5,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <map>
+
 namespace dlio::python {
 namespace {
 
@@ -24,14 +26,16 @@ View<T> view_of(nb::handle array) {
 ReadOptions read_options_of(nb::handle job) {
   const nb::object reader = job.attr("index").attr("reader"), given = reader.attr("options");
   const nb::object spec = reader.attr("spec"), axis = given.attr("sample_axis");
-  const auto parser = field<std::string>(reader, "engine_parser");
+  static const std::map<std::string, ReadOptions::Parser> parsers{{"image", ReadOptions::kImage},
+                                                                  {"npy", ReadOptions::kNpy},
+                                                                  {"npz", ReadOptions::kNpz},
+                                                                  {"tfrecord", ReadOptions::kTfRecord}};
   ReadOptions options;
-  options.parser = parser == "image"       ? ReadOptions::kImage
-                   : parser == "npy"       ? ReadOptions::kNpy
-                   : parser == "npz"       ? ReadOptions::kNpz
-                   : parser == "tfrecord"  ? ReadOptions::kTfRecord
-                   : parser == "described" ? ReadOptions::kDescribed
-                                           : ReadOptions::kLibrary;
+  if (const auto parser = field<std::optional<std::string>>(reader, "engine_parser")) {
+    options.parser = parsers.at(*parser);
+  } else {
+    options.parser = field<bool>(reader, "described_when_due") ? ReadOptions::kDescribed : ReadOptions::kLibrary;
+  }
   options.key = field<std::optional<std::string>>(given, "key").value_or("");
   options.label_key = field<std::optional<std::string>>(given, "label_key");
   if (nb::isinstance<nb::int_>(axis)) options.sample_axis = nb::cast<int>(axis);

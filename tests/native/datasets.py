@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 from PIL import Image
 
-from dlio_imagepipe.dataset.index.opening import open_index
+from dlio_imagepipe.dataset.index import open_index
 from dlio_imagepipe.readers.base import ReadOptions
 
 _DAMAGED_FILE = 3

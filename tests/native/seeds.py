@@ -12,7 +12,7 @@ from pathlib import Path
 import files
 import numpy as np
 
-from dlio_imagepipe.dataset.index.opening import open_index
+from dlio_imagepipe.dataset.index import open_index
 from dlio_imagepipe.dataset.index.table import Layouts
 from dlio_imagepipe.readers.base import ReadOptions
 from dlio_imagepipe.readers.layout import ArrayLayout, Framing, OpaqueLayout, RecordLayout

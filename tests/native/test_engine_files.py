@@ -16,7 +16,7 @@ from reading import assert_same
 
 from dlio_imagepipe import DataError, ImagePipe, _engine
 from dlio_imagepipe import transforms as T
-from dlio_imagepipe.dataset.index.opening import open_index
+from dlio_imagepipe.dataset.index import open_index
 from dlio_imagepipe.loaders import make_loader
 from dlio_imagepipe.loaders.job import Job
 

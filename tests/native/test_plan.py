@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from library_helpers import batches, image_tree, joined, numbered_files
 from scipy.stats import chisquare
 
-from dlio_imagepipe import DataError, ImagePipe
+from dlio_imagepipe import DataError, ImagePipe, _engine
 from dlio_imagepipe import transforms as T
 from dlio_imagepipe.dataset.index.table import Index, Layouts
 from dlio_imagepipe.dataset.names import NumberedNames
@@ -108,7 +108,7 @@ def test_a_trillion_samples_need_no_table():
 
 def test_draws_are_philox():
     """The known answer of Random123 for a zero key and counter."""
-    first = plan.draws(0, 0, np.zeros(1, np.int64), 0)[0, :4] * 2**32
+    first = _engine.draws(0, 0, np.zeros(1, np.int64), 0)[0, :4] * 2**32
     assert first.tolist() == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
 
 

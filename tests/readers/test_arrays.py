@@ -10,7 +10,7 @@ from files import npz_file, numbers, samples_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
-from reading import assert_same, follow_layout, opener, read_all, settle
+from reading import assert_same, follow_layout, opener, read_all, reader_for
 
 from dlio_imagepipe import ImagePipe
 from dlio_imagepipe.core.errors import DataError
@@ -30,7 +30,7 @@ def test_any_array_equals_numpys(tmp_path_factory, shape, dtype, order, save, da
     array = np.asarray(numbers(shape, dtype), order=order)
     save(path, array)
     assert_same(read_all(path, sample_axis=axis)[0], samples_of(array, axis))
-    words = settle(path, sample_axis=axis).describe(str(path)).layout.words()
+    words = reader_for(path, sample_axis=axis).describe(str(path)).layout.words()
     assert_same(follow_layout(path, words), samples_of(array, axis))
 
 
@@ -74,7 +74,7 @@ IMAGES, LABELS = numbers((4, 3, 2)), np.arange(4)
     ],
 )
 def test_plausible_keys_are_found(format, arrays, options, key, label_key, tmp_path):
-    found = settle(save_named(tmp_path, format, arrays), **options).options
+    found = reader_for(save_named(tmp_path, format, arrays), **options).options
     assert (found.key, found.label_key, found.sample_axis) == (key, label_key, 0)
 
 
@@ -122,13 +122,13 @@ def test_a_fraction_in_a_later_file_is_not_cut_off(format, loader, tmp_path):
 )
 def test_labels_and_name_tell_dlios_axis(name, shape, axis, tmp_path):
     np.savez(tmp_path / name, x=numbers(shape), y=LABELS)
-    assert settle(tmp_path / f"{name}.npz").options.sample_axis == axis
+    assert reader_for(tmp_path / f"{name}.npz").options.sample_axis == axis
 
 
-def test_settled_axis_and_type_hold_for_every_file(tmp_path):
+def test_inferred_axis_and_type_hold_for_every_file(tmp_path):
     np.save(tmp_path / "img_0_of_1.npy", IMAGES)
     np.save(tmp_path / "other.npy", IMAGES.astype("f4"))
-    reader, other = settle(tmp_path / "img_0_of_1.npy"), str(tmp_path / "other.npy")
+    reader, other = reader_for(tmp_path / "img_0_of_1.npy"), str(tmp_path / "other.npy")
     layout = reader.describe(other).layout
     assert layout.count == 2
     with pytest.raises(DataError, match=r"float32 samples.*uint32"), reader.open(other, opener, layout.words()):
@@ -148,7 +148,7 @@ def test_array_without_samples_counts_none(suffix, tmp_path):
         np.save(path := tmp_path / "a.npy", IMAGES[:0])
     else:
         path = save_named(tmp_path, suffix, {"x": IMAGES[:0]})
-    assert settle(path).describe(str(path)).layout.count == 0
+    assert reader_for(path).describe(str(path)).layout.count == 0
 
 
 @pytest.mark.parametrize("axis", [0, -1, None])

@@ -12,7 +12,7 @@ from PIL import Image
 
 from dlio_imagepipe import ImagePipe
 from dlio_imagepipe.core.errors import DataError, StorageError
-from dlio_imagepipe.dataset.index.opening import open_index
+from dlio_imagepipe.dataset.index import open_index
 from dlio_imagepipe.readers.base import ReadOptions
 from dlio_imagepipe.readers.npz import NpzReader
 
@@ -285,12 +285,12 @@ def test_pipe_warns_once(tmp_path):
 
 
 @pytest.mark.parametrize("failing", ["0.npz", "1.npz"])
-def test_settling_does_not_pass_over_a_failing_storage(failing, tmp_path):
+def test_inferring_options_does_not_pass_over_a_failing_storage(failing, tmp_path):
     class Failing(NpzReader):
-        def settled(self, path):
+        def infer_options(self, path):
             if path.endswith(failing):
                 raise OSError(errno.EIO, os.strerror(errno.EIO))
-            return super().settled(path)
+            return super().infer_options(path)
 
     for number in range(2):
         save(tmp_path / f"{number}.npz", {"x": IMAGES})

@@ -9,7 +9,7 @@ import pytest
 from files import HDF5, hdf5_eiger_master, hdf5_virtual_master, numbers, samples_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reading import assert_same, follow_layout, read_all, settle
+from reading import assert_same, follow_layout, read_all, reader_for
 
 from dlio_imagepipe.core.errors import DataError
 
@@ -35,7 +35,7 @@ def test_any_chunking_equals_h5pys(tmp_path_factory, axes, dtype, libver, filter
         dataset = file.create_dataset("a", shape, dtype, chunks=chunks, maxshape=maxshape, fillvalue=3, **filters)
         dataset[first_written:] = numbers(shape, dtype)[first_written:]
         expected = samples_of(dataset[...])
-    told = settle(path).describe(str(path))
+    told = reader_for(path).describe(str(path))
     assert_same(read_all(path)[0] if told.library_reason else follow_layout(path, told.layout.words()), expected)
 
 
@@ -44,7 +44,7 @@ def test_master_reports_its_data_files_whichever_file_settled(build, tmp_path):
     master = build(tmp_path).path
     data_files = sorted(str(path.resolve()) for path in tmp_path.glob("run_data_*"))
     for first in (master, data_files[0]):
-        told = settle(first).describe(str(master))
+        told = reader_for(first).describe(str(master))
         assert (told.layout.count, list(told.linked_files)) == (8, data_files)
 
 
@@ -64,7 +64,7 @@ def test_virtual_dataset_over_the_masters_own_links(tmp_path):
     with h5py.File(expected.path, "a") as master:
         master.create_virtual_dataset("entry/data/data", layout)
     assert_same(read_all(expected.path)[0], expected.samples[:3])
-    assert str(tmp_path / "run_data_000001.h5") in settle(expected.path).describe(str(expected.path)).linked_files
+    assert str(tmp_path / "run_data_000001.h5") in reader_for(expected.path).describe(str(expected.path)).linked_files
 
 
 @pytest.mark.parametrize("taken", [..., slice(0, 4)])
@@ -93,7 +93,7 @@ def test_virtual_dataset_of_as_many_files_as_exist(tmp_path):
     with h5py.File(master := str(tmp_path / "master.h5"), "w") as file:
         h5py.h5d.create(file.id, b"frames", h5py.h5t.NATIVE_UINT32, space, creation)
     assert_same(read_all(master)[0], frames)
-    assert len(settle(master).describe(master).linked_files) == 3
+    assert len(reader_for(master).describe(master).linked_files) == 3
 
 
 def test_short_raw_file_is_an_error(tmp_path):
@@ -125,21 +125,21 @@ def test_file_that_the_program_has_open_is_read(tmp_path):
 def test_huge_unwritten_grid_gets_no_table(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("a", (1 << 40, 2), "u1", chunks=(1, 2))
-    told = settle(tmp_path / "a.h5").describe(str(tmp_path / "a.h5"))
+    told = reader_for(tmp_path / "a.h5").describe(str(tmp_path / "a.h5"))
     assert (told.layout.count, told.library_reason) == (1 << 40, "mostly unwritten chunks")
 
 
 def test_unwritten_scalar_gives_its_fill_value(tmp_path):
     with h5py.File(path := tmp_path / "a.h5", "w") as file:
         file.create_dataset("a", (), ">u4", fillvalue=5)
-    assert_same(follow_layout(path, settle(path).describe(str(path)).layout.words()), [np.array(5, "u4")])
+    assert_same(follow_layout(path, reader_for(path).describe(str(path)).layout.words()), [np.array(5, "u4")])
 
 
 def test_huge_sample_is_refused(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("a", (2, 1 << 34), "u1", chunks=(1, 1 << 20))
     with pytest.raises(DataError, match="past the limit"):
-        settle(tmp_path / "a.h5")
+        reader_for(tmp_path / "a.h5")
 
 
 def test_coordinates_and_second_names_are_no_candidates(tmp_path):
@@ -148,7 +148,7 @@ def test_coordinates_and_second_names_are_no_candidates(tmp_path):
         file["hot"], file["soft"] = file["heat"], h5py.SoftLink("/heat")
         file["y"].make_scale()
         file["time"].make_scale()
-    options = settle(tmp_path / "a.h5").options
+    options = reader_for(tmp_path / "a.h5").options
     assert (options.key, options.label_key) == ("heat", None)
 
 

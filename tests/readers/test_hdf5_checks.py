@@ -11,8 +11,9 @@ import pytest
 from backend_helpers import LOADERS, by_id, loader_of, read
 from files import numbers
 from h5py._objects import phil
+from reading import read_all, reader_for
 
-from dlio_imagepipe import DataError, ImagePipe
+from dlio_imagepipe import DataError, ImagePipe, _engine
 from dlio_imagepipe.readers.hdf5 import Hdf5Reader, links
 
 VALUES = numbers((6, 5, 4), "u2")
@@ -64,12 +65,51 @@ def test_a_chunk_of_the_wrong_length_is_refused(name, way, shuffle, change, tmp_
         read(name, path)
 
 
+def filter_settings(name):
+    if name in ("lzf", "szip"):
+        return {"compression": name}
+    if name == "fletcher32":
+        return {"fletcher32": True}
+    return dict(getattr(pytest.importorskip("hdf5plugin"), name)())
+
+
+@pytest.mark.parametrize("name", ["lzf", "szip", "fletcher32", "Bitshuffle", "LZ4", "Zstd", "Blosc", "Blosc2", "BZip2"])
+@pytest.mark.parametrize("way", ["plain", "virtual"])
+@pytest.mark.parametrize("rows", [16, 48])
+def test_a_chunk_of_the_wrong_length_is_refused_under_any_filter(name, way, rows, tmp_path):
+    values, path = numbers((3, 32, 16), "u2") % 4, tmp_path / "a.h5"
+    with h5py.File(path, "w") as file:
+        stored = file.create_dataset("plain", data=values, chunks=(1, 32, 16), **filter_settings(name))
+        file.create_dataset("other", data=np.ones((1, rows, 16), "u2"), chunks=(1, rows, 16), **filter_settings(name))
+        layout = h5py.VirtualLayout(values.shape, "u2")
+        layout[:] = h5py.VirtualSource(stored)
+        file.create_virtual_dataset("virtual", layout)
+    options = {"key": way, "sample_axis": 0}
+    assert reader_for(path, **options).guesses == ()
+    np.testing.assert_array_equal(read_all(path, **options)[0], values)
+    with phil, h5py.File(path, "r+") as file:
+        skipped, chunk = file["other"].id.read_direct_chunk((0, 0, 0))
+        file["plain"].id.write_direct_chunk((1, 0, 0), chunk, skipped)
+    with pytest.raises(DataError, match=r"a\.h5.*chunk at \(1, 0, 0\)"):
+        read_all(path, **options)
+
+
+@pytest.mark.parametrize("stream", [b"\5ab", b"\0a\x20", b"\0a\xe0\1", b"\0a\x20\1", b"\0a\xe0\xff\0"])
+def test_lzf_stream_that_points_outside_its_buffers(stream):
+    with pytest.raises(DataError, match="lzf stream"):
+        _engine.decode_lzf(stream, bytearray(100))
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_checked_reads_equal_those_of_h5py(seed, tmp_path):
     rng = np.random.default_rng(seed)
     shape, dtype = tuple(rng.integers(2, 9, 3).tolist()), rng.choice(["u1", ">i2", "f4", "c8", "i8"])
     with h5py.File(tmp_path / "a.h5", "w") as file:
-        filters = {"compression": "gzip", "shuffle": bool(seed & 1), "fletcher32": bool(seed & 2)}
+        filters = {
+            "compression": "lzf" if seed & 4 else "gzip",
+            "shuffle": bool(seed & 1),
+            "fletcher32": bool(seed & 2),
+        }
         stored = file.create_dataset("x", shape, dtype, chunks=tuple(rng.integers(1, shape).tolist()), **filters)
         stored[: shape[0] // 2 + 1] = numbers(shape, dtype, seed)[: shape[0] // 2 + 1]
         layout, source = h5py.VirtualLayout((3, 2 * shape[1], shape[2] + 1), dtype), h5py.VirtualSource(stored)
@@ -84,7 +124,7 @@ def test_checked_reads_equal_those_of_h5py(seed, tmp_path):
 
 @pytest.mark.parametrize("way", ["plain", "virtual"])
 def test_chunks_that_cannot_be_checked_are_told(way, tmp_path):
-    assert not any("gzip" in guess for guess in Hdf5Reader().infer_options(str(write(tmp_path, way)[0])).guesses)
+    assert not any("unnoticed" in guess for guess in Hdf5Reader().infer_options(str(write(tmp_path, way)[0])).guesses)
     with pytest.warns(UserWarning, match="wrong length would go unnoticed"):
         ImagePipe(write(tmp_path, way, scaleoffset=0)[0], 1, sample_axis=0).close()
 
@@ -135,7 +175,7 @@ def test_an_hdf5_that_cannot_list_chunks_reads_them_itself(tmp_path, monkeypatch
     def older(thing, name):
         return name != "chunk_iter" and hasattr(thing, name)
 
-    monkeypatch.setattr("dlio_imagepipe.readers.hdf5.layout.hasattr", older, raising=False)
+    monkeypatch.setattr("dlio_imagepipe.readers.hdf5.locate.hasattr", older, raising=False)
     path, _ = write(tmp_path, "plain")
     np.testing.assert_array_equal(by_id(read("native", path)), VALUES)
     with loader_of("native", path) as loader:
@@ -157,3 +197,31 @@ def test_a_linked_file_of_another_length_is_refused(name, tmp_path):
             file["x"] = np.concatenate([VALUES, VALUES])
         with pytest.raises(DataError, match=r"master\.h5.*indexed"):
             list(pipe.epoch(0))
+
+
+@pytest.mark.parametrize("name", ["native", "python"])
+def test_new_samples_behind_a_link_never_get_the_old_labels(name, tmp_path):
+    def write_data(value, label):
+        with h5py.File(tmp_path / "new", "w") as file:
+            file["x"], file["y"] = np.full((4, 5, 6), value), [label] * 4
+        (tmp_path / "new").replace(tmp_path / "data.h5")
+
+    write_data(1, 1)
+    with h5py.File(tmp_path / "master.h5", "w") as file:
+        file["x"], file["y"] = (h5py.ExternalLink("data.h5", key) for key in "xy")
+    with ImagePipe(tmp_path / "master.h5", 4, loader=name) as pipe:
+        write_data(2, 1)
+        assert [(batch.data.max(), batch.labels.max()) for batch in pipe.epoch(0)] == [(2, 1)]
+        write_data(3, 3)
+        with pytest.raises(DataError, match=r"master\.h5.*other labels"):
+            list(pipe.epoch(1))
+
+
+@pytest.mark.parametrize(("dtype", "warns"), [("u1", True), ("i2", True), ("f2", True), ("u2", False), ("f4", False)])
+def test_a_virtual_type_that_cannot_hold_its_sources_values_is_told(dtype, warns, tmp_path):
+    data, _ = write(tmp_path, "plain", compression=None)
+    layout = h5py.VirtualLayout(VALUES.shape, dtype)
+    layout[:] = h5py.VirtualSource(data.name, "x", VALUES.shape)
+    with h5py.File(tmp_path / "master.h5", "w") as file:
+        file.create_virtual_dataset("x", layout)
+    assert ("clips or rounds" in str(Hdf5Reader().describe(str(tmp_path / "master.h5")).warning)) == warns

@@ -126,3 +126,16 @@ def test_a_blank_jpeg_is_not_too_short_for_its_size(progressive):
     file = io.BytesIO()
     Image.new("L", (1024, 1024)).save(file, "JPEG", optimize=True, progressive=progressive)
     assert decode_image(file.getvalue(), "photo").getextrema() == ((0, 0),) * 3
+
+
+@pytest.mark.parametrize("checksum", [b"", b"sum?"])
+def test_png_whose_zlib_checksum_is_missing_or_wrong(checksum):
+    stream = zlib.compress((b"\0" + b"U" * 24) * 8)
+    with pytest.raises(DataError, match="damaged or truncated"):
+        decode_image(png_bytes(8, 8, 8, 2, stream[:-4] + checksum), "a.png")
+
+
+@pytest.mark.parametrize("extra", [b"", b"\x09", b"\x09" * 25, bytes(99)])
+def test_png_with_bytes_after_its_last_row(extra):
+    image = decode_image(png_bytes(8, 8, 8, 2, zlib.compress((b"\0" + b"U" * 24) * 8 + extra)), "a.png")
+    assert image.size == (8, 8) and image.tobytes() == b"U" * 192

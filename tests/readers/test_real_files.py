@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from files import samples_of
 from PIL import Image
-from reading import assert_same, follow_layout, opener, read_all, settle
+from reading import assert_same, follow_layout, opener, read_all, reader_for
 
 from dlio_imagepipe.core.errors import DataError
 from dlio_imagepipe.readers import format_of
@@ -49,7 +49,7 @@ def test_arrays(format, shared_data):
                 continue
             expected = samples_of(array, -1 if "_of_" in path.name and format != "hdf5" else 0)
             assert_same(read_all(path, key=key)[0], expected)
-            told = settle(path, key=key).describe(str(path))
+            told = reader_for(path, key=key).describe(str(path))
             if not told.library_reason:
                 assert_same(follow_layout(path, told.layout.words()), expected)
 
@@ -59,9 +59,9 @@ def test_tfrecords(shared_data):
     for path in files_of(shared_data, "tfrecord"):
         if path.name == "datumaro_train_train.tfrecord":
             with pytest.raises(DataError, match="no numeric samples"):
-                settle(path)
+                reader_for(path)
             continue
-        reader = settle(path, key="x_float" if "torchdata" in path.name else None)
+        reader = reader_for(path, key="x_float" if "torchdata" in path.name else None)
         layout = reader.describe(str(path)).layout
         with reader.open(str(path), opener, layout.words()) as read:
             samples = read(0, layout.count)

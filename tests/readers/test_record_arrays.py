@@ -11,7 +11,7 @@ from reading import assert_same, read_all
 
 from dlio_imagepipe.core.errors import DataError
 from dlio_imagepipe.dataset.generate.ensure import ensure_dataset
-from dlio_imagepipe.dataset.index.opening import open_index
+from dlio_imagepipe.dataset.index import open_index
 from dlio_imagepipe.dataset.recipe import Recipe
 from dlio_imagepipe.readers.base import WriteOptions
 

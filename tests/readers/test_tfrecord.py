@@ -5,23 +5,24 @@ import zlib
 import numpy as np
 import pytest
 from files import TFRECORDS, encoded_image, example, frame, masked_crc32c, numbers, tfrecord_of_dlio, write_records
-from reading import assert_same, read_all, settle
+from reading import assert_same, read_all, reader_for
 
 from dlio_imagepipe.core.errors import DataError
 from dlio_imagepipe.readers.base import WriteOptions
-from dlio_imagepipe.readers.tfrecord import TfRecordReader, index_lines
+from dlio_imagepipe.readers.tfrecord import TfRecordReader
 
 JPEG = encoded_image()[0]
 
 
 def offsets(path):
-    return settle(path).describe(str(path)).layout.offsets.tolist()
+    return reader_for(path).describe(str(path)).layout.offsets.tolist()
 
 
 def test_index_lines_give_each_frame(tmp_path):
     records = [{"values": [1] * count} for count in (2, 9)]
     first, second = (len(frame(example(features))) for features in records)
-    assert index_lines(str(write_records(tmp_path / "a", records))) == f"0 {first}\n{first} {second}\n"
+    with open(write_records(tmp_path / "a", records), "rb") as file:
+        assert TfRecordReader().index_text(file) == f"0 {first}\n{first} {second}\n"
 
 
 @pytest.mark.parametrize("place", ["train/0/{name}.idx", "train/0/{stem}.idx", "index/train/{name}.idx"])
@@ -48,10 +49,10 @@ def test_checksum_is_optional(tmp_path):
     assert_same(read_all(expected.path, checksum=False)[0], expected.samples)
 
 
-def test_gzip_settles_to_the_library_and_is_read_once(tmp_path):
+def test_gzip_is_read_by_python_and_only_once(tmp_path):
     records = [{"image": numbers(20_000, "u1", seed).tobytes()} for seed in range(6)]
     path = write_records(tmp_path / "a.tfrecord", records, compress=True)
-    reader, sizes = settle(path), []
+    reader, sizes = reader_for(path), []
 
     class Counted(io.FileIO):
         def read(self, size=-1):
@@ -61,7 +62,7 @@ def test_gzip_settles_to_the_library_and_is_read_once(tmp_path):
     with reader.open(str(path), Counted, reader.describe(str(path)).layout.words()) as read:
         assert [read(number, 1).data[0].tobytes() for number in range(6)] == [one["image"] for one in records]
     assert sum(sizes) < 1.1 * path.stat().st_size
-    assert (reader.engine_parser, settle(tfrecord_of_dlio(tmp_path).path).engine_parser) == ("library", "tfrecord")
+    assert (reader.engine_parser, reader_for(tfrecord_of_dlio(tmp_path).path).engine_parser) == (None, "tfrecord")
 
 
 @pytest.mark.parametrize("checksum", [True, False])
@@ -70,7 +71,7 @@ def test_zlib_file_is_not_called_damaged(checksum, tmp_path):
     path.write_bytes(zlib.compress(path.read_bytes()))
     assert TfRecordReader.recognises(path.read_bytes())
     with pytest.raises(DataError, match="compressed with ZLIB"):
-        settle(path, checksum=checksum)
+        reader_for(path, checksum=checksum)
 
 
 def test_plain_file_that_starts_like_gzip(tmp_path):
@@ -91,7 +92,7 @@ def test_plain_file_that_starts_like_gzip(tmp_path):
     ],
 )
 def test_plausible_features_are_found(features, key, label_key, tmp_path):
-    options = settle(write_records(tmp_path / "a.tfrecord", [features])).options
+    options = reader_for(write_records(tmp_path / "a.tfrecord", [features])).options
     assert (options.key, options.label_key) == (key, label_key)
 
 

@@ -1,5 +1,6 @@
 """Every kind of file gives its oracle's values, both through its library and by its layout."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -8,19 +9,20 @@ import numpy as np
 import pytest
 from files import ARRAYS, BUILDERS, HDF5
 from memory_storage import MemoryStorage
-from reading import assert_same, follow_layout, opener, pixels, read_all, settle
+from reading import assert_same, follow_layout, opener, pixels, read_all, reader_for
 
 from dlio_imagepipe import storage
 from dlio_imagepipe.core.errors import ConfigError, DataError
+from dlio_imagepipe.dataset.index import open_index
 from dlio_imagepipe.readers import FORMATS, format_of, is_sample_name, reader_class
-from dlio_imagepipe.readers.base import ReadOptions
+from dlio_imagepipe.readers.base import Reader, ReadOptions, SampleSpec
 
 
 @pytest.mark.parametrize("name", BUILDERS)
 def test_library_reads_any_range(name, tmp_path):
     expected = BUILDERS[name](tmp_path)
     path, count = str(expected.path), len(expected.samples)
-    reader = pickle.loads(pickle.dumps(settle(path, **expected.options)))
+    reader = pickle.loads(pickle.dumps(reader_for(path, **expected.options)))
     told = reader.describe(path)
     assert told.layout.count == count
     assert (told.library_reason is not None) == expected.by_library
@@ -45,13 +47,13 @@ def test_file_in_an_object_store(name, tmp_path, monkeypatch):
     with store.publish(url) as file:
         file.write(expected.path.read_bytes())
     if name.endswith(("_master", "_external_storage")):
-        with pytest.raises((ConfigError, DataError), match=r"HDF5.*local path"):
+        with pytest.raises(ConfigError, match=r"HDF5.*local path"):
             read_all(url, **expected.options)
         return
     samples, labels = read_all(url, **expected.options)
     assert_same(samples, expected.samples)
     assert labels == expected.labels
-    local, remote = (settle(path, **expected.options).describe(str(path)) for path in (expected.path, url))
+    local, remote = (reader_for(path, **expected.options).describe(str(path)) for path in (expected.path, url))
     np.testing.assert_array_equal(remote.layout.words(), local.layout.words())
 
 
@@ -59,7 +61,7 @@ def test_file_in_an_object_store(name, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ARRAYS | HDF5)
 def test_layout_points_at_the_values(name, checksum, tmp_path):
     expected = BUILDERS[name](tmp_path)
-    told = settle(expected.path, checksum=checksum, **expected.options).describe(str(expected.path))
+    told = reader_for(expected.path, checksum=checksum, **expected.options).describe(str(expected.path))
     words = told.layout.words()
     assert told.spec.shape == expected.samples[0].shape
     assert (None if told.labels is None else told.labels.tolist()) == expected.labels
@@ -73,7 +75,7 @@ def test_layout_points_at_the_values(name, checksum, tmp_path):
 )
 def test_one_sample_file_needs_no_layout(name, tmp_path):
     expected = BUILDERS[name](tmp_path)
-    with settle(expected.path, **expected.options).open(str(expected.path), opener, None) as read:
+    with reader_for(expected.path, **expected.options).open(str(expected.path), opener, None) as read:
         assert_same(pixels(read(0, 1)), expected.samples)
 
 
@@ -82,7 +84,7 @@ def test_several_samples_are_not_taken_for_one(name, tmp_path):
     expected = BUILDERS[name](tmp_path)
     with (
         pytest.raises(DataError, match=f"holds {len(expected.samples)} samples"),
-        settle(expected.path).open(str(expected.path), opener, None) as read,
+        reader_for(expected.path).open(str(expected.path), opener, None) as read,
     ):
         read(0, 1)
 
@@ -98,7 +100,7 @@ def test_content_tells_the_format_where_the_name_does_not(name, tmp_path):
 @pytest.mark.parametrize("name", _ONE_OF_EACH)
 def test_vanished_file_is_named(name, tmp_path):
     path = BUILDERS[name](tmp_path).path
-    reader = settle(path)
+    reader = reader_for(path)
     path.unlink()
     with (
         pytest.raises(DataError, match=f"{path} cannot be read: No such file"),
@@ -110,7 +112,7 @@ def test_vanished_file_is_named(name, tmp_path):
 @pytest.mark.parametrize("name", [*_ONE_OF_EACH, "npz_deflated_plain", "hdf5_edge_chunks", "jpeg_progressive"])
 def test_damage_gives_a_data_error_or_samples(name, tmp_path):
     path = BUILDERS[name](tmp_path).path
-    reader, whole, rng = settle(path), path.read_bytes(), np.random.default_rng(0)
+    reader, whole, rng = reader_for(path), path.read_bytes(), np.random.default_rng(0)
     refused = 0
     # HDF5's own parser is not ours to harden, so only its last bytes are changed.
     for position in rng.integers(len(whole) - 200 if "hdf5" in name else 0, len(whole), 60):
@@ -130,7 +132,7 @@ def test_damage_gives_a_data_error_or_samples(name, tmp_path):
 @pytest.mark.parametrize("lost", [1, 30])
 def test_truncation_is_found_at_indexing(name, lost, tmp_path):
     path = BUILDERS[name](tmp_path).path
-    reader = settle(path)
+    reader = reader_for(path)
     path.write_bytes(path.read_bytes()[:-lost])
     with pytest.raises(DataError, match=f"{path} is damaged or truncated"):
         reader.describe(str(path))
@@ -179,3 +181,17 @@ def test_readers_import_no_heavy_library():
         f"print(*[reader_class(name).name for name in {FORMATS}], *{{'h5py', 'PIL', 'tensorflow'}} & set(sys.modules))"
     )
     assert tuple(subprocess.check_output([sys.executable, "-c", code], text=True).split()) == FORMATS
+
+
+def test_plug_in_may_override_infer_options_under_its_released_name(tmp_path):
+    class Released(Reader):
+        name, suffixes = "released", (".bin",)
+
+        def settled(self, path):
+            return Released(self.options, SampleSpec(np.dtype("u1"), (os.path.getsize(path),)))
+
+        def open(self, path, opener, layout):
+            raise AssertionError("nothing is read")
+
+    (tmp_path / "a.bin").write_bytes(bytes(5))
+    assert open_index(tmp_path, reader=Released, one_sample_a_file=True).reader.spec.shape == (5,)

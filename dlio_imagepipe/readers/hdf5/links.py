@@ -10,9 +10,12 @@ import h5py
 from h5py._objects import phil
 
 from ... import storage
-from ...storage.failures import BadFile, damaged, raise_if_storage_failed
-from .checked import checked
+from ...storage.failures import BadFile, damaged, raise_if_storage_failed, reading
+from . import scratch
+from .checked_chunks import with_checked_chunks
 from .encoding import filters_of
+from .errors import failed_file
+from .virtual import VirtualDataset
 
 _NUMBERED = re.compile(r"(.*[^\d_/-])[_-]?(\d{3,})")  # camera1 and camera2 are two datasets
 _MAX_VIRTUAL_DEPTH = 8
@@ -28,7 +31,8 @@ def open_file(path: str) -> h5py.File:
     with phil:
         for file in h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE):
             # Only the handle through which this process writes the file knows what is not yet flushed.
-            if file.get_intent() & h5py.h5f.ACC_RDWR and storage.real_path(_path_of(file)) == storage.real_path(path):
+            is_written = file.get_intent() & h5py.h5f.ACC_RDWR and not file.name.startswith(scratch.NAME_PREFIX)
+            if is_written and storage.real_path(_path_of(file)) == storage.real_path(path):
                 return h5py.File(file.reopen())
         settings = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
         settings.set_fapl_log(b"", 0, 0)
@@ -77,10 +81,10 @@ def numbered_runs(external_names: list[str]) -> dict[str, list[str]]:
 
 
 def follow(file: h5py.File, name: str) -> h5py.HLObject | None:
-    """None if the file has no such name. A link to nowhere is an error."""
+    """The object of that name, with checked reads; None if there is no such name. A link to nowhere is an error."""
     found = get(file, name)
     if isinstance(found, h5py.Dataset):
-        found = checked(found, _open_source)
+        found = VirtualDataset(found, _open_source) if found.is_virtual else with_checked_chunks(found)
         found.passed_files = set(_passed_files(file, name, found))
     if found is not None:
         return found
@@ -101,7 +105,7 @@ def follow(file: h5py.File, name: str) -> h5py.HLObject | None:
 
 def probe(path: str) -> None:
     """Raises the error of a failing storage, for a file of which HDF5 says only that it failed."""
-    with storage.storage_for(path).open_raw(path) as file:
+    with reading(path), storage.storage_for(path).open_raw(path) as file:
         file.read(1)
 
 
@@ -129,7 +133,7 @@ def get(group: h5py.Group, name: str) -> h5py.HLObject | None:
     try:
         return group[name]
     except KeyError as error:
-        raise_if_storage_failed(group.file.filename, error)
+        raise_if_storage_failed(failed_file(error) or group.file.filename, error)
         return None
 
 

@@ -1,27 +1,31 @@
 """HDF5 files. h5py, and the modules here that need it, are imported only when a file is touched."""
 
+import itertools
 import os
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, BinaryIO, NoReturn
 
 from numpy.typing import NDArray
 
 from ...core.errors import StorageError
 from ...storage import storage_for
-from ...storage.failures import BadFile, check_one_sample, reading
+from ...storage.failures import BadFile, check_one_sample
 from ..base import Description, Opener, Reader, ReadSamples, Samples, WriteOptions
-from ..layout import Words, sample_count
+from ..layout import OpaqueLayout, Words, labels_checksum, sample_count
+from .errors import reading_hdf5
 
 if TYPE_CHECKING:
     from .source import Source
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_LIBRARY_ERRORS = (KeyError, RuntimeError, TypeError, ValueError, OverflowError)
 _RAW_FILE_FAILED = "external raw data file"
-_UNCHECKED_GZIP = (
-    "has gzip chunks that only HDF5 can read, for another filter, an unusual type or an irregular virtual mapping. "
-    "A damaged chunk of the wrong length would go unnoticed. Copy the data to a plain gzip dataset to check it."
+_UNCHECKED_CHUNKS = (
+    "has compressed chunks that only HDF5 can read, for a scale-offset, n-bit or unusual filter, or an irregular "
+    "virtual mapping. A damaged chunk of the wrong length would go unnoticed. Copy the data to a plain gzip dataset to "
+    "check it."
 )
 
 
@@ -29,7 +33,6 @@ class Hdf5Reader(Reader):
     name = "hdf5"
     suffixes = (".hdf5", ".h5", ".hdf", ".he5", ".nxs", ".cxi")
     other_names = r"(?is).*\.(nc|nc4|mat|nx|nx5)"
-    engine_parser = "described"
     described_when_due = True
     may_link = True
     reads_urls = True
@@ -50,34 +53,37 @@ class Hdf5Reader(Reader):
         variables = sorted(f"{name}={value}" for name, value in os.environ.items() if name.startswith("HDF5_"))
         return h5py.__version__, h5py.version.hdf5_version, *variables
 
-    def settled(self, path: str) -> "Hdf5Reader":
-        from .checked import has_unchecked_gzip
+    def infer_options(self, path: str) -> "Hdf5Reader":
+        from .virtual import has_unchecked_chunks
 
-        with self._source(path) as source, reading(path, *_LIBRARY_ERRORS):
-            if any(map(has_unchecked_gzip, source.parts)):
-                source.findings.guesses.append(_UNCHECKED_GZIP)
-            return Hdf5Reader(source.options, source.array.open_spec).noting(path, source.findings)
+        with self._source(path) as source, reading_hdf5(path):
+            if any(map(has_unchecked_chunks, source.datasets)):
+                source.findings.guesses.append(_UNCHECKED_CHUNKS)
+            return Hdf5Reader(source.options, source.array.dataset_spec).with_findings(path, source.findings)
 
     def describe(self, path: str) -> Description:
-        from .layout import details, layout_of
+        from .locate import details, layout_of
 
-        with self._source(path) as source, reading(path, *_LIBRARY_ERRORS):
+        with self._source(path) as source, reading_hdf5(path):
             layout, reason = layout_of(source)
             labels = source.labels(0, source.array.count)
+            if isinstance(layout, OpaqueLayout):
+                layout = replace(layout, labels_checksum=_checksum_of_labels(source))
             return Description(
                 layout,
                 source.array.spec,
                 labels,
                 reason,
-                details(source.parts[0]),
+                details(source.datasets[0]),
                 source.linked_files,
                 label_files=source.label_files,
+                warning=_narrowing_warning(source),
             )
 
     @contextmanager
     def open(self, path: str, opener: Opener, layout: Words | None) -> Iterator[ReadSamples]:
         def read(first: int, count: int) -> Samples:
-            with reading(path, *_LIBRARY_ERRORS):
+            with reading_hdf5(path):
                 try:
                     return source.read(first, count)
                 except OSError as error:
@@ -86,12 +92,12 @@ class Hdf5Reader(Reader):
                     raise
 
         with self._source(path) as source:
-            with reading(path):
+            with reading_hdf5(path):
                 source.array.check_matches(self.spec)
                 if layout is None:
                     check_one_sample(source.array.count)
                 else:
-                    _check_count(source.array.count, sample_count(layout))
+                    _check_unchanged(source, layout)
             yield read
 
     def write(self, file: BinaryIO, samples: Iterable[NDArray | bytes], labels: NDArray, options: WriteOptions) -> None:
@@ -105,29 +111,50 @@ class Hdf5Reader(Reader):
         from .source import Source
 
         with ExitStack() as stack:
-            with reading(path, *_LIBRARY_ERRORS):
+            with reading_hdf5(path):
                 open_file = links.open_file if storage_for(path).is_mounted else links.open_remote
                 file = stack.enter_context(open_file(path))
                 source = Source(file, self.options, find_labels=self.spec is None)
-            for part in source.parts:  # those in linked files would otherwise stay open
-                stack.callback(part.id.close)
+            for dataset in source.datasets:  # those in linked files would otherwise stay open
+                stack.callback(dataset.id.close)
             yield source
 
 
-def _check_count(count: int, indexed: int) -> None:
-    """A linked file that was replaced by one of another length would shift all later samples."""
-    if count != indexed:
-        raise BadFile(
-            f"holds {count:,} samples, {'more' if count > indexed else 'fewer'} than when it was indexed. "
-            "Do not change it, or the files that it links to, in a run."
+def _narrowing_warning(source: "Source") -> str | None:
+    from .virtual import narrowed_types
+
+    for stored, virtual in itertools.chain(*map(narrowed_types, source.datasets)):
+        return (
+            f"presents {stored} sources as a virtual dataset of {virtual}, so HDF5 clips or rounds the values that do "
+            f"not fit. Make the virtual dataset {stored}, or read the data files themselves."
         )
+    return None
+
+
+def _checksum_of_labels(source: "Source") -> int:
+    """0 unless the samples lie in linked files. A change to the file itself shows in its size or time."""
+    labels = source.labels(0, source.array.count) if source.linked_files else None
+    return 0 if labels is None else zlib.crc32(labels.data)
+
+
+def _check_unchanged(source: "Source", layout: Words) -> None:
+    """A replaced linked file is read as it is now, unless its samples would shift or get the index's old labels."""
+    count, indexed = source.array.count, sample_count(layout)
+    if count != indexed:
+        change = f"{count:,} samples, {'more' if count > indexed else 'fewer'}"
+    elif _checksum_of_labels(source) not in (0, labels_checksum(layout)):
+        change = "other labels"
+    else:
+        return
+    raise BadFile(
+        f"holds {change} than when it was indexed. Do not change it, or the files that it links to, in a run."
+    )
 
 
 def _raise_raw_failure(path: str, linked_files: Iterable[str], error: OSError) -> NoReturn:
-    """HDF5 drops the errno of a raw file. Its size was checked, so its content is not to blame."""
+    """HDF5 hides the errno of a raw external file. That file's size was checked, so the storage must have failed."""
     from .links import probe
 
     for linked in linked_files:
-        with reading(linked):
-            probe(linked)
+        probe(linked)
     raise StorageError(f"{path} cannot be read: {error}. Check the storage of its raw files, and this host.") from None

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from ...storage.failures import BadFile
 from .. import choice
-from ..arrays import SampledArray, as_labels, entry_of, non_numeric
+from ..arrays import SampledArray, as_labels, entry_of, has_dlio_name, non_numeric
 from ..base import Findings, ReadOptions, Samples
-from ..npy_stream import has_dlio_name
 from . import links
 
-_NEXUS_FRAMES = "entry/data/data"  # beside which a detector's masks and angles are no candidates
+_NEXUS_FRAMES = "entry/data/data"  # preferred to the masks and angles that a detector stores beside it
+_MOST_LABELS_KEPT = 8192  # 64 KiB, which HDF5 would fetch to read a single one
 _MATLAB_GROUPS = ("#refs#/", "#subsystem#/")  # where MATLAB keeps the contents of cells and objects
 _MATLAB_CONTENTS = {b"cell": "a MATLAB cell array", b"char": "strings", b"string": "strings"}
 
@@ -29,25 +29,28 @@ class Source:
         path, key = file.filename, options.key
         if not key:
             key, self.findings.guesses = _choose_key(file, options.label_key)
-        self.parts = _find_parts(file, key)
-        self.linked_files = links.other_files(self.parts, path)
-        self.array = SampledArray.checked(self.parts[0].dtype.base, _joined_shape(self.parts), options.sample_axis)
-        if self.array.axis is not None and self.array.axis >= self.parts[0].ndim:
+        self.datasets = _find_datasets(file, key)
+        self.linked_files = links.other_files(self.datasets, path)
+        self.array = SampledArray.checked(
+            self.datasets[0].dtype.base, _joined_shape(self.datasets), options.sample_axis
+        )
+        if self.array.axis is not None and self.array.axis >= self.datasets[0].ndim:
             raise BadFile(f"has arrays as elements, and sample_axis={options.sample_axis} lies in them. Choose 0.")
         label_key = options.label_key or None
         if find_labels and options.label_key is None:
             label_key = _choose_label(file, key, self.array, self.findings)
         self._labels = None if label_key is None else _find_labels(file, label_key, self.array)
+        self._all_labels: NDArray[np.int64] | None = None
         self.label_files = () if self._labels is None else links.other_files([self._labels], path)
         if options.sample_axis == "auto":
             self._note_guessed_axis(file, key)
-        axis = self.array.settled_axis(options.sample_axis)
+        axis = self.array.resolved_axis(options.sample_axis)
         self.options = replace(options, key=key, label_key=label_key, sample_axis=axis)
-        self._starts = [0, *itertools.accumulate(len(part) for part in self.parts[:-1])]
+        self._starts = [0, *itertools.accumulate(len(dataset) for dataset in self.datasets[:-1])]
 
     def _note_guessed_axis(self, file: h5py.File, key: str) -> None:
         shape = self.array.shape
-        if "MATLAB_class" in self.parts[0].attrs and len(shape) > 1:
+        if "MATLAB_class" in self.datasets[0].attrs and len(shape) > 1:
             self.findings.guesses.append(
                 f"is from MATLAB, which stores axes reversed: its array of size {shape[::-1]} has the shape {shape} "
                 f"here, and is read as {shape[0]:,} samples of shape {shape[1:]}, each transposed. Set "
@@ -64,23 +67,30 @@ class Source:
     def labels(self, first: int, count: int) -> NDArray[np.int64] | None:
         if self._labels is None:
             return None
-        selection = tuple(slice(first, first + count) if side > 1 else slice(None) for side in self._labels.shape)
-        return as_labels(str(self.options.label_key), np.asarray(self._labels[selection]))
+        if self.array.count > _MOST_LABELS_KEPT:
+            return self._read_labels(self._labels, first, count)
+        if self._all_labels is None:
+            self._all_labels = self._read_labels(self._labels, 0, self.array.count)
+        return self._all_labels[first : first + count]
+
+    def _read_labels(self, labels: h5py.Dataset, first: int, count: int) -> NDArray[np.int64]:
+        selection = tuple(slice(first, first + count) if side > 1 else slice(None) for side in labels.shape)
+        return as_labels(str(self.options.label_key), np.asarray(labels[selection]))
 
     def read(self, first: int, count: int) -> Samples:
         selection = self.array.selection(first, count)
-        if len(self.parts) == 1:
-            selected = self.parts[0][selection]
+        if len(self.datasets) == 1:
+            selected = self.datasets[0][selection]
         elif self.array.axis == 0:
             selected = np.concatenate(list(self._frames(first, first + count)))
         else:
-            selected = np.concatenate([part[selection] for part in self.parts])
+            selected = np.concatenate([dataset[selection] for dataset in self.datasets])
         return Samples(self.array.samples_first(selected), self.labels(first, count))
 
     def _frames(self, first: int, end: int) -> Iterator[NDArray]:
-        for part in range(bisect.bisect_right(self._starts, first) - 1, bisect.bisect_left(self._starts, end)):
-            start = self._starts[part]
-            yield self.parts[part][max(first - start, 0) : end - start]
+        for number in range(bisect.bisect_right(self._starts, first) - 1, bisect.bisect_left(self._starts, end)):
+            start = self._starts[number]
+            yield self.datasets[number][max(first - start, 0) : end - start]
 
 
 def _shape(dataset: h5py.Dataset) -> tuple[int, ...]:
@@ -89,21 +99,21 @@ def _shape(dataset: h5py.Dataset) -> tuple[int, ...]:
     return dataset.shape + dataset.dtype.shape
 
 
-def _joined_shape(parts: list[h5py.Dataset]) -> tuple[int, ...]:
-    shape = _shape(parts[0])
-    if len(parts) == 1:
+def _joined_shape(datasets: list[h5py.Dataset]) -> tuple[int, ...]:
+    shape = _shape(datasets[0])
+    if len(datasets) == 1:
         return shape
-    for part in parts:
-        if not part.shape or _shape(part)[1:] != shape[1:] or part.dtype != parts[0].dtype:
+    for dataset in datasets:
+        if not dataset.shape or _shape(dataset)[1:] != shape[1:] or dataset.dtype != datasets[0].dtype:
             raise BadFile(
-                f"links to frames that differ: {parts[0].dtype} of shape {shape} in {parts[0].file.filename}, and "
-                f"{part.dtype} of shape {part.shape} in {part.file.filename}. Name one link with key."
+                f"links to frames that differ: {datasets[0].dtype} of shape {shape} in {datasets[0].file.filename}, "
+                f"and {dataset.dtype} of shape {dataset.shape} in {dataset.file.filename}. Name one link with key."
             )
-    return (sum(map(len, parts)), *shape[1:])
+    return (sum(map(len, datasets)), *shape[1:])
 
 
-def _datasets(file: h5py.File) -> dict[str, h5py.Dataset | None]:
-    """Every dataset once. A run of links stands under its stem; None is a link to nowhere."""
+def _all_datasets(file: h5py.File) -> dict[str, h5py.Dataset | None]:
+    """Each dataset under one of its names. Numbered links are listed under their stem, and a broken link is None."""
     hard, external = links.hard_and_external(file)
     runs = links.numbered_runs(external)
     in_runs = set(itertools.chain(*runs.values()))
@@ -131,7 +141,7 @@ def _content(dataset: h5py.Dataset) -> str | None:
         return "strings"
     if isinstance(kind := dataset.attrs.get("MATLAB_class"), bytes) and kind in _MATLAB_CONTENTS:
         return _MATLAB_CONTENTS[kind]
-    if "MATLAB_empty" in dataset.attrs:  # its values are its size
+    if "MATLAB_empty" in dataset.attrs:  # MATLAB stores an empty array's size in place of its values
         return "no elements"
     if "MATLAB_object_decode" in dataset.attrs or "MATLAB_sparse" in dataset.parent.attrs:
         return "part of a MATLAB object or sparse matrix"
@@ -149,33 +159,33 @@ def _entry(dataset: h5py.Dataset | None) -> choice.Entry:
 
 
 def _choose_key(file: h5py.File, label_key: str | None) -> tuple[str, list[str]]:
-    entries = {name: _entry(item) for name, item in _datasets(file).items() if not name.startswith(_MATLAB_GROUPS)}
+    entries = {name: _entry(item) for name, item in _all_datasets(file).items() if not name.startswith(_MATLAB_GROUPS)}
     return choice.choose_key(entries, label_key and label_key.strip("/"), entries.keys() & {_NEXUS_FRAMES})
 
 
-def _parts_at(file: h5py.File, key: str) -> list[h5py.Dataset]:
+def _datasets_at(file: h5py.File, key: str) -> list[h5py.Dataset]:
     """Empty if the key names neither a dataset nor a run."""
     if isinstance(found := links.follow(file, key), h5py.Dataset):
         return [found]
     names = links.numbered_runs(links.hard_and_external(file)[1]).get(key.strip("/"), [])
-    return [part for name in names if isinstance(part := links.follow(file, name), h5py.Dataset)]
+    return [dataset for name in names if isinstance(dataset := links.follow(file, name), h5py.Dataset)]
 
 
-def _find_parts(file: h5py.File, key: str) -> list[h5py.Dataset]:
-    if parts := _parts_at(file, key) or _parts_linked_to(file, key):
-        return parts
-    raise choice.missing("key", key, _datasets(file))
+def _find_datasets(file: h5py.File, key: str) -> list[h5py.Dataset]:
+    if datasets := _datasets_at(file, key) or _datasets_linked_to(file, key):
+        return datasets
+    raise choice.missing("key", key, _all_datasets(file))
 
 
-def _parts_linked_to(file: h5py.File, key: str) -> list[h5py.Dataset]:
+def _datasets_linked_to(file: h5py.File, key: str) -> list[h5py.Dataset]:
     """A master file may have its own name for the frames that its data files keep under `key`."""
     wanted = "/" + key.strip("/")
-    for name, dataset in _datasets(file).items():
+    for name, dataset in _all_datasets(file).items():
         if dataset is None:
             continue
         sources = [source.dset_name for source in dataset.virtual_sources()] if dataset.is_virtual else [dataset.name]
         if sources and all("/" + source.strip("/") == wanted for source in sources):
-            return _parts_at(file, name)
+            return _datasets_at(file, name)
     return []
 
 
@@ -199,6 +209,6 @@ def _choose_label(file: h5py.File, key: str, array: SampledArray, findings: Find
 def _find_labels(file: h5py.File, label_key: str, array: SampledArray) -> h5py.Dataset:
     labels = links.follow(file, label_key)
     if not isinstance(labels, h5py.Dataset):
-        raise choice.missing("label_key", label_key, _datasets(file))
+        raise choice.missing("label_key", label_key, _all_datasets(file))
     array.check_labels(label_key, labels.dtype, _shape(labels))
     return labels

@@ -1,5 +1,5 @@
 """format=tfrecord."""
 
-from .reader import GzipTfRecordReader, TfRecordReader, framed_example, index_lines
+from .reader import GzipTfRecordReader, TfRecordReader, framed_example
 
-__all__ = ["GzipTfRecordReader", "TfRecordReader", "framed_example", "index_lines"]
+__all__ = ["GzipTfRecordReader", "TfRecordReader", "framed_example"]

@@ -42,7 +42,7 @@ def _parsed(parser: Callable[..., Any], *arguments: object) -> Any:
         raise BadFile(f"cannot be read: {error}.") from None
 
 
-def varint_bytes(value: int) -> bytes:
+def _varint(value: int) -> bytes:
     value &= (1 << 64) - 1
     codes = bytearray()
     while value >= 0x80:
@@ -52,7 +52,7 @@ def varint_bytes(value: int) -> bytes:
 
 
 def _delimited(number: int, pieces: Pieces) -> Pieces:
-    return [bytes([number << 3 | _DELIMITED]) + varint_bytes(sum(map(len, pieces))), *pieces]
+    return [bytes([number << 3 | _DELIMITED]) + _varint(sum(map(len, pieces))), *pieces]
 
 
 def example_pieces(values: Mapping[str, Value]) -> Pieces:
@@ -61,7 +61,7 @@ def example_pieces(values: Mapping[str, Value]) -> Pieces:
     for name, value in values.items():
         value = (value,) if isinstance(value, int) else value
         kind = _INT64_LIST if isinstance(value, tuple) else _BYTES_LIST
-        payload = b"".join(map(varint_bytes, value)) if isinstance(value, tuple) else value
+        payload = b"".join(map(_varint, value)) if isinstance(value, tuple) else value
         feature = _delimited(kind, _delimited(1, [payload]))
         entries += _delimited(1, _delimited(1, [name.encode()]) + _delimited(2, feature))
     return _delimited(1, entries)

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from typing import BinaryIO
+from typing import BinaryIO, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +29,7 @@ class TfRecordReader(Reader):
     suffixes = (".tfrecord", ".tfrecords", ".tfrec", ".tfrecord.gz", ".tfrecords.gz", ".tfrec.gz")
     # Shards, the object detection API's .record, and names without a suffix other than README, _SUCCESS and the like.
     other_names = r"(.*-\d+-of-\d+|.*\.(tfrecords?|records?|tfr)([-_.]\d+)?|(?![A-Z_]+$|Makefile$)[^.]+)(\.gz)?"
-    engine_parser = "tfrecord"
+    engine_parser: ClassVar[str | None] = "tfrecord"
     reads_urls = True
     has_checksums = True
     stock_reader = "tfrecord"
@@ -46,7 +46,7 @@ class TfRecordReader(Reader):
         spec = self.spec
         return spec is not None and spec.dtype != np.uint8 and spec.shape != (None,)
 
-    def settled(self, path: str) -> "TfRecordReader":
+    def infer_options(self, path: str) -> "TfRecordReader":
         if self.spec is not None:
             return self
         with reading(path, *LIBRARY_ERRORS), open_file(path) as file:
@@ -77,7 +77,7 @@ class TfRecordReader(Reader):
         records = [record, *_next_records(frames)]
         if self.options.label_key is None and not findings.has_unused_labels:
             contents.note_labels(key, label_key, records, findings)
-        reader.noting(path, findings)
+        reader.with_findings(path, findings)
         if isinstance(sample, bytes):
             reader.guesses += losses((path, image) for image in contents.strings(key, records))
         return reader
@@ -98,7 +98,7 @@ class TfRecordReader(Reader):
 
     @contextmanager
     def open(self, path: str, opener: Opener, layout: Words | None) -> Iterator[ReadSamples]:
-        reader = self.settled(path)
+        reader = self.infer_options(path)
         offsets = None if layout is None else record_offsets(layout)
 
         def read(first: int, count: int) -> Samples:
@@ -146,7 +146,7 @@ class TfRecordReader(Reader):
 class GzipTfRecordReader(TfRecordReader):
     """`infer_options` returns this when the first file is gzip, which the engine does not inflate."""
 
-    engine_parser = "library"
+    engine_parser = None
     gzipped = True
 
 
@@ -184,11 +184,6 @@ class _Cursor:
         self._frames.seek(self._offset)
         for _ in range(self._number, number):
             self._frames.skip()
-
-
-def index_lines(path: str) -> str:
-    with reading(path, *LIBRARY_ERRORS), storage_for(path).open_raw(path) as file:
-        return TfRecordReader().index_text(file)
 
 
 def _next_records(frames: Frames) -> Iterator[memoryview]:

@@ -77,6 +77,28 @@ Bytes undo_filters(const ArrayLayout& layout, const Chunk& chunk, Bytes bytes, i
   return bytes;
 }
 
+// A control byte below 32 announces literal bytes. Any other starts the length and the distance of a repeat.
+int64_t decode_lzf(Bytes stream, uint8_t* to, int64_t capacity) {
+  int64_t at = 0, written = 0;
+  while (at < stream.size) {
+    const int control = stream[at++];
+    const bool is_literal = control < 32, is_long = control >> 5 == 7;
+    if ((is_literal ? control + 1 : 1 + is_long) > stream.size - at) fail("the lzf stream ends early");
+    const int64_t length = is_literal ? control + 1 : (control >> 5) + 2 + (is_long ? stream[at++] : 0);
+    if (length > capacity - written) fail("the lzf stream is too long");
+    const uint8_t* from = stream.data + at;
+    if (is_literal) {
+      at += length;
+    } else {
+      const int64_t distance = ((control & 31) << 8 | stream[at++]) + 1;
+      if (distance > written) fail("the lzf stream is damaged");
+      from = to + written - distance;
+    }
+    for (int64_t i = 0; i < length; ++i) to[written++] = from[i];  // a repeat may overlap its own output
+  }
+  return written;
+}
+
 void swap_byte_order(uint8_t* data, int64_t size, DType dtype) {
   const int width = dtype.kind == 'c' ? dtype.size / 2 : dtype.size;
   if (width == 2) return swap_words<uint16_t>(data, size);

@@ -1,4 +1,4 @@
-"""Gives each dataset that is read through h5py a check of its gzip chunks, also behind a virtual dataset."""
+"""Reads a virtual dataset from its sources, so that their chunks are checked as those of any other dataset are."""
 
 import math
 from bisect import bisect_left
@@ -10,32 +10,34 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from .gzip_chunks import Box, GzipDataset, box_of, can_check, has_gzip
+from .checked_chunks import Box, CheckedDataset, box_of, is_compressed
 
 OpenSource = Callable[[h5py.Dataset, str, str], h5py.Dataset]  # (virtual dataset, file name, dataset name)
 
 
-def checked(dataset: h5py.Dataset, open_source: OpenSource) -> h5py.Dataset:
-    if dataset.is_virtual:
-        return _VirtualDataset(dataset, open_source)
-    return GzipDataset(dataset) if has_gzip(dataset) and can_check(dataset) else dataset
+def has_unchecked_chunks(dataset: h5py.Dataset) -> bool:
+    """Whether HDF5 decompresses some of the chunks with no check of their length."""
+    if isinstance(dataset, VirtualDataset):
+        return any(map(has_unchecked_chunks if dataset.is_regular() else _has_compressed_chunks, dataset.sources()))
+    return is_compressed(dataset) and not (isinstance(dataset, CheckedDataset) and dataset.is_checked())
 
 
-def has_unchecked_gzip(dataset: h5py.Dataset) -> bool:
-    """Of what `checked` gave: whether HDF5 inflates some of its chunks."""
-    if isinstance(dataset, _VirtualDataset):
-        return dataset.has_unchecked_gzip()
-    return has_gzip(dataset) and not isinstance(dataset, GzipDataset)
+def narrowed_types(dataset: h5py.Dataset) -> Iterator[tuple[np.dtype, np.dtype]]:
+    """The type of each source whose values HDF5 may clip or round, with the virtual type that it converts them to."""
+    for source in dataset.sources() if isinstance(dataset, VirtualDataset) else ():
+        if not np.can_cast(source.dtype.base, dataset.dtype.base):
+            yield source.dtype.base, dataset.dtype.base
+        yield from narrowed_types(source)
 
 
 class _Mapping(NamedTuple):
     names: tuple[str, str]  # of the source's file and dataset
-    filled: Box | None  # None: irregular or unlimited
-    taken: h5py.h5s.SpaceID
+    filled: Box | None  # the part of the virtual dataset; None if it is irregular or unlimited
+    taken: h5py.h5s.SpaceID  # the part of the source
 
 
-class _VirtualDataset(h5py.Dataset):
-    """Reads its gzip sources itself, since HDF5 would read them unchecked."""
+class VirtualDataset(h5py.Dataset):
+    """Reads its filtered sources itself, since HDF5 would read them unchecked."""
 
     def __init__(self, dataset: h5py.Dataset, open_source: OpenSource) -> None:
         super().__init__(dataset.id, readonly=True)
@@ -46,7 +48,7 @@ class _VirtualDataset(h5py.Dataset):
         box = box_of(selection, self.shape)
         mappings = self._touching(box) if box and not settings else []
         taken = [self._taken(mapping) for mapping in mappings]
-        if None in taken or not any(_may_hold_gzip(self._source(mapping)) for mapping in mappings):
+        if None in taken or not any(isinstance(self._source(one), CheckedDataset | VirtualDataset) for one in mappings):
             return super().__getitem__(selection, **settings)
         assert box is not None
         selected = np.full([len(side) for side in box], self.fillvalue, self.dtype)
@@ -55,9 +57,9 @@ class _VirtualDataset(h5py.Dataset):
             _copy(self._source(mapping), source_box, mapping.filled, box, selected)
         return selected
 
-    def has_unchecked_gzip(self) -> bool:
-        is_irregular = any(self._taken(mapping) is None for mapping in self._mappings)
-        return any(map(_holds_gzip if is_irregular else has_unchecked_gzip, self.sources()))
+    def is_regular(self) -> bool:
+        """Whether every mapping can be read here. HDF5 reads the others."""
+        return all(self._taken(mapping) is not None for mapping in self._mappings)
 
     def sources(self) -> Iterator[h5py.Dataset]:
         return map(self._source, self._mappings)
@@ -104,12 +106,10 @@ class _VirtualDataset(h5py.Dataset):
         return taken if np.can_cast(source.dtype, self.dtype) and not self.dtype.shape else None
 
 
-def _may_hold_gzip(dataset: h5py.Dataset) -> bool:
-    return isinstance(dataset, GzipDataset | _VirtualDataset)
-
-
-def _holds_gzip(dataset: h5py.Dataset) -> bool:
-    return any(map(_holds_gzip, dataset.sources())) if isinstance(dataset, _VirtualDataset) else has_gzip(dataset)
+def _has_compressed_chunks(dataset: h5py.Dataset) -> bool:
+    if isinstance(dataset, VirtualDataset):
+        return any(map(_has_compressed_chunks, dataset.sources()))
+    return is_compressed(dataset)
 
 
 def _long_sides(box: Box) -> list[int]:
@@ -136,7 +136,7 @@ def _slices(box: Box, origin: Sequence[int] = ()) -> tuple[slice, ...]:
 
 
 def _copy(source: h5py.Dataset, taken: Box, filled: Box, wanted: Box, selected: NDArray) -> None:
-    """Copies what a mapping holds of `wanted`, which `selected` stands for."""
+    """Copies the overlap of a mapping and the box `wanted` into `selected`, which is the array for that box."""
     cuts = [
         slice(bisect_left(side, part.start), bisect_left(side, part.stop))
         for side, part in zip(filled, wanted, strict=True)

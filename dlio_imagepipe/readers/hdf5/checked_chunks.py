@@ -1,73 +1,94 @@
-"""Reads gzip chunks through h5py, and checks their length.
+"""Reads filtered chunks through h5py, and checks their decoded length.
 
-HDF5 does not: it cuts a chunk that inflates to too much, and fills one that is short from whatever follows in memory.
-Checking beforehand would read and inflate everything twice, so h5py fetches the stored chunks and zlib inflates them.
+HDF5 does not: it cuts a chunk that decodes to too much, and fills a short one from whatever follows in memory.
+Checking beforehand would read and decode everything twice, so h5py fetches the stored chunks and they are decoded
+here. h5py's own filters are undone directly, which is quicker for small chunks than the way through scratch.py.
 """
 
 import functools
-import itertools
 import math
 import zlib
+from itertools import product, starmap
 from typing import Any
 
 import h5py
 import numpy as np
 from h5py._objects import phil
-from h5py.h5z import FILTER_DEFLATE, FILTER_FLETCHER32, FILTER_SHUFFLE
+from h5py.h5z import FILTER_DEFLATE, FILTER_FLETCHER32, FILTER_LZF, FILTER_NBIT, FILTER_SCALEOFFSET, FILTER_SHUFFLE
 from numpy.typing import NDArray
 
-from ..._engine import fletcher32
+from ... import _engine
+from ...core.errors import DataError
 from ...storage.failures import check_extent, damaged, raise_if_storage_failed
 from .encoding import filters_of, is_plain_type
+from .scratch import ScratchDataset, scratch_for
 
 Box = tuple[range, ...]
 
 _CACHE_BYTES = 1 << 20  # as much as HDF5's own chunk cache
 _CHECKSUM_BYTES = 4
+_UNDONE_HERE = frozenset((FILTER_DEFLATE, FILTER_LZF, FILTER_SHUFFLE, FILTER_FLETCHER32))
+# szip, bzip2, Blosc, LZ4, bitshuffle, Zstandard and Blosc2. Others may misread their stored parameters in scratch.py.
+_CHECKED_FILTERS = _UNDONE_HERE | {4, 307, 32001, 32004, 32008, 32015, 32026}
+_PADDING_FILTERS = frozenset((FILTER_NBIT, FILTER_SCALEOFFSET))  # they give a whole chunk whatever they are given
 
 
-def has_gzip(dataset: h5py.Dataset) -> bool:
-    return FILTER_DEFLATE in dict(filters_of(dataset))
+def with_checked_chunks(dataset: h5py.Dataset) -> h5py.Dataset:
+    codes = [code for code, _ in filters_of(dataset)]
+    can_check = codes and _CHECKED_FILTERS.issuperset(codes) and dataset.dtype.base.kind in "biufc"
+    return CheckedDataset(dataset, codes) if can_check else dataset
 
 
-def can_check(dataset: h5py.Dataset) -> bool:
-    codes = dict(filters_of(dataset)).keys()
-    is_numeric = dataset.dtype.base.kind in "biufc"
-    return codes <= {FILTER_DEFLATE, FILTER_SHUFFLE, FILTER_FLETCHER32} and is_numeric and is_plain_type(dataset)
+def is_compressed(dataset: h5py.Dataset) -> bool:
+    return bool(dict(filters_of(dataset)).keys() - _PADDING_FILTERS - {FILTER_SHUFFLE, FILTER_FLETCHER32})
 
 
 def box_of(selection: Any, shape: tuple[int, ...]) -> Box | None:
     """None unless the selection is made of slices without a step."""
     parts = selection if isinstance(selection, tuple) else (selection,)
-    if len(parts) > len(shape) or not all(isinstance(part, slice) and part.step in (None, 1) for part in parts):
-        return None
-    parts += (slice(None),) * (len(shape) - len(parts))
-    return tuple(range(side)[part] for side, part in zip(shape, parts, strict=True))
+    box = list(map(range, shape))
+    for axis, part in enumerate(parts):
+        if axis == len(shape) or not isinstance(part, slice) or part.step not in (None, 1):
+            return None
+        box[axis] = box[axis][part]
+    return tuple(box)
 
 
-class GzipDataset(h5py.Dataset):
-    """A dataset that inflates its chunks itself when it is sliced."""
+class CheckedDataset(h5py.Dataset):
+    """A dataset that decodes its chunks itself when it is sliced."""
 
-    def __init__(self, dataset: h5py.Dataset) -> None:
+    def __init__(self, dataset: h5py.Dataset, codes: list[int]) -> None:
         super().__init__(dataset.id, readonly=True)
-        self._filters_to_undo = [(position, code) for position, (code, _) in enumerate(filters_of(dataset))][::-1]
+        self._filters_to_undo = list(enumerate(codes))[::-1]
+        self._needs_scratch = not (_UNDONE_HERE.issuperset(codes) and is_plain_type(dataset))
+        self._scratches: dict[int, ScratchDataset | None] = {}  # by the mask of skipped filters
         self._chunk_shape: tuple[int, ...] = dataset.chunks
         self._element = dataset.dtype
         self._chunk_bytes = math.prod(self._chunk_shape) * self._element.itemsize
         self._recent: dict[tuple[int, ...], NDArray | None] = {}
 
+    def is_checked(self) -> bool:
+        return not self._needs_scratch or self._scratch(0) is not None
+
+    def _scratch(self, skipped: int) -> ScratchDataset | None:
+        """Made on first use, since a plug-in's filter may not be loaded yet when the dataset is opened."""
+        if skipped not in self._scratches:
+            with phil:
+                self._scratches[skipped] = scratch_for(self, skipped)
+        return self._scratches[skipped]
+
     def __getitem__(self, selection: Any, **settings: Any) -> Any:
         box = box_of(selection, self.shape)
-        if box is None or settings:
+        if box is None or settings or not self.is_checked():
             return super().__getitem__(selection, **settings)
         check_extent("a chunk", self._chunk_bytes)
-        selected = np.empty([len(side) for side in box], self._element)
+        selected = np.empty(tuple(map(len, box)), self._element)
         if not selected.size:
             return selected
         by_axis = zip(*map(_overlaps, box, self._chunk_shape), strict=True)
-        # HDF5 inflates under this lock too, so the loaders that stand for h5py's users keep h5py's speed.
+        # HDF5 decodes under this lock too, so the loaders that stand for h5py's users keep h5py's speed.
         with phil:
-            for corner, in_chunk, in_box, in_dataset in zip(*(itertools.product(*one) for one in by_axis), strict=True):
+            for corner, in_chunk, in_box, in_dataset in zip(*starmap(product, by_axis), strict=True):
                 chunk = self._chunk(corner)
                 selected[in_box] = super().__getitem__(in_dataset) if chunk is None else chunk[in_chunk]
         return selected
@@ -83,19 +104,19 @@ class GzipDataset(h5py.Dataset):
         """None for a chunk that h5py must read: an unwritten one, or an edge that may be stored unfiltered."""
         try:
             skipped, data = self.id.read_direct_chunk(corner)
-        except (OSError, RuntimeError) as error:
+        except (OSError, RuntimeError, MemoryError) as error:  # h5py asks for a random size if no chunk is written
             raise_if_storage_failed(self.file.filename, error)
             return None
         try:
-            data = self._unfiltered(data, skipped)
-        except (zlib.error, ValueError) as error:
-            is_edge = any(
-                at + step > side for at, step, side in zip(corner, self._chunk_shape, self.shape, strict=True)
-            )
+            if self._needs_scratch:
+                scratch = self._scratch(skipped)
+                return None if scratch is None else scratch.decode(data)
+            return np.ndarray(self._chunk_shape, self._element, self._unfiltered(data, skipped))
+        except (zlib.error, ValueError, DataError) as error:
+            is_edge = (np.add(corner, self._chunk_shape) > self.shape).any()
             if is_edge and len(data) == self._chunk_bytes:
                 return None
             raise damaged(f"in its chunk at {corner}, {error}") from None
-        return np.ndarray(self._chunk_shape, self._element, data)
 
     def _unfiltered(self, data: Any, skipped: int) -> Any:
         most = self._chunk_bytes + self._chunk_bytes // 512 + 256  # an earlier filter may have grown the chunk
@@ -104,6 +125,9 @@ class GzipDataset(h5py.Dataset):
                 continue
             if code == FILTER_DEFLATE:
                 data = _inflated(data, most)
+            elif code == FILTER_LZF:
+                room = np.empty(most, np.uint8)
+                data = room[: _engine.decode_lzf(data, room)]
             elif code == FILTER_SHUFFLE:
                 data = _unshuffled(data, self._element.itemsize)
             else:
@@ -144,7 +168,7 @@ def _unshuffled(data: Any, width: int) -> Any:
 
 def _without_checksum(data: Any) -> memoryview:
     body, stored = memoryview(data)[:-_CHECKSUM_BYTES], bytes(data[-_CHECKSUM_BYTES:])
-    computed = fletcher32(body).to_bytes(_CHECKSUM_BYTES, "little")
+    computed = _engine.fletcher32(body).to_bytes(_CHECKSUM_BYTES, "little")
     as_before_hdf5_1_6_3 = computed[1::-1] + computed[:1:-1]
     if stored not in (computed, as_before_hdf5_1_6_3):
         raise ValueError("the Fletcher-32 checksum is wrong")

@@ -25,7 +25,7 @@ _STORAGE = {
     h5py.h5d.CHUNKED: "chunked",
     h5py.h5d.VIRTUAL: "virtual",
 }
-_MOST_UNWRITTEN_CHUNKS = 1 << 20  # each costs index memory, although it costs the file nothing
+_MOST_UNWRITTEN_CHUNKS = 1 << 20  # an unwritten chunk takes no room in the file, but a row in the index
 _USER_BLOCK_IN_CHUNK_OFFSETS = (1, 14, 6)  # older libraries may leave it out
 
 
@@ -40,7 +40,7 @@ def details(dataset: h5py.Dataset) -> dict[str, str]:
 
 def layout_of(source: Source) -> tuple[Layout, str | None]:
     """The layout, and why the engine needs h5py to read it, if it does."""
-    dataset, array = source.parts[0], source.array
+    dataset, array = source.datasets[0], source.array
     if reason := _why_opaque(source):
         return _opaque(dataset, array), reason
     layout = _chunked(dataset, array) if dataset.chunks else _contiguous(dataset, array)
@@ -62,13 +62,14 @@ def _opaque(dataset: h5py.Dataset, array: SampledArray) -> OpaqueLayout:
 
 
 def _why_opaque(source: Source) -> str | None:
-    dataset, array = source.parts[0], source.array
+    """Why the engine cannot even fetch the samples' bytes, if it cannot."""
+    dataset, array = source.datasets[0], source.array
     storage = _storage(dataset)
     if storage == "virtual":
         return "virtual dataset"
     if storage in ("compact", "external"):
         return f"{storage} storage"
-    if source.linked_files or len(source.parts) > 1:
+    if source.linked_files or len(source.datasets) > 1:
         return "external links"
     if dataset.dtype.shape:
         return "array element type"
@@ -96,6 +97,7 @@ def _may_misplace_chunks(dataset: h5py.Dataset) -> bool:
 
 
 def _why_undecodable(dataset: h5py.Dataset, layout: ArrayLayout) -> str | None:
+    """Why the engine can fetch the chunks but not decode them, if it cannot."""
     filters = filters_of(dataset)
     if foreign := [name for code, name in filters if code not in _ENGINE_FILTERS]:
         return f"{foreign[0]} filter"
@@ -143,7 +145,7 @@ def _chunk_table(dataset: h5py.Dataset) -> Words:
 
 
 def _may_have_raw_edges(layout: ArrayLayout) -> bool:
-    """HDF5 can store partial chunks unfiltered, and h5py tells neither that option nor a mask for it."""
+    """HDF5 has an option to store partial chunks unfiltered, which h5py does not report. Their size is the hint."""
     table = layout.chunks.reshape(*_grid(layout.shape, layout.chunk_shape), 3)
     for axis, (side, chunk_side) in enumerate(zip(layout.shape, layout.chunk_shape, strict=True)):
         if side % chunk_side:
