@@ -1,7 +1,7 @@
 """The benchmark as a call in a user's program or notebook."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from pathlib import Path
 
 from omegaconf import DictConfig
 
@@ -10,7 +10,7 @@ from ..config import Command, parse_command, parse_composed
 from ..core.errors import ConfigError, DataError
 from ..mpi import startup
 from ..mpi.world import World
-from ..results.folder import RESULTS, read_results, read_summary
+from ..results.folder import RESULTS, SUMMARY, read_results, read_summary
 from ..results.study_results import StudyResults
 from ..results.summary import ShortSummary
 from .tasks import perform
@@ -39,17 +39,12 @@ def run_benchmark(config: DictConfig | Sequence[str]) -> ShortSummary | StudyRes
 
 
 def _perform(command: Command, world: World) -> ShortSummary | StudyResults | None:
-    config = next((point.config for point in command.points if point.config), None)
-    with output.holding_claims(world):
-        if not config or not (config.task == "run" or (config.task in ("diagnose", "scale") and not command.multirun)):
-            perform(command, world)
-            return None
-        # The folder is chosen here, to read the results from it afterwards. The task then claims it again.
-        with output.holding_claims(world):
-            folder = output.new_folder(replace(config, hydra_files={}), world)
-        points = [
-            replace(each, config=each.config and replace(each.config, output=str(folder))) for each in command.points
-        ]
-        with output.removed_if_refused(folder, config, world):
-            perform(replace(command, points=points), world)
-    return world.first(lambda: read_results(folder) if (folder / RESULTS).exists() else read_summary(folder))
+    with output.holding_claims(world) as folders:
+        perform(command, world)
+    return world.first(lambda: _record_in(folders[0])) if folders else None
+
+
+def _record_in(folder: Path) -> ShortSummary | StudyResults | None:
+    if (folder / RESULTS).exists():
+        return read_results(folder)
+    return read_summary(folder) if (folder / SUMMARY).exists() else None

@@ -8,7 +8,7 @@ import pytest
 
 from dlio_imagepipe.benchmark.pipes import indexes_of
 from dlio_imagepipe.config import parse_command
-from dlio_imagepipe.mpi.alarm import Ending
+from dlio_imagepipe.mpi.abort import Failure
 from dlio_imagepipe.mpi.world import World
 from dlio_imagepipe.results.study_results import StudyResults, StudyRun
 from dlio_imagepipe.studies import files, resume
@@ -54,7 +54,7 @@ def test_a_killed_study_resumes_with_every_run(study, tmp_path):
 
 
 def test_an_interrupted_study_has_every_run_in_its_files(study, tmp_path):
-    study.files.abandon(Ending("Stopped.", "interrupted"))
+    study.files.abandon(Failure("Stopped.", "interrupted"))
     results = json.loads((tmp_path / "results.json").read_text())
     assert results["status"] == "interrupted" and sum(len(point["runs"]) for point in results["points"]) == POINTS - 1
     assert (tmp_path / "results.csv").read_text().count("complete") == POINTS - 1
