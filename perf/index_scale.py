@@ -33,11 +33,11 @@ def make_manifest(root: Path, files: int, classes: int) -> None:
     ensure_dataset(Recipe("jpeg", "photo", 1, record_length_bytes=5000), root)
     manifest = read_manifest(str(root))
     recipe = dataclasses.replace(manifest.recipe, num_files_train=files, num_subfolders_train=classes)
-    write_manifest(str(root), dataclasses.replace(manifest, recipe=recipe))
     for position in (0, files - 1):
         path = root / "train" / recipe.names("train")[position]
         path.parent.mkdir(exist_ok=True)
         path.touch()
+    write_manifest(str(root), dataclasses.replace(manifest, recipe=recipe, generated_at=time.time()))
 
 
 def memory_bytes(field: str) -> int:

@@ -5,18 +5,14 @@ import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
 
 from ...core.group import Group
-from ...core.threads import in_threads_if_waiting
-from ...storage import status_of
 from ...storage.base import Status
-from .table import Index
+from .table import Index, statuses_of
 
 _KERNEL_TICK_SECONDS = 0.02
 _COARSE_TICK_SECONDS = 2.0  # of file systems that keep whole seconds, such as Lustre, or only even ones
 _CLOCK_SKEW_SECONDS = 5.0  # between this host and a file server
-_PATHS_A_TASK = 64
 
 
 @dataclass(frozen=True)
@@ -46,12 +42,7 @@ class Fingerprint:
 
 def fingerprint_paths(paths: Iterable[str]) -> Fingerprint:
     """A path that is gone adds nothing, which changes the fingerprint too."""
-
-    def of_part(part: list[str]) -> Fingerprint:
-        return sum((Fingerprint.of(path, status) for path in part if (status := status_of(path))), Fingerprint())
-
-    rest = iter(paths)
-    return sum(in_threads_if_waiting(of_part, iter(lambda: list(islice(rest, _PATHS_A_TASK)), [])), Fingerprint())
+    return sum((Fingerprint.of(path, status) for path, status in statuses_of(paths) if status), Fingerprint())
 
 
 def fingerprint_files(index: Index, group: Group) -> Fingerprint:

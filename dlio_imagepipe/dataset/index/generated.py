@@ -4,15 +4,14 @@ import os
 from dataclasses import replace
 
 from ...core.errors import DataError
-from ...core.threads import in_threads_if_waiting
 from ...readers import reader_class
 from ...readers.base import Reader, ReadOptions
-from ...storage import real_path, status_of, storage_for
+from ...storage import real_path, storage_for
 from ..manifest import MANIFEST_NAME, Manifest, missing_end, read_manifest, refuse_unfinished
 from ..recipe import SPLITS
 from .cache import Cache
 from .listing import count_sample_files
-from .table import Index
+from .table import Index, statuses_of
 
 
 def manifest_above(root: str) -> tuple[Manifest | None, str | None]:
@@ -69,5 +68,5 @@ def _has_newer_folder(index: Index, manifest: Manifest) -> bool:
     """Only then may files have been added. An object store cannot tell without the listing that we want to spare."""
     if not storage_for(index.root).dates_folders:
         return False
-    statuses = in_threads_if_waiting(status_of, (os.path.join(index.root, name) for name in ("", *index.classes)))
-    return any(status and status.modified_ns / 1e9 > manifest.generated_at for status in statuses)
+    statuses = statuses_of(f"{index.root}/{name}" for name in ("", *index.classes))
+    return any(status and status.modified_ns / 1e9 > manifest.generated_at for _, status in statuses)

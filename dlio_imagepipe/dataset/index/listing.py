@@ -12,7 +12,6 @@ import numpy as np
 
 from ...core.errors import DataError
 from ...core.group import Group
-from ...core.threads import in_threads_if_waiting
 from ...readers import FORMATS, format_of, is_sample_name, reader_class
 from ...readers.base import Reader
 from ...storage import absolute, exists, is_folder, status_of, storage_for
@@ -24,7 +23,7 @@ from .cache import Cache
 from .fingerprint import fingerprint_paths
 from .scan import Tree
 from .splits import train_folder
-from .table import FileList
+from .table import FileList, statuses_of
 
 _SNIFFED_A_SUFFIX = 32
 
@@ -33,7 +32,7 @@ _SNIFFED_A_SUFFIX = 32
 class Source:
     root: str
     files: tuple[str, ...] = ()  # if the user named them
-    warnings: tuple[str, ...] = ()  # about the choice of the root
+    above: str | None = None  # the folder that the user named, if the root is its train/
 
     @property
     def key(self) -> object:
@@ -81,7 +80,7 @@ def _locate_path(typed: str) -> Source:
         return Source(os.path.dirname(path), (path,))
     refuse_unfinished(path)
     root = train_folder(path)
-    return Source(root, warnings=() if root == path else tuple(name_warnings.about_samples_beside_train(path)))
+    return Source(root, above=None if root == path else path)
 
 
 def list_source(source: Source, kind: type[Reader] | None, cache: Cache, skip_damaged: bool) -> Listing:
@@ -150,10 +149,10 @@ def _list_files(source: Source, kind: type[Reader] | None) -> Listing:
     if twice := next((path for path, following in pairwise(paths) if path == following), None):
         raise DataError(f"{twice} is in the list of files twice. Name it once.")
     sizes, stamps = np.zeros(len(paths), np.int64), np.zeros(len(paths), np.uint32)
-    for file, status in enumerate(in_threads_if_waiting(status_of, paths)):
+    for file, (path, status) in enumerate(statuses_of(paths)):
         if status is None or status.kind != "file":
             problem = "is a folder" if status and status.kind == "folder" else "does not exist"
-            raise DataError(f"{paths[file]} {problem}. Give one folder, or a list of files that exist.")
+            raise DataError(f"{path} {problem}. Give one folder, or a list of files that exist.")
         sizes[file], stamps[file] = status.size, status.stamp
     if not is_folder(root):
         raise DataError(f"{paths[0]} and {paths[-1]} have no folder in common. List files of one store and bucket.")

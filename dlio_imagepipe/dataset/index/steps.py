@@ -64,13 +64,14 @@ def open_index(
     else:
         listing = list_source(place, type(chosen) if chosen else None, results, skip_damaged)
         files, label_warnings = label_files(place.root, listing, classes, label_path, results, key)
+        beside = group.first(lambda: list(name_warnings.about_samples_beside_train(place.above) if place.above else ()))
         folder_warnings = listing.label_warnings
         index = Index(
             place.root,
             files.names,
             chosen if chosen and chosen.name == listing.format else reader_class(listing.format)(options),
             damaged=listing.dangling_messages,
-            guesses=(*place.warnings, *listing.warnings, *(() if classes else listing.class_warnings), *label_warnings),
+            guesses=(*beside, *listing.warnings, *(() if classes else listing.class_warnings), *label_warnings),
         ).with_files(files)
     if manifest and index.reader.name == manifest.recipe.format:
         index = replace(index, reader=generated.written_reader(manifest, options), generated_at=manifest.generated_at)

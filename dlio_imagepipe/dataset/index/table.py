@@ -1,8 +1,9 @@
 """Step 4: the index itself. It is a few flat arrays, which native/engine/catalog.h reads as they are."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,24 @@ from ...core.threads import in_threads_if_waiting
 from ...readers.base import Reader
 from ...readers.layout import Words
 from ...storage import status_of
+from ...storage.base import Status
 from ..names import ListedNames, Names, NumberedNames
 from .layouts import Layouts
 
 MOST_FILES_SIZED = 4096  # A `stat` for each of millions of files would take longer than all the rest.
+_PATHS_A_TASK = 64
 
 
 def some_of(count: int, most: int) -> list[int]:
     """All numbers below `count`, or always the same `most` of them, chosen at random."""
     return sorted(np.random.default_rng(0).choice(count, min(most, count), replace=False).tolist())
+
+
+def statuses_of(paths: Iterable[str]) -> Iterator[tuple[str, Status | None]]:
+    """Threads get the paths in batches, since a task costs more than a cached `stat` does."""
+    rest = iter(paths)
+    batches = iter(lambda: list(islice(rest, _PATHS_A_TASK)), [])
+    return chain.from_iterable(in_threads_if_waiting(lambda batch: [(one, status_of(one)) for one in batch], batches))
 
 
 @dataclass(frozen=True)
@@ -135,8 +145,8 @@ class Index:
         """The sizes of those of the files that exist."""
         if self.file_sizes is not None and self.linked is None:
             return dict(zip(numbers, self.file_sizes[numbers].tolist(), strict=True))
-        statuses = in_threads_if_waiting(status_of, map(self.touched_path, numbers))
-        return {number: status.size for number, status in zip(numbers, statuses, strict=True) if status}
+        statuses = statuses_of(map(self.touched_path, numbers))
+        return {number: status.size for number, (_, status) in zip(numbers, statuses, strict=True) if status}
 
     def measure_files(self) -> tuple[int, bool]:
         """The bytes of the dataset's own files, and whether that is an estimate."""
