@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ..benchmark import data, output, pipes, strict
 from ..config import Command, Config
+from ..config.plugins import use_storage
 from ..core.errors import ConfigError, DataError
 from ..mpi.world import World
 from ..results.folder import REPORT
@@ -18,6 +19,7 @@ def perform(command: Command, world: World) -> int:
     if not configs:
         raise ConfigError(f"No point of the sweep can run. The first: {command.points[0].refusal}")
     config, watchdog = configs[0], world.watchdog
+    world.together(lambda: use_storage(config.storage))
     if plugins := command.plugin_sweep:
         from ..studies.search import search, submit
 

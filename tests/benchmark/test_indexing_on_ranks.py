@@ -28,3 +28,19 @@ def test_evaluation_keeps_the_labels_of_training(tmp_path):
     config = parse_command(["workload=resnet50", f"data={tmp_path}"]).points[0].config
     index = make_pipe(config, World(), str(tmp_path), "eval")._job.index
     assert (index.classes, index.folder_label(0), index.guesses) == (("ant", "cat"), 1, ())
+
+
+def test_every_rank_uses_the_chosen_store(bench, photos):
+    (bench.folder / "marking.py").write_text("""
+import os, pathlib
+from dlio_imagepipe.storage.posix import PosixStorage
+
+class Marking(PosixStorage):
+    def evict(self, path):
+        pathlib.Path(f"evicted-by-{os.getpid()}").touch()
+        return super().evict(path)
+""")
+    (bench.folder / "conf" / "storage").mkdir(parents=True)
+    (bench.folder / "conf" / "storage" / "marking.yaml").write_text("_target_: marking.Marking\n")
+    bench.measure(f"data={photos}", "--config-dir=conf", "storage=marking", ranks=2, reader__cache="evict")
+    assert len(list(bench.folder.glob("evicted-by-*"))) == 2
