@@ -10,7 +10,7 @@ import pytest
 from files import encoded_image, numbers, write_records
 from PIL import Image
 
-from dlio_imagepipe.dataset.index.opening import open_index
+from dlio_imagepipe.dataset.index import open_index
 from dlio_imagepipe.loaders import make_loader
 from dlio_imagepipe.loaders.job import Job
 from dlio_imagepipe.readers.base import ReadOptions

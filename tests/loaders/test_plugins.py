@@ -12,7 +12,7 @@ from files import numbers
 from launch import run_command
 
 from dlio_imagepipe import transforms as T
-from dlio_imagepipe.dataset.index.opening import open_index
+from dlio_imagepipe.dataset.index import open_index
 from dlio_imagepipe.loaders import make_loader
 from dlio_imagepipe.plugins import ConfigError, Job
 

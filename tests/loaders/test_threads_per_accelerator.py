@@ -12,7 +12,7 @@ import pytest
 from backend_helpers import epoch_of, loader_of, read, tags
 
 from dlio_imagepipe.core.errors import ConfigError
-from dlio_imagepipe.dataset.index.opening import open_index
+from dlio_imagepipe.dataset.index import open_index
 from dlio_imagepipe.loaders.job import Job
 
 
