@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from typing import BinaryIO, ClassVar
+from typing import BinaryIO, ClassVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -85,7 +85,7 @@ class TfRecordReader(Reader):
     def describe(self, path: str) -> Description:
         # Without a buffer, which would read far more than each frame's header.
         with reading(path, *LIBRARY_ERRORS), storage_for(path).open_raw(path) as file:
-            frames = Frames(file, self.options.checksum)
+            frames = Frames(cast(BinaryIO, file), self.options.checksum)
             if not frames.is_gzip:
                 offsets = indexed_offsets(path, frames.size)
                 layout = RecordLayout(frames.walk() if offsets is None else offsets, framing=Framing.TFRECORD)
