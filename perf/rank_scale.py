@@ -17,9 +17,8 @@ from dlio_imagepipe.results import timeline
 from dlio_imagepipe.results.folder import SUMMARY, write_json
 from dlio_imagepipe.results.rank import SPANS_A_PASS, RankRecord, as_table
 from dlio_imagepipe.results.summarise import add_pass, summarise
-from dlio_imagepipe.results.summary import Dataset, Host, Setup, Summary
+from dlio_imagepipe.results.summary import Dataset, Host, HostWitness, Setup, Summary
 from dlio_imagepipe.results.totals import Totals
-from dlio_imagepipe.storage.mounts import witness_of
 
 RANKS_A_HOST = 8
 EPOCHS, STEPS, BATCH, STEP_SECONDS, SAMPLE_BYTES = 20, 500, 64, 0.2, 110_000
@@ -28,7 +27,18 @@ EPOCHS, STEPS, BATCH, STEP_SECONDS, SAMPLE_BYTES = 20, 500, 64, 0.2, 110_000
 def made_up_summary(ranks: int) -> Summary:
     samples, memory = ranks * STEPS * BATCH, 512 << 30
     hosts = [
-        Host(f"host{number}", "6.0", "lustre", count, 8 * count, 64, memory, witness_of("lustre"), 64, memory)
+        Host(
+            f"host{number}",
+            "6.0",
+            "lustre",
+            count,
+            8 * count,
+            64,
+            memory,
+            HostWitness("read_bytes", ("cold",)),
+            64,
+            memory,
+        )
         for number, count in enumerate(np.bincount(np.arange(ranks) // RANKS_A_HOST).tolist())
     ]
     setup = Setup(

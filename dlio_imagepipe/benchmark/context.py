@@ -17,7 +17,7 @@ from ..loaders.native import build_facts
 from ..mpi.machine import host_facts
 from ..mpi.world import World
 from ..results import wording
-from ..results.summary import Dataset, Host, Setup, Summary
+from ..results.summary import Dataset, Host, HostWitness, Setup, Summary
 from ..storage import storage_for
 from ..storage.base import Witness
 
@@ -40,7 +40,7 @@ def describe_run(
     host = Host(
         **facts,
         file_system=file_system.get("type", ""),
-        witness=Witness(witness.name, witness.proves, witness.in_memory),  # without the store's own counter
+        witness=HostWitness(witness.name, tuple(sorted(witness.proves)), witness.in_memory),
         ranks=world.host.size,
         cores=round(world.host.total(cores), 3),
     )

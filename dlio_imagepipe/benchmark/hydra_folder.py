@@ -25,8 +25,10 @@ def withdraw(folder: Path, config: Config) -> None:
     """Refused work has no results. Files go only if they hold what `write` wrote, and the folder has no others."""
     files = _files(folder, config)
     with suppress(OSError):
-        if set(folder.iterdir()) == {path.parent for path in files} and all(
-            path.read_bytes() == text.encode(errors="backslashreplace") for path, text in files.items()
+        if (
+            files
+            and set(folder.iterdir()) == {path.parent for path in files}
+            and all(path.read_bytes() == text.encode(errors="backslashreplace") for path, text in files.items())
         ):
             for path in files:
                 path.unlink()

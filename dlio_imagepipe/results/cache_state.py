@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 
 from ..storage.base import Witness
+from .summary import HostWitness
 
 # A full study has a dataset of this many times the hosts' memory, and epochs of this many steps.
 MEMORY_MULTIPLE = 5
@@ -12,7 +13,7 @@ STEPS_AN_EPOCH = 500
 _COLD, _WARM = 0.9, 0.05  # of the bytes that we read, the share that came from the storage
 
 
-def cache_state(read: float, fetched: float, witness: Witness, *, direct: bool = False) -> str:
+def cache_state(read: float, fetched: float, witness: Witness | HostWitness, *, direct: bool = False) -> str:
     """Compare the bytes that we read with those that the witness saw come from the storage. Speed is no evidence."""
     if read > 0 and witness.in_memory:
         return "warm"

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from ..storage.base import Witness
 from . import dlio, histogram, timeline
 from .cache_state import MEMORY_MULTIPLE, STEPS_AN_EPOCH, cache_state, common_state
 from .caveats import notes, unavailable
 from .figures import known, ratio, whole
-from .summary import Histograms, Host, Pass, Rank, Result, Rules, ShortSummary, Skipped, Summary
+from .summary import Histograms, Host, HostWitness, Pass, Rank, Result, Rules, ShortSummary, Skipped, Summary
 from .totals import MOST_SKIPPED_LISTED, Totals
 from .verdict import judge
 
@@ -150,7 +149,7 @@ def _rules(summary: Summary) -> Rules:
     )
 
 
-def _cache(summary: Summary, ranks: np.ndarray, witness: Witness) -> str:
+def _cache(summary: Summary, ranks: np.ndarray, witness: HostWitness) -> str:
     read, direct = float(ranks["bytes_read"].sum()), summary.setup.cache == "direct"
     if read > 0 and summary.dataset.files == summary.dataset.samples and not direct:
         read = max(read, float(ranks["samples"].sum()) * mmap.PAGESIZE)  # the kernel fetches a page of any small file

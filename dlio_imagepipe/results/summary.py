@@ -7,8 +7,6 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from ..storage.base import Witness
-
 SCHEMA_VERSION = 1
 MOST_SKIPPED_PERCENT = 5  # beyond it, a run has measured another dataset than the one that it names
 TIME_PARTS = ("compute", "wait", "barrier", "checkpoint", "other")
@@ -147,6 +145,14 @@ class Rank(TimeParts):
     peak_rss_bytes: int | None
 
 
+class HostWitness(Struct):
+    """What the storage's `Witness` can prove on a host."""
+
+    name: str = "none"
+    proves: tuple[str, ...] = ()
+    in_memory: bool = False
+
+
 class Host(Struct):
     name: str
     kernel: str
@@ -155,7 +161,7 @@ class Host(Struct):
     cores: float
     cpu_count: int | None
     memory_bytes: int
-    witness: Witness = field(default_factory=Witness)
+    witness: HostWitness = field(default_factory=HostWitness)
     allowed_cores: int = 0
     usable_memory_bytes: int = 0
     samples_per_second: float | None = None
