@@ -115,3 +115,14 @@ def test_masters_that_hide_or_repeat_frames_are_told(data):
     assert open_index(data / "a.h5").guesses == ()
     virtual(data / "b.h5", plain(data / "frames.h5"))
     assert "present 200% as much" in open_index(data).guesses[0]
+
+
+def test_a_master_that_narrows_its_frames_is_told_once(data):
+    for name in "ab":
+        layout = h5py.VirtualLayout(FRAMES.shape, np.uint8)
+        layout[:] = h5py.VirtualSource(str(plain(data / f"{name}_frames.h5")), "data", FRAMES.shape)
+        with h5py.File(data / f"master_{name}.h5", "w") as file:
+            file.create_virtual_dataset("data", layout)
+    for _ in ("described", "cached"):
+        (guess,) = open_index(data).guesses
+        assert guess.startswith(f"{data}/master_a.h5 ") and "uint8" in guess

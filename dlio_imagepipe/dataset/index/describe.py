@@ -8,6 +8,7 @@ import os
 import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,7 @@ class _OpenedFile:
     library_reason: str | None = None
     linked_files: tuple[str, ...] = ()
     label_files: tuple[str, ...] = ()
+    warning: str | None = None
 
     def bytes_to_send(self) -> int:
         arrays = self.words.nbytes + (0 if self.labels is None else self.labels.nbytes)
@@ -152,6 +154,7 @@ def _open(index: Index, file: int) -> _OpenedFile:
         library_reason=told.library_reason,
         linked_files=tuple(other for other in told.linked_files if other != real_path(path)),
         label_files=told.label_files,
+        warning=told.warning,
     )
 
 
@@ -192,6 +195,7 @@ def _combine(index: Index, opened: list[_OpenedFile], skip_damaged: bool, own_la
     elif index.sample_labels is not None:  # They are a generated dataset's, whose files hold equally many samples.
         columns["sample_labels"] = index.sample_labels.reshape(index.file_count, -1)[files].ravel()
     warnings = [*_master_warnings(index, opened, kept), *_empty_or_unlabelled_warnings(index, own, own_labels)]
+    warnings += islice((f"{index.path(one.file)} {one.warning}" for one in kept if one.warning), 1)
     return _Described(columns, linked, _common_spec(index, kept), errors, warnings)
 
 
