@@ -1,3 +1,0 @@
-from .steps import open_index
-
-__all__ = ["open_index"]
