@@ -26,7 +26,7 @@ class Prefetcher(Iterator[_T]):
         self,
         source: Generator[Any, None, None],
         depth: int,
-        fetchers: Sequence[Fetcher] = (),
+        fetchers: Sequence[Fetcher | None] = (None,),
         load: Callable[[Any, Any], _T] = lambda fetcher, item: item,
     ) -> None:
         self._source, self._fetchers, self._load = source, fetchers, load
@@ -37,7 +37,7 @@ class Prefetcher(Iterator[_T]):
         self._stopped = False
         self.threads = [
             threading.Thread(target=self._run, args=(fetcher,), name="dlio-prefetch", daemon=True)
-            for fetcher in fetchers or [None]
+            for fetcher in fetchers
         ]
         for thread in self.threads:
             thread.start()
@@ -59,7 +59,7 @@ class Prefetcher(Iterator[_T]):
 
     def stop(self) -> None:
         self._stopped = True
-        for fetcher in self._fetchers:
+        for fetcher in filter(None, self._fetchers):
             fetcher.cancelled = True
         self._results.put(None)
         self._room.release(len(self.threads))
