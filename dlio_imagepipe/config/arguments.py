@@ -157,7 +157,7 @@ def _parsed(key: str, text: str, multirun: bool, composer: Composer) -> list[Any
         if not multirun:
             raise _needs_multirun(key, text)
         if isinstance(sweep, Glob):
-            values = sweep.filter(composer.options(key.lstrip("+")))
+            values: list[Any] = sweep.filter(composer.options(key.lstrip("+")))
         elif override.is_interval_sweep():
             values = [sweep.start, sweep.end]
         else:

@@ -52,7 +52,7 @@ class Composition:
     @cached_property
     def preset(self) -> Values:
         """The checked values that no user's file states."""
-        return self.resolved({key: self.values[key] for key in KINDS if key in self.values.keys() - self.origins}, {})
+        return self.resolved({key: self.values[key] for key in (self.values.keys() & KINDS) - self.origins.keys()}, {})
 
     def resolved(self, values: Values, above: Values, warnings: list[str] | None = None) -> Values:
         """`values`, resolved and checked. Their references see this config, with `above` laid over it."""
@@ -68,7 +68,7 @@ class Composition:
                 for key, text in references.items():
                     with naming(None if key in above else self.origins.get(key)):
                         found[key] = checked(key, _select(context, key, text), [] if warnings is None else warnings)
-        return {key: found[key] if key in found else checked(key, value, []) for key, value in values.items()}
+        return {key: checked(key, value, []) for key, value in values.items() if key not in found} | found
 
 
 def _select(context: DictConfig, key: str, text: Any) -> Any:
@@ -92,7 +92,7 @@ def _as_hydra_config(node: DictConfig) -> Iterator[None]:
 
 
 class Composer:
-    """It keeps what it has composed and read: that takes a tenth of a second, and a sweep's points mostly share it."""
+    """Compositions and files are cached: one takes a tenth of a second, and a sweep's points mostly share them."""
 
     def __init__(self, folders: Sequence[Path] = (), top_level: str | None = None) -> None:
         version.setbase("1.3")
@@ -102,8 +102,10 @@ class Composer:
         if folders:
             search_path.prepend("user", "user://" + json.dumps([[str(each.absolute()) for each in folders], top_level]))
         self._arguments, self._loader = (folders, top_level), ConfigLoaderImpl(search_path)
-        self.hydra, self.root = Hydra("dlio_imagepipe", self._loader), TOP_LEVEL if top_level else "config"
-        self.compose, self.options, self.member = map(cache, (self._compose, self._options, self._member))
+        self.hydra = Hydra("dlio_imagepipe", self._loader)
+        self.root = TOP_LEVEL if top_level else "config"
+        self.compose, self.member = cache(self._compose), cache(self._member)
+        self.options = cache(self._loader.repository.get_group_options)
         if top_level and not self._loader.repository.config_exists(TOP_LEVEL):
             raise ConfigError(f"There is no config {top_level}. Its folder needs --config-dir.")
 
@@ -114,9 +116,6 @@ class Composer:
     def _compose(self, root: str, *overrides: str) -> Composition:
         with clear_errors():
             return Composition(self.hydra.compose_config(root, list(overrides), RunMode.RUN))
-
-    def _options(self, group: str) -> list[str]:
-        return self._loader.repository.get_group_options(group)
 
     def _member(self, group: str, name: str) -> Any:
         """What one file of a group holds."""

@@ -1,4 +1,4 @@
-"""The schema in the forms that its users need: a table of dotted keys, OmegaConf's structured config, and YAML."""
+"""The schema in other forms: a table of dotted keys, OmegaConf's structured config, and YAML."""
 
 import math
 import re

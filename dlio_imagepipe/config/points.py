@@ -9,7 +9,7 @@ from .composer import Composer, Composition
 from .keys import ACCELERATORS, Values, dump
 from .resolve import member_values, resolve
 from .schema import Config
-from .settings import GROUP_KEYS, KINDS, flatten, translate
+from .settings import GROUP_KEYS, canonical, flatten, overridden, translate
 from .user_files import naming, without_suffix, workload_name
 from .values import choose, in_grammar, shown
 
@@ -61,7 +61,7 @@ def make_point(chosen: Values, overrides: Overrides, composer: Composer) -> Poin
     else:  # a top-level file, such as a saved config, may describe the workload itself
         base = composer.compose(composer.root)
     typed, warnings = typed_values(chosen, overrides)
-    raw = differences(whole, base, composer) | typed
+    raw = overridden(differences(whole, base, composer), typed)
     sweep_first = overrides.multirun or any(word.startswith("hydra.sweep.dir=") for word in overrides.hydra)
     folders = [whole.hydra[mode]["dir"] for mode in (("sweep", "run") if sweep_first else ("run", "sweep"))]
     if any(folders) and not (base.values | raw)["output"]:
@@ -84,12 +84,12 @@ def differences(whole: Composition, base: Composition, composer: Composer) -> Va
     """What experiments, a top-level file or a program set on top of the workload `base`."""
     expected = dict(base.values)
     for group in ("accelerator", "size"):  # what their files set is implied, not given
-        if whole.values[group] != base.values[group] and group not in whole.origins:
-            expected |= member_values(group, str(whole.values[group]), composer)
+        if (name := whole.values.get(group)) != base.values[group] and group not in whole.origins:
+            expected |= member_values(group, str(name), composer)
     given = {
-        key: value
+        canonical(key): value
         for key, value in whole.values.items()
-        if key in KINDS and (value != expected.get(key) or whole.origins.get(key) != base.origins.get(key))
+        if value != expected.get(key) or whole.origins.get(key) != base.origins.get(key)
     }
     for group, member in (each for each in whole.members.items() if each[1] != base.members[each[0]]):
         names = [name for name in composer.options(group) if composer.member(group, name) == member]

@@ -151,7 +151,7 @@ class Config:
     task: Literal["run", "generate", "inspect", "diagnose", "scale", "report"] = "run"
     accelerator: str | None = None  # for the record: its figures are already in `workload`
     size: Literal["quick", "full"] | None = None  # None: as the workload states
-    storage: dict[str, Any] | None = None  # a store's `_target_` and settings. None: each path's store, as it comes
+    storage: dict[str, Any] | None = None  # a store's `_target_` and settings. None: told from each path
     data: str | None = None
     output: str | None = None  # None: a new folder under ./results
     results: tuple[str, ...] = ()  # task=report: the folders to compare

@@ -64,7 +64,7 @@ def overridden(below: Values, above: Values) -> Values:
 
 
 def translate(settings: Iterable[tuple[str, Any]]) -> tuple[Values, list[str]]:
-    """The values, and warnings. Both sides are in OmegaConf's syntax. A reference is checked once it is resolved."""
+    """Returns the values, still in OmegaConf's syntax, and warnings. A reference is checked once it is resolved."""
     values: Values = {}
     spelt: dict[str, str] = {}
     warnings: list[str] = []
@@ -91,6 +91,7 @@ def _with_our_keys(text: Any) -> Any:
 
 
 def checked(key: str, raw: Any, warnings: list[str], typed: str = "") -> Any:
+    """A literal value in its key's type and range. Adds to `warnings`. Messages spell the key as `typed`."""
     value, warning = dlio.translate_setting(key, raw)
     warnings += [warning] if warning else []
     default = "" if key == DATASET + "label_key" else DEFAULTS.get(key)  # "" asks for none of the files' own labels

@@ -13,7 +13,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import GrammarParseError
 
 from ..core.errors import ConfigError
-from .settings import GROUP_KEYS, flatten, nested, translate
+from .settings import GROUP_KEYS, canonical, flatten, nested, translate
 from .values import choose, each_scalar, escaped, natural
 from .yaml_file import read_yaml
 
@@ -21,7 +21,7 @@ MAX_WORKLOAD_FILES = 16
 TOP_LEVEL = "top_level"  # Hydra's name for the user's top-level file, which thus cannot hide our config.yaml
 
 _PRESETS = Path(__file__).resolve().parents[1] / "conf" / "workload"
-# A user's workload may hide the preset that it builds on. These groups reach the one and the other without doubt.
+# A user's workload may hide the preset that it builds on. Under these two group names, Hydra can reach both.
 _PRESET, _OWN = "workload/.", "own"
 _NOT_REPLAYED = ("changes", "warnings", "output", "resume")
 
@@ -106,7 +106,8 @@ class UserFiles(ConfigSource):
 
 def _translated(tree: dict[str, Any], path: Path, config_path: str, package: str) -> dict[str, Any]:
     """A file's settings under our keys. The table `files` notes which they are, since merging forgets that."""
-    defaults, hydra = each_scalar(tree.pop("defaults", None) or [], _plain), tree.pop("hydra", None) or {}
+    defaults = each_scalar(tree.pop("defaults", None) or [], lambda name: name and str(name))  # names stay text
+    hydra = tree.pop("hydra", None) or {}
     is_workload, changes = config_path.startswith(_OWN + "/"), tree.get("changes") or {}
     if is_workload:
         defaults, package = [], "" if isinstance(tree.get("workload"), dict) else "workload"
@@ -121,13 +122,10 @@ def _translated(tree: dict[str, Any], path: Path, config_path: str, package: str
     if not isinstance(changes, dict) or not all(isinstance(pair, list) and pair for pair in changes.values()):
         raise ConfigError("changes must give each key with [the workload's value, the run's], as a run saved it.")
     values, warnings = translate(flatten(tree, prefix))
-    originals = dict.fromkeys(changes) | translate((key, escaped(pair[0])) for key, pair in changes.items())[0]
+    originals = translate((key, escaped(pair[0])) for key, pair in changes.items())[0]
+    originals = dict.fromkeys(map(canonical, changes)) | originals  # `translate` leaves out a null accelerator
     notes = {"keys": list(values), "warnings": warnings, "originals": originals}
     return nested(values) | {"defaults": defaults, "hydra": hydra, "files": {str(path): notes}}
-
-
-def _plain(scalar: Any) -> Any:
-    return scalar and str(scalar)
 
 
 def _with_our_groups(defaults: list[Any]) -> list[Any]:

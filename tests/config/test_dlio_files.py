@@ -86,6 +86,17 @@ def test_a_file_can_build_on_the_preset_that_it_hides(parse, own):
     assert (workload.reader.decode, workload.reader.batch_size, workload.train.epochs) == (True, 400, 7)
 
 
+def test_a_later_files_accelerator_wins_over_an_earlier_files_figures(parse, own):
+    table = "accelerators: {mine: {batch_size: 128, computation_time: {mean: 0.11, stdev: 0.01}}}"
+    site = own(f"defaults: [resnet50]\n{table}\naccelerator: h100\nreader: {{batch_size: 32}}", "site.yaml")
+    assert parse(site).workload.reader.batch_size == 32
+    for workload in (
+        parse(site, "accelerator=mine").workload,
+        parse(own("defaults: [site]\naccelerator: mine")).workload,
+    ):
+        assert (workload.reader.batch_size, workload.train.computation_time) == (128, Seconds(0.11, 0.01))
+
+
 @pytest.mark.parametrize(
     ("override", "expected"),
     [
@@ -160,6 +171,7 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" f
         ("train:\n  computation_time: 0,5", "without a unit or a comma"),
         ("model: café".encode("latin-1"), "UTF-8"),
         ("model: ${oc.env:NO_SUCH_VARIABLE}", "NO_SUCH_VARIABLE"),
+        ("model: ${unclosed", "cannot be resolved"),
         ("model: ${workload.model}", "cannot be resolved"),
         ("model: " + "${a}" * 21, "limit is 20"),
         ("model: !!python/object/apply:os.getcwd []", "not valid YAML"),

@@ -1,6 +1,10 @@
 """What a user of Hydra expects of the command, and of a notebook."""
 
+import os
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import yaml
@@ -62,6 +66,14 @@ def test_shell_completion(monkeypatch, typed, offered):
     monkeypatch.setenv("COMP_LINE", f"dlio-imagepipe {typed}")
     assert offered in answer("-sc query=bash")
     assert "complete -o nospace" in answer("-sc install=bash")
+
+
+def test_bash_completes_a_group_with_the_installed_script():
+    script = 'eval "$(dlio-imagepipe -sc install=bash)"; hydra_bash_completion; echo "${COMPREPLY[@]}"'
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    typed = {"COMP_LINE": "dlio-imagepipe workload=unet3d_", "COMP_CWORD": "1", "PATH": path}
+    done = subprocess.run(["bash", "-c", script], env=os.environ | typed, capture_output=True, text=True, check=True)
+    assert done.stdout.split() == [f"workload=unet3d_{name}" for name in ("a100", "b200", "h100")]
 
 
 def test_experiments_are_changes_to_the_workload(parse, error_of, own, tmp_path):
@@ -143,6 +155,7 @@ def test_a_file_may_hold_the_sweep(own, tmp_path):
     "line",
     [
         "workload=resnet50",
+        "workload=resnet50 workload.accelerator=a100",
         "workload=resnet50 accelerator=h100 format=hdf5 loader=python +experiment=cold storage=posix",
         "workload=resnet50 workload.reader.batch_size=1 workload.train.computation_time=0.5",
         "workload=inception3 accelerator=none data=x workload.reader.shuffle_size=${workload.reader.batch_size}",
@@ -153,6 +166,17 @@ def test_a_file_may_hold_the_sweep(own, tmp_path):
 )
 def test_a_notebook_composes_the_same_run_as_the_command(parse, line):
     assert parse_composed(composed(line)).points[0].config == parse(line)
+
+
+def test_a_key_that_a_notebook_adds_is_not_ignored():
+    with pytest.raises(ValueError, match="Did you mean repeats"):
+        parse_composed(composed("workload=resnet50 +repeat=3"))
+
+
+def test_an_experiment_may_choose_the_sweeper_that_the_command_sets_up(own, tmp_path):
+    own("# @package _global_\ndefaults: [override /hydra/sweeper: optuna]", "experiment/tune.yaml")
+    line = f"-m workload=resnet50 +experiment=tune hydra.sweeper.n_trials=3 loader=native,python -cd {tmp_path}"
+    assert parse_command(line.split()).plugin_sweep.hydra["sweeper"]["n_trials"] == 3
 
 
 def test_a_notebooks_config_is_typed_and_may_be_changed():
