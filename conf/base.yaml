@@ -9,7 +9,7 @@ defaults:
 size: ${workload.size}
 accelerator: ${workload.accelerator}
 
-# An accelerator picks a row of the workload's table. One without a row keeps the batch size of the workload's own.
+# An accelerator picks a row of the workload's table `accelerators`. With `none`, the batch size stays.
 workload:
   reader:
     data_loader: native

@@ -3,10 +3,10 @@
 # `--cfg job` prints every key with its value.
 defaults:
   - base
-  - workload: null
-  - format: null
-  - loader: null
-  - accelerator: null
-  - size: null
-  - storage: null
+  - workload: null     # the dataset, how it is read, and the step times
+  - format: null       # the class that reads the files
+  - loader: null       # the class that makes the batches
+  - accelerator: null  # the batch size and the step time
+  - size: null         # how much data is generated
+  - storage: null      # the class that moves the bytes
   - _self_
