@@ -152,3 +152,14 @@ def test_the_benchmark_runs_and_does_not_guess_the_cache_state(store, tmp_path):
     assert summary["checkpoint"]["writes"] == 1
     again = ["workload=resnet50", "loader=python", f"output={tmp_path / 'again'}", f"data={URL}", *arguments[4:8]]
     assert run_benchmark(again).dataset.file_system["type"] == "memory"
+
+
+def test_a_file_of_the_group_storage_puts_its_store_to_use(tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "_stores", storage._stores.copy())
+    (tmp_path / "conf" / "storage").mkdir(parents=True)
+    (tmp_path / "conf" / "storage" / "memory.yaml").write_text("_target_: memory_storage.MemoryStorage\n")
+    dataset = [f"workload.dataset.{one}" for one in (f"data_folder={URL}", "num_files_train=8", "num_files_eval=0")]
+    run_benchmark(
+        ["--config-dir", str(tmp_path / "conf"), "storage=memory", "task=generate", "workload=resnet50", *dataset]
+    )
+    assert storage.storage_for(URL).published[-1] == f"{URL}/{MANIFEST_NAME}"
