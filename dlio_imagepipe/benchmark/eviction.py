@@ -75,7 +75,7 @@ def flush_servers(command: str, index: Index, world: World) -> None:
     def flush() -> None:
         shell = subprocess.Popen(command, shell=True, stdin=subprocess.DEVNULL)
         try:
-            with world.alarm.last_words(lambda _: kill_tree(shell.pid)):
+            with world.on_abort(lambda _: kill_tree(shell.pid)):
                 status = shell.wait()
         except KeyboardInterrupt:
             kill_tree(shell.pid)

@@ -46,7 +46,6 @@ class World(_MpiRanks):
             name, version = MPI.get_vendor()
             self.mpi_library = f"{name} {'.'.join(map(str, version))}"
             self._max = MPI.MAX
-        self.whereabouts, self.alarm = self.rank_name, _OldAlarm(self)
 
     def say(self, text: str = "", style: str = "") -> None:
         """Print on rank 0; do nothing on the others."""
@@ -80,11 +79,3 @@ class World(_MpiRanks):
         table = np.empty((self.size if self.rank == 0 else 0, len(row)), row.dtype)
         wait_for(self._comm.Igather(row, table if self.rank == 0 else None))
         return table
-
-
-class _OldAlarm:
-    """The earlier names, until their callers have switched."""
-
-    def __init__(self, world: World) -> None:
-        self.last_words, self.end = world.on_abort, world.aborter.abort
-        self.listening, self.all_arrive = world.aborter.listening, world.aborter.all_arrive
