@@ -24,7 +24,7 @@ def test_claims_made_together_get_a_folder_each(job, task):
     with output.holding_claims(World()), ThreadPoolExecutor(6) as pool:
         folders = set(pool.map(claim, range(6)))
     assert len(folders) == 6 and job.output in folders
-    assert not list(job.output.rglob(".*"))
+    assert {path.name for path in job.output.rglob(".*")} == {".hydra"}  # and no lock
 
 
 def test_a_running_study_is_left_alone_and_a_killed_one_resumes(job, photos):
@@ -49,7 +49,7 @@ def test_a_running_study_is_left_alone_and_a_killed_one_resumes(job, photos):
         finish(first)
     assert "1 finished run will not" in job.run("-m", **settings).stdout
     assert [point["runs"][0]["folder"] for point in job.results()["points"]] == ["00-1", "01-2-try2"]
-    assert not list(job.output.glob(".*"))
+    assert [path.name for path in job.output.glob(".*")] == [".hydra"]
 
 
 def test_jobs_that_start_together_keep_their_results(job, photos):
