@@ -46,6 +46,12 @@ class Tally:
     io_cpu_seconds: float | None = None  # the part of it that was spent on a core
     decode_cpu_seconds: float | None = None
     decoded_bytes: int | None = None  # of samples after decompression, before transforms
+    requests: int | None = None  # to an object store, with every attempt. The next five are of these too
+    retries: int | None = None
+    throttled: int | None = None  # answered with 503 or 429
+    backoff_seconds: float | None = None  # summed over requests
+    received_bytes: int | None = None  # of objects, with those of attempts that failed
+    first_byte_latency: NDArray[np.int64] | None = None
     skipped_count: int = 0
     skipped: list[tuple[int, str]] = field(default_factory=list)  # (id, why), the first thousand
     trace: list[tuple[str, int, int, int]] = field(default_factory=list)  # (name, thread, monotonic ns, duration ns)

@@ -97,7 +97,7 @@ class Job:
     @property
     def read_thread_count(self) -> int:
         """Readers mostly wait. 32 of them keep an H100 fed with small files when each open and read takes 5 ms."""
-        each = min(24 + 8 * self.cores_per_accelerator, 128)
+        each = max(min(24 + 8 * self.cores_per_accelerator, 128), self.storage.least_read_threads)
         return self.read_threads or min(each * self.accelerators, _MOST_DEFAULT_READ_THREADS)
 
     @property

@@ -122,6 +122,7 @@ class Storage(ABC):
     scheme: ClassVar[str]  # of its URLs; "" for plain paths
     is_mounted: ClassVar[bool] = False  # any library can open its paths
     dates_folders: ClassVar[bool] = False  # a folder's status changes with its entries, so a listing can be cached
+    least_read_threads: ClassVar[int] = 0  # the least default for each accelerator, where requests are slow
 
     @abstractmethod
     def status(self, path: str) -> Status | None:
@@ -160,7 +161,7 @@ class Storage(ABC):
         """None unless `path` is a link."""
         return None
 
-    def engine_settings(self) -> Mapping[str, str] | None:
+    def engine_settings(self) -> Mapping[str, object] | None:
         """The "kind" and the settings of the engine's half of this store. None if it has none."""
         return None
 
