@@ -11,17 +11,22 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 find_package(Threads REQUIRED)
 find_package(JPEG REQUIRED)
 find_package(ZLIB REQUIRED)
+find_package(hwy 1.0.3 CONFIG REQUIRED)
 find_library(DEFLATE_LIBRARY deflate)
 
 get_filename_component(native .. ABSOLUTE)
 include_directories(${native})
 add_compile_definitions(DLIO_SANITIZED ZLIB_CONST=)
 add_compile_options(-gline-tables-only -Wall -Wextra)
-link_libraries(Threads::Threads JPEG::JPEG ZLIB::ZLIB)
+link_libraries(Threads::Threads JPEG::JPEG ZLIB::ZLIB hwy::hwy)
+
+# Highway includes each of these files again for every instruction set, and its operations are calls unless optimised.
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${native}/engine/*_kernels.cc)
+set_source_files_properties(${kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O1)
 
 file(GLOB codecs CONFIGURE_DEPENDS ${native}/engine/codecs/*.cc)
-set(parsers array.cc catalog.cc errnos.cc fetch.cc layout.cc memory.cc monitor.cc plan.cc random.cc storage.cc
-            transforms/convert.cc)
+set(parsers array.cc catalog.cc errnos.cc fetch.cc layout.cc memory.cc monitor.cc plan.cc random.cc simd.cc storage.cc
+            transforms/convert.cc transforms/resize.cc transforms/resize_kernels.cc)
 list(TRANSFORM parsers PREPEND ${native}/engine/)
 add_executable(fuzz fuzz.cc files.cc images.cc index.cc ${codecs} ${parsers})
 set(checks -fsanitize=fuzzer,address,undefined,float-cast-overflow -fno-sanitize-recover=all)

@@ -4,6 +4,9 @@
 
 #include "engine/codecs/checksum.h"
 #include "engine/codecs/image.h"
+#include "engine/codecs/jpeg_header.h"
+#include "engine/simd.h"
+#include "engine/transforms/resize.h"
 #include "fuzz/fuzz.h"
 
 namespace dlio::fuzz {
@@ -15,6 +18,11 @@ Box box_within(const Image& image, Bytes place) {
   const int64_t top = place[0] % image.height, left = place[1] % image.width;
   return {top, left, image.height - top - place[2] % (image.height - top),
           image.width - left - place[3] % (image.width - left)};
+}
+
+void choose_instruction_set(int number) {
+  const std::vector<std::string> names = instruction_sets();
+  use_instruction_set(names[number % names.size()]);
 }
 
 bool is_large(const Image& image) { return 3 * image.height * image.width > kLargeBytes; }
@@ -67,10 +75,20 @@ void png(Bytes input) {
 }
 
 void jpeg(Bytes input) {
-  const Bytes place = take(input, 5);
+  const Bytes place = take(input, 4);
+  choose_instruction_set(take_byte(input));
   const auto image = open_image(input);
-  if (!is_large(*image)) dense_copy(image->decode(box_within(*image, place)));
-  if (!is_large(*image)) open_image(input)->check();
+  if (is_large(*image)) return;
+  const Box box = box_within(*image, place);
+  const Array crop = image->decode(box);
+  const std::vector<uint8_t> pixels = dense_copy(crop);
+  const int64_t height = place[0] % 40 + 1, width = place[1] % 40 + 1;
+  resize(crop, {height, 0, height}, {width, 0, width}, std::vector<uint8_t>(3 * height * width).data());
+  open_image(input)->check();
+  Array whole = open_image(input)->decode({0, 0, image->height, image->width});
+  whole.narrow(0, box.top, box.height);
+  whole.narrow(1, box.left, box.width);
+  expect(!read_baseline_header(input) || pixels == dense_copy(whole), "a crop equals that part of the whole image");
 }
 
 }  // namespace dlio::fuzz

@@ -2,12 +2,13 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
 
 #include "engine/checked_images.h"
 #include "engine/codecs/checksum.h"
 #include "engine/codecs/inflate.h"
 #include "engine/random.h"
-#include "engine/transforms/resize.h"
+#include "engine/simd.h"
 #include "python/bindings.h"
 
 namespace dlio::python {
@@ -24,16 +25,6 @@ void translate(const std::exception_ptr& error, void* name) {
     const nb::object type = nb::module_::import_("dlio_imagepipe.core.errors").attr(static_cast<const char*>(name));
     PyErr_SetObject(type.ptr(), from_file_system(cause.what()).ptr());
   }
-}
-
-// Lets tests compare the instruction sets, of which a pipeline always takes the best.
-auto resize_bytes(nb::ndarray<const uint8_t, nb::ndim<3>, nb::c_contig, nb::device::cpu> image, size_t height,
-                  size_t width, bool portable) {
-  std::vector<uint8_t> resized(height * width * image.shape(2));
-  const int64_t rows = height, columns = width;
-  resize(Array::dense(image.data(), kUint8, {image.shape_ptr(), image.shape_ptr() + 3}), {rows, 0, rows},
-         {columns, 0, columns}, resized.data(), portable ? Instructions::kPortable : best_instructions());
-  return to_numpy(std::move(resized), {height, width, image.shape(2)});
 }
 
 void bind_bytes(nb::module_& module) {
@@ -85,11 +76,10 @@ NB_MODULE(_engine, module) {
   bind_plan(module);
   bind_pipeline(module);
   bind_device(module);
-  module.def("resize_bytes", resize_bytes);
+  module.def("instruction_sets", instruction_sets);
+  module.def("use_instruction_set", use_instruction_set);
   module.def("build_facts", [] {
     return std::map<std::string, std::string>{
-        {"jpeg", jpeg_library_name()},
-        {"inflater", inflater_name()},
-        {"instructions", best_instructions() == Instructions::kAvx2 ? "avx2" : "portable"}};
+        {"jpeg", jpeg_decoder_name()}, {"inflater", inflater_name()}, {"instructions", instruction_set_in_use()}};
   });
 }

@@ -10,8 +10,11 @@ die() {
 declare -A packages_of=(
   [c++]="g++|gcc-c++"
   [jpeglib.h]="libjpeg-dev|libjpeg-turbo-devel"
+  [hwy/highway.h]="libhwy-dev|highway-devel"
   [zlib.h]="zlib1g-dev|zlib-devel"
   [libdeflate.h]="libdeflate-dev|libdeflate-devel"
+  [aarch64-linux-gnu-g++]="g++-aarch64-linux-gnu|gcc-c++-aarch64-linux-gnu"
+  [qemu-aarch64]="qemu-user|qemu-user"
   [chromium]="chromium|chromium"
   [clang++]="clang libclang-rt-dev|clang compiler-rt"
   [fio]="fio|fio"
@@ -57,7 +60,7 @@ try_to_install() {
 
 missing_for_build() {
   [[ -n "${CXX:-}" ]] || missing_programs c++
-  missing_headers jpeglib.h zlib.h "$@"
+  missing_headers jpeglib.h hwy/highway.h zlib.h "$@"
 }
 
 # shellcheck disable=SC2046 # names hold no spaces
@@ -67,7 +70,7 @@ install_build_packages() {
   missing=$(missing_for_build | xargs)
   [[ -z $missing ]] || die "These are missing, and cannot be installed from here: $missing.
 Without root, load your site's modules for them, or take them from conda-forge:
-  conda create -p \$HOME/dlio-deps -c conda-forge libjpeg-turbo zlib libdeflate   # add cxx-compiler if c++ is missing
+  conda create -p \$HOME/dlio-deps -c conda-forge libjpeg-turbo libhwy zlib libdeflate   # add cxx-compiler if c++ is missing
   export CMAKE_PREFIX_PATH=\$HOME/dlio-deps CPATH=\$HOME/dlio-deps/include
 Then run this again."
   [[ -z $(missing_headers libdeflate.h) ]] ||
@@ -76,7 +79,7 @@ Then run this again."
 
 # shellcheck disable=SC2046
 install_test_packages() {
-  local programs=(chromium clang++ fio ip) missing
+  local programs=(aarch64-linux-gnu-g++ qemu-aarch64 chromium clang++ fio ip) missing
   try_to_install $(missing_programs "${programs[@]}")
   missing=$(missing_programs "${programs[@]}" | xargs)
   [[ -z $missing ]] || say "Tests and benchmarks that need these programs will be skipped: $missing."

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from dlio_imagepipe import _engine
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -26,3 +28,17 @@ def sanitized():
         return folder / program
 
     return build
+
+
+@pytest.fixture
+def instruction_sets():
+    """Each iteration of the result runs with another of the instruction sets that this processor has."""
+
+    def each():
+        for name in _engine.instruction_sets():
+            _engine.use_instruction_set(name)
+            assert _engine.build_facts()["instructions"] == name
+            yield name
+
+    yield each
+    _engine.use_instruction_set(_engine.instruction_sets()[0])

@@ -120,7 +120,12 @@ def png():
 
 
 def jpeg():
-    return (CROP + b"\0" + data for data in _images("jpeg"))
+    # These are long enough for several lanes.
+    kinds = [{}, {"subsampling": 0, "optimize": True}, {"subsampling": 1, "restart_marker_blocks": 5}]
+    long = [files.encoded_image(size=(64, 80), quality=100, **kind)[0] for kind in kinds]
+    for data in (*_images("jpeg"), *long):
+        for instruction_set in range(3):
+            yield CROP + bytes([instruction_set]) + data
 
 
 def index():

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 from files import numbers
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from library_helpers import batches, picture, transformed
 from PIL import Image
@@ -21,15 +21,15 @@ def pillow_resize(image, height, width):
     return np.asarray(Image.fromarray(image).resize((width, height), Image.Resampling.BILINEAR))
 
 
-@settings(max_examples=200)
-@given(sides, sides, sides, sides, st.sampled_from([1, 3, 4]))
-def test_vector_and_portable_resizing_agree_and_match_pillow(height, width, new_height, new_width, channels):
-    image = numbers((height, width, channels), "u1")
-    vector = _engine.resize_bytes(image, new_height, new_width, False)
-    assert np.array_equal(vector, _engine.resize_bytes(image, new_height, new_width, True))
+@settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(size=st.tuples(sides, sides), new_size=st.tuples(sides, sides), channels=st.sampled_from([1, 3, 4]))
+def test_every_instruction_set_resizes_alike_and_as_pillow(tmp_path, instruction_sets, size, new_size, channels):
+    image = numbers((*size, channels), "u1")
+    first, *others = (transformed(tmp_path, np.stack([image] * 2), [T.Resize(new_size)]) for _ in instruction_sets())
+    assert all(np.array_equal(first, other) for other in others)
     for channel in range(channels):
-        expected = pillow_resize(image[..., channel].copy(), new_height, new_width)
-        assert np.abs(vector[..., channel].astype(int) - expected).max() <= 1
+        expected = pillow_resize(image[..., channel].copy(), *new_size)
+        assert np.abs(first[..., channel].astype(int) - expected).max() <= 1
 
 
 @both

@@ -35,19 +35,12 @@ class Image {
 
 std::unique_ptr<Image> open_jpeg(Bytes file);
 std::unique_ptr<Image> open_png(Bytes file);
-std::string jpeg_library_name();
+std::string jpeg_decoder_name();
 
 inline std::unique_ptr<Image> open_image(Bytes file) {
   if (starts_with(file, "\xFF\xD8\xFF")) return open_jpeg(file);
   if (starts_with(file, "\x89PNG\r\n\x1A\n")) return open_png(file);
   fail(file.empty() ? "it is empty" : "it is neither a JPEG nor a PNG image");
-}
-
-// For an image that another library decodes. Those report a PNG's bad rows themselves, so it is not inflated here.
-inline std::unique_ptr<Image> open_checked_image(Bytes file) {
-  std::unique_ptr<Image> image = open_image(file);
-  if (!starts_with(file, "\x89PNG")) image->check();
-  return image;
 }
 
 }  // namespace dlio

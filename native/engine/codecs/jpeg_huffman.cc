@@ -1,206 +1,130 @@
 #include "engine/codecs/jpeg_huffman.h"
 
 #include <algorithm>
-#include <utility>
-
-#include "engine/codecs/jpeg_counter.h"
-#include "engine/memory.h"
 
 namespace dlio {
 namespace {
 
-// The end of the data is checked after each block, which can take 64 symbols of 31 bits.
-constexpr int64_t kSlackBytes = 272;
-constexpr int64_t kLeastCountedBits = 8 * 4096;  // less is stepped over before the counter is set up
+using Table = HuffmanMachine::Table;
+constexpr int kLookupBits = HuffmanMachine::kLookupBits;
+// A code too long for one lookup takes two steps. The first passes this many bits, which must all be ones.
+constexpr int kPrefixBits = 16 - kLookupBits;
+constexpr uint32_t kPrefix = (1 << kPrefixBits) - 1;
+// The first symbol of a pair must not end the block. So its run is limited, and the last coefficients are read singly.
+constexpr int kMaxFirstAdvance = 5;
+constexpr int kPairsBelow = 64 - kMaxFirstAdvance;
+constexpr int kFirstValueBits = HuffmanStep::kState - HuffmanStep::kFirstValue;
 
-// Where the coefficient before zigzag position i lies. A damaged run past the block's end lands on the last one, as in
-// libjpeg. So does the zero of an end-of-block symbol, which comes only while that one is still zero.
-constexpr auto kPlaceBefore = [] {
-  std::array<uint8_t, 64 + 16 + 64> places{};
-  size_t next = 1;
-  for (int diagonal = 0; diagonal < 15; ++diagonal) {
-    for (int i = 0; i <= diagonal; ++i) {
-      const int row = diagonal % 2 ? i : diagonal - i, column = diagonal - row;
-      if (row < 8 && column < 8) places[next++] = 8 * row + column;
+struct Symbol {
+  uint32_t code;
+  int code_bits, value_bits;
+  uint32_t advance;  // of the state
+
+  int bits() const { return code_bits + value_bits; }
+  bool has_prefix() const { return code_bits > kPrefixBits && code >> (code_bits - kPrefixBits) == kPrefix; }
+  uint32_t entry() const {
+    return advance << HuffmanStep::kState | advance % 64 << HuffmanStep::kFirstBack |
+           value_bits << HuffmanStep::kLastBits | bits();
+  }
+};
+
+// In the order of their codes.
+template <class Visit>
+void for_each_symbol(const HuffmanCodes& codes, bool is_dc, const Visit& visit) {
+  const uint8_t* byte = codes.symbols.data;
+  uint32_t code = 0;
+  for (int bits = 1; bits <= codes.counts.size; ++bits, code *= 2) {
+    for (int i = 0; i < codes.counts[bits - 1]; ++i, ++code, ++byte) {
+      const uint32_t run = is_dc ? 0 : *byte >> 4, size = is_dc ? *byte : *byte & 15;
+      const bool ends_block = !is_dc && size == 0 && run != 15;
+      visit(Symbol{code, bits, int(size), ends_block ? kBlockEnded : run + 1});
     }
   }
-  while (next < places.size()) places[next++] = 63;
-  return places;
-}();
+}
 
-int value_of(uint64_t window, HuffmanTable::Symbol symbol) {
-  const int raw = window >> (-symbol.bits & 63) & symbol.mask;
-  return raw -
-         (symbol.mask & (2 * raw - symbol.mask) >> 31);  // a branch on the sign would be mispredicted half the time
+void build_singles(const HuffmanCodes& codes, bool is_dc, Table& short_codes, Table& long_codes) {
+  auto next_short = short_codes.begin(), next_long = long_codes.begin();
+  for_each_symbol(codes, is_dc, [&](Symbol symbol) {
+    if (symbol.code_bits <= kLookupBits) {
+      next_short = std::fill_n(next_short, 1 << (kLookupBits - symbol.code_bits), symbol.entry());
+    }
+    // Short codes with the prefix are in both tables. The end of a lane's window can make one of them look long.
+    if (!symbol.has_prefix()) return;
+    symbol.code_bits -= kPrefixBits;
+    next_long = std::fill_n(next_long, 1 << (kLookupBits - symbol.code_bits), symbol.entry());
+  });
+  const Symbol invalid{0, kLookupBits, 0, kInvalidCode}, prefix{kPrefix, kPrefixBits, 0, kInLongCode};
+  const bool has_long_codes = next_long - long_codes.begin() > 0;
+  std::fill(next_short, short_codes.end(), has_long_codes ? prefix.entry() : invalid.entry());
+  std::fill(next_long, long_codes.end(), invalid.entry());
+}
+
+// An entry holds two symbols if the first, its value and the second's code all lie within the bits looked up.
+void build_pairs(const HuffmanCodes& codes, const Table& singles, Table& pairs) {
+  // For each count of bits left after the first symbol: the entries of the patterns that start with a whole code.
+  Table seconds;
+  std::array<int, kLookupBits> counts{};
+  for (int spare = 1; spare < kLookupBits; ++spare) {
+    counts[spare] = 2 * counts[spare - 1] + codes.counts[spare - 1];
+    for (int i = 0; i < counts[spare]; ++i) seconds[(1 << spare) + i] = singles[i << (kLookupBits - spare)];
+  }
+  pairs = singles;
+  for_each_symbol(codes, false, [&](const Symbol& first) {
+    const int spare = kLookupBits - first.bits(), values = 1 << first.value_bits;
+    if (spare < 1 || first.advance > kMaxFirstAdvance || first.value_bits >= kFirstValueBits) return;
+    for (int raw = 0; raw < values; ++raw) {
+      const uint32_t value = (2 * raw < values ? raw - values + 1 : raw) & ((1 << kFirstValueBits) - 1);
+      const uint32_t added = first.advance << HuffmanStep::kState | value << HuffmanStep::kFirstValue |
+                             1 << HuffmanStep::kFirstBack | first.bits();
+      const uint32_t* second = &seconds[1 << spare];
+      std::transform(second, second + counts[spare], &pairs[(first.code * values + raw) << spare],
+                     [&](uint32_t entry) { return entry + added; });
+    }
+  });
+}
+
+bool share_tables(const JpegComponent& a, const JpegComponent& b) {
+  return a.dc.counts.data == b.dc.counts.data && a.ac.counts.data == b.ac.counts.data;
 }
 
 }  // namespace
 
-HuffmanTable::Symbol HuffmanTable::symbol(int code_bits, int index) const {
-  const int size = table_->huffval[index] & 15, run = table_->huffval[index] >> 4;
-  const bool ends_block = !is_dc_ && size == 0 && run != 15;
-  return {uint8_t(code_bits + size), uint8_t(ends_block ? 64 : run + 1), uint16_t((1 << size) - 1)};
+bool HuffmanMachine::accepts(const HuffmanCodes& codes, bool is_dc) {
+  bool fits = !codes.symbols.empty();
+  for_each_symbol(codes, is_dc, [&](const Symbol& symbol) {
+    fits &= symbol.code + 1 < 1u << symbol.code_bits;  // the standard reserves the code of all ones
+    fits &= symbol.value_bits <= 15 && (symbol.code_bits <= kLookupBits || symbol.has_prefix());
+  });
+  return fits;
 }
 
-void HuffmanTable::build(const JHUFF_TBL& table, bool is_dc) {
-  table_ = &table;
-  is_dc_ = is_dc;
-  auto next = short_codes_.begin();
-  for (int bits = 1, code = 0, index = 0; bits <= 16; ++bits, code *= 2) {
-    index_offsets_[bits] = index - code;
-    for (int i = 0; i < table.bits[bits]; ++i, ++code, ++index) {
-      if (bits <= kLookupBits) next = std::fill_n(next, 1 << (kLookupBits - bits), symbol(bits, index));
+void HuffmanMachine::build(const JpegHeader& header) {
+  std::array<ComponentTables*, 3> of_component{};
+  for (int i = 0; i < header.component_count; ++i) {
+    const JpegComponent& component = header.components[i];
+    const bool shares = i > 0 && share_tables(component, header.components[i - 1]);
+    ComponentTables& own = *(of_component[i] = shares ? of_component[i - 1] : &tables[i]);
+    if (shares) continue;
+    build_singles(component.dc, true, own.dc, own.long_dc);
+    build_singles(component.ac, false, own.ac, own.long_ac);
+    build_pairs(component.ac, own.ac, own.ac_pairs);
+  }
+
+  for (int block = 0, blocks = header.mcu_blocks(); block < blocks; ++block) {
+    const uint32_t first = block * kBlockStates, next_block = (block + 1) % blocks;
+    const ComponentTables& own = *of_component[header.component_of(block)];
+    std::fill_n(&table_of[first], kPairsBelow, own.ac_pairs.data());
+    std::fill_n(&table_of[first + kPairsBelow], 64 - kPairsBelow, own.ac.data());
+    std::fill_n(&table_of[first + kInLongCode], 64, own.long_ac.data());
+    table_of[first + kInLongCode] = own.long_dc.data();
+    for (uint32_t state = first; state < first + 64; ++state) {
+      base_of[state] = base_of[state + kInLongCode] = state << HuffmanStep::kState;
     }
-    code_ends_[bits] = code;
-  }
-  std::fill(next, short_codes_.end(), Symbol{});
-  if (!is_dc) build_pairs();
-}
-
-void HuffmanTable::build_pairs() {
-  for (uint64_t index = 0; index < pairs_.size(); ++index) {
-    const Symbol first = short_codes_[index];
-    pairs_[index] = {first, 0, uint8_t(first.bits ? 1 : 64)};
-    if (first.bits == 0 || first.bits >= kLookupBits || first.advance == 64) continue;
-    const Symbol second = short_codes_[(index << first.bits) % pairs_.size()];
-    const int second_code_bits = second.bits - __builtin_ctz(second.mask + 1);
-    if (second.bits == 0 || first.bits + second_code_bits > kLookupBits) continue;
-    pairs_[index] = {{uint8_t(first.bits + second.bits), uint8_t(first.advance + second.advance), second.mask},
-                     int16_t(value_of(index << (64 - kLookupBits), first)),
-                     first.advance};
-  }
-}
-
-HuffmanTable::Symbol HuffmanTable::find_long(uint64_t window) const {
-  for (int bits = kLookupBits + 1; bits <= 16; ++bits) {
-    const int code = window >> (64 - bits);
-    if (code < code_ends_[bits]) return symbol(bits, code + index_offsets_[bits]);
-  }
-  return {0, 64, 0};
-}
-
-bool HuffmanScan::prepare(jpeg_decompress_struct& state, int64_t left, int64_t columns) {
-  if (state.progressive_mode || state.arith_code || state.comps_in_scan != state.num_components) return false;
-  if (!unstuff({state.src->next_input_byte, int64_t(state.src->bytes_in_buffer)})) return false;
-  const int64_t mcus = mcus_unread_ = int64_t{state.MCUs_per_row} * state.MCU_rows_in_scan;
-  mcus_left_ = mcus_in_interval_ = state.restart_interval ? state.restart_interval : mcus;
-  if (int64_t(interval_ends_.size()) != ceil_div(mcus, mcus_in_interval_)) return false;
-
-  std::array<bool, NUM_HUFF_TBLS> dc_built{}, ac_built{};
-  blocks_.clear();
-  for (int block = 0; block < state.blocks_in_MCU; ++block) {
-    const int component = state.MCU_membership[block];
-    const int dc = state.cur_comp_info[component]->dc_tbl_no, ac = state.cur_comp_info[component]->ac_tbl_no;
-    if (!std::exchange(dc_built[dc], true)) dc_tables_[dc].build(*state.dc_huff_tbl_ptrs[dc], true);
-    if (!std::exchange(ac_built[ac], true)) ac_tables_[ac].build(*state.ac_huff_tbl_ptrs[ac], false);
-    blocks_.push_back({&dc_tables_[dc], &ac_tables_[ac], component});
-  }
-  const int64_t mcu_width = DCTSIZE * (state.num_components == 1 ? 1 : state.max_h_samp_factor);
-  columns_ = state.MCUs_per_row;
-  first_kept_ = left / mcu_width;
-  end_kept_ = ceil_div(left + columns, mcu_width);
-  interval_ = column_ = bit_position_ = 0;
-  last_dc_ = {};
-  return true;
-}
-
-// Drops the zero after each FF, and the restart markers, so that bits can be read without looking for either.
-bool HuffmanScan::unstuff(Bytes scan) {
-  thread_local Scratch scratch;
-  uint8_t *start = scratch.reserve(scan.size + kSlackBytes), *to = start;
-  data_ = start;
-  interval_ends_.clear();
-  for (const uint8_t* at = scan.data;; at += 2) {
-    const auto* marker = static_cast<const uint8_t*>(std::memchr(at, 0xFF, scan.end() - at));
-    if (!marker || scan.end() - marker < 2) return false;
-    to = std::copy(at, marker, to);
-    at = marker;
-    if (at[1] == 0) {
-      *to++ = 0xFF;
-      continue;
-    }
-    const bool restarts = at[1] == JPEG_RST0 + interval_ends_.size() % 8;
-    interval_ends_.push_back(to - start);
-    if (!restarts) {
-      std::fill_n(to, kSlackBytes, 0);
-      return at[1] == JPEG_EOI;
+    for (uint32_t ended : {first + kBlockEnded, first + kInvalidCode}) {
+      std::fill_n(&table_of[ended], 64, of_component[header.component_of(next_block)]->dc.data());
+      std::fill_n(&base_of[ended], 64, next_block * kBlockStates << HuffmanStep::kState);
     }
   }
-}
-
-template <bool kKeep>
-bool HuffmanScan::read_blocks(JBLOCKROW* blocks) {
-  const uint8_t* const data = data_;
-  const int64_t end = 8 * interval_ends_[interval_];
-  int64_t position = bit_position_;
-  for (size_t i = 0; i < blocks_.size(); ++i) {
-    const HuffmanTable& ac = *blocks_[i].ac;
-    JCOEF* const coefficients = kKeep ? blocks[i][0] : nullptr;
-    uint64_t window = window_at(data, position);
-    HuffmanTable::Symbol symbol = blocks_[i].dc->find(window);
-    if (!symbol.bits) return false;
-    const uint16_t dc = last_dc_[blocks_[i].component] += value_of(window, symbol);
-    if (kKeep) coefficients[0] = dc;
-    for (size_t k = 1; k < 64;) {
-      // The next code is looked up in what is left of the window, so it does not wait for the new one to load.
-      const uint64_t rest = window << symbol.bits;
-      window = window_at(data, position += symbol.bits);
-      const HuffmanTable::Pair& pair = ac.find_pair(rest);
-      if (__builtin_expect(k + pair.first_advance < 64, 1)) {
-        symbol = pair.both;
-        if (kKeep) coefficients[kPlaceBefore[k + pair.first_advance]] = pair.first_value;
-      } else {
-        symbol = ac.find(rest);  // the block may end after the first of the pair
-      }
-      k += symbol.advance;
-      if (kKeep) coefficients[kPlaceBefore[k]] = value_of(window, symbol);
-    }
-    position += symbol.bits;
-    if (!symbol.bits || position > end) return false;
-  }
-  bit_position_ = position;
-  return true;
-}
-
-bool HuffmanScan::next_interval() {
-  if (interval_ + 1 == interval_ends_.size()) return false;
-  bit_position_ = 8 * interval_ends_[interval_++];
-  mcus_left_ = mcus_in_interval_;
-  last_dc_ = {};
-  return true;
-}
-
-void HuffmanScan::skip_to_last_interval() {
-  while (interval_ + 1 < interval_ends_.size()) {
-    mcus_unread_ -= mcus_left_;
-    next_interval();
-  }
-}
-
-bool HuffmanScan::is_complete() {
-  thread_local const auto counter = std::make_unique<McuCounter>();
-  bool prepared = false;
-  do {
-    const int64_t end = 8 * interval_ends_[interval_], mcus = std::min(mcus_left_, mcus_unread_);
-    mcus_unread_ -= mcus;
-    if (end - bit_position_ > kLeastCountedBits) {
-      if (!std::exchange(prepared, true)) counter->prepare(data_, blocks_);
-      if (counter->surely_holds(bit_position_, end, mcus)) continue;
-    }
-    for (int64_t i = 0; i < mcus; ++i) {
-      if (!read_blocks<false>(nullptr)) return false;
-    }
-  } while (next_interval());
-  return true;
-}
-
-bool HuffmanScan::read_mcu(JBLOCKROW* blocks) {
-  if (mcus_left_ == 0 && !next_interval()) return false;
-  --mcus_left_;
-  --mcus_unread_;
-  const bool kept = blocks && column_ >= first_kept_ && column_ < end_kept_;
-  if (++column_ == columns_) column_ = 0;
-  return kept ? read_blocks<true>(blocks) : read_blocks<false>(blocks);
 }
 
 }  // namespace dlio

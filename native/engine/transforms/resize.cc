@@ -13,6 +13,8 @@ Taps<double> triangle_taps(int64_t input_size, const ResizeAxis& axis) {
   if (input_size > INT32_MAX / 4) fail<Misfit>("an axis of ", input_size, " is too long to resize");
   const double scale = double(input_size) / axis.size, reach = std::max(scale, 1.0);
   Taps<double> taps{round_up(std::ceil(2 * reach), 4), {}, {}, {}};
+  taps.starts.resize(axis.count);
+  taps.counts.resize(axis.count);
   taps.weights.resize(axis.count * taps.stride);
   for (int64_t i = 0; i < axis.count; ++i) {
     const double centre = (axis.first + (axis.reversed ? axis.count - 1 - i : i) + 0.5) * scale;
@@ -24,8 +26,8 @@ Taps<double> triangle_taps(int64_t input_size, const ResizeAxis& axis) {
     }
     while (weights[count - 1] == 0) --count;  // zero times a neighbour's NaN would spread it
     for (int64_t k = 0; k < count; ++k) weights[k] /= total;
-    taps.starts.push_back(start);
-    taps.counts.push_back(count);
+    taps.starts[i] = start;
+    taps.counts[i] = count;
   }
   return taps;
 }
@@ -52,35 +54,6 @@ void trim(Array& from, Taps<double>& columns) {
   }
   for (int32_t& start : columns.starts) start -= first;
   from.narrow(1, first, end - first);
-}
-
-void resize_bytes(const Array& from, int64_t channels, const FixedTaps& rows, const FixedTaps& columns, uint8_t* to,
-                  bool avx2) {
-  const int64_t row_size = from.shape[1] * channels, width = columns.starts.size();
-  const bool vector_columns = avx2 && channels == 3;
-  const std::vector<int32_t> spread = vector_columns ? spread_for_avx2(columns) : std::vector<int32_t>();
-  std::vector<uint8_t> row(row_size + 3 * columns.stride + 16);
-  std::vector<int32_t> sums(row_size);
-  for (size_t y = 0; y < rows.starts.size(); ++y, to += width * channels) {
-    const uint8_t* top = from.data + rows.starts[y] * from.strides[0];
-    const int16_t* weights = &rows.weights[y * rows.stride];
-    if (!avx2 || !blend_rows_avx2(top, from.strides[0], weights, rows.counts[y], row_size, row.data())) {
-      std::fill(sums.begin(), sums.end(), kRoundingBias);
-      for (int k = 0; k < rows.counts[y]; ++k, top += from.strides[0]) {
-        for (int64_t i = 0; i < row_size; ++i) sums[i] += weights[k] * top[i];
-      }
-      std::transform(sums.begin(), sums.end(), row.begin(), [](int32_t sum) { return sum >> kWeightBits; });
-    }
-    for (int64_t x = vector_columns ? blend_rgb_avx2(row.data(), columns, spread, to) : 0; x < width; ++x) {
-      for (int64_t channel = 0; channel < channels; ++channel) {
-        int32_t sum = kRoundingBias;
-        for (int k = 0; k < columns.counts[x]; ++k) {
-          sum += columns.weights[x * columns.stride + k] * row[(columns.starts[x] + k) * channels + channel];
-        }
-        to[x * channels + channel] = sum >> kWeightBits;
-      }
-    }
-  }
 }
 
 // Integers are blended as differences from the first tap, so that a flat area of any magnitude stays exact.
@@ -115,23 +88,13 @@ void resize_numbers(const Array& from, int64_t channels, const Taps<double>& row
 
 }  // namespace
 
-Instructions best_instructions() {
-#if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx2")) return Instructions::kAvx2;
-#endif
-  return Instructions::kPortable;
-}
-
-void resize(const Array& whole, const ResizeAxis& row_axis, const ResizeAxis& column_axis, uint8_t* to,
-            Instructions instructions) {
+void resize(const Array& whole, const ResizeAxis& row_axis, const ResizeAxis& column_axis, uint8_t* to) {
   Array from = whole;
   const Taps<double> rows = triangle_taps(from.shape[0], row_axis);
   Taps<double> columns = triangle_taps(from.shape[1], column_axis);
   trim(from, columns);
   const int64_t channels = from.shape.size() == 3 ? from.shape[2] : 1;
-  if (from.dtype == kUint8) {
-    return resize_bytes(from, channels, to_fixed(rows), to_fixed(columns), to, instructions == Instructions::kAvx2);
-  }
+  if (from.dtype == kUint8) return resize_bytes(from, channels, to_fixed(rows), to_fixed(columns), to);
   with_type(from.dtype, [&](auto type) { resize_numbers<decltype(type)>(from, channels, rows, columns, to); });
 }
 

@@ -13,11 +13,7 @@ struct ResizeAxis {
   bool reversed = false;
 };
 
-enum class Instructions { kPortable, kAvx2 };
-Instructions best_instructions();
-
 // `from` is (height, width) or (height, width, channels), with dense rows. `to` is dense.
-void resize(const Array& from, const ResizeAxis& rows, const ResizeAxis& columns, uint8_t* to,
-            Instructions instructions = best_instructions());
+void resize(const Array& from, const ResizeAxis& rows, const ResizeAxis& columns, uint8_t* to);
 
 }  // namespace dlio

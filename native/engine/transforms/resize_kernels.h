@@ -1,8 +1,10 @@
-// The inner loops of the uint8 resize. The portable and AVX2 forms give the same bytes.
+// The resize of uint8 images. Every instruction set gives the same bytes.
 #pragma once
 
 #include <cstdint>
 #include <vector>
+
+#include "engine/array.h"
 
 namespace dlio {
 
@@ -18,12 +20,7 @@ constexpr int kWeightBits = 14;
 constexpr int kRoundingBias = 1 << (kWeightBits - 1);
 using FixedTaps = Taps<int16_t>;
 
-// Both do as much as suits their vectors and return how much that was. The portable code does the rest.
-int64_t blend_rows_avx2(const uint8_t* top, int64_t row_stride, const int16_t* weights, int count, int64_t size,
-                        uint8_t* to);
-// `row` must be readable for 3 * taps.stride + 16 bytes past its end.
-int64_t blend_rgb_avx2(const uint8_t* row, const FixedTaps& taps, const std::vector<int32_t>& spread, uint8_t* to);
-// The weights in the order in which `blend_rgb_avx2` loads them.
-std::vector<int32_t> spread_for_avx2(const FixedTaps& taps);
+// `from` is (height, width) or (height, width, channels) of uint8, with dense rows. `to` is dense.
+void resize_bytes(const Array& from, int64_t channels, const FixedTaps& rows, const FixedTaps& columns, uint8_t* to);
 
 }  // namespace dlio
