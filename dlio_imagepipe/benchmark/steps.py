@@ -19,6 +19,18 @@ from .compute.accelerator import Accelerators, Emulated
 _MOST_CARRIED_SECONDS = 0.02
 
 
+def _add_step(record: RankRecord, figures: tuple, due: float, slowest_overshoot: float) -> float:
+    """Takes the fields of a `Step`. Returns how much shorter the next sleep is, to make up for a late wake-up."""
+    start, fed, computed, synchronised, end, compute, idle, samples = figures
+    # Only the slowest rank's overshoot is made up for, never a wait for data. The first step's is not either, since
+    # utilisation leaves that step out.
+    carried, overshoot = min(slowest_overshoot, _MOST_CARRIED_SECONDS) if record.steps else 0.0, computed - due
+    if carried > overshoot:  # the wait for another rank's late wake-up is paid back, so it is no barrier time
+        idle -= min(carried - overshoot, synchronised - computed)
+    record.add_step(Step(start, fed, computed, synchronised, end, compute, idle, samples))
+    return carried
+
+
 @dataclass(frozen=True)
 class StepLoop:
     """Feeds a rank's accelerators from its pipe, with a barrier after each step as in data-parallel training."""
@@ -75,51 +87,48 @@ class StepLoop:
         advance: Callable[[int, int], None],
         checkpoint: Callable[[int], bool] | None,
     ) -> None:
-        """Bookkeeping is done while the accelerators compute: 35 us between two short steps would cost 1%."""
-        accelerators, watchdog, now = self.accelerators, self.world.watchdog, time.monotonic
-        emulated = accelerators if isinstance(accelerators, Emulated) else None
-        start = record.began
-        carried = 0.0  # a sleep ends late by its overshoot, and the next one is this much shorter to make up for it
-        previous: Step | None = None
-        taken_early = None  # a synthetic batch stands for data that is already there, so no step waits for it
+        """Between two steps only clocks are read, since code runs slowly after a sleep and 35 us would cost 1%.
+
+        All bookkeeping, that of the step before included, is done while the accelerators compute.
+        """
+        accelerators, watchdog, most, now = self.accelerators, self.world.watchdog, self.world.most, time.monotonic
+        emulated = accelerators if isinstance(accelerators, Emulated) and accelerators.takes_time else None
+        # A synthetic batch stands for data that is already there, so no step waits for it.
+        last_taken_early = 0 if self.loader.reads_storage else record.planned_steps - 1
+        start = began = record.began
+        previous = taken_early = None
         for step in range(record.planned_steps):
             ready, batches = taken_early or self._take(streams, step)
             fed = now()
-            if emulated:
-                emulated.carried = carried
             accelerators.start(batches)
 
             watchdog.waiting = None
+            carried = _add_step(record, *previous) if previous else 0.0
+            if emulated:
+                emulated.due -= carried
             samples = self._count(record, step, batches, ready)
             batches.clear()
-            if previous:
-                record.add_step(previous)
             advance(step, record.planned_steps)
-            if not self.loader.reads_storage and step + 1 < record.planned_steps:
+            if step < last_taken_early:
                 taken_early = self._take(streams, step + 1)
 
             compute, idle = accelerators.finish()
-            computed, overshoot = now(), emulated.overshoot if emulated else 0.0
+            computed = now()
+            due = emulated.due if emulated else computed
             watchdog.waiting = ("ranks", computed)
             # The barrier. It tells when the slowest rank woke, and when it would have without overshoot.
-            mine = computed - start
-            woke, due, elapsed = self.world.most(mine, mine - overshoot, computed - record.began)
+            last_woke, last_due, elapsed = most(computed - start, due - start, computed - began)
             end = synchronised = now()
-            # Only the slowest rank's overshoot is made up for, never a wait for data. The first step's is not either,
-            # since utilisation leaves that step out.
-            carried = min(woke - due, _MOST_CARRIED_SECONDS) if step else 0.0
-            if carried > overshoot:  # the wait for another rank's late wake-up is paid back, so it is no barrier time
-                idle -= min(carried - overshoot, synchronised - computed)
             if checkpoint:
                 watchdog.waiting = None
                 end = now() if checkpoint(step + 1) else end
-            previous = Step(start, fed, computed, synchronised, end, compute, idle, samples)
+            previous = (start, fed, computed, synchronised, end, compute, idle, samples), due, last_woke - last_due
             if seconds is not None and elapsed >= seconds:
                 break
             start = end
             watchdog.waiting = ("batch", start)
         if previous:
-            record.add_step(previous)
+            _add_step(record, *previous)
 
     def _take(self, streams: Sequence[Stream], step: int) -> tuple[list[int | None], list[Batch]]:
         """How many batches each stream had ready, and its next one."""

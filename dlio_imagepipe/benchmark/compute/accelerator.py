@@ -26,22 +26,18 @@ class Emulated:
     def __init__(self, step_time: Seconds, seed: Sequence[int]) -> None:
         self._step_time = step_time
         self._random = np.random.default_rng(seed)
-        self._due = self._mean = self._longest = 0.0
-        self.overshoot = 0.0  # how late the last sleep ended
-        self.carried = 0.0  # how much shorter the next sleep is, to make up for that; the same on all ranks
+        self._seconds = (step_time.mean, 0.0)  # of computing, and of idling
+        self.takes_time = bool(step_time.mean)
+        self.due = 0.0  # when the step ends. The step loop moves it forward to make up for a late wake-up
 
     def start(self, batches: Sequence[Batch]) -> None:
         now = time.monotonic()
-        self._mean = self._longest = self._step_time.mean
-        if self._step_time.stdev:
+        if self.takes_time and self._step_time.stdev:
             drawn = self._random.normal(self._step_time.mean, self._step_time.stdev, len(batches)).clip(0)
-            self._mean, self._longest = float(drawn.mean()), float(drawn.max())
-        self._due = now + self._longest - self.carried
+            self._seconds = (float(drawn.mean()), float(drawn.max() - drawn.mean()))
+        self.due = now + sum(self._seconds)
 
     def finish(self) -> tuple[float, float]:
-        if not self._step_time.mean:
-            return 0.0, 0.0
-        if (rest := self._due - time.monotonic()) > 0:
+        if (rest := self.due - time.monotonic()) > 0:
             time.sleep(rest)
-        self.overshoot = time.monotonic() - self._due
-        return self._mean, self._longest - self._mean
+        return self._seconds
