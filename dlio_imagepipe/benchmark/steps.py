@@ -60,13 +60,13 @@ class StepLoop:
         copy_wait_before = self._copy_wait_seconds()
         self.world.barrier()  # so that the meter does not count a long wait for a late rank
         meter = Meter(loader.worker_pids(), self.fetched_bytes)
-        with watchdog.loading(loader), ExitStack() as stack:
+        with watchdog.loading(loader), self.world.step_barrier() as most, ExitStack() as stack:
             self.world.barrier()
             record.began = time.monotonic()
             watchdog.waiting = ("batch", record.began)
             opened = (self.pipe._stream(epoch, shard) for shard in self.pipe._shards)
             streams = [stack.enter_context(closing(stream)) for stream in opened]
-            self._steps(record, streams, seconds, advance, checkpoint)
+            self._steps(record, streams, most, seconds, advance, checkpoint)
             # Before the streams close, since workers may end with them.
             usage = meter.used(loader.worker_pids())
             record.peak_rss = peak_rss_bytes(loader.worker_pids())
@@ -83,6 +83,7 @@ class StepLoop:
         self,
         record: RankRecord,
         streams: Sequence[Stream],
+        most: Callable[[float, float, float], Sequence[float]],
         seconds: float | None,
         advance: Callable[[int, int], None],
         checkpoint: Callable[[int], bool] | None,
@@ -91,7 +92,7 @@ class StepLoop:
 
         All bookkeeping, that of the step before included, is done while the accelerators compute.
         """
-        accelerators, watchdog, most, now = self.accelerators, self.world.watchdog, self.world.most, time.monotonic
+        accelerators, watchdog, now = self.accelerators, self.world.watchdog, time.monotonic
         emulated = accelerators if isinstance(accelerators, Emulated) and accelerators.takes_time else None
         # A synthetic batch stands for data that is already there, so no step waits for it.
         last_taken_early = 0 if self.loader.reads_storage else record.planned_steps - 1

@@ -64,13 +64,30 @@ class World(_MpiRanks):
         finally:
             self.aborter.cleanups.remove(cleanup)
 
-    def most(self, *values: float) -> Sequence[float]:
-        """A barrier that also tells the largest of each value over all ranks. Cheap enough for every step."""
+    @contextmanager
+    def step_barrier(self) -> Iterator[Callable[[float, float, float], Sequence[float]]]:
+        """Gives a barrier that is cheap enough for every step, and tells the largest of three values over all ranks."""
         if self._comm is None:
-            return values
-        mine, largest = array("d", values), array("d", values)
-        wait_for(self._comm.Iallreduce(mine, largest, self._max))
-        return largest
+            yield lambda *values: values
+            return
+        comm, mine, largest = self._comm, array("d", [0.0] * 3), array("d", [0.0] * 3)
+        try:  # setting a collective up takes as long as running it, so it is done once where MPI 4 allows that
+            persistent = comm.Allreduce_init(mine, largest, self._max)
+        except NotImplementedError:
+            persistent = None
+
+        def most(*values: float) -> Sequence[float]:
+            mine[0], mine[1], mine[2] = values
+            if persistent is None:
+                wait_for(comm.Iallreduce(mine, largest, self._max))
+            else:
+                persistent.Start()
+                wait_for(persistent)
+            return largest
+
+        yield most
+        if persistent is not None:  # after a failure it may be active, and the job is aborted anyway
+            persistent.Free()
 
     def rows(self, row: NDArray) -> NDArray:
         """On rank 0, every rank's row as one table. The others get a table without rows."""

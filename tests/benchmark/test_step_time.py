@@ -1,6 +1,7 @@
 """The step loop on a simulated clock: late wake-ups are made up for, and nothing else is."""
 
 import time
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -47,7 +48,7 @@ class Simulation(Loader, Stream):
     def record(self):
         world = World()
         if self.peer:
-            world.most = self.meet_peer
+            world.step_barrier = lambda: nullcontext(self.meet_peer)
         pipe = SimpleNamespace(_loader=self, _stream=self.stream, _shards=[0], _copier=None)
         loop = StepLoop(world, pipe, Emulated(Seconds(STEP), [0]), fetched_bytes=lambda pid: 0)
         with pytest.MonkeyPatch.context() as patch:
