@@ -12,6 +12,7 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)  # codecs from a module or a conda pre
 find_package(Threads REQUIRED)
 find_package(JPEG REQUIRED)
 find_package(ZLIB REQUIRED)
+find_path(CURL_INCLUDE_DIR curl/curl.h REQUIRED)  # only the header: native/engine/s3/libcurl.h says why
 find_package(hwy 1.0.3 CONFIG REQUIRED)
 
 add_library(dlio_settings INTERFACE)
@@ -23,6 +24,8 @@ target_compile_options(dlio_settings INTERFACE -Wall -Wextra -ffp-contract=off $
 file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS native/engine/*.cc)
 add_library(dlio_engine SHARED ${engine_sources})
 target_link_libraries(dlio_engine PUBLIC dlio_settings Threads::Threads PRIVATE JPEG::JPEG ZLIB::ZLIB hwy::hwy)
+target_include_directories(dlio_engine SYSTEM PRIVATE ${CURL_INCLUDE_DIR})
+target_link_libraries(dlio_engine PRIVATE ${CMAKE_DL_LIBS})
 target_compile_options(dlio_engine PRIVATE -fno-semantic-interposition)
 # Codec symbols are bound at once, before TensorFlow or DALI can offer their own.
 target_link_options(dlio_engine PRIVATE LINKER:-z,now LINKER:-Bsymbolic-functions LINKER:--exclude-libs,ALL)

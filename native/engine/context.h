@@ -12,7 +12,7 @@ namespace dlio {
 struct Options {
   PlanOptions plan;
   ReadOptions read;
-  StorageSettings storage = {{"kind", "posix"}};
+  StorageFactory storage = posix_storage;
   Renderer renderer;
   std::optional<DType> stored_dtype;  // every sample must have it, unless the renderer casts
   DType empty_dtype;                  // the type and shape of a batch without samples
@@ -55,8 +55,7 @@ struct Context {
   const std::shared_ptr<Pool> batches =
       std::make_shared<Pool>((options.prefetch + 2) * options.accelerators, 0, page_bytes());
   const std::shared_ptr<Pool> tags = std::make_shared<Pool>(0, 4 << 20);
-  const std::unique_ptr<Storage> storage =
-      make_storage(options.storage, *staging, monitor, options.transfer_bytes, options.direct);
+  const std::unique_ptr<Storage> storage = options.storage(*staging, monitor, options.transfer_bytes, options.direct);
   const std::shared_ptr<TaskQueue> reads = std::make_shared<TaskQueue>();
   const std::shared_ptr<TaskQueue> decodes = std::make_shared<TaskQueue>();
   Queue<Request> requests;

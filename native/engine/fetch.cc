@@ -172,9 +172,7 @@ void Fetch::skim(Source& file, const std::vector<ByteRange>& ranges, const Short
     heads = loaded.owners.emplace_back(pool_.take(checked_extent(span_.count * share)))->data();
     loaded.block = Array::dense(heads, kUint8, {span_.count, share});
   }
-  for (const ByteRange& range : ranges) {
-    file.skim(range.offset, range.size, &range == &ranges[0] ? span_.count * share : 0, heads);
-  }
+  file.skim_ranges(ranges, span_.count * share, heads);
 }
 
 void Fetch::add_bytes(Bytes bytes, bool encoded) { loaded.items.push_back({{flat(bytes), encoded}, {}, nullptr}); }

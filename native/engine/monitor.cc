@@ -48,7 +48,7 @@ Monitor::Scope::~Scope() {
   } else {
     tally.bytes_read += bytes;
     tally.io_ns += duration;
-    ++(phase_ == Phase::kOpen ? tally.open_latency : tally.read_latency)[bucket(duration)];
+    ++(phase_ == Phase::kOpen ? tally.open_latency : tally.read_latency)[bucket(latency_ns.value_or(duration))];
   }
   if (tracing_ && tally.trace.size() < kTraceEventsInLane) {
     tally.trace.push_back({phase_, thread_id(), start_ns_, duration});
@@ -62,6 +62,21 @@ void Monitor::count_skipped(int64_t id, const std::string& reason) {
   if (lane.tally.skipped.size() < kListedSkips) lane.tally.skipped.emplace_back(id, reason);
 }
 
+void RequestCounts::add(const RequestCounts& more) {
+  sent += more.sent;
+  retries += more.retries;
+  throttled += more.throttled;
+  backoff_ns += more.backoff_ns;
+  received_bytes += more.received_bytes;
+}
+
+void Monitor::count_requests(const RequestCounts& counts, std::optional<int64_t> first_byte_ns) {
+  Lane& lane = own_lane();
+  std::lock_guard lock(lane.mutex);
+  lane.tally.requests.add(counts);
+  if (first_byte_ns) ++lane.tally.first_byte_latency[bucket(*first_byte_ns)];
+}
+
 Tally Monitor::take() {
   Tally total;
   for (Lane& lane : lanes_) {
@@ -71,10 +86,12 @@ Tally Monitor::take() {
     total.bytes_read += part.bytes_read;
     total.decoded_bytes += part.decoded_bytes;
     total.io_ns += part.io_ns;
+    total.requests.add(part.requests);
     total.skipped_count += part.skipped_count;
     for (size_t i = 0; i < total.open_latency.size(); ++i) {
       total.open_latency[i] += part.open_latency[i];
       total.read_latency[i] += part.read_latency[i];
+      total.first_byte_latency[i] += part.first_byte_latency[i];
     }
     total.skipped.insert(total.skipped.end(), part.skipped.begin(), part.skipped.end());
     total.trace.insert(total.trace.end(), part.trace.begin(), part.trace.end());

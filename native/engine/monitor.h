@@ -25,11 +25,24 @@ struct Event {
   int64_t duration_ns;
 };
 
+// Of an object store.
+struct RequestCounts {
+  int64_t sent = 0;  // with every attempt
+  int64_t retries = 0;
+  int64_t throttled = 0;
+  int64_t backoff_ns = 0;
+  int64_t received_bytes = 0;
+
+  void add(const RequestCounts& more);
+};
+
 struct Tally {
   int64_t bytes_read = 0;
   int64_t decoded_bytes = 0;
   int64_t io_ns = 0;
   Histogram open_latency{}, read_latency{};
+  RequestCounts requests;
+  Histogram first_byte_latency{};  // of the answers that have content
   int64_t skipped_count = 0;
   std::vector<std::pair<int64_t, std::string>> skipped;
   std::vector<Event> trace;
@@ -54,6 +67,8 @@ class Monitor {
     Scope& operator=(const Scope&) = delete;
 
     int64_t bytes = 0;  // read, or decoded
+    // For a read that overlapped others of its thread, and so began before its scope.
+    std::optional<int64_t> latency_ns;
 
    private:
     friend class Monitor;
@@ -67,6 +82,7 @@ class Monitor {
   explicit Monitor(bool tracing) : tracing_(tracing) {}
 
   void count_skipped(int64_t id, const std::string& reason);
+  void count_requests(const RequestCounts& counts, std::optional<int64_t> first_byte_ns);
   Tally take();
   std::optional<Activity> oldest_activity();
 

@@ -11,7 +11,8 @@ namespace dlio {
 // Keeps the last few files of many samples open, so that each is opened once and not for every span.
 class OpenFiles {
  public:
-  std::shared_ptr<Source> open(Storage& storage, const std::string& path, std::optional<uint32_t> stamp) {
+  std::shared_ptr<Source> open(Storage& storage, const std::string& path, std::optional<uint32_t> stamp,
+                               const Cancelled& cancelled) {
     std::unique_lock lock(mutex_);
     const auto found = std::find_if(files_.begin(), files_.end(), [&](const auto& file) { return file->path == path; });
     if (found == files_.end()) {
@@ -24,7 +25,7 @@ class OpenFiles {
     lock.unlock();
 
     std::lock_guard opening(file->mutex);
-    if (!file->source) file->source = storage.open(path, stamp);
+    if (!file->source) file->source = storage.open(path, stamp, cancelled);
     return file->source;
   }
 

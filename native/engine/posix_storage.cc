@@ -45,8 +45,7 @@ int64_t direct_alignment([[maybe_unused]] int descriptor, [[maybe_unused]] const
 
 class PosixFile : public Source {
  public:
-  PosixFile(const PosixSettings& settings, const std::string& path, std::optional<uint32_t> stamp,
-            std::optional<int64_t> size)
+  PosixFile(const PosixSettings& settings, const std::string& path, std::optional<uint32_t> stamp)
       : settings_(settings), path_(path) {
     Monitor::Scope scope(settings.monitor, Phase::kOpen, path_);
     descriptor_ = TEMP_FAILURE_RETRY(::open(path.c_str(), O_RDONLY | O_CLOEXEC | (settings.direct ? O_DIRECT : 0)));
@@ -57,7 +56,7 @@ class PosixFile : public Source {
       ::close(descriptor_);
       fail_call("opened", error);
     }
-    if ((stamp && *stamp != file_stamp(status)) || (size && *size != status.st_size)) {
+    if (stamp && *stamp != file_stamp(status)) {
       ::close(descriptor_);
       fail("it has changed since it was indexed: its size or modification time differs. Start again to index it anew");
     }
@@ -67,7 +66,7 @@ class PosixFile : public Source {
   }
   ~PosixFile() override { ::close(descriptor_); }
 
-  int64_t size() const override { return size_; }
+  int64_t size() override { return size_; }
 
   Extent read(int64_t offset, int64_t size) override {
     check_range(offset, size);
@@ -143,9 +142,8 @@ class PosixFile : public Source {
 class PosixStorage : public Storage {
  public:
   explicit PosixStorage(const PosixSettings& settings) : settings_(settings) {}
-  std::shared_ptr<Source> open(const std::string& path, std::optional<uint32_t> stamp,
-                               std::optional<int64_t> size) override {
-    return std::make_shared<PosixFile>(settings_, path, stamp, size);
+  std::shared_ptr<Source> open(const std::string& path, std::optional<uint32_t> stamp, const Cancelled&) override {
+    return std::make_shared<PosixFile>(settings_, path, stamp);
   }
   int64_t transfer_bytes(const std::string& path) const override {
     return round_up(settings_.transfer_bytes, settings_.direct ? direct_alignment(AT_FDCWD, path.c_str()) : 1);

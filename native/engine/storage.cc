@@ -15,11 +15,8 @@ void Source::skim(int64_t offset, int64_t size, int64_t kept, uint8_t* to) {
   std::copy_n(read(offset, size).bytes.data, kept, to);
 }
 
-std::unique_ptr<Storage> make_storage(const StorageSettings& settings, Pool& pool, Monitor& monitor,
-                                      int64_t transfer_bytes, bool direct) {
-  const std::string& kind = settings.at("kind");
-  if (kind == "posix") return posix_storage(pool, monitor, transfer_bytes, direct);
-  fail<std::invalid_argument>("The engine has no store of the kind ", kind, ".");
+void Source::skim_ranges(const std::vector<ByteRange>& ranges, int64_t kept, uint8_t* to) {
+  for (const ByteRange& range : ranges) skim(range.offset, range.size, &range == &ranges[0] ? kept : 0, to);
 }
 
 }  // namespace dlio

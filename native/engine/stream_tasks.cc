@@ -60,8 +60,9 @@ bool Stream::read_in_engine(const WorkPointer& work, const std::optional<Layout>
   record_error_in(*work, [&] {
     Storage& storage = *context_->storage;
     const std::optional<uint32_t> stamp = context_->catalog.stamp(work->span.file);
-    const auto file =
-        layout && layout->count > 1 ? open_files_.open(storage, work->path, stamp) : storage.open(work->path, stamp);
+    const Cancelled cancelled = [this] { return closed_.load(); };
+    const auto file = layout && layout->count > 1 ? open_files_.open(storage, work->path, stamp, cancelled)
+                                                  : storage.open(work->path, stamp, cancelled);
     const Fetch::Shortcut shortcut = shortcut_for(*work);
     layout ? work->fetch.read(*file, *layout, shortcut)
            : work->fetch.read_unindexed(*file, options_.transfer_bytes, shortcut);

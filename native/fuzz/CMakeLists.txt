@@ -18,7 +18,7 @@ get_filename_component(native .. ABSOLUTE)
 include_directories(${native})
 add_compile_definitions(DLIO_SANITIZED ZLIB_CONST=)
 add_compile_options(-gline-tables-only -Wall -Wextra)
-link_libraries(Threads::Threads JPEG::JPEG ZLIB::ZLIB hwy::hwy)
+link_libraries(${CMAKE_DL_LIBS} Threads::Threads JPEG::JPEG ZLIB::ZLIB hwy::hwy)
 
 # Highway includes each of these files again for every instruction set, and its operations are calls unless optimised.
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${native}/engine/*_kernels.cc)

@@ -18,7 +18,7 @@ Pool& pool() {
 class CopyingSource : public Source {
  public:
   explicit CopyingSource(Bytes content) : content_(content) {}
-  int64_t size() const override { return content_.size; }
+  int64_t size() override { return content_.size; }
   Extent read(int64_t offset, int64_t size) override {
     const Bytes bytes = content_.slice(offset, size);
     const Buffer buffer = pool().take(size);

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/bytes.h"
+#include "engine/storage.h"
 
 namespace dlio::python {
 
@@ -41,6 +41,15 @@ nb::ndarray<nb::numpy, T> to_numpy(std::vector<T> values, std::initializer_list<
   return {owned->data(), shape, owner};
 }
 
+inline nb::ndarray<nb::numpy, int64_t> to_numpy(const Histogram& counts) {
+  return to_numpy<int64_t>({counts.begin(), counts.end()}, {counts.size()});
+}
+
+// From what `Storage.engine_settings` gives.
+StorageFactory storage_factory_of(const nb::dict& settings);
+// The fields of Python's `Tally` that only an object store has.
+nb::dict request_fields(const Tally& tally);
+
 // File names are bytes, which need not be UTF-8.
 nb::str from_file_system(const std::string& text);
 std::string to_file_system(nb::handle text);
@@ -48,6 +57,7 @@ std::string to_file_system(nb::handle text);
 void bind_parsers(nb::module_& module);
 void bind_plan(nb::module_& module);
 void bind_pipeline(nb::module_& module);
+void bind_s3(nb::module_& module);
 void bind_device(nb::module_& module);
 
 }  // namespace dlio::python

@@ -75,6 +75,7 @@ NB_MODULE(_engine, module) {
   bind_parsers(module);
   bind_plan(module);
   bind_pipeline(module);
+  bind_s3(module);
   bind_device(module);
   module.def("instruction_sets", instruction_sets);
   module.def("use_instruction_set", use_instruction_set);

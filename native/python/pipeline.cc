@@ -1,6 +1,5 @@
 #include "engine/pipeline.h"
 
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
@@ -71,9 +70,10 @@ class OpenStream {
 // If a thread is stuck at close, the job is leaked on purpose.
 class OwnedPipeline {
  public:
-  OwnedPipeline(nb::object job, StorageSettings storage, int64_t steps_together) : job_(std::move(job)) {
+  OwnedPipeline(nb::object job, const nb::dict& storage, int64_t steps_together)
+      : counts_requests(storage.contains("client")), job_(std::move(job)) {
     Options options = options_of(job_, steps_together);
-    options.storage = std::move(storage);
+    options.storage = storage_factory_of(storage);
     pipeline_ = std::make_shared<Pipeline>(catalog_of(job_.attr("index")), std::move(options));
   }
   ~OwnedPipeline() {
@@ -95,6 +95,8 @@ class OwnedPipeline {
 
   const std::shared_ptr<Pipeline>& get() const { return pipeline_; }
   Context& context() const { return pipeline_->context(); }
+
+  const bool counts_requests;
 
  private:
   const nb::object job_;
@@ -143,20 +145,17 @@ int64_t transfer_bytes(OwnedPipeline& pipeline) {
 
 nb::dict take_tally(OwnedPipeline& pipeline) {
   const Tally tally = pipeline.context().monitor.take();
-  const auto histogram = [](const Histogram& counts) {
-    return to_numpy<int64_t>({counts.begin(), counts.end()}, {counts.size()});
-  };
   nb::list skipped, trace;
   for (const auto& [id, reason] : tally.skipped) skipped.append(nb::make_tuple(id, from_file_system(reason)));
   for (const Event& event : tally.trace) {
     trace.append(nb::make_tuple(name(event.phase), event.thread, event.start_ns, event.duration_ns));
   }
-  nb::dict fields;
+  nb::dict fields = pipeline.counts_requests ? request_fields(tally) : nb::dict();
   fields["bytes_read"] = tally.bytes_read;
   fields["decoded_bytes"] = tally.decoded_bytes;
   fields["io_seconds"] = tally.io_ns * 1e-9;
-  fields["open_latency"] = histogram(tally.open_latency);
-  fields["read_latency"] = histogram(tally.read_latency);
+  fields["open_latency"] = to_numpy(tally.open_latency);
+  fields["read_latency"] = to_numpy(tally.read_latency);
   fields["skipped_count"] = tally.skipped_count;
   fields["skipped"] = skipped;
   fields["trace"] = trace;
@@ -198,7 +197,7 @@ void bind_pipeline(nb::module_& module) {
       .def("give_storage_error", &OpenRequest::give_error<StorageError>)
       .def("give_failure", &OpenRequest::give_error<std::runtime_error>);
   nb::class_<OwnedPipeline>(module, "Pipeline")
-      .def(nb::init<nb::object, StorageSettings, int64_t>())
+      .def(nb::init<nb::object, const nb::dict&, int64_t>())
       .def("open", [](OwnedPipeline& self, uint32_t epoch, int64_t shard,
                       int64_t start_step) { return new OpenStream(self.get()->open(epoch, shard, start_step)); })
       .def("cursor", [](OwnedPipeline& self, int64_t shard) { return ShardCursor::create(self.get(), shard); })
