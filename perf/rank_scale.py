@@ -17,7 +17,7 @@ from dlio_imagepipe.results import timeline
 from dlio_imagepipe.results.folder import SUMMARY, write_json
 from dlio_imagepipe.results.rank import SPANS_A_PASS, RankRecord, as_table
 from dlio_imagepipe.results.summarise import add_pass, summarise
-from dlio_imagepipe.results.summary import Dataset, Host, HostWitness, Setup, Summary
+from dlio_imagepipe.results.summary import Dataset, Evicted, Host, HostWitness, Setup, Summary
 from dlio_imagepipe.results.totals import Totals
 
 RANKS_A_HOST = 8
@@ -35,7 +35,7 @@ def made_up_summary(ranks: int) -> Summary:
             8 * count,
             64,
             memory,
-            HostWitness("read_bytes", ("cold",)),
+            HostWitness("read_bytes", ("cold",), in_pages=True),
             64,
             memory,
         )
@@ -66,6 +66,7 @@ def made_up_epoch(ranks: int, epoch: int) -> Totals:
     table.wait = np.random.default_rng(epoch).uniform(0.4, 0.5, ranks) * compute
     table.barrier = table.running_barrier = wall - compute - table.wait
     table.bytes_read, table.storage_bytes, table.io, table.cpu, table.queued = read, read, 8 * wall, wall, 0
+    table.least_fetched = read
     histograms = np.ones((3, LATENCY_BUCKETS), np.int64)
     spans = np.tile(np.array([samples, compute, wall]) * ranks / SPANS_A_PASS, (SPANS_A_PASS, 1))
     return Totals(STEPS, table, histograms, timeline.of_epoch(spans, epoch))
@@ -78,7 +79,7 @@ def simulate(ranks: int, folder: Path) -> str:
         if epoch == EPOCHS:  # tracing slows this epoch, and the median leaves it out
             tracemalloc.start()
         start = time.perf_counter()
-        add_pass(summary, done, epoch, summary.dataset.samples, None, training=True)
+        add_pass(summary, done, epoch, summary.dataset.samples, Evicted(), training=True)
         epochs = epochs + done if epochs else done
         write_json(folder / SUMMARY, summarise(summary, epochs))
         seconds.append(time.perf_counter() - start)

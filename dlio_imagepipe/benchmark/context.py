@@ -27,20 +27,17 @@ _LIBRARIES = ("numpy", "PIL", "h5py", "tensorflow", "torch", "nvidia.dali", "mpi
 
 
 def describe_run(
-    config: Config, world: World, loader: Loader, feed: str, cores: float, eval_files: int, start: str
+    config: Config, world: World, loader: Loader, witness: Witness, feed: str, cores: float, eval_files: int, start: str
 ) -> Summary:
     """All ranks call it. Only rank 0's summary lists the hosts."""
     index, leads = loader.job.index, world.host.rank == 0
-    place = _place_of_data(index)
-    store = storage_for(place)
-    file_system, witness = world.together(
-        lambda: (store.describe(place), store.witness(place)) if leads else ({}, Witness())
-    )
+    place = index.place_of_data
+    file_system = world.together(lambda: storage_for(place).describe(place) if leads else {})
     facts: dict[str, Any] = host_facts(world)
     host = Host(
         **facts,
         file_system=file_system.get("type", ""),
-        witness=HostWitness(witness.name, tuple(sorted(witness.proves)), witness.in_memory),
+        witness=HostWitness.of(witness),
         ranks=world.host.size,
         cores=round(world.host.total(cores), 3),
     )
@@ -65,11 +62,6 @@ def describe_run(
 
 def threshold_percent(config: Config) -> float:
     return round(100 * config.workload.metric.au, 9)  # or 0.57 would give 56.99999999999999
-
-
-def _place_of_data(index: Index) -> str:
-    """The first file, which may be a symbolic link, unless most of the bytes lie in linked files elsewhere."""
-    return index.path(0) if index.data_folder == index.root else index.data_folder
 
 
 def _stated_sample_bytes(config: Config) -> float | None:

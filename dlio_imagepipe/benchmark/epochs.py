@@ -1,5 +1,6 @@
 """A run's epochs, and what happens between them: eviction, evaluation and checkpoints."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -11,9 +12,9 @@ from ..core.usage import forget_peak_rss, process_age_seconds
 from ..dataset.index import Index
 from ..mpi.world import World
 from ..results.rank import RankRecord
-from ..results.summary import Summary
+from ..results.summary import Evicted, Summary
 from .compute.accelerator import Emulated
-from .eviction import evict, flush_servers
+from .eviction import Evictor, flush_servers, remember_reads
 from .gpu import RankGpu
 from .recorder import Recorder
 from .residency import is_resident
@@ -28,11 +29,11 @@ if TYPE_CHECKING:
 class CachePolicy:
     mode: Literal["keep", "evict", "direct"]
     flush_command: str | None
-    skip_damaged: bool
+    evictor: Evictor
 
-    def apply(self, index: Index, world: World) -> float | None:
-        """Before each pass. Returns the percentage of the dataset's pages that were evicted, where that is known."""
-        evicted = evict(index, world, skip_damaged=self.skip_damaged) if self.mode == "evict" else None
+    def apply(self, index: Index, world: World) -> Evicted:
+        """Before each pass."""
+        evicted = self.evictor.evict(index) if self.mode == "evict" else Evicted()
         if self.flush_command:  # after eviction, which may send dirty pages to the servers
             flush_servers(self.flush_command, index, world)
         return evicted
@@ -126,7 +127,7 @@ class Epochs:
         checkpoint: Callable[[int], bool] | None = None,
     ) -> RankRecord:
         evicted = self.cache.apply(loop.loader.job.index, self.world)
-        resident = self._is_resident(loop, evicted)
+        resident = self._is_resident(loop, evicted.percent)
         sampling = self.gpu.sampling_utilisation() if loop.loader.reads_storage else nullcontext()
         with self.world.console.progress(label) as advance, sampling:
             record = loop.run(
@@ -139,7 +140,9 @@ class Epochs:
         if loop is (self.train or self.evaluation) and not loop.counted_reads(record.tally):
             self.summary.setup.bytes_counted = "rchar"
         if resident:
-            record.stray_bytes = record.storage_bytes
+            record.least_fetched, record.most_fetched = 0, 0 if "warm" in loop.witness.proves else math.inf
+        if self.cache.mode == "evict":
+            remember_reads(loop.loader.job, epoch - 1, loop.pipe._shards)
         if self.summary.result.startup_seconds is None:
             since_first_batch = time.monotonic() - record.began - record.first_wait
             self.summary.result.startup_seconds = process_age_seconds() - since_first_batch

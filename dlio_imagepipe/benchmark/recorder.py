@@ -15,7 +15,7 @@ from ..results import dlio, terminal
 from ..results.folder import SETTINGS, SUMMARY, write_json, write_text
 from ..results.rank import RankRecord
 from ..results.summarise import add_pass, summarise
-from ..results.summary import GpuFigures, ShortSummary, Summary
+from ..results.summary import Evicted, GpuFigures, ShortSummary, Summary
 from ..results.totals import Totals, collect
 from .pacing import Pacer
 from .trace import Trace
@@ -83,7 +83,7 @@ class Recorder:
             self._save()
             self._show(terminal.opening(self.summary, self._warnings, self._world.console.width))
 
-    def add(self, record: RankRecord, epoch: int, samples: int, evicted: float | None, *, training: bool) -> None:
+    def add(self, record: RankRecord, epoch: int, samples: int, evicted: Evicted, *, training: bool) -> None:
         record.host, record.cores = self._host, self._cores
         done = collect(self._world, record, epoch)
         if self._rank_files:

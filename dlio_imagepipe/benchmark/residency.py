@@ -27,7 +27,8 @@ def _probe(index: Index) -> bool:
     def check() -> None:
         paths = map(index.touched_path, some_of(index.touched_count, _MOST_FILES))
         with suppress(OSError):
-            if all(not late.is_set() and storage_for(path).is_cached(path) for path in paths):
+            counts = ((0, 0) if late.is_set() else storage_for(path).cached_pages(path) for path in paths)
+            if all(0 < checked == cached for checked, cached in counts):
                 resident.set()
 
     thread = threading.Thread(target=check, name="residency", daemon=True)

@@ -17,6 +17,7 @@ from .compute.models import RealAccelerator, check_input
 from .context import describe_run
 from .data import locate
 from .epochs import CachePolicy, Epochs
+from .eviction import Evictor
 from .gpu import RankGpu
 from .pipes import Split, make_pipe, splits_of, start_pipe
 from .recorder import Recorder
@@ -71,7 +72,7 @@ def _prepare(config: Config, world: World, recorder: Recorder, stack: ExitStack)
         checkpointer = Checkpointer(workload.checkpoint, workload.model.model_size_bytes, world, epochs=epochs)
     root, cores = locate(config, world), core_budget(world.host)
     with world.watchdog.untimed("preparing to read", root):
-        loops, witness = {}, world.together(lambda: storage_for(root).witness(root))
+        loops = {}
         for split in accelerators:
             pipe = stack.enter_context(make_pipe(config, world, root, split, gpu.ordinal))
             if config.compute != "emulated":
@@ -80,13 +81,17 @@ def _prepare(config: Config, world: World, recorder: Recorder, stack: ExitStack)
                 world.together(partial(start_pipe, pipe, config, split, cores))
                 stack.enter_context(world.on_abort(partial(_kill_workers, pipe)))
                 world.together(pipe._loader.prepare)
-            loops[split] = StepLoop(world, pipe, accelerators[split], witness.fetched_bytes)
+            place = pipe._job.index.place_of_data
+            witness = world.together(partial(storage_for(place).witness, place))
+            loops[split] = StepLoop(world, pipe, accelerators[split], witness)
         train, evaluation = loops.get("train"), loops.get("eval")
         eval_files = evaluation.loader.job.index.file_count if evaluation else 0
-        loader = (train or loops["eval"]).loader
-        summary = describe_run(config, world, loader, gpu.feed, cores, eval_files, recorder.summary.start)
+        loop = train or loops["eval"]
+        summary = describe_run(
+            config, world, loop.loader, loop.witness, gpu.feed, cores, eval_files, recorder.summary.start
+        )
         recorder.adopt(summary, cores, config.warnings)
-    cache = CachePolicy(reader.cache, reader.flush_command, skip_damaged=reader.on_error == "skip")
+    cache = CachePolicy(reader.cache, reader.flush_command, Evictor(world, skip_damaged=reader.on_error == "skip"))
     return Epochs(
         world, recorder, summary, gpu, cache, workload.train, workload.evaluation, train, evaluation, checkpointer
     )

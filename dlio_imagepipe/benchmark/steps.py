@@ -7,12 +7,14 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 from ..core.errors import DataError
-from ..core.usage import ByteCounter, Meter, peak_rss_bytes
+from ..core.usage import Meter, peak_rss_bytes
 from ..loaders.base import Batch, Loader, Stream, Tally
 from ..loaders.plan import order_digest
 from ..mpi.world import World
 from ..pipe import ImagePipe
+from ..results.cache_state import Watch
 from ..results.rank import RankRecord, Step
+from ..storage.base import Witness
 from .compute.accelerator import Accelerators, Emulated
 
 # A later wake-up than this is a stall of the host, which shorter steps must not make up for.
@@ -38,7 +40,7 @@ class StepLoop:
     world: World
     pipe: ImagePipe
     accelerators: Accelerators
-    fetched_bytes: ByteCounter  # the store's count of what a process has fetched from it
+    witness: Witness
 
     @property
     def loader(self) -> Loader:
@@ -58,8 +60,9 @@ class StepLoop:
         record = RankRecord(loader.job.steps, logged_steps)
         loader.take_tally()
         copy_wait_before = self._copy_wait_seconds()
+        watch = Watch(self.witness, self.world.host)
         self.world.barrier()  # so that the meter does not count a long wait for a late rank
-        meter = Meter(loader.worker_pids(), self.fetched_bytes)
+        meter = Meter(loader.worker_pids(), self.witness.fetched_bytes)
         with watchdog.loading(loader), self.world.step_barrier() as most, ExitStack() as stack:
             self.world.barrier()
             record.began = time.monotonic()
@@ -73,6 +76,7 @@ class StepLoop:
             tally = loader.take_tally()
             watchdog.waiting = ("batch", time.monotonic())
         record.add_counts(tally, usage, counted_at_reads=self.counted_reads(tally))
+        record.least_fetched, record.most_fetched = watch.fetched(record.bytes_read, record.storage_bytes)
         record.transfer = self._copy_wait_seconds() - copy_wait_before
         return record
 

@@ -12,10 +12,11 @@ from ..core.errors import ConfigError
 from ..core.usage import Meter
 from ..mpi.abort import Failure, give_up_after
 from ..mpi.world import World
-from ..results.cache_state import cache_state, common_state
+from ..results.cache_state import Watch, cache_state, common_state
 from ..results.figures import ratio, whole
 from ..results.summary import CheckpointRead, Checkpoints, CheckpointWrite
 from ..storage import absolute, is_folder, storage_for
+from ..storage.base import Fetched
 from .folder import CheckpointFolder
 from .shard import CheckpointBuffers
 
@@ -125,17 +126,18 @@ class Checkpointer:
         with _naming_failure("recovered", shard.path):
             self._storage.evict(shard.path)
             world.barrier()
-            meter = Meter([], witness.fetched_bytes)
+            meter, watch = Meter([], witness.fetched_bytes), Watch(witness, world.host)
             world.barrier()
             start = time.monotonic()
             checksums = self._buffers.read(shard)
             world.barrier()
             seconds = time.monotonic() - start
-            fetched = meter.used([]).storage_bytes
+            charged = meter.used([]).storage_bytes
+            fetched = watch.fetched(shard.size, charged)
             self._buffers.verify(shard, checksums)
-        size, fetched = self._folder.size, world.total(fetched)
-        cache = cache_state(size, fetched, witness)
-        return CheckpointRead(self._folder.labels[number], seconds, size / seconds, whole(fetched), cache)
+        size, bounds = self._folder.size, Fetched(*map(world.total, fetched))
+        label, cache = self._folder.labels[number], cache_state(size, bounds)
+        return CheckpointRead(label, seconds, size / seconds, whole(world.total(charged)), cache, witness.name)
 
     def _choose_recovered_rank(self) -> int:
         """The rank whose file this one recovers: with a shift, one of another host wherever the placement allows."""

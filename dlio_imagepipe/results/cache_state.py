@@ -1,10 +1,13 @@
 """Whether a run really read its storage."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 
-from ..storage.base import Witness
-from .summary import HostWitness
+from ..core import units
+from ..core.communicator import Communicator
+from ..storage.base import Fetched, Witness
+from .summary import Pass, Summary
 
 # A full study has a dataset of this many times the hosts' memory, and epochs of this many steps.
 MEMORY_MULTIPLE = 5
@@ -13,16 +16,33 @@ STEPS_AN_EPOCH = 500
 _COLD, _WARM = 0.9, 0.05  # of the bytes that we read, the share that came from the storage
 
 
-def cache_state(read: float, fetched: float, witness: Witness | HostWitness, *, direct: bool = False) -> str:
-    """Compare the bytes that we read with those that the witness saw come from the storage. Speed is no evidence."""
-    if read > 0 and witness.in_memory:
-        return "warm"
-    if not read > 0 or math.isnan(fetched):
+class Watch:
+    """A witness's account of a stretch of reading. A barrier must lie between its making and the first read."""
+
+    def __init__(self, witness: Witness, host: Communicator) -> None:
+        self._witness, self._host = witness, host
+        self._before = witness.host_counters() if host.rank == 0 else {}
+
+    def fetched(self, read: float, charged: float) -> Fetched:
+        """Every rank gives its own counts. A host's first rank gets the host's bounds, and the others zeros."""
+        read, charged = self._host.total(read), self._host.total(charged)
+        if self._host.rank:
+            return Fetched(0, 0)
+        after = self._witness.host_counters()
+        counted: dict[str, float] = defaultdict(lambda: math.nan)
+        for key in self._before.keys() | after.keys():
+            growth = after.get(key, math.nan) - self._before.get(key, 0 if self._before else math.nan)
+            counted[key[0]] = counted.get(key[0], 0) + (growth if growth >= 0 else math.nan)  # someone reset it
+        least, most = self._witness.bounds(read, charged, counted)
+        return Fetched(least if least > 0 else 0, most if most >= 0 else math.inf)  # NaN bounds nothing
+
+
+def cache_state(read: float, fetched: Fetched, *, direct: bool = False) -> str:
+    """A state is proved when both bounds lie in it. Speed is no evidence."""
+    least, most = ("cold" if each >= _COLD * read else "mixed" if each > _WARM * read else "warm" for each in fetched)
+    if not read > 0 or least != most:
         return "unknown"
-    state = "cold" if fetched >= _COLD * read else "mixed" if fetched > _WARM * read else "warm"
-    if state not in witness.proves:
-        return "unknown"
-    return "bypassed" if state == "cold" and direct else state
+    return "bypassed" if least == "cold" and direct else least
 
 
 def common_state(states: Iterable[str]) -> str:
@@ -30,3 +50,28 @@ def common_state(states: Iterable[str]) -> str:
     if len(distinct) == 1:
         return distinct.pop()
     return "mixed" if distinct and "unknown" not in distinct else "unknown"
+
+
+def witness_names(summary: Summary) -> str:
+    return ", ".join(dict.fromkeys(host.witness.name for host in summary.hosts))
+
+
+def _is_partly_cached(epoch: Pass) -> bool:
+    return epoch.fetched_bytes_max is not None and epoch.fetched_bytes_max < _COLD * (epoch.bytes_read or 0)
+
+
+def doubt(summary: Summary) -> str | None:
+    """What is known where a cache state is not. It is the same for like runs, so that a study says it once."""
+    unknown = [epoch for epoch in summary.per_epoch if epoch.cache == "unknown" and epoch.bytes_read != 0]
+    if not (unknown and summary.setup.reads_storage):
+        return None
+    kind, names = summary.dataset.file_system["type"], witness_names(summary)
+    if any(_is_partly_cached(epoch) for epoch in unknown):
+        found = f"No storage result: the witness ({names}) proves that the clients' caches served a part of the reads."
+    else:
+        reason = "no counter here can tell" if names == "none" else f"the witness ({names}) cannot tell"
+        found = f"Not proved: {reason} whether {kind} or the clients' caches served the reads."
+    if summary.rules.fits_in_memory:
+        return f"{found} The dataset fits in the clients' memory."
+    times = units.number(round(summary.rules.dataset_over_memory, 1))
+    return f"{found} The dataset outgrows the clients' memory: it is {times} times as large."

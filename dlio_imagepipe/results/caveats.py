@@ -5,7 +5,7 @@ from msgspec.structs import asdict
 
 from ..core import units
 from . import wording
-from .cache_state import MEMORY_MULTIPLE, STEPS_AN_EPOCH
+from .cache_state import MEMORY_MULTIPLE, STEPS_AN_EPOCH, doubt
 from .summary import ShortSummary, Summary
 
 _EVICTED_ENOUGH = 99.0
@@ -18,7 +18,7 @@ def notes(summary: Summary) -> list[str]:
         return ["No storage result: the synthetic loader reads nothing."]
     if not epochs:
         return []
-    found = _storage_notes(summary)
+    found = _witness_notes(summary) + _storage_notes(summary)
     if factor := setup.shrunk_by:
         found.insert(0, wording.no_count(factor))
     if summary.verdict.bottleneck != "cpu":  # that verdict names the binding itself
@@ -38,7 +38,30 @@ def notes(summary: Summary) -> list[str]:
     return found
 
 
+def _witness_notes(summary: Summary) -> list[str]:
+    found = [text] if (text := doubt(summary)) else []
+    for epoch in [each for each in summary.per_epoch if each.cache == "unknown" and each.bytes_read][-1:]:
+        if fetched := wording.fetched_range(epoch):
+            read = units.size(epoch.bytes_read or 0)
+            found.append(f"Epoch {epoch.epoch} read {read}, for which the storage sent {fetched}.")
+    shared = [host.witness.name for host in summary.hosts if host.witness.counts_host]
+    if shared and any(epoch.cache in ("cold", "bypassed", "mixed") for epoch in summary.per_epoch):
+        found.append(f"The witness ({shared[0]}) counts for a whole host, so other jobs there can add to it.")
+    return found
+
+
 def _eviction_notes(summary: Summary) -> list[str]:
+    witnesses = [host.witness for host in summary.hosts]
+    caches = dict.fromkeys(witness.own_cache for witness in witnesses if witness.own_cache)
+    found = [f"Eviction could not drop {' or '.join(caches)}."] if caches else []
+    opened = [str(each.epoch) for each in summary.per_epoch if each.eviction_opens]
+    if opened and any(witness.counts_host for witness in witnesses):
+        epochs = "every epoch" if len(opened) == len(summary.per_epoch) > 1 else f"epoch {', '.join(opened)}"
+        found.append(f"Eviction had to open every file before {epochs}, which may have cached their metadata.")
+    return found + (_page_cache_notes(summary) if any(witness.evictable for witness in witnesses) else [])
+
+
+def _page_cache_notes(summary: Summary) -> list[str]:
     evicted = [epoch.evicted_percent for epoch in summary.per_epoch if epoch.evicted_percent is not None]
     if not evicted:
         return ["Eviction could not be checked: the kernel tells that only for files that one owns or can write."]
@@ -91,6 +114,8 @@ def _reason(summary: ShortSummary, name: str, key: str) -> str:
     if key.startswith("au_") or "_au_" in key:
         passes = summary.per_eval if "eval" in name + key else summary.per_epoch
         return "an epoch has only one step" if passes[-1].compute_seconds else "the workload has no step time"
+    if key == "fetched_bytes_max":
+        return "no counter gives an upper bound on this storage"
     if key == "evicted_percent":
         return "the kernel does not tell for these files" if setup.cache == "evict" else "reader.cache is not evict"
     if key in ("storage_bytes_read", "peak_rss_bytes", "cores_of_others") or (

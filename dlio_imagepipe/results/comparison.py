@@ -47,7 +47,9 @@ def dataset_notes(points: Sequence[Point]) -> list[str]:
     """Each once, since the runs of a study print nothing themselves."""
     shrunk = [wording.no_count(point.shrunk_by) for point in points if point.shrunk_by]
     warnings = [f"Warning: {text}" for point in points for run in point.runs for text in run.warnings]
-    return list(dict.fromkeys(shrunk + warnings))
+    unknown = (run for point in points for run in point.runs if run.cache == "unknown")
+    doubts = [run.doubt or "Not proved: the clients' caches may have served the reads." for run in unknown]
+    return list(dict.fromkeys(shrunk + doubts + warnings))
 
 
 def within_noise(first: Sequence[float], second: Sequence[float]) -> bool | None:

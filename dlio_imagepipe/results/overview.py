@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..core import units
+from .cache_state import witness_names
 from .summary import Checkpoints, Summary
 from .wording import AFTER_FIRST_STEP, WHOLE_EPOCHS, as_typed, megabytes, per_second, percent
 
@@ -41,6 +42,7 @@ def figures(summary: Summary) -> list[Figure]:
     result, setup = summary.result, summary.setup
     synthetic = _say(result.percent_of_synthetic if setup.step_seconds else None, "{} of synthetic, ", percent)
     cache = f"cache {result.cache}" + (", by the kernel's rchar" if setup.bytes_counted == "rchar" else "")
+    cache += "" if (names := witness_names(summary)) == "none" else f", witness {names}"
     decoded = _say((setup.decode and result.decoded_bytes_per_second) or None, "; {} decoded", per_second)
     read = _say(result.read_bytes_per_second or None, "; this run read {} in all", megabytes)
     user = "by one accelerator of the real workload" if setup.shrunk_by else "by one accelerator, of this data"

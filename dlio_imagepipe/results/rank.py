@@ -55,7 +55,8 @@ class RankRecord:
     ready: float = 0.0  # batches that were waiting, summed over steps
     bytes_read: float = math.nan
     storage_bytes: float = math.nan  # what the kernel fetched from below the page cache
-    stray_bytes: float = 0.0  # the part of `storage_bytes` that cannot be the dataset's
+    least_fetched: float = 0.0  # this and the next are the witness's bounds for a host, kept by its first rank
+    most_fetched: float = math.inf
     decoded_bytes: float = math.nan
     opens: float = math.nan
     reads: float = math.nan

@@ -6,7 +6,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import UNSET, Struct, UnsetType, field
 
-from .cache_state import common_state
+from .cache_state import common_state, doubt, witness_names
 from .summary import SCHEMA_VERSION, Conclusion, ShortSummary, Summary
 
 T = TypeVar("T")
@@ -56,6 +56,8 @@ class StudyRun(Figures[float]):
     shrunk_by: float | None = None
     skipped_much: bool | None = None  # None: the first release wrote it, which did not count
     warnings: list[str] = field(default_factory=list)
+    witness: str | None = None
+    doubt: str | None = None  # what is known, where the cache state is not
 
     @classmethod
     def of(cls, summary: ShortSummary, folder: str) -> "StudyRun":
@@ -85,6 +87,7 @@ class StudyRun(Figures[float]):
             )
             run.stored_bytes_per_sample, run.warnings = dataset.stored_bytes_per_sample, dataset.warnings
             run.cache = run.cache if run.reads_storage else None
+            run.witness, run.doubt = witness_names(summary), doubt(summary)
         return run
 
 

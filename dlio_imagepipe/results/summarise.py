@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from ..storage.base import Fetched
 from . import dlio, histogram, timeline
 from .cache_state import MEMORY_MULTIPLE, STEPS_AN_EPOCH, cache_state, common_state
 from .caveats import notes, unavailable
 from .figures import known, ratio, whole
-from .summary import Histograms, Host, HostWitness, Pass, Rank, Result, Rules, ShortSummary, Skipped, Summary
+from .summary import Evicted, Histograms, Host, HostWitness, Pass, Rank, Result, Rules, ShortSummary, Skipped, Summary
 from .totals import MOST_SKIPPED_LISTED, Totals
 from .verdict import judge
 
@@ -21,7 +22,7 @@ _READS_ALL = 0.9  # a short epoch's samples may be this much smaller than the me
 
 
 def add_pass(
-    summary: Summary, done: Totals, epoch: int, dataset_samples: int, evicted: float | None, *, training: bool
+    summary: Summary, done: Totals, epoch: int, dataset_samples: int, evicted: Evicted, *, training: bool
 ) -> Pass:
     ranks, samples, wall = done.ranks, round(done.ranks.samples.sum()), float(done.ranks.wall.max())
     # Hosts may keep node-local copies on different kinds of file system.
@@ -43,7 +44,10 @@ def add_pass(
         opens=whole(ranks.opens.sum()),
         reads=whole(ranks.reads.sum()),
         cache=common_state(_cache(summary, ranks[kinds == kind], witness) for kind, witness in witnesses.items()),
-        evicted_percent=evicted,
+        fetched_bytes_min=round(ranks.least_fetched.sum()),
+        fetched_bytes_max=whole(ranks.most_fetched.sum()),
+        evicted_percent=evicted.percent,
+        eviction_opens=evicted.opens,
         cpu_seconds=float(ranks.cpu.sum()),
         peak_rss_bytes=whole(ranks.peak_rss.max()),
         time_to_first_batch_seconds=float(ranks.first_wait.max()),
@@ -151,9 +155,9 @@ def _rules(summary: Summary) -> Rules:
 
 def _cache(summary: Summary, ranks: np.ndarray, witness: HostWitness) -> str:
     read, direct = float(ranks["bytes_read"].sum()), summary.setup.cache == "direct"
-    if read > 0 and summary.dataset.files == summary.dataset.samples and not direct:
+    if read > 0 and witness.in_pages and summary.dataset.files == summary.dataset.samples and not direct:
         read = max(read, float(ranks["samples"].sum()) * mmap.PAGESIZE)  # the kernel fetches a page of any small file
-    return cache_state(read, float((ranks["storage_bytes"] - ranks["stray_bytes"]).sum()), witness, direct=direct)
+    return cache_state(read, Fetched(ranks["least_fetched"].sum(), ranks["most_fetched"].sum()), direct=direct)
 
 
 def _ranks(epochs: Totals) -> list[Rank]:

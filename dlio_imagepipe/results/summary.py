@@ -3,9 +3,11 @@
 None is a figure that was not measured. A new field needs a default, so that earlier files still open.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct, field
+
+from ..storage.base import Witness
 
 SCHEMA_VERSION = 1
 MOST_SKIPPED_PERCENT = 5  # beyond it, a run has measured another dataset than the one that it names
@@ -112,6 +114,11 @@ class Result(TimeParts):
         return self.au_percent is not None and self.running_wait_seconds is not None
 
 
+class Evicted(NamedTuple):
+    percent: float | None = None  # of the dataset's pages, those that were out of memory afterwards
+    opens: int = 0  # by the hosts that had to open every file
+
+
 class Pass(TimeParts):
     """An epoch or an evaluation."""
 
@@ -135,6 +142,9 @@ class Pass(TimeParts):
     peak_rss_bytes: int | None
     time_to_first_batch_seconds: float
     order_digest: str
+    fetched_bytes_min: int = 0
+    fetched_bytes_max: int | None = None
+    eviction_opens: int = 0
 
 
 class Rank(TimeParts):
@@ -151,6 +161,15 @@ class HostWitness(Struct):
     name: str = "none"
     proves: tuple[str, ...] = ()
     in_memory: bool = False
+    counts_host: bool = False
+    in_pages: bool = False
+    evictable: bool = True
+    own_cache: str = ""
+
+    @classmethod
+    def of(cls, witness: Witness) -> "HostWitness":
+        values = {name: getattr(witness, name) for name in cls.__struct_fields__}
+        return cls(**values | {"proves": tuple(sorted(witness.proves))})
 
 
 class Host(Struct):
@@ -239,6 +258,7 @@ class CheckpointRead(Struct):
     bytes_per_second: float
     storage_bytes_read: int | None
     cache: str
+    witness: str = "none"
 
 
 class Checkpoints(Struct):

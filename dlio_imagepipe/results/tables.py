@@ -12,7 +12,7 @@ from ..core import units
 from .comparison import short_key
 from .study_results import CHECKPOINT_READ, CHECKPOINT_WRITE, EFFICIENCY, FIGURES, RATE, TRAITS, Point, main_figure
 from .summary import Host, Pass
-from .wording import per_second, percent
+from .wording import fetched_range, per_second, percent
 
 _MOST_HOSTS = 32
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
@@ -40,7 +40,8 @@ def of_passes(passes: Sequence[Pass]) -> list[Column]:
         *column("utilisation", (each.au_percent for each in passes), percent),
         *column("read", (each.read_bytes_per_second for each in passes), per_second),
         *column("bytes read", (each.bytes_read for each in passes), units.size),
-        *column("from storage", (each.storage_bytes_read for each in passes), units.size),
+        *column("from storage", map(fetched_range, passes)),
+        *column("kernel's read_bytes", (each.storage_bytes_read for each in passes), units.size),
         *column("evicted", (each.evicted_percent for each in passes), percent),
         *column("cache", (each.cache for each in passes)),
     ]

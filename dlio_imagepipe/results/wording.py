@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from ..core import units
-from .summary import Host
+from .summary import Host, Pass
 
 AFTER_FIRST_STEP = "after each epoch's first step"
 WHOLE_EPOCHS = "over whole epochs"
@@ -21,6 +21,15 @@ def megabytes(rate: float) -> str:
 
 def percent(value: float) -> str:
     return f"{value:.1f}%"
+
+
+def fetched_range(done: Pass) -> str | None:
+    """What the witness saw come from the storage, or None if it saw nothing."""
+    least = units.size(done.fetched_bytes_min)
+    if done.fetched_bytes_max is None:
+        return f"at least {least}" if done.fetched_bytes_min else None
+    most = units.size(done.fetched_bytes_max)
+    return most if least == most else f"{least} to {most}" if done.fetched_bytes_min else f"at most {most}"
 
 
 def as_typed(value: Any) -> str:

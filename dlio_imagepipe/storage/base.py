@@ -43,17 +43,43 @@ class FreeSpace(NamedTuple):
     block_bytes: int = 0  # a file takes a whole number of these
 
 
+class Fetched(NamedTuple):
+    """Bounds on the bytes that came from a store, and not from a client's cache."""
+
+    least: float
+    most: float
+
+
+Counters = dict[tuple[str, str], float]  # running totals, by what is counted and by the port or target that counts it
+
+
 @dataclass(frozen=True)
 class Witness:
-    """A counter of the bytes that really came from a store, and the cache states that it can prove."""
+    """Counts the bytes that really came from a store, for each process, for a whole host, or both."""
 
     name: str = "none"
     proves: frozenset[str] = frozenset()  # of "cold", "mixed" and "warm"
     in_memory: bool = False  # the store is this host's memory, so every read is warm
+    counts_host: bool = False  # other programs' traffic counts too
+    in_pages: bool = False  # the smallest file counts as a whole page
+    evictable: bool = False  # `Storage.evict` has a cache to empty
+    own_cache: str = ""  # names a cache on the client that `Storage.evict` cannot empty
 
     def fetched_bytes(self, pid: int) -> float:
         """A running total for one process. NaN if it is not counted."""
         return math.nan
+
+    def host_counters(self) -> Counters:
+        return {}
+
+    def bounds(self, read: float, charged: float, counted: Mapping[str, float]) -> Fetched:
+        """For one host, whose ranks `read` bytes while their `fetched_bytes` grew by `charged`.
+
+        `counted` is the growth of `host_counters` by what they count, and NaN where one failed.
+        """
+        if self.in_memory:
+            return Fetched(0, 0)
+        return Fetched(charged if "cold" in self.proves else 0, charged if "warm" in self.proves else math.inf)
 
 
 class File(io.RawIOBase):
@@ -217,6 +243,6 @@ class Storage(ABC):
         """Drop a file from this host's cache. Returns the pages that could be checked, and how many of them stayed."""
         return 0, 0
 
-    def is_cached(self, path: str) -> bool:
-        """Whether all of a file is known to be in this host's cache."""
-        return False
+    def cached_pages(self, path: str) -> tuple[int, int]:
+        """The pages of a file that could be checked, and how many of them are in this host's cache."""
+        return 0, 0

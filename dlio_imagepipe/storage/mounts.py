@@ -1,4 +1,4 @@
-"""The file system under a path, and what the kernel's counter proves there."""
+"""The file system under a path."""
 
 import os
 import re
@@ -6,30 +6,8 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from ..core.usage import read_bytes
-from .base import Witness
 
-_IN_MEMORY = ("tmpfs", "ramfs")
-_COUNTED_EXACTLY = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "vfat", "exfat")
-_USUALLY_COUNTED = ("nfs", "nfs4")
-
-
-class _KernelWitness(Witness):
-    def fetched_bytes(self, pid: int) -> float:
-        return read_bytes(pid)
-
-
-def witness_of(file_system: str) -> Witness:
-    """A low count proves a warm cache only where the kernel is known to count every fetch."""
-    proves = {"cold"}
-    if file_system in _COUNTED_EXACTLY + _USUALLY_COUNTED:
-        proves.add("mixed")
-    if file_system in _COUNTED_EXACTLY:
-        proves.add("warm")
-    return _KernelWitness("read_bytes", frozenset(proves), file_system in _IN_MEMORY)
-
-
-def _unescape(field: str) -> str:
+def unescape(field: str) -> str:
     return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)
 
 
@@ -39,11 +17,11 @@ def mount_of(path: str, mountinfo: str) -> dict[str, str]:
     for line in filter(None, mountinfo.split("\n")):
         mount, _, filesystem = line.partition(" - ")
         point, options = mount.split(" ")[4:6]
-        point = _unescape(point)
+        point = unescape(point)
         if Path(path).is_relative_to(point) and len(point) >= len(found["mount_point"]):
             kind, source, more_options = filesystem.split(" ", 2)
             options = ",".join(dict.fromkeys(f"{options},{more_options}".split(",")))
-            found = {"type": kind, "mount_point": point, "source": _unescape(source), "options": options}
+            found = {"type": kind, "mount_point": point, "source": unescape(source), "options": options}
     return found
 
 

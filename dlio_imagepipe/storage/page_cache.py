@@ -31,11 +31,10 @@ def evict(path: str) -> tuple[int, int]:
         os.close(descriptor)
 
 
-def is_cached(path: str) -> bool:
+def cached_pages(path: str) -> tuple[int, int]:
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
-        counts = _count_pages(path, descriptor)
-        return counts is not None and counts[0] == counts[1]
+        return _count_pages(path, descriptor) or (0, 0)
     finally:
         os.close(descriptor)
 

@@ -15,6 +15,7 @@ from . import durable, mounts, page_cache
 from .base import BulkWriter, Entry, File, FreeSpace, Kind, Status, Storage, Witness
 from .failures import raise_if_storage_failed
 from .lock import Lock
+from .witnesses import witness_of
 
 _KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder"}
 _WRITE_BUFFER_BYTES = 2 << 20  # gathers records into large writes
@@ -109,13 +110,13 @@ class PosixStorage(Storage):
         return mounts.describe_file_system(path)
 
     def witness(self, path: str) -> Witness:
-        return mounts.witness_of(mounts.mount_under(path)["type"])
+        return witness_of(self.describe(path))
 
     def evict(self, path: str) -> tuple[int, int]:
         return page_cache.evict(path)
 
-    def is_cached(self, path: str) -> bool:
-        return page_cache.is_cached(path)
+    def cached_pages(self, path: str) -> tuple[int, int]:
+        return page_cache.cached_pages(path)
 
 
 def _status(found: os.stat_result) -> Status:

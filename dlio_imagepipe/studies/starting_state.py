@@ -3,7 +3,7 @@
 import ctypes
 import gc
 
-from ..benchmark.eviction import evict, warm
+from ..benchmark.eviction import Evictor, warm
 from ..config.schema import Config
 from ..dataset.index.table import Index
 from ..mpi.machine import memory_bytes
@@ -26,7 +26,7 @@ def set_cache(config: Config, index: Index, world: World) -> None:
     if reader.cache == "keep" and fits:
         warm(index, world)
     else:
-        evict(index, world, skip_damaged=True)
+        Evictor(world, skip_damaged=True).evict(index)
     world.barrier()
 
 

@@ -4,11 +4,9 @@ import os
 import shutil
 import tempfile
 
-import numpy as np
 import pytest
 
-from dlio_imagepipe.results.cache_state import cache_state
-from dlio_imagepipe.storage.mounts import describe_file_system, lustre_stripe, mount_of, witness_of
+from dlio_imagepipe.storage.mounts import describe_file_system, lustre_stripe, mount_of
 
 
 @pytest.fixture
@@ -52,23 +50,6 @@ def test_eviction_from_memory_is_seen_to_fail(bench, own_photos):
         summary = bench.measure(f"data={shutil.copytree(own_photos, f'{folder}/photos')}", reader__cache="evict")
     assert (states(summary), summary["dataset"]["file_system"]["type"]) == (["warm"], "tmpfs")
     assert "Eviction did not work" in bench.done.stdout
-
-
-@pytest.mark.parametrize(
-    ("file_system", "fetched", "direct", "state"),
-    [
-        ("lustre", 0, False, "unknown"),
-        ("lustre", 5e5, False, "unknown"),
-        ("lustre", 1e6, False, "cold"),
-        ("gpfs", 0, True, "unknown"),
-        ("nfs4", 0, False, "unknown"),
-        ("nfs4", 5e5, False, "mixed"),
-        ("ext4", 0, True, "warm"),
-        ("ext4", np.nan, False, "unknown"),
-    ],
-)
-def test_a_count_that_can_miss_reads_never_means_cached(file_system, fetched, direct, state):
-    assert cache_state(1e6, fetched, witness_of(file_system), direct=direct) == state
 
 
 def test_the_innermost_and_latest_mount_is_found():

@@ -13,6 +13,7 @@ from dlio_imagepipe.config.schema import Seconds
 from dlio_imagepipe.loaders.base import Batch, Loader, Stream
 from dlio_imagepipe.mpi.world import World
 from dlio_imagepipe.results import timeline
+from dlio_imagepipe.storage.base import Witness
 
 STEPS, STEP = 1000, 0.0035
 
@@ -50,7 +51,7 @@ class Simulation(Loader, Stream):
         if self.peer:
             world.step_barrier = lambda: nullcontext(self.meet_peer)
         pipe = SimpleNamespace(_loader=self, _stream=self.stream, _shards=[0], _copier=None)
-        loop = StepLoop(world, pipe, Emulated(Seconds(STEP), [0]), fetched_bytes=lambda pid: 0)
+        loop = StepLoop(world, pipe, Emulated(Seconds(STEP), [0]), Witness())
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(time, "monotonic", lambda: self.now)
             patch.setattr(time, "sleep", self.sleep)

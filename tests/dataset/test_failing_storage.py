@@ -7,7 +7,7 @@ import os
 import numpy as np
 import pytest
 
-from dlio_imagepipe.benchmark.eviction import evict, warm
+from dlio_imagepipe.benchmark.eviction import Evictor, warm
 from dlio_imagepipe.core.errors import StorageError
 from dlio_imagepipe.dataset.index import open_index
 from dlio_imagepipe.dataset.inspection import failing_files, inspect_dataset
@@ -56,7 +56,7 @@ def test_indexing_stops(root, fail, owner, function, name):
 @pytest.mark.parametrize(
     ("owner", "function", "use"),
     [
-        (os, "open", lambda index: evict(index, World(), skip_damaged=True)),
+        (os, "open", lambda index: Evictor(World(), skip_damaged=True).evict(index)),
         (posix, "_PosixFile", lambda index: warm(index, World())),
         (os, "stat", inspect_dataset),
         (builtins, "open", inspect_dataset),

@@ -90,7 +90,7 @@ def test_eviction_and_warming_reach_links_in_unopened_files(data, monkeypatch):
     store = storage_for(index.root)
     evicted, warmed, open_raw = [], [], store.open_raw
     monkeypatch.setattr(store, "evict", lambda path: evicted.append(path) or (4, "part" in path))
-    assert eviction.evict(index, World()) == pytest.approx(100 * 11 / 12)
+    assert eviction.Evictor(World()).evict(index).percent == pytest.approx(100 * 11 / 12)
     monkeypatch.setattr(store, "open_raw", lambda path: warmed.append(path) or open_raw(path))
     eviction.warm(index, World())
     assert sorted(evicted) == sorted(warmed) == sorted(map(str, files))

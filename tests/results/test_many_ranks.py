@@ -21,7 +21,7 @@ def test_lists_stay_bounded_and_keep_the_one_slow_rank_of_10000():
 
 def test_hosts_with_different_numbers_of_ranks_have_their_own_figures():
     def warm_the_last_host(table):
-        table.storage_bytes[8:] = 0
+        table.least_fetched[8:] = 0
 
     summary = summary_of(11, 1, warm_the_last_host)
     rate = summary.result.samples_per_second / 11
@@ -47,6 +47,7 @@ def test_the_verdict_follows_the_measurement(column, seconds, bottleneck, words)
 
 def test_whole_pages_of_a_few_tiny_files_do_not_make_an_epoch_cold():
     def tiny_files(table):
-        table.bytes_read, table.storage_bytes, table.samples = 1e5, 200 * mmap.PAGESIZE, 1000
+        table.bytes_read, table.samples = 1e5, 1000
+        table.least_fetched = table.most_fetched = 200 * mmap.PAGESIZE
 
-    assert summary_of(1, 1, tiny_files, file_system="ext4").result.cache == "mixed"
+    assert summary_of(1, 1, tiny_files).result.cache == "mixed"

@@ -159,7 +159,7 @@ def test_a_library_gets_a_path_that_opens_or_a_reason(root, store):
 def test_eviction_keeps_the_bytes_and_claims_only_what_it_checked(root, store):
     path = put(f"{root}/file")
     checked, stayed = store.evict(path)
-    assert 0 <= stayed <= checked and store.is_cached(path) == (0 < checked == stayed)
+    assert 0 <= stayed <= checked and store.cached_pages(path) == (checked, stayed)
     assert get(path) == CONTENT
 
 

@@ -162,6 +162,11 @@ class Index:
             return self.root
         return os.path.dirname(self.linked.paths[int(self.linked.sizes.argmax())])
 
+    @property
+    def place_of_data(self) -> str:
+        """The first file, which may be a symbolic link, unless most of the bytes lie in linked files elsewhere."""
+        return self.path(0) if self.data_folder == self.root else self.data_folder
+
     def first_id(self, file: int) -> int:
         return file if self.layouts is None else int(self.layouts.first_ids[file])
 
