@@ -7,7 +7,9 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any, TypeVar
 
+Figure = TypeVar("Figure")
 Measure = Callable[[], float]
 Contender = Callable[[], Measure]  # prepares in a process of its own, and must be picklable
 
@@ -29,10 +31,10 @@ class _Process:
         self._process.start()
         theirs.close()
 
-    def answer(self) -> float:
+    def answer(self) -> Any:
         return self._connection.recv()
 
-    def measure(self) -> float:
+    def measure(self) -> Any:
         self._connection.send(True)
         return self.answer()
 
@@ -51,9 +53,11 @@ def warm_up(folder: Path) -> None:
                 pass
 
 
-def interleave(contenders: Mapping[str, Contender], rounds: int, warm: Path | None = None) -> dict[str, list[float]]:
+def interleave(
+    contenders: Mapping[str, Callable[[], Callable[[], Figure]]], rounds: int, warm: Path | None = None
+) -> dict[str, list[Figure]]:
     """Each contender's figure in each round. Every other round goes in reverse."""
-    figures: dict[str, list[float]] = {name: [] for name in contenders}
+    figures: dict[str, list[Figure]] = {name: [] for name in contenders}
     with ExitStack() as stack:
         processes = {name: stack.enter_context(closing(_Process(make))) for name, make in contenders.items()}
         for process in processes.values():
