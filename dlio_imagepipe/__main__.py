@@ -1,5 +1,7 @@
 """The command: `[mpirun -n N] python -m dlio_imagepipe workload=NAME [overrides]`."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -10,12 +12,16 @@ from .core.build_check import check_engine_is_built
 from .core.errors import ConfigError, DataError
 
 _BAD_INPUT = 2
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status. Worker processes import this module too, so it loads MPI only when called."""
     # Nothing here multiplies matrices, and OpenBLAS's idle threads spin on every core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make some 300,000 objects that live to the end. Searching them for cycles took a fifth of a short run.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     from .core.framework_noise import silence_frameworks

@@ -18,7 +18,7 @@ from inputs import link_many
 from interleave import interleave
 from peers import CORES
 
-# What DLIO's workloads import besides our own packages. It shares those, so both run on the same TensorFlow and PyTorch.
+# What DLIO's workloads need besides our own packages, which it shares: both get the same TensorFlow and PyTorch.
 REQUIREMENTS = ("dlio_benchmark==2.0.0", "pydftracer==1.0.2", "pandas", "python-dateutil", "psutil")
 
 
@@ -79,11 +79,11 @@ def dataset(workload: Workload, parent: Path) -> Path:
 
 
 def dlio(python: Path, workload: Workload, folder: Path, rounds: int) -> Callable[[], Rates]:
-    """An epoch a round, after one that starts its workers."""
+    """An epoch a round, after one that starts its workers. One more never runs, so DLIO does not end in our turn."""
     output = folder.with_suffix(".dlio")
     output.mkdir(exist_ok=True)
     settings = [f"dataset.data_folder={folder}", f"dataset.num_files_train={workload.files}"]
-    settings += ["train.computation_time=0", f"train.epochs={rounds + 1}", "workflow.checkpoint=false"]
+    settings += ["train.computation_time=0", f"train.epochs={rounds + 2}", "workflow.checkpoint=false"]
     command = [python, Path(__file__).with_name("dlio_epochs.py"), f"workload={workload.name}", "hydra.run.dir=."]
     libraries = (f"{sys.prefix}/lib", os.environ.get("LD_LIBRARY_PATH"))  # so that it finds our MPI
     with open(output / "errors.txt", "w") as errors:

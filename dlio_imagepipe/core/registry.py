@@ -1,7 +1,7 @@
 """Finds the built-in formats and loaders without Hydra. Each is a file conf/GROUP/NAME.yaml with a `_target_`."""
 
 import functools
-import pkgutil
+import importlib
 import re
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,8 @@ def names(group: str) -> tuple[str, ...]:
 def target(group: str, name: str) -> Any:
     """Imports the class that `_target_` names. A pattern finds the line, since importing PyYAML would slow start-up."""
     (path,) = re.findall(r"^_target_: *([\w.]+)", _text(group, name), re.MULTILINE)
-    return pkgutil.resolve_name(":".join(path.rsplit(".", 1)))
+    module, _, attribute = path.rpartition(".")
+    return getattr(importlib.import_module(module), attribute)
 
 
 def entry(group: str, name: str) -> dict[str, Any]:

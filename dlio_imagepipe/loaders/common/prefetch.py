@@ -5,10 +5,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..base import CLOSING_SECONDS
-from .fetching import Fetcher
+
+if TYPE_CHECKING:  # it imports Pillow, which the engine's loaders do not need
+    from .fetching import Fetcher
 
 _T = TypeVar("_T")
 _Result = queue.SimpleQueue[tuple[Any, Exception | None]]  # receives one item, or the error that took its place
@@ -26,7 +28,7 @@ class Prefetcher(Iterator[_T]):
         self,
         source: Generator[Any, None, None],
         depth: int,
-        fetchers: Sequence[Fetcher | None] = (None,),
+        fetchers: Sequence["Fetcher | None"] = (None,),
         load: Callable[[Any, Any], _T] = lambda fetcher, item: item,
     ) -> None:
         self._source, self._fetchers, self._load = source, fetchers, load
@@ -64,7 +66,7 @@ class Prefetcher(Iterator[_T]):
         self._results.put(None)
         self._room.release(len(self.threads))
 
-    def _run(self, fetcher: Fetcher | None) -> None:
+    def _run(self, fetcher: "Fetcher | None") -> None:
         while self._room.acquire() and not self._stopped and self._advance(fetcher):
             pass
         if fetcher:
@@ -72,7 +74,7 @@ class Prefetcher(Iterator[_T]):
         with self._source_lock:
             self._source.close()
 
-    def _advance(self, fetcher: Fetcher | None) -> bool:
+    def _advance(self, fetcher: "Fetcher | None") -> bool:
         result = _Result()
         try:
             with self._source_lock:
