@@ -6,11 +6,13 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from s3_fixtures import s3, s3_server  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 # A shell starts background jobs with Ctrl-C ignored, and the processes that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # With three frameworks loaded, each full collection walks millions of objects.
 gc.set_threshold(50_000, 20, 100)

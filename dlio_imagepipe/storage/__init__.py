@@ -9,16 +9,17 @@ from typing import BinaryIO
 from ..core.errors import ConfigError
 from .base import Status, Storage
 from .posix import PosixStorage
+from .s3 import S3Storage
 
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://")
-_stores: dict[str, Storage] = {"": PosixStorage()}
+_stores: dict[str, Storage] = {"": PosixStorage(), "s3": S3Storage()}
 
 
 def storage_for(path: str) -> Storage:
     url = None if path[:1] == "/" else _SCHEME.match(path)
     scheme = url[1].lower() if url else ""
     if scheme not in _stores:
-        raise ConfigError(f"No store reads {scheme}:// URLs. Give a path on a mounted file system.")
+        raise ConfigError(f"No store reads {scheme}:// URLs. Give a path on a mounted file system, or an s3:// URL.")
     return _stores[scheme]
 
 

@@ -6,6 +6,7 @@ A failed call raises `OSError` with an errno, which `failures.reading` turns int
 
 import io
 import math
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -23,10 +24,13 @@ class Status(NamedTuple):
     modified_ns: int = 0
     changed_ns: int = 0  # unlike the modification time, no tool can set it back
     identity: Hashable = None  # equal for two paths that lead to one place; None in a store without links
+    tag: str = ""  # an object's ETag, which changes with its content
 
     @property
     def stamp(self) -> int:
-        """A 32-bit hash of the size and the modification time. The engine computes the same when it opens a file."""
+        """A 32-bit hash of the tag, or of the size and the modification time. The engine computes the same."""
+        if self.tag:
+            return zlib.crc32(self.tag.encode())
         return (self.size * 0x9E3779B97F4A7C15 + self.modified_ns) * 0xD6E8FEB86659FD93 % 2**64 >> 32
 
 
@@ -94,6 +98,9 @@ class File(io.RawIOBase):
     def seekable(self) -> bool:
         return True
 
+    def expect_whole(self) -> None:
+        """The rest will be read front to back, so a store may fetch far ahead."""
+
     def read_ranges(self, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
         """Read (offset, size) pairs, which a store may fetch at once. One that passes the end comes back short."""
         pieces = []
@@ -148,6 +155,13 @@ class Storage(ABC):
     scheme: ClassVar[str]  # of its URLs; "" for plain paths
     is_mounted: ClassVar[bool] = False  # any library can open its paths
     dates_folders: ClassVar[bool] = False  # a folder's status changes with its entries, so a listing can be cached
+    counts_requests: ClassVar[bool] = False  # every read is a request that `requests.py` counts, and no host caches it
+
+    @property
+    def saved_listings(self) -> str | None:
+        """The folder in which the user wants listings of this store saved and reused."""
+        return None
+
     least_read_threads: ClassVar[int] = 0  # the least default for each accelerator, where requests are slow
 
     @abstractmethod
@@ -160,6 +174,10 @@ class Storage(ABC):
 
     @abstractmethod
     def open_raw(self, path: str) -> File: ...
+
+    def open_at(self, path: str, offset: int, size: int) -> File:
+        """`open_raw` for a caller who will read this range first, so that opening need cost no request of its own."""
+        return self.open_raw(path)
 
     def open(self, path: str) -> BinaryIO:
         """Seekable and buffered, as the built-in `open(path, "rb")`."""
@@ -208,6 +226,14 @@ class Storage(ABC):
 
     def discard(self, path: str) -> None:
         """Remove what a `publish` of this path has written so far, for a job that ends while it hangs or runs."""
+        return None
+
+    def discard_below(self, folder: str) -> None:
+        """The same for every process's writes below a folder, in a store where they would stay unseen."""
+        return None
+
+    def check_writable(self, folder: str) -> None:
+        """For a store whose `make_folders` cannot tell."""
         return None
 
     def append(self, path: str, content: bytes) -> None:

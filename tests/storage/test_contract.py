@@ -17,10 +17,12 @@ from dlio_imagepipe.storage.failures import reading
 CONTENT = random.Random(0).randbytes(100_000)
 
 
-@pytest.fixture(params=["posix", "memory"])
+@pytest.fixture(params=["posix", "memory", pytest.param("s3", marks=pytest.mark.slow)])
 def root(request, tmp_path, monkeypatch):
     if request.param == "posix":
         return str(tmp_path)
+    if request.param == "s3":
+        return request.getfixturevalue("s3")
     monkeypatch.setitem(storage._stores, "memory", MemoryStorage())
     return "memory://bucket/prefix"
 
