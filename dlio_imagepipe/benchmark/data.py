@@ -91,6 +91,8 @@ def locate(config: Config, world: World, *, may_generate: bool = True) -> str:
             found = folder
         if found is None or not exists(found) or (is_folder(found) and not any(storage_for(found).list(found))):
             problem = f"There is no dataset at {found}" if found else "This workload's dataset is not generated yet"
+            if advice := found and storage_for(found).advice_if_missing(found):
+                raise DataError(f"{problem}. {advice}")
             raise DataError(
                 f"{problem}. Generate it by the same command with task=generate (size=quick makes it small), "
                 "or give an existing one with data=FOLDER."

@@ -91,6 +91,8 @@ class CheckpointFolder:
         """Remove these ranks' files after a fault. Any other file stays, and the folder with it."""
         storage = storage_for(self.path)
         with suppress(OSError, DataError):
+            if 0 in ranks:
+                storage.discard_below(self.path)
             for rank in ranks:
                 storage.discard(self.shard(len(self.labels) - 1, rank).path)
                 if not keep_whole:

@@ -70,6 +70,7 @@ class CheckpointBuffers:
         with storage_for(shard.path).open_raw(shard.path) as file, ThreadPoolExecutor(_THREADS, "checkpoint") as pool:
             if file.status.size != shard.size:
                 raise OSError(f"it has {file.status.size:,} bytes, where {shard.size:,} were written")
+            file.expect_whole()
             for block in range(shard.blocks):
                 if len(pending) == _BUFFERS:
                     checksums.append(pending.popleft().result())

@@ -6,12 +6,20 @@ from pathlib import Path
 from ..benchmark import data, output, pipes, strict
 from ..config import Command, Config
 from ..config.plugins import use_storage
+from ..core import units
 from ..core.errors import ConfigError, DataError
 from ..mpi.world import World
 from ..results.folder import REPORT
+from ..storage.requests import READS, WRITES
 
 
 def perform(command: Command, world: World) -> int:
+    status = _perform(command, world)
+    _tell_retries(world)
+    return status
+
+
+def _perform(command: Command, world: World) -> int:
     if command.text is not None:
         world.say(command.text)
         return 0
@@ -19,7 +27,9 @@ def perform(command: Command, world: World) -> int:
     if not configs:
         raise ConfigError(f"No point of the sweep can run. The first: {command.points[0].refusal}")
     config, watchdog = configs[0], world.watchdog
-    world.together(lambda: use_storage(config.storage))
+    if any((each.storage, each.credentials) != (config.storage, config.credentials) for each in configs):
+        raise ConfigError("The storage's settings hold for a whole sweep, but its points differ in them.")
+    world.together(lambda: use_storage(config.storage, config.credentials))
     if plugins := command.plugin_sweep:
         from ..studies.search import search, submit
 
@@ -55,6 +65,15 @@ def _perform_one(config: Config, world: World) -> int:
         return scale(config, world)
     config = replace(config, resume=False)  # only a study may take over a folder
     return {"run": _run, "generate": _generate, "inspect": _inspect, "report": _report}[config.task](config, world)
+
+
+def _tell_retries(world: World) -> None:
+    """Summaries count the requests of epochs and checkpoints. This covers listing, indexing and generation."""
+    counts = [log.take_unreported() for log in (READS, WRITES)]
+    retries, throttled = (round(world.total(sum(column))) for column in zip(*counts, strict=True))
+    if retries:
+        found = f"{units.count(retries, 'request')} outside the timed work had to be retried"
+        world.say(f"Warning: {found}, {throttled:,} for throttling.", "yellow")
 
 
 def _run(config: Config, world: World) -> int:

@@ -16,8 +16,11 @@ from .composer import Composer, Composition
 from .keys import Values, dump, to_yaml
 from .plugin_sweep import PluginSweep, uses_plugin
 from .points import Point, differences, group_overrides, make_point, typed_values
-from .settings import GROUP_KEYS, SECRET, place
+from .secrets import HIDDEN, SECRET, hide_in_words
+from .settings import GROUP_KEYS, place
 from .values import in_grammar
+
+_AWS_VARIABLE = re.compile(r"(AWS_(?:SECRET_ACCESS_KEY|SESSION_TOKEN)(?:=|: ))[\w/+=-]+")
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Command:
 
 def parse_command(argv: Sequence[str]) -> Command:
     """`argv` is without the program's name. Nothing is written, and every mistake is a `ConfigError`."""
-    flags = read_flags(argv)
+    flags = read_flags(hide_in_words(argv))
     if flags.version:
         from importlib.metadata import version
 
@@ -104,11 +107,12 @@ def _page(point: Point, package: str | None) -> str:
 def _hydra_files(hydra: dict[str, Any], words: Sequence[str], chosen: Values) -> dict[str, str]:
     """The texts of .hydra/, by path. DLIO's `storage_options` may hold credentials, which are left out."""
     words = [
-        word.partition("=")[0] + "=HIDDEN" if "storage" in word and SECRET.search(word) else word for word in words
+        f"{word.partition('=')[0]}={HIDDEN}" if "storage" in word and SECRET.search(word) else word for word in words
     ]
     task = [word for word in words if not word.lstrip("+~").startswith("hydra")]
     choices = hydra["runtime"]["choices"] | {group: chosen[group] for group in GROUP_KEYS if group in chosen}
     hydra = hydra | {"runtime": hydra["runtime"] | {"choices": choices}}
     hydra["overrides"] = {"hydra": [word for word in words if word not in task], "task": task}
     files = {"hydra.yaml": dump({"hydra": hydra}), "overrides.yaml": dump(task)}
+    files = {name: _AWS_VARIABLE.sub(rf"\1{HIDDEN}", text) for name, text in files.items()}  # set for a launcher
     return {f"{hydra['output_subdir']}/{name}": text for name, text in files.items() if hydra["output_subdir"]}

@@ -5,12 +5,15 @@ from pathlib import PurePath
 
 from ..core.errors import ConfigError
 from ..core.limits import MAX_AXES, MAX_EXTENT_BYTES
-from ..storage import real_path
+from ..storage import is_url, real_path
 from .keys import CHECKPOINT, DATASET, ELEMENT_BYTES, MODEL, WORKFLOW
 from .schema import Config, Dataset, Workload
 
 
 def check_together(config: Config) -> None:
+    for key, folder in (("output", config.output or ""), *(("results", each) for each in config.results)):
+        if is_url(folder):
+            raise ConfigError(f"{key}={folder} is a URL, but results are kept on a mounted file system. Give a folder.")
     if config.task == "report":
         if not config.results and config.output is None:
             raise ConfigError("task=report needs the folders of earlier runs: results=FOLDER, once for each.")

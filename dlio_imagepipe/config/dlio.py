@@ -1,12 +1,12 @@
 """All that we know of DLIO's keys: other spellings of ours, keys that we translate, and keys that we do not honour."""
 
 import math
-import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from ..core.errors import ConfigError
+from . import dlio_storage
 from .keys import CHECKPOINT, DATASET, DEFAULTS, ELEMENT_BYTES, EVALUATION, MODEL, READER, TRAIN, WORKFLOW, Values
 from .schema import Count, ElementType
 from .values import shown
@@ -32,7 +32,7 @@ SPELLINGS: Mapping[str, str] = {
 # Keys that `translate_merged` and `translate_setting` turn into ours.
 TRANSLATED: Mapping[str, Any] = {
     "workload.framework": Literal["tensorflow", "pytorch"],
-    "workload.storage.storage_root": str,
+    dlio_storage.ROOT: str,
     DATASET + "enable_chunking": bool,
     DATASET + "chunk_size": int,
     DATASET + "hdf5.chunk_dims": tuple[Count, ...],
@@ -86,8 +86,10 @@ UNHONOURED: Mapping[str, Unhonoured] = {
     "workload.output.metric.exclude_end_steps": Unhonoured(_FIRST_STEP, "always", (0,)),
     "workload.metric.exclude_start_steps": Unhonoured(_FIRST_STEP, "always", (1,)),
     "workload.metric.exclude_end_steps": Unhonoured(_FIRST_STEP, "always", (0,)),
-    "workload.storage.storage_type": Unhonoured("only file systems are read", "always", ("local_fs", "parallel_fs")),
-    "workload.storage.storage_options": Unhonoured("only file systems are read"),
+    dlio_storage.TYPE: Unhonoured("only file systems and S3 are read", "always", ("local_fs", "parallel_fs", "s3")),
+    dlio_storage.OPTIONS: Unhonoured("only storage_type=s3 has options"),
+    "workload.storage.storage_library": Unhonoured("the loader chooses the S3 client"),
+    "workload.storage.post_generation_settle_seconds": Unhonoured("there is no pause after generation", ours=(0,)),
     DATASET + "keep_files": Unhonoured("a dataset is never deleted", ours=(True,)),
     DATASET + "generation_buffer_size": Unhonoured("the generator sizes its own buffers"),
     DATASET + "data_gen_method": Unhonoured("the generator has its own source of random bytes"),
@@ -149,11 +151,9 @@ def cache_for_odirect(values: Values, stated_together: Collection[str]) -> Value
 
 def translate_merged(values: Values, stated: Collection[str]) -> Values:
     """Our settings for DLIO's keys that only mean something together. The user gave the keys in `stated`."""
-    ours = _chunking(values)
+    ours = _chunking(values) | dlio_storage.folders(values)
     if "workload.framework" in values and READER + "data_loader" not in stated:
         ours[READER + "data_loader"] = values["workload.framework"]
-    if root := values.get("workload.storage.storage_root"):
-        ours[DATASET + "data_folder"] = os.path.join(root, values[DATASET + "data_folder"] or "data")
     if dims := values.get(READER + "transformed_record_dims"):
         element = ELEMENT_BYTES[values.get(READER + "transformed_record_element_type", "uint8")]
         ours[DATASET + "record_length_bytes_resize"] = math.prod(dims) * element
@@ -197,7 +197,7 @@ def review_unhonoured(values: Values) -> list[str]:
     refused: dict[str, list[str]] = {}  # settings by reason
     checkpointing = values[WORKFLOW + "checkpoint"] and values["task"] != "generate"
     for key, rule in UNHONOURED.items():
-        value = values.get(key)
+        value = None if key == dlio_storage.OPTIONS and dlio_storage.is_s3(values) else values.get(key)
         if _is_unset(value) or (value.lower() if isinstance(value, str) else value) in rule.ours:
             continue
         setting = key if isinstance(value, dict) else f"{key}={shown(value)}"

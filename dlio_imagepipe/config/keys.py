@@ -25,7 +25,8 @@ LOADER = READER + "data_loader"
 ACCELERATORS = "workload.accelerators"
 ELEMENT_BYTES = {name: int(re.sub(r"\D", "", name)) // 8 for name in get_args(ElementType)}
 
-_DERIVED = ("changes", "warnings", "hydra_files")  # fields of a `Config` that are not settings
+_UNSAVED = ("hydra_files", "credentials")
+_DERIVED = ("changes", "warnings", *_UNSAVED)  # fields of a `Config` that are not settings
 # A composed config also holds the chosen format's and loader's files, DLIO's keys, and notes on the user's files.
 _TABLES = {Config: ("format", "loader", "dlio", "files"), Workload: ("accelerators",)}
 
@@ -88,4 +89,4 @@ def dump(value: Any, **style: Any) -> str:
 
 def to_yaml(config: Config) -> str:
     """Every setting of a run. The file also serves as a workload, to repeat the run."""
-    return dump({key: value for key, value in asdict(config).items() if key != "hydra_files"})
+    return dump({key: value for key, value in asdict(config).items() if key not in _UNSAVED})

@@ -15,6 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from ..core.errors import ConfigError
 from ..storage import use_stores
+from ..storage.s3 import S3Storage
 
 
 def instantiate_partial(plugin: Mapping[str, Any]) -> Callable[..., Any]:
@@ -37,10 +38,12 @@ def instantiate_partial(plugin: Mapping[str, Any]) -> Callable[..., Any]:
     return bound
 
 
-def use_storage(store: Mapping[str, Any] | None) -> None:
-    """Puts `Config.storage` into effect in this process."""
-    if store:
-        use_stores(instantiate_partial(store)())
+def use_storage(store: Mapping[str, Any] | None, credentials: tuple[str, ...] = ()) -> None:
+    """Puts `Config.storage` into effect in this process. An earlier run's settings of S3 end."""
+    chosen = instantiate_partial(store)() if store else S3Storage()
+    if credentials:
+        chosen.use_credentials(credentials)
+    use_stores(S3Storage(), chosen)
 
 
 def _describe(cause: BaseException, target: str) -> str:

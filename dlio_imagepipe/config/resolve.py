@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from ..core.errors import ConfigError
-from . import dlio, fitting
+from . import dlio, dlio_storage, fitting
 from .composer import Composer, Composition
 from .conflicts import check_together
 from .fitting import EVAL_FILES
@@ -56,7 +56,9 @@ def resolve(base: Composition, workload: Values, given: Values, warnings: list[s
         changes = {key: pair for key, pair in changes.items() if values[key] == pair[1]}
     if not values[READER + "decode"]:
         values |= {READER + "transforms": (), READER + "transforms_eval": ()}
-    notes += dlio.review_unhonoured(values) + _batch_warnings(workload, values, given, composer)
+    store, about_store = dlio_storage.store(values)
+    values |= store
+    notes += about_store + dlio.review_unhonoured(values) + _batch_warnings(workload, values, given, composer)
     config = replace(build(Config(), values), changes=changes, warnings=(*warnings, *notes))
     check_together(config)
     return config

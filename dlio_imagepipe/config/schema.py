@@ -168,3 +168,4 @@ class Config:
     changes: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # dotted key: (the preset's value, this one)
     warnings: tuple[str, ...] = ()
     hydra_files: dict[str, str] = field(default_factory=dict, compare=False, repr=False)  # .hydra/: texts by path
+    credentials: tuple[str, ...] = field(default=(), compare=False, repr=False)  # DLIO's, for S3; never saved

@@ -12,10 +12,10 @@ from ..core.errors import ConfigError
 from ..transforms import from_config
 from . import dlio
 from .keys import ACCELERATORS, CHECKPOINT, DATASET, DEFAULTS, FORMAT, LOADER, READER, TYPES, Values
+from .secrets import SECRET, refuse_login
 from .values import converted, each_scalar, escaped, natural, shown, with_home
 
 MAX_REFERENCES = 20  # references to references multiply
-SECRET = re.compile(r"secret|passw|token|credential|access_?key", re.IGNORECASE)
 GROUP_KEYS = {"format": FORMAT, "loader": LOADER, "accelerator": "accelerator", "size": "size"}
 KINDS = {**TYPES, **dlio.TRANSLATED, **dict.fromkeys(dlio.UNHONOURED, Any), ACCELERATORS: dict[str, Any]}
 
@@ -99,6 +99,7 @@ def checked(key: str, raw: Any, warnings: list[str], typed: str = "") -> Any:
         return value
     if key == "storage" and any(SECRET.search(name) for name, _ in flatten(value if type(value) is dict else {})):
         raise ConfigError("storage takes no credentials, since results save the config. Put them in the environment.")
+    refuse_login(typed or key, value)  # a reference may have brought one
     try:
         value = converted(value, KINDS[key])
         if key in (READER + "transforms", READER + "transforms_eval"):

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import yaml
 
 from ..core.errors import ConfigError
+from .secrets import hide_in_tree
 from .values import Unquoted
 
 MAX_BYTES = 256 << 10
@@ -52,7 +53,10 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path} cannot be used: {error}.") from None
     if not isinstance(tree, dict | None):
         raise ConfigError(f"{path} must hold lines of the form `key: value`, with a space after the colon.")
-    return tree or {}
+    try:
+        return hide_in_tree(tree or {}, "storage" if path.parent.name == "storage" else "")
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
 
 
 def _advice(problem: str, content: bytes) -> str:

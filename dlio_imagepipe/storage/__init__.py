@@ -15,6 +15,10 @@ _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://")
 _stores: dict[str, Storage] = {"": PosixStorage(), "s3": S3Storage()}
 
 
+def is_url(path: str) -> bool:
+    return bool(_SCHEME.match(path))
+
+
 def storage_for(path: str) -> Storage:
     url = None if path[:1] == "/" else _SCHEME.match(path)
     scheme = url[1].lower() if url else ""

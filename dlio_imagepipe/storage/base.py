@@ -232,6 +232,10 @@ class Storage(ABC):
         """The same for every process's writes below a folder, in a store where they would stay unseen."""
         return None
 
+    def advice_if_missing(self, path: str) -> str | None:
+        """A sentence for the user, where a setting of the store may hide what is there."""
+        return None
+
     def check_writable(self, folder: str) -> None:
         """For a store whose `make_folders` cannot tell."""
         return None

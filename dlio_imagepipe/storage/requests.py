@@ -25,19 +25,18 @@ class RequestLog:
 
     def _reset(self) -> None:
         self._lock, self._counts = threading.RLock(), RequestCounts()
-        self.all_retries = self.all_throttled = self.all_received_bytes = 0  # `take` leaves these alone
+        self._unreported = RequestCounts()
+        self.all_received_bytes = 0  # `take` leaves it alone
 
     def count_attempt(self, *, throttled: bool) -> None:
         with self._lock:
             self._counts.requests += 1
             self._counts.throttled += throttled
-            self.all_throttled += throttled
 
     def count_retry(self, backoff_seconds: float) -> None:
         with self._lock:
             self._counts.retries += 1
             self._counts.backoff_seconds += backoff_seconds
-            self.all_retries += 1
 
     def count_body(self, size: int, first_byte_seconds: float) -> None:
         with self._lock:
@@ -50,6 +49,20 @@ class RequestLog:
         with self._lock:
             counts, self._counts = self._counts, RequestCounts()
         return counts
+
+    def start_timed_work(self) -> None:
+        """What was counted so far will be in no result."""
+        with self._lock:
+            counts = self.take()
+            self._unreported.retries += counts.retries
+            self._unreported.throttled += counts.throttled
+
+    def take_unreported(self) -> tuple[int, int]:
+        """The retries and the throttled requests that no result has."""
+        with self._lock:
+            self.start_timed_work()
+            counts, self._unreported = self._unreported, RequestCounts()
+        return counts.retries, counts.throttled
 
 
 # They are apart, so that a checkpoint in the middle of an epoch does not count as the loader's work.

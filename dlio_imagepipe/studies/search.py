@@ -81,7 +81,7 @@ def _job(sweep: PluginSweep, node: DictConfig) -> float:
     point = world.first(lambda: sweep.point(node))
     trial = Trial(point.swept, point.config, point.refusal)
     if point.config:
-        use_storage(point.config.storage)
+        use_storage(point.config.storage, point.config.credentials)
         config, watchdog = replace(point.config, output=str(folder), strict=False), world.watchdog
         with (
             world.aborter.listening(),

@@ -71,6 +71,7 @@ def ensure_dataset(
     _check_room(recipe, target, group)
     group.first(lambda: say(_announcement(content, target, all_threads)))
     lock = storage_for(target).lock(os.path.join(target, _LOCK_NAME))
+    state = None
     try:
         state = group.first(lambda: _claim(recipe, target, lock, say))
         if state != "complete":
@@ -78,11 +79,22 @@ def ensure_dataset(
             started, tasks = time.perf_counter(), share_of(recipe, target, group.rank, group.size)
             with contextlib.closing(WriterThreads(content, target, tasks, threads, state == "begun")) as writers:
                 shares = _wait_for(writers, group, lock, lambda done: progress(done, recipe.file_count))
+            if state == "begun":  # A job that was killed could not remove its parts.
+                group.first(lambda: _discard_unfinished(target))
             group.first(lambda: _finish(content, target, shares, started, say))
+    except BaseException:
+        if group.rank == 0 and state:  # The other ranks may be ended before they can remove theirs.
+            _discard_unfinished(target)
+        raise
     finally:
         lock.release()
     group.first(lambda: None)  # No rank may list the folder while the lock is in it.
     return target
+
+
+def _discard_unfinished(target: str) -> None:
+    for split in SPLITS:
+        storage_for(target).discard_below(os.path.join(target, split))
 
 
 def _check(recipe: Recipe) -> None:

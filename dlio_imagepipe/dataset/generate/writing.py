@@ -104,6 +104,7 @@ class WriterThreads:
 
     def close(self) -> None:
         self._stop.set()
+        self._writer.abandon()  # at once too, since a signal leaves less time than a thread may need to stop
         deadline = time.monotonic() + _STOP_SECONDS
         for thread in (*self._makers, self._flusher):
             thread.join(max(deadline - time.monotonic(), 0))

@@ -75,7 +75,8 @@ def _locate_path(typed: str) -> Source:
     if status is None:
         target = typed and storage_for(path).link_target(path)
         problem = f"is a link to {target}, which does not exist" if target else "does not exist"
-        raise DataError(f"{path if typed else repr(typed)} {problem}. Give the folder of a dataset.")
+        advice = (typed and storage_for(path).advice_if_missing(path)) or "Give the folder of a dataset."
+        raise DataError(f"{path if typed else repr(typed)} {problem}. {advice}")
     if status.kind != "folder":
         return Source(os.path.dirname(path), (path,))
     refuse_unfinished(path)
@@ -137,7 +138,7 @@ def _list_folder(root: str, kind: type[Reader] | None) -> Listing:
         tuple(os.path.join(root, every[file]) for file in dangling),
         ListedNames.of(map(os.fsencode, tree.folders)),
         tree.fingerprint.digest,
-        tuple(warnings),
+        (*tree.warnings, *warnings),
         tuple(class_warnings),
         tuple(name_warnings.about_class_folders(root, files)),
     )

@@ -12,11 +12,11 @@ import numpy as np
 from ...core.errors import DataError
 from ...core.threads import in_threads_if_waiting
 from ...storage import is_folder, real_path, status_of, storage_for
-from ...storage.base import Status
 from ...storage.failures import raise_unless_forbidden
 from ..manifest import UNFINISHED_NAME, refuse_unfinished
 from ..names import ListedNames
 from .fingerprint import Fingerprint
+from .saved_listing import SavedListing
 from .table import FileList
 
 MAX_DEPTH = 64
@@ -42,11 +42,18 @@ class Tree:
         self._base, self._store = os.path.join(root, ""), storage_for(root)
         # For each folder: its sorted entries joined by NUL, and each file's size and stamp if the listing tells them.
         self._entries: dict[bytes, tuple[bytes, array[int]]] = {}
+        self.warnings: list[str] = []
+        saved = SavedListing.of(root)
+        if saved and (found := saved.load()):
+            self.files, self.folders, self.warnings = found[0], found[1], [found[2]]
+            return
         self._walk()
         told = array("q")
         names = ListedNames.of(self._files_in(b"", told))
         sizes, stamps = np.frombuffer(told, np.int64).reshape(-1, 2).T
         self.files = FileList(names, sizes=sizes.copy(), stamps=stamps.astype(np.uint32)) if told else FileList(names)
+        if saved and told:
+            saved.save(self.files, self.folders)
 
     def _walk(self) -> None:
         ancestors = PurePath(real_path(self._base)).parents if self._store.is_mounted else ()
@@ -72,7 +79,7 @@ class Tree:
     def _list(self, folder: _Folder) -> list[_Folder]:
         """Record a folder's entries, and return its subfolders."""
         path, names, children = self._base + folder.path, [], []
-        statuses: dict[bytes, Status] = {}
+        statuses: dict[bytes, int] = {}  # the size and the stamp in one number, since a folder may hold millions
         try:
             for entry in self._store.list(path):
                 name, kind = entry.name, entry.kind
@@ -86,7 +93,7 @@ class Tree:
                 if kind == "file":
                     names.append(name)
                     if entry.status:
-                        statuses[os.fsencode(name)] = entry.status
+                        statuses[os.fsencode(name)] = entry.status.size << 32 | entry.status.stamp
                 elif kind == "folder":
                     for child in self._unless_loop(f"{folder.path}{name}/", folder.lineage):
                         children.append(child)
@@ -99,7 +106,7 @@ class Tree:
             ) from error
         if UNFINISHED_NAME in names:
             refuse_unfinished(path)
-        told = array("q", (n for _, status in sorted(statuses.items()) for n in (status.size, status.stamp)))
+        told = array("q", (n for name in sorted(statuses) for n in divmod(statuses[name], 1 << 32)))
         self._entries[os.fsencode(folder.path)] = b"\0".join(sorted(os.fsencode("\0".join(names)).split(b"\0"))), told
         return children
 

@@ -91,7 +91,7 @@ def open_index(
     if not one_sample_a_file or (may_link and group.first(lambda: shows_links(index))):
         index = describe_files(index, results, key, skip_damaged=skip_damaged, own_labels=label_path is None)
     else:
-        index = replace(index, may_hide_links=may_link, sample_labels=None, file_stamps=None)
+        index = replace(index, may_hide_links=may_link, sample_labels=None)
         if not index.stored_bytes:  # This size is never cached, since a file can grow unnoticed.
             size, is_estimate = group.first(index.measure_files)
             index = replace(index, stored_bytes=size, stored_bytes_estimated=is_estimate)

@@ -7,7 +7,7 @@ import os
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from ...storage import storage_for
 from ...storage.base import File
 from ...storage.failures import raise_if_storage_failed
+from ...storage.requests import READS
 from ..base import LATENCY_BUCKETS, LATENCY_BUCKETS_PER_OCTAVE, Activity, Tally
 
 _T = TypeVar("_T")
@@ -28,6 +29,14 @@ def add_tally(total: Tally, part: Tally) -> None:
             so_far.extend(more[: _MOST_LISTED[field.name] - len(so_far)])
         elif more is not None:
             setattr(total, field.name, more if so_far is None else so_far + more)
+
+
+def add_requests(tally: Tally) -> Tally:
+    """Adds the reads that this process's Python code has sent to an object store since they were last taken."""
+    counts, latency = READS.take(), np.zeros(LATENCY_BUCKETS, np.int64)
+    latency[list(counts.first_byte_latency)] = list(counts.first_byte_latency.values())
+    add_tally(tally, Tally(**vars(counts) | {"first_byte_latency": latency}))
+    return tally
 
 
 class Counter:
@@ -50,9 +59,10 @@ class Counter:
             return io.BufferedReader(file)
         return io.BufferedReader(file, max(least_buffer_bytes, file.block_bytes))
 
-    def open_unbuffered(self, path: str) -> "CountedFile":
+    def open_unbuffered(self, path: str, first_range: Sequence[int] = ()) -> "CountedFile":
+        """`first_range` is the offset and the size of the first read, where they are known."""
         with self.timed("open", path):
-            return CountedFile(path, self)
+            return CountedFile(path, self, first_range)
 
     def timed(self, phase: str, path: str) -> "_Timing":
         """The body of the `with` appends to the list the bytes that it read or decoded."""
@@ -133,9 +143,9 @@ class _Timing:
 class CountedFile(File):
     """Times a store's file. It raises `StorageError` itself, since zipfile would take an `OSError` for a short file."""
 
-    def __init__(self, path: str, counter: Counter) -> None:
-        self.name, self._counter = path, counter
-        self._file = file = self._call(storage_for(path).open_raw, path)
+    def __init__(self, path: str, counter: Counter, first_range: Sequence[int] = ()) -> None:
+        self.name, self._counter, store = path, counter, storage_for(path)
+        self._file = file = self._call(store.open_at if first_range else store.open_raw, path, *first_range)
         self.status, self.block_bytes = file.status, file.block_bytes
         # Calls that need no counting go straight to the store's file.
         vars(self).update(tell=file.tell, fileno=file.fileno, readable=file.readable, seekable=file.seekable)

@@ -144,10 +144,12 @@ class Fetcher:
         """Reads every byte of a span, but keeps only the first ones, split evenly among its samples."""
         path, layout = self._job.index.path(file), self._job.index.layout(file)
         kept, wanted = bytearray(), count * self._job.head_bytes
-        with reading(path), self._counter.open_unbuffered(path) as source:
+        with reading(path):
+            ranges = [[0, len(self._transfer)]] if layout is None else _engine.byte_ranges(layout, first, count)
+        first_range = [(offset, min(size, len(self._transfer))) for offset, size in ranges[:1]]
+        with reading(path), self._counter.open_unbuffered(path, *first_range) as source:
             check_unchanged(self._job.index, file, source.status)
-            whole = [[0, source.status.size]]
-            for offset, size in whole if layout is None else _engine.byte_ranges(layout, first, count):
+            for offset, size in [[0, source.status.size]] if layout is None else ranges:
                 source.seek(offset)
                 while size:
                     got = source.readinto(self._transfer[:size])

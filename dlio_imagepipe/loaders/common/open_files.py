@@ -4,7 +4,8 @@ import errno
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, BinaryIO, TypeVar
+from functools import partial
+from typing import Any, BinaryIO, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from ...core.errors import DataError
 from ...dataset.index.table import Index
 from ...readers.base import Description, ReadSamples, Samples
-from ...storage import status_of
+from ...storage import status_of, storage_for
 from ...storage.base import Status
 from ...storage.failures import BadFile, raise_if_from_system, reading
 from .counting import Counter
@@ -31,7 +32,7 @@ def check_unchanged(index: Index, file: int, status: Status | None = None) -> No
             raise FileNotFoundError(errno.ENOENT, path)
         if status.stamp != index.file_stamps[file]:
             raise BadFile(
-                "has changed since it was indexed: its size or modification time differs. Start again to index it anew."
+                "has changed since it was indexed: its size, modification time or ETag differs. Start again to index it anew."
             )
 
 
@@ -44,6 +45,7 @@ class OpenFiles:
         self._least_buffer_bytes = least_buffer_bytes
         self._open: OrderedDict[int, tuple[ReadSamples, ExitStack]] = OrderedDict()
         self._opener_was_used = False
+        self._checks_at_open = storage_for(index.root).counts_requests  # a status would cost a request of its own
 
     def describe(self, file: int) -> Description:
         path = self._index.path(file)
@@ -91,18 +93,22 @@ class OpenFiles:
         index = self._index
         with ExitStack() as stack:
             try:
-                opening = index.reader.open(path, self._opener, index.layout(file))
+                opening = index.reader.open(path, partial(self._opener, file), index.layout(file))
                 read = self._timed("open", path, stack.enter_context, opening)
             except DataError as error:
                 raise_if_from_system(path, error)
                 check_unchanged(index, file)  # the likelier cause
                 raise
-            check_unchanged(index, file)  # after the open, at which NFS refreshes what it knows of the file
+            if not (self._checks_at_open and index.reader.uses_opener):
+                check_unchanged(index, file)  # after the open, at which NFS refreshes what it knows of the file
             return read, stack.pop_all()
 
-    def _opener(self, path: str) -> BinaryIO:
+    def _opener(self, file: int, path: str) -> BinaryIO:
         self._opener_was_used = True
-        return self._counter.open(path, self._least_buffer_bytes)
+        opened = self._counter.open(path, self._least_buffer_bytes)
+        if self._checks_at_open and path == self._index.path(file):
+            check_unchanged(self._index, file, cast(Any, opened).raw.status)
+        return opened
 
     def _timed(self, phase: str, path: str, call: Callable[..., _T], *arguments: Any) -> _T:
         """A library such as h5py opens files itself, so its whole calls are timed in place of the system calls."""

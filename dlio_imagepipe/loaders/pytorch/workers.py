@@ -19,7 +19,7 @@ from ...core.errors import ConfigError, DataError
 from ...storage import use_stores
 from ...storage.base import Storage
 from ..base import Batch, Tally
-from ..common.counting import Counter
+from ..common.counting import Counter, add_requests
 from ..common.fetching import Fetcher, bytes_counted
 from ..job import Job
 from ..plan import Block
@@ -87,7 +87,8 @@ class Blocks:
         fetcher, counter = self._fetcher_for(task.generation)
         try:
             piece = fetcher.load(task.block, task.epoch)
-            return SharedBlock.of(piece, counter.take(saw_all_reads=bytes_counted(self._job) == "reads"))
+            tally = counter.take(saw_all_reads=bytes_counted(self._job) == "reads")
+            return SharedBlock.of(piece, add_requests(tally) if self._job.storage.counts_requests else tally)
         except (DataError, ConfigError) as error:
             return error
 

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
+from urllib.parse import urlsplit
 
 import botocore
 import botocore.session
@@ -77,11 +78,16 @@ class Client:
         except (exceptions.BotoCoreError, exceptions.ClientError) as error:
             raise ConfigError(f"The AWS settings cannot be used. {_describe(error)}") from None
         self.endpoints: list[str] = [client.meta.endpoint_url.rstrip("/") for client in self._clients]
+        host = urlsplit(self.endpoints[0]).hostname or ""
+        is_address = ":" in host or host.replace(".", "").isdigit()  # no bucket's name can stand before it
+        self.path_style = is_address or (
+            ".amazonaws." not in host if settings.path_style is None else settings.path_style
+        )
         self._turns = itertools.count(_jitter.randrange(len(self._clients)))
 
     def credentials(self) -> tuple[str, str, str]:
         """The key, the secret and the token, renewed if they are about to expire. Empty for anonymous access."""
-        if self.settings.anonymous:
+        if self.settings.is_anonymous:
             return "", "", ""
         try:
             found = self._session.get_credentials()
@@ -91,7 +97,7 @@ class Client:
         if not frozen:
             raise ConfigError(
                 "S3 needs credentials, and there are none. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
-                "AWS_PROFILE. For a public bucket, give storage=s3 storage.anonymous=true."
+                "AWS_PROFILE. For a public bucket, set AWS_NO_SIGN_REQUEST=true."
             )
         keys = frozen.access_key, frozen.secret_key, frozen.token or ""
         if not all(re.fullmatch(r"[!-~]*", key) for key in keys):  # an HTTP library's refusal would quote them
@@ -153,7 +159,7 @@ class Client:
         settings = self.settings
         style = {None: "auto", True: "path", False: "virtual"}[settings.path_style]
         config = Config(
-            signature_version=botocore.UNSIGNED if settings.anonymous else "s3v4",
+            signature_version=botocore.UNSIGNED if settings.is_anonymous else "s3v4",
             s3={"addressing_style": style, "payload_signing_enabled": False},
             retries={"total_max_attempts": 1},
             connect_timeout=settings.timeout_seconds,

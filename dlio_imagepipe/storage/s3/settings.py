@@ -43,6 +43,10 @@ class S3Settings:
                 raise ConfigError(f"storage.{name}={getattr(self, name)} is not valid. Give true or false.")
 
     @property
+    def is_anonymous(self) -> bool:
+        return self.anonymous or os.environ.get("AWS_NO_SIGN_REQUEST", "").lower() in ("1", "yes", "true")
+
+    @property
     def endpoints(self) -> list[str]:
         """Empty if the choice is left to botocore, which reads AWS_ENDPOINT_URL and ~/.aws/config."""
         given = self.endpoint_url or os.environ.get("S3_ENDPOINT_URIS") or ()

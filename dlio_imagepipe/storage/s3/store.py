@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .objects import Upload
 
 _FIRST_BYTES = 256 << 10  # most photos then take one request
+_WHOLE_URIS = "Read those with storage=s3 storage.whole_uri_keys=true."
 _connecting = threading.Lock()
 
 
@@ -86,6 +87,12 @@ class S3Storage(Storage):
             raise refusal
         return None
 
+    def advice_if_missing(self, path: str) -> str | None:
+        with suppress(StorageError):
+            if self.client.read("list_objects_v2", path, Prefix=path, MaxKeys=1).get("Contents"):
+                return f"The bucket has keys that begin with that whole URI, as DLIO writes them. {_WHOLE_URIS}"
+        return None
+
     def _has_keys_below(self, path: str) -> bool:
         answer = self.client.read("list_objects_v2", os.path.join(path, ""), Delimiter="/", MaxKeys=1)
         return bool(answer.get("Contents") or answer.get("CommonPrefixes") or answer.get("IsTruncated"))
@@ -99,8 +106,8 @@ class S3Storage(Storage):
             name, found = key[len(prefix) :], True
             if name == "/":
                 raise DataError(
-                    f"{folder} holds keys with two slashes in a row, which no path can name. If they are whole URIs, "
-                    "as DLIO writes them, give storage=s3 storage.whole_uri_keys=true."
+                    f"{folder} holds keys with two slashes in a row, which no path can name. DLIO writes keys that "
+                    f"are whole URIs. {_WHOLE_URIS}"
                 )
             if name and facts:
                 yield Entry(name, "file", status_from(facts, facts["Size"]))
@@ -119,12 +126,11 @@ class S3Storage(Storage):
 
     def engine_settings(self) -> Mapping[str, str]:
         settings, client = self.settings, self.client
-        is_aws = ".amazonaws.com" in client.endpoints[0]
         return {
             "kind": "s3",
             "endpoints": ",".join(client.endpoints),
             "region": client.region,
-            "path_style": str(int(not is_aws if settings.path_style is None else settings.path_style)),
+            "path_style": str(int(client.path_style)),
             "whole_uri_keys": str(int(settings.whole_uri_keys)),
             "max_attempts": str(settings.max_attempts),
             "timeout_seconds": str(settings.timeout_seconds),
