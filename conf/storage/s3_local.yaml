@@ -5,7 +5,7 @@ defaults:
   - _self_
 
 storage:
-  endpoint_url: ${oc.env:DLIO_IMAGEPIPE_LOCAL_S3}
+  endpoint_url: ${oc.env:DLIO_IMAGEPIPE_LOCAL_S3,s3_local}
 workload:
   dataset:
     data_folder: s3://local/data

@@ -32,7 +32,8 @@ def check_unchanged(index: Index, file: int, status: Status | None = None) -> No
             raise FileNotFoundError(errno.ENOENT, path)
         if status.stamp != index.file_stamps[file]:
             raise BadFile(
-                "has changed since it was indexed: its size, modification time or ETag differs. Start again to index it anew."
+                "has changed since it was indexed: its size, modification time or ETag differs. "
+                "Start again to index it anew."
             )
 
 

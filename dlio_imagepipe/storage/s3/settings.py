@@ -50,6 +50,8 @@ class S3Settings:
     def endpoints(self) -> list[str]:
         """Empty if the choice is left to botocore, which reads AWS_ENDPOINT_URL and ~/.aws/config."""
         given = self.endpoint_url or os.environ.get("S3_ENDPOINT_URIS") or ()
+        if given == "s3_local":
+            raise ConfigError("storage=s3_local needs its server. `scripts/run storage=s3_local` starts one.")
         return [checked_endpoint(str(each).strip()) for each in (given.split(",") if isinstance(given, str) else given)]
 
     def locate(self, path: str) -> tuple[str, str]:
