@@ -173,10 +173,11 @@ class Client:
             verify = self.ca_bundle or None
             client = self._session.create_client("s3", self.region, endpoint_url=endpoint, verify=verify, config=config)
         except ValueError as error:  # it quotes the endpoint, which may hold a secret
-            if not isinstance(error, exceptions.BotoCoreError):
-                checked_endpoint("")
-            raise
-        checked_endpoint(client.meta.endpoint_url)
+            if isinstance(error, exceptions.BotoCoreError):
+                raise
+            client = None
+        checked_endpoint(client.meta.endpoint_url if client else "")
+        assert client
         client.meta.events.register("before-call.s3", _forbid_redirect)
         client.meta.events.register("before-send.s3", lambda **_: setattr(self._times, "sent", time.monotonic()))
         client.meta.events.register("before-parse.s3", lambda **_: setattr(self._times, "answered", time.monotonic()))
