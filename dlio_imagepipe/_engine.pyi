@@ -76,13 +76,6 @@ class Claim:
     def is_shared(self) -> bool: ...
     def capsule(self, address: int, gpu: int, dtype: np.dtype, shape: Sequence[int], versioned: bool, /) -> Any: ...
 
-class S3Object:
-    size: int
-    etag: str  # without its quotes
-    last_modified: str  # the header
-    def read_into(self, offset: int, buffer: Any, /) -> None: ...
-    def read_ranges(self, ranges: Sequence[tuple[int, int]], /) -> list[bytes]: ...
-
 class S3Client:
     """For one process. Each endpoint is a URL and its proxy, or "". Without credentials, requests are anonymous."""
 
@@ -91,15 +84,12 @@ class S3Client:
         endpoints: Sequence[tuple[str, str]],
         region: str,
         path_style: bool,
-        ca_bundle: str = "",
-        whole_url_keys: bool = False,
-        max_attempts: int = 10,
-        timeout_seconds: float = 60,
-        backoff_seconds: float = 0.05,
+        ca_bundle: str,
+        whole_uri_keys: bool,
+        max_attempts: int,
+        timeout_seconds: float,
     ) -> None: ...
     def set_credentials(self, key: str, secret: str, token: str, /) -> None: ...
-    def open(self, url: str, first_bytes: int, /) -> S3Object: ...
-    def take_tally(self) -> dict[str, Any]: ...
 
 class Pipeline:
     def __init__(self, job: Job, storage: dict[str, object], steps_together: int, /) -> None: ...

@@ -49,10 +49,10 @@ class Exchange:
 
     def __init__(self, client, server, answers, request, sent, closing):
         self.client, self.request, self.closing = client, request, closing
-        self._server, self._answers, self._sent = server, answers, sent
+        self._server, self._answers, self.sent = server, answers, sent
 
     def _ask(self):
-        self._server.sendall(self._sent)
+        self._server.sendall(self.sent)
         while (answer := _read_head(self._answers))[0][1] == "100":
             pass
         return answer[1:]

@@ -71,7 +71,7 @@ class OpenStream {
 class OwnedPipeline {
  public:
   OwnedPipeline(nb::object job, const nb::dict& storage, int64_t steps_together)
-      : counts_requests(storage.contains("client")), job_(std::move(job)) {
+      : counts_requests(storage.contains("client")), job_(std::move(job)), storage_(storage) {
     Options options = options_of(job_, steps_together);
     options.storage = storage_factory_of(storage);
     pipeline_ = std::make_shared<Pipeline>(catalog_of(job_.attr("index")), std::move(options));
@@ -100,6 +100,7 @@ class OwnedPipeline {
 
  private:
   const nb::object job_;
+  const nb::object storage_;  // Python renews a client's credentials as long as it lives
   std::shared_ptr<Pipeline> pipeline_;
   const pid_t owner_ = getpid();
 };

@@ -35,6 +35,7 @@ class _Responses(Witness):
 
 class S3Storage(Storage):
     scheme = "s3"
+    least_read_threads = 128  # an H100 needs 36 requests of 20 ms in flight, and more when some are slower
     counts_requests = True
 
     def __init__(self, **settings: Any) -> None:
@@ -124,19 +125,10 @@ class S3Storage(Storage):
 
         return Object(self.client, path, offset, size)
 
-    def engine_settings(self) -> Mapping[str, str]:
-        settings, client = self.settings, self.client
-        return {
-            "kind": "s3",
-            "endpoints": ",".join(client.endpoints),
-            "region": client.region,
-            "path_style": str(int(client.path_style)),
-            "whole_uri_keys": str(int(settings.whole_uri_keys)),
-            "max_attempts": str(settings.max_attempts),
-            "timeout_seconds": str(settings.timeout_seconds),
-            "ca_bundle": client.ca_bundle,
-            **dict(zip(("access_key", "secret_key", "session_token"), client.credentials(), strict=True)),
-        }
+    def engine_settings(self) -> Mapping[str, object]:
+        from .engine import engine_client
+
+        return {"kind": "s3", "client": engine_client(self.client)}
 
     def publish(self, path: str, *, streaming: bool = False) -> AbstractContextManager[BinaryIO]:
         return _Uploads(self).create(path, streaming=streaming)

@@ -49,7 +49,6 @@ void Answer::add_header_line(std::string_view line) {
   };
   if (is("content-length")) content_length = number_after(value, "");
   if (is("etag")) etag = value;
-  if (is("last-modified")) last_modified = value;
   if (is("date")) date = value;
   if (is("x-amz-bucket-region")) bucket_region = value;
   if (is("content-range")) {

@@ -5,19 +5,13 @@
 #include <string>
 #include <string_view>
 
-#include "engine/errors.h"
-
 namespace dlio::s3 {
-
-struct MissingObject : DataError {
-  using DataError::DataError;
-};
 
 struct Answer {
   int status = 0;  // 0 until the status line has come
   int64_t content_length = -1;
   int64_t range_first = -1, range_last = -1, object_size = -1;  // from Content-Range
-  std::string etag, last_modified, date, bucket_region;
+  std::string etag, date, bucket_region;
   std::string error_body;
 
   void add_header_line(std::string_view line);

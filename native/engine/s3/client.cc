@@ -16,14 +16,14 @@ namespace {
 constexpr size_t kPartsAtOnce = 8;
 // Only this many threads have several parts in flight, so that the sockets fit the usual limit of 1,024 files.
 constexpr int kMostWideLeases = 16;
-constexpr double kLongestBackoffSeconds = 20;
+constexpr double kFirstBackoffSeconds = 0.05, kLongestBackoffSeconds = 5;  // as in storage/s3/client.py
 constexpr int64_t kCancelCheckNs = 50'000'000;
 
-// Full jitter, so that clients which were throttled together do not come back together.
-int64_t backoff_ns(double first_seconds, int failures) {
-  const double longest = std::min(std::ldexp(first_seconds, std::min(failures - 1, 60)), kLongestBackoffSeconds);
+// The jitter keeps clients that were throttled together from coming back together.
+int64_t backoff_ns(int failures) {
+  const double longest = std::min(std::ldexp(kFirstBackoffSeconds, std::min(failures - 1, 60)), kLongestBackoffSeconds);
   std::random_device random;
-  return 1e9 * std::uniform_real_distribution<>(0, longest)(random);
+  return 1e9 * std::uniform_real_distribution<>(longest / 2, longest)(random);
 }
 
 // libcurl reports a lack of descriptors as a host that cannot be found or reached.
@@ -38,8 +38,6 @@ const char* lasting_advice(CURLcode code) {
   switch (code) {
     case CURLE_PEER_FAILED_VERIFICATION:
       return "Set AWS_CA_BUNDLE to the store's CA certificate, and use the host name that its certificate has";
-    case CURLE_SSL_CACERT_BADFILE:
-      return "Check that AWS_CA_BUNDLE names a readable file of PEM certificates";
     case CURLE_URL_MALFORMAT:
     case CURLE_UNSUPPORTED_PROTOCOL:
       return "Check AWS_ENDPOINT_URL, the bucket's name and any proxy";
@@ -64,7 +62,7 @@ class Client::Lease {
     if (idle().empty()) {
       const ClientSettings& settings = client.settings_;
       connections =
-          std::make_unique<Connections>(wide_ ? kPartsAtOnce : 1, settings.ca_bundle, settings.timeout_seconds * 1e9);
+          std::make_unique<Connections>(wide_ ? kPartsAtOnce : 1, client.certificates_, settings.timeout_seconds * 1e9);
     } else {
       connections = std::move(idle().back());
       idle().pop_back();
@@ -101,8 +99,11 @@ class Client::Download {
         cancelled_(cancelled) {
     const size_t bucket_at = url.find("://") + 3, slash = std::min(url.find('/', bucket_at), url.size());
     bucket_ = encode_path(std::string_view(url).substr(bucket_at, slash - bucket_at));
-    key_ = encode_path(std::string_view(url).substr(settings_.whole_url_keys ? 0 : std::min(slash + 1, url.size())));
-    if (key_.empty()) fail<MissingObject>("it names a bucket, not an object");
+    key_ = encode_path(std::string_view(url).substr(settings_.whole_uri_keys ? 0 : std::min(slash + 1, url.size())));
+    // No wildcard certificate covers a name with a dot.
+    bucket_in_path_ =
+        settings_.path_style || bucket_.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") != bucket_.npos;
+    if (key_.empty()) fail("it names a bucket, not an object");
   }
 
   // Fetches the parts from `next` on. With one connection it fetches only one, since more may be free by then.
@@ -152,8 +153,8 @@ class Client::Download {
 
   HttpGet request_for(const Slot& slot) {
     const Endpoint& endpoint = client_.endpoints_[slot.endpoint];
-    const std::string host = settings_.path_style ? endpoint.host : bucket_ + '.' + endpoint.host;
-    const std::string path = endpoint.path + (settings_.path_style ? '/' + bucket_ : "") + '/' + key_;
+    const std::string host = bucket_in_path_ ? endpoint.host : bucket_ + '.' + endpoint.host;
+    const std::string path = (bucket_in_path_ ? '/' + bucket_ : "") + '/' + key_;
     const Part* part = slot.part;
     HttpGet get{endpoint.scheme + host + path,
                 endpoint.proxy,
@@ -180,7 +181,7 @@ class Client::Download {
     slot.attempts += outcome.sends;
     answer.status < 300 ? throw_if_final(slot, outcome) : throw_if_final(slot, answer);
     counts = {};
-    counts.backoff_ns = backoff_ns(settings_.backoff_seconds, slot.attempts);
+    counts.backoff_ns = backoff_ns(slot.attempts);
     monitor_.count_requests(counts, std::nullopt);
     slot.due_ns = monotonic_ns() + counts.backoff_ns;
     slot.endpoint = (slot.endpoint + 1) % client_.endpoints_.size();
@@ -199,8 +200,7 @@ class Client::Download {
   }
 
   void throw_if_final(const Slot& slot, const Answer& answer) {
-    if (answer.status == 404 && answer.code() == "NoSuchKey")
-      fail<MissingObject>("there is no such object (404 NoSuchKey)");
+    if (answer.status == 404 && answer.code() == "NoSuchKey") fail("there is no such object (404 NoSuchKey)");
     if (answer.status == 412) fail_as_changed();
     if (answer.status == 416) fail<PastTheEnd>("it is truncated: it ends before byte ", slot.part->offset);
     if (answer.may_pass() && slot.attempts < settings_.max_attempts) return;
@@ -221,26 +221,22 @@ class Client::Download {
   Monitor& monitor_;
   const Cancelled& cancelled_;
   std::string bucket_, key_;
+  bool bucket_in_path_;
   int64_t checked_ns_ = monotonic_ns();
 };
 
 // Processes start at different endpoints, so that their first requests spread too.
 Client::Client(ClientSettings settings) : settings_(std::move(settings)), signer_(settings_.region), turn_(owner_) {
   libcurl();
-  if (settings_.endpoints.empty()) fail<std::invalid_argument>("An object store needs an endpoint.");
-  for (auto [url, proxy] : settings_.endpoints) {
-    const size_t host_at = url.rfind("https://", 0) == 0 ? 8 : url.rfind("http://", 0) == 0 ? 7 : 0;
-    url.erase(url.find_last_not_of('/') + 1);
-    if (!host_at || url.size() <= host_at ||
-        url.find_first_of("@?# \t\r\n") != url.npos) {  // not quoted: it may hold a password
-      fail<StorageError>("An endpoint must have the form http://host:port or https://host. Check AWS_ENDPOINT_URL.");
-    }
-    const size_t path_at = std::min(url.find('/', host_at), url.size());
-    std::string host = url.substr(host_at, path_at - host_at);
+  for (const auto& [url, proxy] : settings_.endpoints) {
+    const size_t host_at = url.find("://") + 3;
+    std::string scheme = url.substr(0, host_at), host = url.substr(host_at);
     const size_t port_at = std::min(host.rfind(':'), host.size());
-    if (host.substr(port_at) == (host_at == 8 ? ":443" : ":80")) host.erase(port_at);
-    endpoints_.push_back({url.substr(0, host_at), host, url.substr(path_at), proxy, {}});
+    if (host.substr(port_at) == (scheme == "https://" ? ":443" : ":80")) host.erase(port_at);  // as botocore signs it
+    if (scheme == "https://" && !certificates_) certificates_ = load_certificates(settings_.ca_bundle);
+    endpoints_.push_back({scheme, host, proxy, {}});
   }
+  if (endpoints_.empty()) fail<std::invalid_argument>("An object store needs an endpoint.");
 }
 
 Client::~Client() {

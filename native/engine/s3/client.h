@@ -10,14 +10,13 @@
 namespace dlio::s3 {
 
 struct ClientSettings {
-  std::vector<std::pair<std::string, std::string>> endpoints;  // each URL with its proxy, which may be empty
+  std::vector<std::pair<std::string, std::string>> endpoints;  // scheme://host[:port], and its proxy or nothing
   std::string region;
-  bool path_style;        // else the bucket is a part of the host's name
-  std::string ca_bundle;  // empty: the system's
-  bool whole_url_keys;    // keys begin with s3://bucket/, as DLIO writes them
+  bool path_style;        // else the bucket is in the host's name, where it can be
+  std::string ca_bundle;  // the file of trusted certificates
+  bool whole_uri_keys;    // keys begin with s3://bucket/, as DLIO writes them
   int max_attempts;
   double timeout_seconds;  // of silence
-  double backoff_seconds;  // the longest first wait. It doubles with each attempt
 };
 
 // One GET, with its retries. A size of 0 asks for the whole object.
@@ -59,7 +58,7 @@ class Client {
   class Download;
 
   struct Endpoint {
-    std::string scheme, host, path, proxy;
+    std::string scheme, host, proxy;
     // Idle sets of one connection, and of several. The last was used last.
     std::vector<std::unique_ptr<Connections>> idle[2];
   };
@@ -69,6 +68,7 @@ class Client {
   const ClientSettings settings_;
   const pid_t owner_ = getpid();
   Signer signer_;
+  Certificates certificates_;  // null if no endpoint uses TLS
   std::vector<Endpoint> endpoints_;
   std::mutex mutex_;  // guards the idle sets and the next two
   size_t turn_;

@@ -5,6 +5,7 @@
 #include <system_error>
 #include <utility>
 
+#include "engine/errors.h"
 #include "engine/monitor.h"
 #include "engine/s3/libcurl.h"
 
@@ -14,10 +15,23 @@ namespace {
 constexpr size_t kErrorBodyBytes = 4096;
 constexpr long kReceiveBytes = 256 << 10;  // for each recv; libcurl's default of 16 KiB costs many more calls
 
+CURLcode trust(CURL*, void* tls_context, void* store) {
+  libcurl().trust_store(tls_context, store);
+  return CURLE_OK;
+}
+
 }  // namespace
 
+Certificates load_certificates(const std::string& path) {
+  const Certificates store(libcurl().store_new(), libcurl().store_free);
+  if (!store || !libcurl().store_load(store.get(), path.c_str(), nullptr)) {
+    fail<StorageError>(path, " holds no PEM certificates. Check storage.ca_bundle and AWS_CA_BUNDLE.");
+  }
+  return store;
+}
+
 struct Connections::Transfer {
-  Transfer(const std::string& ca_bundle, int64_t timeout_ns) {
+  Transfer(Certificates certificates_, int64_t timeout_ns) : certificates(std::move(certificates_)) {
     if (!easy) throw std::bad_alloc();
     set(CURLOPT_HEADERFUNCTION, &call<&Transfer::on_header>);
     set(CURLOPT_HEADERDATA, this);
@@ -32,8 +46,10 @@ struct Connections::Transfer {
     set(CURLOPT_PATH_AS_IS, 1L);                             // a key may hold "/../"
     set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     set(CURLOPT_NOPROXY, "");  // the caller has chosen the proxy, so the environment has no say
-    if (ca_bundle.empty()) return;
-    set(CURLOPT_CAINFO, ca_bundle.c_str());
+    if (!certificates) return;
+    set(CURLOPT_SSL_CTX_FUNCTION, &trust);
+    set(CURLOPT_SSL_CTX_DATA, certificates.get());
+    set(CURLOPT_CAINFO, static_cast<char*>(nullptr));
     set(CURLOPT_CAPATH, static_cast<char*>(nullptr));
   }
   ~Transfer() { libcurl().easy_cleanup(easy); }
@@ -97,6 +113,7 @@ struct Connections::Transfer {
     }
   }
 
+  const Certificates certificates;
   CURL* const easy = libcurl().easy_init();
   char details[CURL_ERROR_SIZE] = "";
   bool is_running = false;
@@ -108,8 +125,8 @@ struct Connections::Transfer {
   Outcome outcome;
 };
 
-Connections::Connections(size_t count, const std::string& ca_bundle, int64_t timeout_ns) : timeout_ns_(timeout_ns) {
-  while (transfers_.size() < count) transfers_.push_back(std::make_unique<Transfer>(ca_bundle, timeout_ns));
+Connections::Connections(size_t count, const Certificates& certificates, int64_t timeout_ns) : timeout_ns_(timeout_ns) {
+  while (transfers_.size() < count) transfers_.push_back(std::make_unique<Transfer>(certificates, timeout_ns));
   if (!(multi_ = libcurl().multi_init())) throw std::bad_alloc();
   libcurl().multi_setopt(multi_, CURLMOPT_MAXCONNECTS, long(count + 1));  // one more, for a retry at another endpoint
 }

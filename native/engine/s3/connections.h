@@ -36,10 +36,14 @@ struct Outcome {
   int64_t received_bytes = 0;
 };
 
+// The authorities that are trusted. libcurl would parse their file again for each connection.
+using Certificates = std::shared_ptr<void>;
+Certificates load_certificates(const std::string& path);
+
 class Connections {
  public:
   // A transfer fails when it has been silent for `timeout_ns`.
-  Connections(size_t count, const std::string& ca_bundle, int64_t timeout_ns);
+  Connections(size_t count, const Certificates& certificates, int64_t timeout_ns);
   ~Connections();
 
   size_t count() const { return transfers_.size(); }

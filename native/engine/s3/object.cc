@@ -21,6 +21,49 @@ void check_within(ByteRange range, int64_t object_size) {
   }
 }
 
+struct StoreSettings {
+  std::shared_ptr<Client> client;
+  Pool& pool;
+  Monitor& monitor;
+  int64_t transfer_bytes;
+};
+
+class Object : public Source, private Receiver {
+ public:
+  Object(const StoreSettings& settings, std::string url, std::optional<uint32_t> stamp, Cancelled cancelled)
+      : settings_(settings), url_(std::move(url)), stamp_(stamp), cancelled_(std::move(cancelled)) {}
+
+  // If no answer has told it yet, this fetches the object's first bytes, and keeps them for later reads.
+  int64_t size() override;
+  Extent read(int64_t offset, int64_t size) override { return read_ranges({{offset, size}})[0]; }
+  std::vector<Extent> read_ranges(const std::vector<ByteRange>& ranges) override;
+  void skim_ranges(const std::vector<ByteRange>& ranges, int64_t kept, uint8_t* to) override;
+  void skim(int64_t offset, int64_t size, int64_t kept, uint8_t* to) override {
+    skim_ranges({{offset, size}}, kept, to);
+  }
+
+ private:
+  struct Version {
+    int64_t size;
+    std::string etag;
+  };
+
+  std::string expected_etag() const override;
+  Destination accept(const Part& part, const Answer& answer) override;
+
+  Extent checked_start(const std::vector<ByteRange>& ranges) const;
+  void plan(ByteRange range, int64_t kept, uint8_t* to, Bytes start, std::vector<Part>& parts) const;
+  void get(const std::vector<Part>& parts);
+
+  const StoreSettings settings_;
+  const std::string url_;
+  const std::optional<uint32_t> stamp_;
+  const Cancelled cancelled_;
+  mutable std::mutex mutex_;
+  std::optional<Version> version_;
+  Extent start_;  // the first bytes, if `size` fetched them
+};
+
 class ObjectStorage : public Storage {
  public:
   explicit ObjectStorage(StoreSettings settings) : settings_(std::move(settings)) {}
@@ -34,9 +77,7 @@ class ObjectStorage : public Storage {
   const StoreSettings settings_;
 };
 
-}  // namespace
-
-Object::Version Object::version(int64_t first_bytes) {
+int64_t Object::size() {
   // It asks for more than the object may hold, and takes a buffer once the answer tells how much comes.
   struct Probe : Receiver {
     explicit Probe(Object& object_) : object(object_) {}
@@ -54,16 +95,16 @@ Object::Version Object::version(int64_t first_bytes) {
   } probe(*this);
 
   std::unique_lock lock(mutex_);
-  if (version_) return *version_;
+  if (version_) return version_->size;
   lock.unlock();
   try {
-    settings_.client->get(url_, {{0, {first_bytes}}}, probe, settings_.monitor, cancelled_);
+    settings_.client->get(url_, {{0, {settings_.transfer_bytes}}}, probe, settings_.monitor, cancelled_);
   } catch (const PastTheEnd&) {  // no range of an empty object can be asked for
     settings_.client->get(url_, {{0, {}}}, probe, settings_.monitor, cancelled_);
   }
   lock.lock();
   start_ = std::move(probe.start);
-  return *version_;
+  return version_->size;
 }
 
 std::vector<Extent> Object::read_ranges(const std::vector<ByteRange>& ranges) {
@@ -128,7 +169,7 @@ Destination Object::accept(const Part& part, const Answer& answer) {
   }
   {
     std::lock_guard lock(mutex_);
-    if (!version_) version_ = {size, answer.etag, answer.last_modified};
+    if (!version_) version_ = {size, answer.etag};
     if (version_->size != size || version_->etag != answer.etag) fail_as_changed();
   }
   check_within({part.offset, part.destination.size}, size);
@@ -139,6 +180,8 @@ Destination Object::accept(const Part& part, const Answer& answer) {
   }
   return part.destination;
 }
+
+}  // namespace
 
 StorageFactory storage_factory(std::shared_ptr<Client> client) {
   return [client](Pool& pool, Monitor& monitor, int64_t transfer_bytes, bool) {

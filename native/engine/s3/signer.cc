@@ -1,6 +1,5 @@
 #include "engine/s3/signer.h"
 
-#include <algorithm>
 #include <ctime>
 
 #include "engine/errors.h"
@@ -58,11 +57,6 @@ std::string encode_path(std::string_view path) {
 }
 
 void Signer::set_credentials(Credentials credentials) {
-  const std::string sent = credentials.key + credentials.token;
-  if (std::any_of(sent.begin(), sent.end(), [](uint8_t byte) { return byte <= ' '; })) {
-    fail<StorageError>("The access key or the session token holds a space or a line break. Check AWS_ACCESS_KEY_ID ",
-                       "and AWS_SESSION_TOKEN, or the credentials file.");
-  }
   std::lock_guard lock(mutex_);
   credentials_ = std::move(credentials);
   day_.clear();
