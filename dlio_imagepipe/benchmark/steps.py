@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from ..core.errors import DataError
 from ..core.usage import Meter, peak_rss_bytes
 from ..loaders.base import Batch, Loader, Stream, Tally
+from ..loaders.common.counting import add_requests
 from ..loaders.plan import order_digest
 from ..mpi.world import World
 from ..pipe import ImagePipe
 from ..results.cache_state import Watch
 from ..results.rank import RankRecord, Step
 from ..storage.base import Witness
+from ..storage.requests import READS
 from .compute.accelerator import Accelerators, Emulated
 
 # A later wake-up than this is a stall of the host, which shorter steps must not make up for.
@@ -59,6 +61,7 @@ class StepLoop:
         loader, watchdog = self.loader, self.world.watchdog
         record = RankRecord(loader.job.steps, logged_steps)
         loader.take_tally()
+        READS.start_timed_work()
         copy_wait_before = self._copy_wait_seconds()
         watch = Watch(self.witness, self.world.host)
         self.world.barrier()  # so that the meter does not count a long wait for a late rank
@@ -74,6 +77,8 @@ class StepLoop:
             usage = meter.used(loader.worker_pids())
             record.peak_rss = peak_rss_bytes(loader.worker_pids())
             tally = loader.take_tally()
+            if loader.reads_storage and loader.job.storage.counts_requests:
+                add_requests(tally)
             watchdog.waiting = ("batch", time.monotonic())
         record.add_counts(tally, usage, counted_at_reads=self.counted_reads(tally))
         record.least_fetched, record.most_fetched = watch.fetched(record.bytes_read, record.storage_bytes)

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from .. import _engine
 from ..core.errors import ConfigError, DataError
+from ..core.latency import LATENCY_BUCKETS as LATENCY_BUCKETS
+from ..core.latency import LATENCY_BUCKETS_PER_OCTAVE as LATENCY_BUCKETS_PER_OCTAVE
+from ..storage.requests import READS
 from .job import Job
 
-# Bucket i of a latency histogram counts times from 2^(i/8) up to 2^((i+1)/8) nanoseconds.
-LATENCY_BUCKETS_PER_OCTAVE = 8
-LATENCY_BUCKETS = 44 * LATENCY_BUCKETS_PER_OCTAVE
 CLOSING_SECONDS = 2.0  # how long `close` waits for threads or workers that are stuck in a read
 
 # The key that puts more reads in flight. None if no key does, as when one lock serialises the reads of a process.
@@ -119,6 +119,11 @@ class Loader(ABC):
             raise ConfigError(
                 f"The loader {self.name} cannot skip damaged samples. Use the loader native or tf_native."
             )
+        if job.direct and job.storage.counts_requests:
+            raise ConfigError(
+                f"Direct I/O does not apply to {job.index.root}: no read of an object store is cached on this host. "
+                "Turn it off (direct=False; for the command, reader.cache=keep)."
+            )
         if job.direct and not self.can_read_direct:
             raise ConfigError(
                 f"The loader {self.name} cannot read these files with O_DIRECT: only the engine's own reads can. "
@@ -174,10 +179,19 @@ class Loader(ABC):
         return Tally()
 
     def warn_of_skipped(self, epoch: int, stacklevel: int = 1) -> None:
-        """Tells a library user of the samples replaced since the last call, counting those that were read ahead."""
-        if self.job.on_error != "skip" or not (tally := self.take_tally()).skipped_count:
+        """Tells a library user of the samples replaced and the requests retried since the last call."""
+        is_remote = self.job.storage.counts_requests
+        if self.job.on_error != "skip" and not is_remote:
             return
-        message = f"Epoch {epoch} replaced {tally.skipped_count} damaged samples, such as {tally.skipped[0][1]}"
+        tally, found = self.take_tally(), []
+        own = READS.take_unreported() if is_remote else (0, 0)
+        if retries := (tally.retries or 0) + own[0]:
+            found.append(f"retried {retries} requests, {(tally.throttled or 0) + own[1]} of them for throttling")
+        if tally.skipped_count:
+            found.append(f"replaced {tally.skipped_count} damaged samples, such as {tally.skipped[0][1]}")
+        if not found:
+            return
+        message = f"Epoch {epoch} {', and '.join(found)}"
         frame = sys._getframe(1)
         for _ in range(stacklevel - 1):
             frame = frame.f_back or frame

@@ -25,7 +25,9 @@ def notes(summary: Summary) -> list[str]:
         found += next(filter(None, map(wording.binding, summary.hosts)), [])
     if any(epoch.bytes_read == 0 for epoch in epochs):
         found.append("No storage result: an epoch delivered samples without reading a byte.")
-    if setup.cache == "evict":
+    if summary.result.requests:
+        found += _request_notes(summary)
+    elif setup.cache == "evict":
         found += _eviction_notes(summary)
     amplification = summary.result.read_amplification or 0
     if amplification >= _AMPLIFIED and setup.access == "random" and dataset.samples > dataset.files:
@@ -35,6 +37,18 @@ def notes(summary: Summary) -> list[str]:
         )
     if skipped := sum(epoch.samples_skipped for epoch in epochs + summary.per_eval):
         found.append(f"Replaced {units.count(skipped, 'damaged sample')}; summary.json lists them under skipped.")
+    return found
+
+
+def _request_notes(summary: Summary) -> list[str]:
+    found = ["Nothing was evicted: no client caches an object store's reads."] if summary.setup.cache == "evict" else []
+    passes = [each.requests for each in summary.per_epoch + summary.per_eval if each.requests]
+    if retries := sum(each.retries for each in passes):
+        throttled, slept = sum(each.throttled for each in passes), sum(each.backoff_seconds for each in passes)
+        found.append(
+            f"The figures include {units.count(retries, 'retried request')}, {throttled:,} of them throttled, and "
+            f"{units.duration(slept)} of back-off over all threads."
+        )
     return found
 
 
@@ -100,6 +114,8 @@ def unavailable(summary: ShortSummary) -> dict[str, str]:
 
 
 def _reason(summary: ShortSummary, name: str, key: str) -> str:
+    if key in ("requests", "first_byte"):
+        return "no object store was read" if name != "checkpoint" else "the checkpoints are in no object store"
     if name == "checkpoint":
         return "that part of checkpointing did not run"
     if not isinstance(summary, Summary) or not (summary.per_epoch or name == "per_eval"):
@@ -116,6 +132,8 @@ def _reason(summary: ShortSummary, name: str, key: str) -> str:
         return "an epoch has only one step" if passes[-1].compute_seconds else "the workload has no step time"
     if key == "fetched_bytes_max":
         return "no counter gives an upper bound on this storage"
+    if key == "evicted_percent" and summary.result.requests:
+        return "no client caches an object store's reads"
     if key == "evicted_percent":
         return "the kernel does not tell for these files" if setup.cache == "evict" else "reader.cache is not evict"
     if key in ("storage_bytes_read", "peak_rss_bytes", "cores_of_others") or (

@@ -1,16 +1,10 @@
 """Latency histograms with fixed buckets: ranks and epochs are merged by adding counts, never by averaging."""
 
-import math
-
 import numpy as np
 from numpy.typing import NDArray
 
-from ..loaders.base import LATENCY_BUCKETS, LATENCY_BUCKETS_PER_OCTAVE
+from ..core.latency import LATENCY_BUCKETS_PER_OCTAVE
 from .summary import Histogram
-
-
-def bucket_of(seconds: float) -> int:
-    return min(int(math.log2(max(seconds * 1e9, 1.0)) * LATENCY_BUCKETS_PER_OCTAVE), LATENCY_BUCKETS - 1)
 
 
 def _seconds(bucket: float) -> float:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..core import units
 from .cache_state import witness_names
-from .summary import Checkpoints, Summary
+from .summary import Checkpoints, Requests, Summary
 from .wording import AFTER_FIRST_STEP, WHOLE_EPOCHS, as_typed, megabytes, per_second, percent
 
 
@@ -54,6 +54,7 @@ def figures(summary: Summary) -> list[Figure]:
     found = [
         Figure("Throughput", _say(result.samples_per_second, "{} samples/s", units.number), synthetic + WHOLE_EPOCHS),
         Figure("Read", _say(result.read_bytes_per_second, "{}", per_second), cache + decoded),
+        _requests(result.requests),
         Figure("Needed", _say(result.needed_bytes_per_second, "{}", megabytes), f"{user}{read}"),
         Figure("Utilisation", _say(result.au_percent, "{}", percent), f"{outcome}, {AFTER_FIRST_STEP}"),
         Figure("Data wait", _say(result.wait_p99_seconds, "p99 {}"), waits + WHOLE_EPOCHS + first_batch),
@@ -74,6 +75,15 @@ def checkpoint_figures(done: Checkpoints) -> list[Figure]:
         Figure("Stalled", _say(done.training_seconds_lost, "{}"), "the seconds of training lost to checkpoints"),
     ]
     return [figure for figure in found if figure.value]
+
+
+def _requests(requests: Requests | None) -> Figure:
+    if requests is None:
+        return Figure("Requests", "", "")
+    first_byte = _say(requests.first_byte_p50_seconds, "; first byte p50 {}")
+    first_byte += _say(requests.first_byte_p99_seconds, ", p99 {}")
+    remark = f"{requests.retries:,} retried, {requests.throttled:,} throttled{first_byte}"
+    return Figure("Requests", f"{requests.count:,}", remark)
 
 
 def _say(value: float | None, phrase: str, show: Callable[[float], str] = units.duration) -> str:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.latency import LATENCY_BUCKETS, bucket_of
 from ..core.usage import Usage
-from ..loaders.base import LATENCY_BUCKETS, Tally
-from .histogram import bucket_of
+from ..loaders.base import Tally
 
 SPANS_A_PASS = 64
 
@@ -60,6 +60,10 @@ class RankRecord:
     decoded_bytes: float = math.nan
     opens: float = math.nan
     reads: float = math.nan
+    requests: float = math.nan  # to an object store
+    retries: float = 0.0
+    slowed_down: float = 0.0  # requests that the store throttled
+    backoff: float = 0.0  # summed over threads
     io: float = math.nan  # inside opens and reads, summed over threads
     io_cpu: float = math.nan
     decode_cpu: float = math.nan
@@ -115,6 +119,10 @@ class RankRecord:
         self.cpu, self.decode_cpu = usage.cpu_seconds, number(tally.decode_cpu_seconds)
         self.queued, self.throttled = usage.queued_seconds, usage.throttled_seconds
         self.cores_busy = usage.cores_busy_seconds
+        if tally.requests is not None:  # The kernel counts no bytes from a socket.
+            self.requests, self.retries, self.slowed_down = tally.requests, tally.retries or 0, tally.throttled or 0
+            self.backoff, self.storage_bytes = tally.backoff_seconds or 0.0, tally.received_bytes or math.nan
+            self.bytes_read = self.bytes_read if counted_at_reads else self.storage_bytes
 
     def step_times(self) -> NDArray[np.float64]:
         """A row for each logged step: its start, and the ends of its wait, compute, barrier and checkpoint."""

@@ -13,7 +13,20 @@ from . import dlio, histogram, timeline
 from .cache_state import MEMORY_MULTIPLE, STEPS_AN_EPOCH, cache_state, common_state
 from .caveats import notes, unavailable
 from .figures import known, ratio, whole
-from .summary import Evicted, Histograms, Host, HostWitness, Pass, Rank, Result, Rules, ShortSummary, Skipped, Summary
+from .summary import (
+    Evicted,
+    Histograms,
+    Host,
+    HostWitness,
+    Pass,
+    Rank,
+    Requests,
+    Result,
+    Rules,
+    ShortSummary,
+    Skipped,
+    Summary,
+)
 from .totals import MOST_SKIPPED_LISTED, Totals
 from .verdict import judge
 
@@ -43,6 +56,7 @@ def add_pass(
         decoded_bytes=whole(ranks.decoded_bytes.sum()),
         opens=whole(ranks.opens.sum()),
         reads=whole(ranks.reads.sum()),
+        requests=_requests(done),
         cache=common_state(_cache(summary, ranks[kinds == kind], witness) for kind, witness in witnesses.items()),
         fetched_bytes_min=round(ranks.least_fetched.sum()),
         fetched_bytes_max=whole(ranks.most_fetched.sum()),
@@ -97,6 +111,7 @@ def _result(summary: Summary, epochs: Totals) -> Result:
         read_amplification=ratio(ranks.bytes_read.sum(), samples * sample_bytes),
         opens_per_second=ratio(ranks.opens.sum(), wall),
         reads_per_second=ratio(ranks.reads.sum(), wall),
+        requests=_requests(epochs),
         cpu_seconds_per_sample=ratio(ranks.cpu.sum(), samples),
         time_to_first_batch_seconds=summary.per_epoch[0].time_to_first_batch_seconds,
         peak_rss_bytes=whole(ranks.peak_rss.max()),
@@ -107,6 +122,15 @@ def _result(summary: Summary, epochs: Totals) -> Result:
         cache=common_state(epoch.cache for epoch in summary.per_epoch),
         **_time_parts(ranks),
     )
+
+
+def _requests(done: Totals) -> Requests | None:
+    ranks, first_byte = done.ranks, histogram.describe(done.histograms[3])
+    if (count := whole(ranks.requests.sum())) is None:
+        return None
+    percentiles = (first_byte.p50_seconds, first_byte.p99_seconds) if first_byte else ()
+    retries, throttled = round(ranks.retries.sum()), round(ranks.slowed_down.sum())
+    return Requests(count, retries, throttled, float(ranks.backoff.sum()), *percentiles)
 
 
 def _bytes_per_sample(summary: Summary, ranks: np.recarray) -> float:

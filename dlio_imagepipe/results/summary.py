@@ -63,6 +63,17 @@ class Dataset(Struct):
     warnings: list[str] = field(default_factory=list)
 
 
+class Requests(Struct):
+    """To an object store, by all ranks."""
+
+    count: int  # every attempt
+    retries: int
+    throttled: int
+    backoff_seconds: float
+    first_byte_p50_seconds: float | None = None
+    first_byte_p99_seconds: float | None = None
+
+
 class TimeParts(Struct, kw_only=True):
     wait_seconds: float | None = None
     compute_seconds: float | None = None
@@ -92,6 +103,7 @@ class Result(TimeParts):
     read_amplification: float | None = None
     opens_per_second: float | None = None
     reads_per_second: float | None = None
+    requests: Requests | None = None
     cpu_seconds_per_sample: float | None = None
     time_to_first_batch_seconds: float | None = None
     startup_seconds: float | None = None
@@ -145,6 +157,7 @@ class Pass(TimeParts):
     fetched_bytes_min: int = 0
     fetched_bytes_max: int | None = None
     eviction_opens: int = 0
+    requests: Requests | None = None
 
 
 class Rank(TimeParts):
@@ -223,6 +236,7 @@ class Histograms(Struct):
     wait: Histogram | None = None
     open: Histogram | None = None
     read: Histogram | None = None
+    first_byte: Histogram | None = None
 
 
 class Span(Struct):

@@ -19,7 +19,7 @@ class Totals:
 
     steps: int
     ranks: np.recarray
-    histograms: NDArray[np.int64]  # three rows: the steps' waits, opens and reads
+    histograms: NDArray[np.int64]  # four rows: the steps' waits, opens, reads and first bytes
     spans: NDArray[np.float64]  # see `timeline`
     digest: int = 0  # this and `skipped` are of one pass only
     skipped: tuple[tuple[int, str], ...] = ()
@@ -41,7 +41,8 @@ class Totals:
 def collect(world: World, record: RankRecord, epoch: int) -> Totals:
     """All ranks call it. Only rank 0 receives their rows and skipped samples; MPI sums the rest on the way."""
     tally, empty = record.tally, np.zeros(LATENCY_BUCKETS, np.int64)
-    latencies = [empty if counts is None else counts for counts in (tally.open_latency, tally.read_latency)]
+    timed = (tally.open_latency, tally.read_latency, tally.first_byte_latency)
+    latencies = [empty if counts is None else counts for counts in timed]
     # The digest goes in halves, since MPI does not promise that a sum wraps around.
     scalars = np.array([*divmod(record.digest, 2**32), tally.skipped_count], np.int64)
     counts = world.sum(np.concatenate([scalars, record.waits, *latencies], dtype=np.int64))

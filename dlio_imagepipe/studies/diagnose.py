@@ -13,6 +13,7 @@ from ..results.cache_state import STEPS_AN_EPOCH
 from ..results.comparison import dataset_notes, demand_of
 from ..results.study_results import Diagnosis
 from ..results.summary import Summary
+from ..storage import storage_for
 from .starting_state import cache_room
 from .study import Study
 from .trial import Trial, with_settings
@@ -83,7 +84,8 @@ def _passes(config: Config, world: World) -> list[Trial]:
     workload = config.workload
     index, room = index_of(config, world), cache_room(world)
     steps, fits = workload.train.total_training_steps or STEPS_AN_EPOCH, index.stored_bytes <= room
-    if not fits:
+    has_cache = not storage_for(index.root).counts_requests
+    if has_cache and not fits:
         per_step = index.stored_bytes / index.sample_count * workload.reader.batch_size * config.accelerators_per_rank
         fitting = int(room / (_CACHE_MARGIN * per_step * max(world.each(lambda: world.host.size))))
         steps = min(steps, max(fitting, 1))
@@ -92,7 +94,7 @@ def _passes(config: Config, world: World) -> list[Trial]:
         workflow={"checkpoint": False, "evaluation": False},
         train={"epochs": 1, "total_training_steps": steps},
     )
-    cold = {"cache": "direct" if workload.reader.cache == "direct" else "evict"}
+    cold = {"cache": "direct" if workload.reader.cache == "direct" else "evict" if has_cache else "keep"}
     cached = {"cache": "keep", "flush_command": None}
     bytes_only = {"decode": False, "checksum": False, "preprocess_time": Seconds()}
     readers: dict[str, dict[str, Any]] = {
@@ -113,6 +115,7 @@ def _passes(config: Config, world: World) -> list[Trial]:
     return [
         Trial({"pass": name}, with_settings(base, reader=reader), warm_up=name.startswith("cached") and not fits)
         for name, reader in readers.items()
+        if has_cache or not name.startswith("cached")
     ]
 
 
@@ -145,7 +148,12 @@ def _slow_rank(summary: Summary) -> float:
 
 def _losses(passes: dict[str, list[Summary]], lost: dict[str, float]) -> Losses:
     # Synthetic batches stay on the GPU and bytes-only ones are small, so those passes are charged the copies too.
-    copies = statistics.median(map(_copies, passes["cached"]))
+    copies = statistics.median(map(_copies, passes.get("cached", passes["cold"])))
+    cached_bytes = passes.get("cached bytes-only") or passes.get("cached")
+    if not cached_bytes:  # Decoding is then charged with what it adds to the reads.
+        cold_bytes = lost["bytes-only"] + copies if "bytes-only" in lost else lost["cold"]
+        added = max(lost["cold"] - cold_bytes, 0.0)
+        lost = lost | {"cached bytes-only": lost["synthetic"], "cached": lost["synthetic"] + copies + added}
     return Losses(
         synthetic=lost["synthetic"] + copies,
         cached_bytes=lost["cached bytes-only"] + copies if "cached bytes-only" in lost else lost["cached"],
@@ -154,7 +162,7 @@ def _losses(passes: dict[str, list[Summary]], lost: dict[str, float]) -> Losses:
         cold=lost["cold"],
         copies=copies,
         slow_rank=statistics.median(map(_slow_rank, passes["cold"])),
-        client_bound=_typical(passes.get("cached bytes-only", passes["cached"])).verdict.bottleneck == "cpu",
+        client_bound=bool(cached_bytes and _typical(cached_bytes).verdict.bottleneck == "cpu"),
         starved=_typical(passes["cold"]).verdict.contended
         or _typical(passes.get("bytes-only", passes["cold"])).verdict.bottleneck == "cpu",
     )
@@ -201,10 +209,14 @@ def _caveats(passes: dict[str, list[Summary]]) -> list[str]:
     found = []
     if "bytes-only" not in passes:
         found.append("This workload decodes nothing, so the cold pass is its bytes-only pass.")
+    if "cached" not in passes:
+        found.append(
+            "No client caches an object store, so no pass is cached. Decoding counts for what it adds to reads."
+        )
     for name, wanted in (("cached", {"warm"}), ("cold", {"cold", "bypassed"})):
-        if others := {summary.result.cache or "unknown" for summary in passes[name]} - wanted:
+        if others := {summary.result.cache or "unknown" for summary in passes.get(name, ())} - wanted:
             found.append(f"The {name} pass is not proven {name}: its cache state was {' or '.join(sorted(others))}.")
-    if _rate(passes["cached"]) < _SUSPECT * _rate(passes["cold"]):
+    if "cached" in passes and _rate(passes["cached"]) < _SUSPECT * _rate(passes["cold"]):
         found.append("The cached pass was slower than the cold one, so the clients were disturbed. Use repeats=3.")
     if contended := [name for name, runs in passes.items() if any(run.verdict.contended for run in runs)]:
         found.append(f"Other programs or a quota took the CPU in these passes: {', '.join(contended)}.")

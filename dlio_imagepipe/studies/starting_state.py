@@ -8,6 +8,7 @@ from ..config.schema import Config
 from ..dataset.index.table import Index
 from ..mpi.machine import memory_bytes
 from ..mpi.world import World
+from ..storage import storage_for
 
 _CACHE_SHARE = 0.5  # of a host's memory
 
@@ -20,7 +21,7 @@ def cache_room(world: World) -> int:
 def set_cache(config: Config, index: Index, world: World) -> None:
     """`keep` starts warm if the dataset fits in memory. Any other run starts cold; `evict` does that itself."""
     reader = config.workload.reader
-    if reader.cache == "evict" or reader.data_loader == "synthetic":
+    if reader.cache == "evict" or reader.data_loader == "synthetic" or storage_for(index.root).counts_requests:
         return
     fits = index.stored_bytes <= cache_room(world)
     if reader.cache == "keep" and fits:

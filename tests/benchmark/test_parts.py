@@ -11,9 +11,9 @@ from dlio_imagepipe.benchmark.data import file_count
 from dlio_imagepipe.config import parse_command
 from dlio_imagepipe.core.cgroup import cpu_quota
 from dlio_imagepipe.core.cores import CpuLimits, core_shares
+from dlio_imagepipe.core.latency import LATENCY_BUCKETS, bucket_of
 from dlio_imagepipe.core.text import printable
-from dlio_imagepipe.loaders.base import LATENCY_BUCKETS
-from dlio_imagepipe.results.histogram import bucket_of, percentile
+from dlio_imagepipe.results.histogram import percentile
 
 
 def cores(*numbers, **limit):

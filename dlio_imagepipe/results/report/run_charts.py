@@ -11,7 +11,7 @@ from . import plots
 from .plots import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, Bar, Chart
 
 _PARTS = {"compute": BLUE, "wait": ORANGE, "barrier": PURPLE, "checkpoint": GREEN, "other": GREY}
-_LATENCIES = {"open": GREEN, "read": BLUE, "wait": ORANGE}
+_LATENCIES = {"open": GREEN, "read": BLUE, "wait": ORANGE, "first_byte": ORANGE}
 _MOST_RANKS, _MOST_CHECKPOINTS, _MOST_BREAKS = 12, 12, 20
 
 
@@ -54,13 +54,13 @@ def time_spent(summary: Summary) -> Iterator[Chart]:
     remark += f"The mean rank waited {units.duration(mean['wait'])}, {steps}."
     yield Chart("Stragglers: total wait for data", plots.bars(waits, units.duration), remark=remark)
     yield from _latencies(summary, "Distribution of a step's wait for data", "wait")
-    yield from _latencies(summary, "Latency of opens and reads", "open", "read")
+    yield from _latencies(summary, "Latency of opens and reads", "open", "read", "first_byte")
 
 
 def _latencies(summary: Summary, caption: str, *names: str) -> Iterator[Chart]:
     if found := {name: each for name in names if (each := getattr(summary.histograms, name))}:
         legend = {
-            f"{'step wait' if name == 'wait' else name}: p50 {units.duration(each.p50_seconds)}, "
+            f"{'step wait' if name == 'wait' else name.replace('_', ' ')}: p50 {units.duration(each.p50_seconds)}, "
             f"p99 {units.duration(each.p99_seconds)}": _LATENCIES[name]
             for name, each in found.items()
         }

@@ -12,6 +12,7 @@ from .slowest_rank import BUSY, NOTABLE, SlowestRank
 _EXPLAINS = 0.5  # a cause is named when it accounts for this share of the time in question
 _STRAGGLER_WAIT, _STRAGGLER_COST = 3.0, 1.5
 _IDLE_CORES = 0.7  # below one, so that a loader which is held by the GIL is not taken for an idle one
+_MANY_RETRIES = 0.01  # of the requests
 _DIAGNOSE = "task=diagnose"
 
 
@@ -22,6 +23,7 @@ def find_cause(slow: SlowestRank) -> Verdict:
         or _step_loop(slow)
         or _transfer(slow)
         or (slow.fills_its_cores and _full_cores(slow, slow.waited()))
+        or _retries(slow)
         or _decode_threads(slow)
         or _preprocessing(slow)
         or _starvation(slow)
@@ -78,6 +80,22 @@ def _transfer(slow: SlowestRank) -> Verdict | None:
     copies = f"Copies that no step hid made {100 * slow.row.transfer / slow.row.wait:.0f}% of all waits."
     headline = "Transfer-bound: copies to the GPU."
     return Verdict(headline, [slow.waited(), copies], "workload.reader.dtype=uint8", "transfer")
+
+
+def _retries(slow: SlowestRank) -> Verdict | None:
+    """Many threads can back off unnoticed, so a notable share of the requests must have failed too."""
+    row, requests = slow.row, slow.result.requests
+    if not requests or row.retries < _MANY_RETRIES * row.requests or row.backoff < _EXPLAINS * slow.wait:
+        return None
+    failed = (
+        f"Of {requests.count:,} requests, {requests.throttled:,} were throttled and {requests.retries:,} retried. "
+        f"That rank's threads backed off for {units.duration(row.backoff)} in all."
+    )
+    if requests.throttled < _EXPLAINS * requests.retries:
+        headline = "Storage-bound: requests fail and are retried. Check the network and the servers."
+        return Verdict(headline, [slow.waited(), failed], None, "storage")
+    advice = "More threads cannot help. Spread the data over more prefixes, or raise the store's limit."
+    return Verdict("Storage-bound: the object store throttles.", [slow.waited(), failed, advice], None, "storage")
 
 
 def _decode_threads(slow: SlowestRank) -> Verdict | None:
