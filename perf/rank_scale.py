@@ -67,7 +67,7 @@ def made_up_epoch(ranks: int, epoch: int) -> Totals:
     table.barrier = table.running_barrier = wall - compute - table.wait
     table.bytes_read, table.storage_bytes, table.io, table.cpu, table.queued = read, read, 8 * wall, wall, 0
     table.least_fetched = read
-    histograms = np.ones((3, LATENCY_BUCKETS), np.int64)
+    histograms = np.ones((4, LATENCY_BUCKETS), np.int64)
     spans = np.tile(np.array([samples, compute, wall]) * ranks / SPANS_A_PASS, (SPANS_A_PASS, 1))
     return Totals(STEPS, table, histograms, timeline.of_epoch(spans, epoch))
 

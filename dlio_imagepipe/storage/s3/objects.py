@@ -4,7 +4,6 @@ import errno
 import io
 import os
 import threading
-from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -35,7 +34,7 @@ class Object(File):
     def __init__(self, client: Client, path: str, offset: int, size: int) -> None:
         self._client, self.name = client, path
         self._pool: ThreadPoolExecutor | None = None
-        self._ahead: deque[Future[bytes]] = deque()  # the pieces that follow `_held`, after `expect_whole`
+        self._ahead: dict[int, Future[bytes]] = {}  # pieces by offset, after `expect_whole`
         self._position = self._run_bytes = 0
         try:
             self.status, self._held = self._get(offset, max(size, 1))
@@ -45,6 +44,7 @@ class Object(File):
             answer = client.read("head_object", path)  # the object is empty, or ends before the offset
             self.status, self._held = status_from(answer, answer["ContentLength"]), b""
         self._held_at = offset
+        self._first = self._held, offset  # a library comes back to it after reading a file's last bytes
 
     def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
         position = offset + (0, self._position, self.status.size)[whence]
@@ -59,7 +59,8 @@ class Object(File):
         if wanted <= 0:
             return 0
         if not 0 <= self._position - self._held_at < len(self._held):
-            self._held, self._held_at = self._next_piece(wanted), self._position
+            in_first = 0 <= self._position - self._first[1] < len(self._first[0])
+            self._held, self._held_at = self._first if in_first else (self._next_piece(wanted), self._position)
         piece = memoryview(self._held)[self._position - self._held_at :][:wanted]
         into[: len(piece)] = piece
         self._position += len(piece)
@@ -80,16 +81,17 @@ class Object(File):
     def close(self) -> None:
         if self._pool:
             self._pool.shutdown(wait=False, cancel_futures=True)
-        self._held = b""
+        self._held, self._first = b"", (b"", 0)
         super().close()
 
     def _next_piece(self, wanted: int) -> bytes:
         settings, gap = self._client.settings, self._position - self._held_at - len(self._held)
         if self._pool and gap == 0:
             offsets = range(self._position, self.status.size, settings.part_bytes)
-            for offset in offsets[len(self._ahead) : settings.parts_in_flight + 1]:
-                self._ahead.append(self._pool.submit(self._fetch, offset, settings.part_bytes))
-            return self._ahead.popleft().result()
+            for offset in offsets[: settings.parts_in_flight + 1]:
+                if offset not in self._ahead:
+                    self._ahead[offset] = self._pool.submit(self._fetch, offset, settings.part_bytes)
+            return self._ahead.pop(self._position).result()
         self._ahead.clear()
         self._run_bytes = self._run_bytes + len(self._held) if 0 <= gap <= _NEAR_BYTES else 0
         return self._fetch(self._position, max(wanted, _LEAST_BYTES, min(self._run_bytes, _MOST_AHEAD_BYTES)))
