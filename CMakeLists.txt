@@ -14,6 +14,7 @@ find_package(JPEG REQUIRED)
 find_package(ZLIB REQUIRED)
 find_path(CURL_INCLUDE_DIR curl/curl.h REQUIRED)  # only the header: native/engine/s3/libcurl.h says why
 find_package(hwy 1.0.3 CONFIG REQUIRED)
+include(native/chunk_codecs.cmake)
 
 add_library(dlio_settings INTERFACE)
 target_include_directories(dlio_settings INTERFACE native)
@@ -25,7 +26,7 @@ file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS native/engine/*.cc)
 add_library(dlio_engine SHARED ${engine_sources})
 target_link_libraries(dlio_engine PUBLIC dlio_settings Threads::Threads PRIVATE JPEG::JPEG ZLIB::ZLIB hwy::hwy)
 target_include_directories(dlio_engine SYSTEM PRIVATE ${CURL_INCLUDE_DIR})
-target_link_libraries(dlio_engine PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(dlio_engine PRIVATE ${CMAKE_DL_LIBS} dlio_chunk_codecs)
 target_compile_options(dlio_engine PRIVATE -fno-semantic-interposition)
 # Codec symbols are bound at once, before TensorFlow or DALI can offer their own.
 target_link_options(dlio_engine PRIVATE LINKER:-z,now LINKER:-Bsymbolic-functions LINKER:--exclude-libs,ALL)

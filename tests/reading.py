@@ -9,7 +9,7 @@ import numpy as np
 from dlio_imagepipe.readers import format_of, reader_class
 from dlio_imagepipe.readers.base import ReadOptions
 from dlio_imagepipe.readers.image import decode_image
-from dlio_imagepipe.readers.layout import Filter
+from dlio_imagepipe.readers.layout import ArrayLayout, Filter
 from dlio_imagepipe.storage import open_file
 
 opener = open_file
@@ -47,6 +47,11 @@ def _undo(step, data, item_size):
         whole = len(data) // item_size * item_size
         return np.frombuffer(data[:whole], "u1").reshape(item_size, -1).T.tobytes() + data[whole:]
     return zlib.decompress(data, 15 if step == Filter.ZLIB else -15)
+
+
+def can_follow(layout):
+    """Other filters and linked files are tested through the engine."""
+    return isinstance(layout, ArrayLayout) and not layout.by_library and set(layout.filters) <= set(Filter)
 
 
 def follow_layout(path, words):

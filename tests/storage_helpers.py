@@ -52,7 +52,7 @@ INDEXED = {
     "deflated npz": ("npz", lambda path, samples: np.savez_compressed(path, x=samples)),
     "hdf5": ("h5", _hdf5(None)),
     "gzip hdf5": ("h5", _hdf5("gzip")),
-    "lzf hdf5": ("h5", _hdf5("lzf")),
+    "szip hdf5": ("h5", _hdf5("szip")),
     "tfrecord": ("tfrecord", _records),
     "gzip tfrecord": ("tfrecord", _gzip_records),
 }

@@ -1,6 +1,5 @@
 """The file that marks a generated dataset as complete, and tells all that is needed to read it without listing it."""
 
-import dataclasses
 import json
 import os
 from collections.abc import Callable
@@ -104,13 +103,13 @@ def _read(path: str, parse: Callable[[dict[str, Any]], T]) -> T | None:
 
 
 def write_unfinished(folder: str, recipe: Recipe) -> None:
-    _write(folder, UNFINISHED_NAME, {"recipe": dataclasses.asdict(recipe)})
+    _write(folder, UNFINISHED_NAME, {"recipe": recipe.as_json()})
 
 
 def write_manifest(folder: str, manifest: Manifest) -> None:
     spec = manifest.spec
     stored = {
-        "recipe": dataclasses.asdict(manifest.recipe),
+        "recipe": manifest.recipe.as_json(),
         "generated_at": manifest.generated_at,
         "stored_bytes": manifest.stored_bytes,
         "written_bytes": manifest.written_bytes,

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import os
 from dataclasses import asdict, dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,7 +45,24 @@ class Recipe:
     @property
     def digest(self) -> str:
         lengths = {name: float(getattr(self, name)) for name in ("record_length_bytes", "record_length_bytes_stdev")}
-        return hashlib.sha256(json.dumps(asdict(self) | lengths, sort_keys=True).encode()).hexdigest()[:8]
+        return hashlib.sha256(json.dumps(self.as_json() | lengths, sort_keys=True).encode()).hexdigest()[:8]
+
+    def as_json(self) -> dict[str, Any]:
+        """A setting that the first release lacked is left out unless it is used, so that its digests still hold."""
+        fields = asdict(self)
+        if self.write.samples_per_data_file is None:
+            del fields["write"]["samples_per_data_file"]
+        return fields
+
+    @property
+    def data_files_each(self) -> int:
+        """How many data files each file links to."""
+        each = self.write.samples_per_data_file
+        return -(-self.num_samples_per_file // each) if each else 0
+
+    def data_files(self, path: str) -> list[str]:
+        stem, suffix = os.path.splitext(path)
+        return [f"{stem}_data_{number + 1:06}{suffix}" for number in range(self.data_files_each)]
 
     def names(self, split: str) -> NumberedNames:
         count = self.num_files_train if split == "train" else self.num_files_eval

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from ..core.errors import ConfigError
 from .layout import Layout, OpaqueLayout, Words
 
+Compression = Literal["none", "gzip", "lzf", "lz4", "zstd", "blosc", "bitshuffle", "bitshuffle_lz4", "bitshuffle_zstd"]
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -24,12 +26,13 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class WriteOptions:
-    compression: Literal["none", "gzip"] = "none"
+    compression: Compression = "none"
     compression_level: int = 4
     byte_shuffle: bool = False
     chunk_samples: int | None = None  # samples a chunk; None: contiguous, or one a chunk when compressed
     chunk_shape: tuple[int, ...] | None = None  # a chunk's extent within a sample; None: all of it
     dlio_layout: bool = False  # DLIO's array names, sample axis and raw records
+    samples_per_data_file: int | None = None  # each file is then a master, which links to data files of this many
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ class Description:
     layout: Layout
     spec: SampleSpec | None = None
     labels: NDArray[np.int64] | None = None  # one a sample, where the file has them apart from the samples
-    library_reason: str | None = None  # why the engine cannot read this file by itself, such as "lzf filter"
+    library_reason: str | None = None  # why the engine cannot read this file by itself, such as "szip filter"
     details: Mapping[str, str] = field(default_factory=dict)  # for `task=inspect`, such as chunking
     linked_files: tuple[str, ...] = ()  # real paths of other files whose samples this file presents as its own
     label_files: tuple[str, ...] = ()  # real paths of other files that hold this file's labels
@@ -101,7 +104,8 @@ class Reader(ABC):
 
     # How the engine reads a one-sample file that has no layout in the index. With an `engine_parser`, which names a
     # parser in native/engine/fetch.h, it needs no Python. Otherwise Python reads the sample with `open`, or, if the
-    # format is `described_when_due`, finds it with `describe` for the engine to read.
+    # format is `described_when_due`, finds it with `describe` for the engine to read. With both, `describe` gets only
+    # the files that the parser does not know.
     engine_parser: ClassVar[str | None] = None
     described_when_due: ClassVar[bool] = False
 
@@ -119,6 +123,7 @@ class Reader(ABC):
     # What `write` does.
     photo_encoding: ClassVar[Literal["JPEG", "PNG"] | None] = None  # None: a photo is stored as an array
     stores_labels: ClassVar[bool] = True
+    compressions: ClassVar[tuple[str, ...]] = ("none", "gzip")
     writes_chunks: ClassVar[bool] = False  # it honours byte_shuffle, chunk_samples and chunk_shape
     dlio_samples_last: ClassVar[bool] = False  # DLIO's layout has samples on the last axis, so a file is built whole
 
@@ -132,8 +137,8 @@ class Reader(ABC):
 
     @property
     def engine_parses(self) -> bool:
-        """Whether the engine reads a one-sample file with neither a layout nor Python."""
-        return self.engine_parser is not None
+        """Whether the engine reads any one-sample file with neither a layout nor Python."""
+        return self.engine_parser is not None and not self.described_when_due
 
     @property
     def holds_arrays(self) -> bool:
@@ -179,6 +184,10 @@ class Reader(ABC):
     def write(self, file: BinaryIO, samples: Iterable[NDArray | bytes], labels: NDArray, options: WriteOptions) -> None:
         """Write one file of the generator, with a sample for each label."""
         raise ConfigError(f"The format {self.name} cannot be generated. Give an existing dataset with data=FOLDER.")
+
+    def write_master(self, file: BinaryIO, data_files: Sequence[str], labels: NDArray) -> None:
+        """Write a file that presents the samples of these files beside it. Only a format that `may_link` does."""
+        raise NotImplementedError
 
     @classmethod
     def writes_index(cls, options: WriteOptions) -> bool:

@@ -4,7 +4,9 @@ native/engine/layout.cc reads the same words. A layout tells its own length, so 
 """
 
 import enum
+import itertools
 import math
+import os
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,14 +20,15 @@ Words = NDArray[np.int64]
 # not settings.
 _UNIT_BYTES = 4 << 20
 _UNIT_SAMPLES = 1 << 16
+_GZIP_UNIT_BYTES = 1 << 30  # up to this size a gzip file is one unit, since it can be read only from its start
 _JOINED_GAP_BYTES = 8 << 10  # the engine reads over a gap this small: see native/engine/codecs/chunks.h
 
-_ARRAY, _RECORDS, _OPAQUE = 1, 2, 3
+_ARRAY, _RECORDS, _OPAQUE, _LINKED, _GZIP_RECORDS = range(1, 6)
 _KIND, _COUNT, _UNIT, _SAMPLE_BYTES, _BY_LIBRARY, _BODY = range(6)  # the places of a layout's first words
 
 
 class Filter(enum.IntEnum):
-    """A step applied to a chunk when it was written."""
+    """A step applied to a chunk when it was written. `_engine.hdf5_filters` gives the words for further ones."""
 
     ZLIB = 1
     SHUFFLE = 2
@@ -44,6 +47,10 @@ def _dtype_words(dtype: np.dtype) -> list[int]:
     return [ord(dtype.kind), dtype.itemsize, not dtype.isnative]
 
 
+def _fill_word(element: bytes) -> int:
+    return int.from_bytes(element[:8].ljust(8, b"\0"), "little", signed=True)
+
+
 @dataclass(frozen=True)
 class ArrayLayout:
     """A C-ordered array cut into a grid of chunks. A contiguous array is one chunk.
@@ -57,7 +64,7 @@ class ArrayLayout:
     sample_axis: int | None  # not negative; None: the whole array is one sample
     chunk_shape: tuple[int, ...]
     chunks: Words  # (offset, stored bytes, mask of skipped filters) in row-major grid order; 0 bytes: never written
-    filters: tuple[Filter, ...] = ()  # in the order in which they were applied
+    filters: tuple[int, ...] = ()  # in the order in which they were applied
     transposed: bool = False
     header_bytes: int = 0  # bytes before the elements in a decoded chunk: the NPY header of a ZIP member
     crc32: int | None = None  # of the decoded chunk with its header; when given, the chunk is always read whole
@@ -84,7 +91,7 @@ class ArrayLayout:
             self.transposed,
             self.header_bytes,
             -1 if self.crc32 is None else self.crc32,
-            int(np.frombuffer(self.fill[:8].ljust(8, b"\0"), np.int64)[0]),
+            _fill_word(self.fill),
             len(self.filters),
             *self.filters,
             len(self.shape),
@@ -92,6 +99,59 @@ class ArrayLayout:
             *self.chunk_shape,
         ]
         return np.concatenate([np.array(head, np.int64), self.chunks.ravel()])
+
+
+@dataclass(frozen=True, eq=False)
+class LinkedArray:
+    path: str  # absolute
+    stamp: int  # the file's `Status.stamp`
+    layout: ArrayLayout
+
+    def words(self) -> Words:
+        name = os.fsencode(self.path)
+        padded = np.frombuffer(name + bytes(-len(name) % 8), np.int64)
+        return np.concatenate([np.array([self.stamp, len(name)], np.int64), padded, self.layout.words()])
+
+
+@dataclass(frozen=True)
+class LinkedPart:
+    """Consecutive samples of `array`, from `first` on. Each fills a box at `corner` in one of the `samples`."""
+
+    array: LinkedArray
+    first: int
+    samples: range
+    corner: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class LinkedLayout:
+    """Samples that are put together from arrays in other files. Where parts overlap, the later one counts."""
+
+    dtype: np.dtype  # in native byte order
+    count: int
+    sample_shape: tuple[int, ...]
+    parts: tuple[LinkedPart, ...]
+    together: int = 1
+    fill: bytes = b""  # an element that no part covers, without its last zero bytes
+    labels_checksum: int = 0
+
+    @property
+    def arrays(self) -> list[LinkedArray]:
+        return list(dict.fromkeys(part.array for part in self.parts))
+
+    def words(self) -> Words:
+        arrays = {array: array.words() for array in self.arrays}
+        starts = dict(zip(arrays, itertools.accumulate(map(len, arrays.values()), initial=0), strict=False))
+        sample_bytes = math.prod(self.sample_shape) * self.dtype.itemsize
+        words = _header(_LINKED, self.count, self.together, sample_bytes, False)
+        words += [self.labels_checksum, *_dtype_words(self.dtype)[:2], _fill_word(self.fill)]
+        words += [len(self.sample_shape), *self.sample_shape, len(self.parts)]
+        reach = 0  # it never falls, so the engine finds a sample's parts by bisection
+        for order, part in sorted(enumerate(self.parts), key=lambda numbered: numbered[1].samples.start):
+            reach = max(reach, part.samples[-1] + 1)
+            words += [part.samples.start, part.samples.step, len(part.samples), reach, order]
+            words += [starts[part.array], part.first, *part.corner]
+        return np.concatenate([np.array(words, np.int64), *arrays.values()])
 
 
 class Framing(enum.IntEnum):
@@ -146,6 +206,23 @@ class RecordLayout:
 
 
 @dataclass(frozen=True)
+class GzipRecordLayout:
+    """TFRecord frames in a gzip file."""
+
+    offsets: Words  # in the inflated bytes: of each frame, and then of the end
+
+    @property
+    def count(self) -> int:
+        return len(self.offsets) - 1
+
+    def words(self) -> Words:
+        sample_bytes = int(self.offsets[-1]) // max(self.count, 1)
+        together = min(self.count, _GZIP_UNIT_BYTES // max(sample_bytes, 1))
+        header = _header(_GZIP_RECORDS, self.count, together, sample_bytes, False)
+        return np.concatenate([np.array([*header, Framing.TFRECORD, False], np.int64), self.offsets])
+
+
+@dataclass(frozen=True)
 class OpaqueLayout:
     """Samples that only the reader's own library can find."""
 
@@ -159,7 +236,7 @@ class OpaqueLayout:
         return np.array([*header, self.labels_checksum], np.int64)
 
 
-Layout = ArrayLayout | RecordLayout | OpaqueLayout
+Layout = ArrayLayout | LinkedLayout | RecordLayout | GzipRecordLayout | OpaqueLayout
 
 
 def record_offsets(words: Words) -> Words | None:
@@ -170,7 +247,7 @@ def record_offsets(words: Words) -> Words | None:
 
 
 def labels_checksum(words: Words) -> int:
-    return int(words[_BODY]) if words[_KIND] == _OPAQUE else 0
+    return int(words[_BODY]) if words[_KIND] in (_OPAQUE, _LINKED) else 0
 
 
 def sample_count(words: Words) -> int:
@@ -185,6 +262,11 @@ def unit_samples(words: Words) -> int:
 def family(words: Words) -> tuple[int, int, int]:
     """Layouts of one family have the same length, and get the same answer from `needs_library`."""
     return len(words), int(words[_KIND]), int(words[_BY_LIBRARY])
+
+
+def have_byte_ranges(words: Words, starts: Words) -> bool:
+    """Whether, in all the layouts that begin at `starts`, plain reads of known ranges fetch the samples."""
+    return not np.isin(words[starts + _KIND], (_OPAQUE, _GZIP_RECORDS)).any()
 
 
 def needs_library(words: Words, starts: Words, *, decode: bool) -> bool:

@@ -2,8 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "engine/codecs/chunk_filters.h"
+#include "engine/codecs/gzip.h"
+#include "engine/codecs/hdf5.h"
+#include "engine/codecs/linked.h"
 #include "engine/codecs/npy.h"
 #include "engine/limits.h"
 #include "engine/transforms/convert.h"
@@ -40,37 +44,55 @@ int64_t Loaded::held_bytes() const {
   return bytes;
 }
 
-void Fetch::read(Source& file, const Layout& layout, const Shortcut& shortcut) {
-  if (layout.kind == Layout::kArray) return read_array(file, layout.array(), shortcut);
+void Fetch::read(Source& file, const Layout& layout, const OtherSources& others, const Shortcut& shortcut) {
+  if (layout.kind == Layout::kArray) return read_array(file, {layout.array(), span_.first, span_.count}, shortcut);
+  if (layout.kind == Layout::kLinked) return read_linked(layout.linked(), others, shortcut);
+  if (layout.kind == Layout::kGzipRecords) return read_gzip_records(file, layout, others, shortcut);
   read_records(file, layout.records(), shortcut);
 }
 
-void Fetch::read_unindexed(Source& file, int64_t transfer_bytes, const Shortcut& shortcut) {
+bool Fetch::read_unindexed(Source& file, int64_t transfer_bytes, const Shortcut& shortcut) {
   if (options_.parser == ReadOptions::kTfRecord) {
-    const int64_t offsets[] = {0, file.size()};
-    RecordLayout layout;
-    layout.framing = RecordLayout::kTfRecord;
-    layout.offsets = {offsets, 2};
-    return read_records(file, layout, shortcut);
-  }
-  if (!options_.decode) return skim(file, {{0, file.size()}}, shortcut);
-  if (options_.parser == ReadOptions::kImage) {
+    read_only_record(file, shortcut);
+  } else if (!options_.decode) {
+    skim(file, {{0, file.size()}}, shortcut);
+  } else if (options_.parser == ReadOptions::kImage) {
     const Extent content = file.read(0, file.size());
     loaded.owners.push_back(content.owner);
-    return add_bytes(content.bytes, true);
+    add_bytes(content.bytes, true);
+  } else {
+    // A small file takes one request, not one for each of its headers.
+    std::optional<MemorySource> whole;
+    Source& source = file.size() <= transfer_bytes ? whole.emplace(file.read(0, file.size())) : file;
+    if (options_.parser == ReadOptions::kHdf5) return read_hdf5(source, shortcut);
+    const bool zipped = options_.parser == ReadOptions::kNpz;
+    ArrayLayout layout = zipped ? describe_npz(source, options_.key, options_.checksum) : describe_npy(source);
+    if (options_.sample_axis) set_single_sample_axis(layout, *options_.sample_axis);
+    if (zipped && options_.label_key) {
+      loaded.block_labels = {read_label(source, describe_npz(source, *options_.label_key, options_.checksum))};
+    }
+    read_array(source, {std::move(layout), 0, 1}, shortcut);
   }
-  // A small file takes one request, not one for each of its headers.
-  std::optional<MemorySource> whole;
-  Source& source = file.size() <= transfer_bytes ? whole.emplace(file.read(0, file.size())) : file;
-  const bool zipped = options_.parser == ReadOptions::kNpz;
-  ArrayLayout layout = zipped ? describe_npz(source, options_.key, options_.checksum) : describe_npy(source);
-  if (options_.sample_axis) set_single_sample_axis(layout, *options_.sample_axis);
-  if (zipped && options_.label_key) loaded.block_labels = {read_npz_label(source)};
-  read_array(source, std::move(layout), shortcut);
+  return true;
 }
 
-int64_t Fetch::read_npz_label(Source& file) {
-  const ChunkedRead chunks(describe_npz(file, *options_.label_key, options_.checksum), 0, 1);
+// Whatever is unusual or wrong in the file's structure is for HDF5 to judge.
+bool Fetch::read_hdf5(Source& file, const Shortcut& shortcut) {
+  ArrayLayout layout;
+  try {
+    Hdf5File parsed(file);
+    layout = parsed.describe(options_.key);
+    if (options_.sample_axis) set_single_sample_axis(layout, *options_.sample_axis);
+    if (options_.label_key) loaded.block_labels = {read_label(parsed, parsed.describe(*options_.label_key))};
+  } catch (const DataError&) {
+    return false;
+  }
+  read_array(file, {std::move(layout), 0, 1}, shortcut);
+  return true;
+}
+
+int64_t Fetch::read_label(Source& file, ArrayLayout layout) {
+  const ChunkedRead chunks(std::move(layout), 0, 1);
   const int64_t count = chunks.region_bytes() / chunks.dtype().size;
   if (count != 1) fail("its array ", *options_.label_key, " holds ", count, " labels for one sample");
   Buffer owner;
@@ -81,38 +103,104 @@ int64_t Fetch::read_npz_label(Source& file) {
   return label;
 }
 
-void Fetch::read_array(Source& file, ArrayLayout layout, const Shortcut& shortcut) {
-  ChunkedRead chunks(std::move(layout), span_.first, span_.count);
+void Fetch::read_array(Source& file, ChunkedRead chunks, const Shortcut& shortcut) {
   if (!options_.decode) return skim(file, chunks.ranges(), shortcut);
-  if (uint8_t* slots = chunks.is_verbatim() ? take_slots(chunks, shortcut) : nullptr) {
+  if (uint8_t* slots = chunks.is_verbatim() ? take_slots(chunks.dtype(), chunks.sample_shape(), shortcut) : nullptr) {
     return file.read_into(chunks.ranges()[0].offset, chunks.ranges()[0].size, slots);
   }
   std::vector<Extent> stored = file.read_ranges(chunks.ranges());
-  if (chunks.needs_decoding()) {
-    packed_ = std::make_unique<Packed>(Packed{std::move(chunks), std::move(stored)});
-  } else {
+  if (!chunks.needs_decoding()) {
     loaded.block = chunks.assemble(stored, pool_, loaded.owners.emplace_back());
+    return;
+  }
+  unpack_ = [this, chunks = std::move(chunks), stored = std::move(stored)](const Shortcut& later) {
+    uint8_t* slots =
+        chunks.can_assemble_in_place() ? take_slots(chunks.dtype(), chunks.sample_shape(), later) : nullptr;
+    if (slots) return chunks.assemble_into(stored, pool_, slots);
+    loaded.block = chunks.assemble(stored, pool_, loaded.owners.emplace_back());
+  };
+}
+
+void Fetch::read_linked(const LinkedLayout& layout, const OtherSources& others, const Shortcut& shortcut) {
+  LinkedRead linked(layout, span_.first, span_.count);
+  if (!options_.decode && linked.pieces.empty()) {
+    MemorySource nothing({});
+    return skim(nothing, {}, shortcut);
+  }
+  for (LinkedRead::Piece& piece : linked.pieces) {
+    naming_linked_file(piece.part.path, [&] {
+      const std::shared_ptr<Source> file = others.linked(piece.part.path, piece.part.stamp);
+      if (options_.decode ? linked.is_one_array() : &piece == &linked.pieces[0]) {
+        read_array(*file, std::move(piece.chunks), shortcut);
+      } else if (options_.decode) {
+        piece.stored = file->read_ranges(piece.chunks.ranges());
+      } else {
+        file->skim_ranges(piece.chunks.ranges(), 0, nullptr);
+      }
+    });
+  }
+  if (!options_.decode) return;
+  if (!linked.is_one_array()) {
+    unpack_ = [this, linked = std::move(linked)](const Shortcut& later) {
+      uint8_t* to = take_slots(linked.dtype(), linked.sample_shape(), later);
+      if (!to) to = loaded.owners.emplace_back(pool_.take(linked.bytes()))->data();
+      loaded.block = linked.assemble_into(pool_, to);
+    };
+  } else if (unpack_) {
+    unpack_ = [path = linked.pieces[0].part.path, inner = std::move(unpack_)](const Shortcut& later) {
+      naming_linked_file(path, [&] { inner(later); });
+    };
   }
 }
 
-void Fetch::unpack(const Shortcut& shortcut) {
-  const std::unique_ptr<Packed> packed = std::move(packed_);
-  const auto& [chunks, stored] = *packed;
-  if (uint8_t* slots = chunks.can_assemble_in_place() ? take_slots(chunks, shortcut) : nullptr) {
-    return chunks.assemble_into(stored, pool_, slots);
-  }
-  loaded.block = chunks.assemble(stored, pool_, loaded.owners.emplace_back());
-}
+void Fetch::unpack(const Shortcut& shortcut) { std::exchange(unpack_, nullptr)(shortcut); }
 
 // Uses the batch's own memory as the block where the stream offers it, which saves a copy.
-uint8_t* Fetch::take_slots(const ChunkedRead& chunks, const Shortcut& shortcut) {
-  Shape shape = chunks.sample_shape();
-  uint8_t* slots = shortcut(chunks.dtype(), shape);
+uint8_t* Fetch::take_slots(DType dtype, Shape shape, const Shortcut& shortcut) {
+  uint8_t* slots = shortcut(dtype, shape);
   if (!slots) return nullptr;
   shape.insert(shape.begin(), span_.count);
-  loaded.block = Array::dense(slots, chunks.dtype(), shape);
+  loaded.block = Array::dense(slots, dtype, shape);
   loaded.in_batch = true;
   return slots;
+}
+
+// A file that is needed whole is inflated at once on a decode thread, which is quicker. Otherwise the read thread
+// inflates as it reads, and holds no more than the span.
+void Fetch::read_gzip_records(Source& file, const Layout& layout, const OtherSources& others,
+                              const Shortcut& shortcut) {
+  const RecordLayout records = layout.records();
+  const int64_t size = records.offsets.slice(layout.count, 1)[0];
+  if (span_.count < layout.count || !(options_.decode || options_.checksum)) {
+    return read_records(*others.inflated(size), records, shortcut);
+  }
+  check_inflatable(file.size(), size);
+  unpack_ = [this, layout, size, stored = file.read(0, file.size())](const Shortcut& later) {
+    const Buffer buffer = pool_.take(size);
+    MemorySource inflated({{buffer->data(), inflate_gzip(stored.bytes, buffer->data(), size)}, buffer});
+    read_records(inflated, layout.records(), later);
+  };
+}
+
+void Fetch::read_only_record(Source& file, const Shortcut& shortcut) {
+  if (!options_.decode && !options_.checksum) return skim(file, {{0, file.size()}}, shortcut);
+  const auto add = [this](const Extent& frame) {
+    loaded.owners.push_back(frame.owner);
+    add_tfrecord(frame.bytes);
+    if (!options_.decode) keep_heads_only();
+  };
+  const Extent stored = file.read(0, file.size());
+  if (!is_gzip(stored.bytes) || starts_with_frame(stored.bytes)) return add(stored);
+  unpack_ = [this, add, stored](const Shortcut&) {
+    MemorySource source(stored);
+    uint8_t head[kFrameHeadBytes];
+    const Bytes start{head, GzipCursor().inflate(source, head, sizeof head)};
+    if (!starts_with_frame(start)) fail("a record's length fails its checksum");
+    check_inflatable(stored.bytes.size, little_endian<int64_t>(start, 0));
+    const int64_t room = little_endian<int64_t>(start, 0) + kFrameHeadBytes + kFrameTailBytes + 1;  // to notice more
+    const Buffer buffer = pool_.take(room);
+    add({{buffer->data(), GzipCursor().inflate(source, buffer->data(), room)}, buffer});
+  };
 }
 
 void Fetch::read_records(Source& file, const RecordLayout& layout, const Shortcut& shortcut) {

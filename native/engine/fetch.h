@@ -17,7 +17,7 @@ namespace dlio {
 // `array_dtype` is set for TFRecord only. See `Reader.holds_arrays`.
 struct ReadOptions : ExampleKeys {
   // For files that have no layout in the index. See `Reader.engine_parser`.
-  enum Parser { kImage, kNpy, kNpz, kTfRecord, kDescribed, kLibrary };
+  enum Parser { kImage, kNpy, kNpz, kTfRecord, kHdf5, kDescribed, kLibrary };
 
   Parser parser = kImage;
   std::optional<int> sample_axis;
@@ -47,6 +47,12 @@ struct Loaded {
   int64_t held_bytes() const;
 };
 
+// What a read may need besides the bytes of its own file. The stream keeps both open from span to span.
+struct OtherSources {
+  std::function<std::shared_ptr<Source>(const std::string& path, uint32_t stamp)> linked;
+  std::function<std::shared_ptr<Source>(int64_t size)> inflated;  // the file itself, as a `GzipSource` of that size
+};
+
 class Fetch {
  public:
   // Offers the slots of a batch for samples of this type and shape, or null.
@@ -55,35 +61,35 @@ class Fetch {
   Fetch(const ReadOptions& options, Pool& pool, const Span& span) : options_(options), pool_(pool), span_(span) {}
 
   // Both run on a read thread. One of them is called.
-  void read(Source& file, const Layout& layout, const Shortcut& shortcut);
-  void read_unindexed(Source& file, int64_t transfer_bytes, const Shortcut& shortcut);
+  void read(Source& file, const Layout& layout, const OtherSources& others, const Shortcut& shortcut);
+  // Returns false, with nothing loaded, for an HDF5 file that is left to its library.
+  bool read_unindexed(Source& file, int64_t transfer_bytes, const Shortcut& shortcut);
 
-  bool needs_unpacking() const { return bool(packed_); }
+  bool needs_unpacking() const { return bool(unpack_); }
   // Runs on a decode thread.
   void unpack(const Shortcut& shortcut);
 
   Loaded loaded;
 
  private:
-  struct Packed {
-    ChunkedRead chunks;
-    std::vector<Extent> stored;
-  };
-
-  uint8_t* take_slots(const ChunkedRead& chunks, const Shortcut& shortcut);
-  void read_array(Source& file, ArrayLayout layout, const Shortcut& shortcut);
+  uint8_t* take_slots(DType dtype, Shape shape, const Shortcut& shortcut);
+  bool read_hdf5(Source& file, const Shortcut& shortcut);
+  void read_array(Source& file, ChunkedRead chunks, const Shortcut& shortcut);
+  void read_linked(const LinkedLayout& layout, const OtherSources& others, const Shortcut& shortcut);
+  void read_gzip_records(Source& file, const Layout& layout, const OtherSources& others, const Shortcut& shortcut);
+  void read_only_record(Source& file, const Shortcut& shortcut);
   void read_records(Source& file, const RecordLayout& layout, const Shortcut& shortcut);
   void add_bare_record(Bytes record, const RecordLayout& layout);
   void add_tfrecord(Bytes frame);
   void keep_heads_only();
   void skim(Source& file, const std::vector<ByteRange>& ranges, const Shortcut& shortcut);
-  int64_t read_npz_label(Source& file);
+  int64_t read_label(Source& file, ArrayLayout layout);
   void add_bytes(Bytes bytes, bool encoded);
 
   const ReadOptions& options_;
   Pool& pool_;
   const Span span_;
-  std::unique_ptr<Packed> packed_;
+  std::function<void(const Shortcut&)> unpack_;  // what the read has left for a decode thread
 };
 
 }  // namespace dlio

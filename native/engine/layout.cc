@@ -1,5 +1,7 @@
 #include "engine/layout.h"
 
+#include <algorithm>
+
 #include "engine/limits.h"
 
 namespace dlio {
@@ -8,6 +10,9 @@ namespace {
 constexpr int64_t kHuge = int64_t{1} << 60;
 // A unit is megabytes or 65,536 samples, so no real file comes near. The plan's memory grows with the units.
 constexpr int64_t kMaxUnits = 1 << 26;
+
+// The columns of a linked layout's table. `kReach` is the furthest end of this part and those before it.
+enum Column { kFirst, kStep, kCount, kReach, kOrder, kSource, kSourceFirst, kCorner };
 
 int64_t within(int64_t word, int64_t least, int64_t most) {
   if (word < least || word > most) fail("its index entry holds ", word, ", outside the limits ", least, " to ", most);
@@ -59,13 +64,17 @@ std::vector<int64_t> patched(Words base, Bytes patch) {
   return words;
 }
 
+Filter Filter::of_word(int64_t word) {
+  return {Kind(within(word & 0xFF, kZlib, kBitshuffleZstd)), uint32_t(within(word >> 8, 0, UINT32_MAX))};
+}
+
 Layout::Layout(Words words, Bytes patch) {
   if (!patch.empty() && patch[0] != 0) {
     owner = std::make_shared<const std::vector<int64_t>>(patched(words, patch));
     words = {owner->data(), int64_t(owner->size())};
   }
   WordReader reader(words);
-  kind = static_cast<Kind>(reader.next(kArray, kOpaque));
+  kind = static_cast<Kind>(reader.next(kArray, kGzipRecords));
   count = reader.next(0, kHuge);
   unit_samples = reader.next(1, kHuge >> 8);
   if (count / unit_samples > kMaxUnits) {
@@ -88,8 +97,7 @@ ArrayLayout Layout::array() const {
   array.header_bytes = reader.next(0, kMaxExtentBytes);
   if (const int64_t crc = reader.next(-1, UINT32_MAX); crc >= 0) array.crc32 = crc;
   array.fill = reader.next();
-  array.filters.resize(reader.next(0, 32));
-  for (Filter& filter : array.filters) filter = Filter(reader.next(int(Filter::kZlib), int(Filter::kRawDeflate)));
+  for (int64_t word : reader.take(reader.next(0, kMostFilters))) array.filters.push_back(Filter::of_word(word));
   if (by_library) array.filters.push_back(Filter::kForeign);
   array.shape.resize(reader.next(array.sample_axis + 1, kMaxAxes));
   for (int64_t& side : array.shape) side = reader.next(0, kHuge);
@@ -116,6 +124,56 @@ RecordLayout Layout::records() const {
     for (int64_t& side : records.shape) side = reader.next(-1, kHuge);
   }
   return records;
+}
+
+LinkedLayout Layout::linked() const {
+  WordReader reader(body);
+  LinkedLayout linked;
+  linked.owner = owner;
+  reader.next();  // the checksum of the labels
+  const int64_t dtype_kind = reader.next();
+  linked.dtype = numeric_dtype(dtype_kind, reader.next());
+  linked.fill = reader.next();
+  linked.sample_shape.resize(reader.next(0, kMaxAxes));
+  for (int64_t& side : linked.sample_shape) side = reader.next(1, kHuge);
+  linked.table = reader.take(reader.next(0, kHuge >> 8) * (kCorner + linked.sample_shape.size()));
+  linked.sources = reader.rest();
+  return linked;
+}
+
+std::vector<LinkedPart> LinkedLayout::parts(int64_t first, int64_t count) const {
+  const int64_t width = kCorner + sample_shape.size(), end = first + count;
+  int64_t low = 0;
+  for (int64_t high = table.size / width; low < high;) {
+    const int64_t middle = (low + high) / 2;
+    table[middle * width + kReach] > first ? high = middle : low = middle + 1;
+  }
+  std::vector<Words> rows;
+  for (int64_t at = low * width; at < table.size && table[at + kFirst] < end; at += width) {
+    rows.push_back(table.slice(at, width));
+  }
+  std::sort(rows.begin(), rows.end(), [](Words a, Words b) { return a[kOrder] < b[kOrder]; });
+
+  std::vector<LinkedPart> parts;
+  for (const Words row : rows) {
+    const int64_t start = within(row[kFirst], 0, kHuge), step = within(row[kStep], 1, kHuge);
+    const int64_t from = ceil_div(std::max<int64_t>(first - start, 0), step);
+    const int64_t until = std::min(row[kCount], ceil_div(end - start, step));
+    if (from >= until) continue;
+    WordReader source(sources.from(row[kSource]));
+    LinkedPart& part = parts.emplace_back();
+    part.stamp = source.next(0, UINT32_MAX);
+    const int64_t path_bytes = source.next(0, kHuge);
+    part.path.assign(reinterpret_cast<const char*>(source.take(ceil_div(path_bytes, 8)).data), path_bytes);
+    part.array = Layout(source.rest()).array();
+    part.array.owner = owner;
+    part.array_first = within(row[kSourceFirst], 0, kHuge) + from;
+    part.first = start + from * step - first;
+    part.count = until - from;
+    part.step = part.count > 1 ? step : 1;
+    for (int64_t place : row.from(kCorner)) part.corner.push_back(within(place, 0, kHuge));
+  }
+  return parts;
 }
 
 Chunk RecordLayout::record(int64_t index) const {

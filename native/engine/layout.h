@@ -9,7 +9,31 @@
 
 namespace dlio {
 
-enum class Filter { kZlib = 1, kShuffle, kFletcher32, kRawDeflate, kForeign };
+constexpr size_t kMostFilters = 32;
+
+struct Filter {
+  enum Kind {
+    kZlib = 1,
+    kShuffle,
+    kFletcher32,
+    kRawDeflate,
+    kLzf,
+    kLz4,
+    kZstd,
+    kBlosc,
+    kBitshuffle,
+    kBitshuffleLz4,
+    kBitshuffleZstd,
+    kForeign
+  };
+
+  Filter(Kind kind, uint32_t block_elements = 0) : kind(kind), block_elements(block_elements) {}
+  static Filter of_word(int64_t word);
+  int64_t word() const { return int64_t{block_elements} << 8 | kind; }
+
+  Kind kind;
+  uint32_t block_elements;  // of kBitshuffle, whose chunks do not tell it. 0: the default
+};
 
 using SharedWords = std::shared_ptr<const std::vector<int64_t>>;
 
@@ -32,7 +56,7 @@ struct ArrayLayout {
   Shape chunk_shape;
   Words chunk_table;  // empty: `only_chunk` is the array
   Chunk only_chunk;
-  SharedWords owner;  // of `chunk_table`, if the layout was patched
+  SharedWords owner;  // of `chunk_table`, unless that lies in the index
 
   Shape grid() const;
   Chunk chunk(int64_t index) const;
@@ -52,13 +76,36 @@ struct RecordLayout {
   Chunk record(int64_t index) const;
 };
 
+// What one linked array gives to a span: a box of the same shape in each of `count` samples.
+struct LinkedPart {
+  std::string path;
+  uint32_t stamp;
+  ArrayLayout array;
+  int64_t array_first;
+  int64_t first, step, count;  // in the span
+  Shape corner;                // of the box
+};
+
+struct LinkedLayout {
+  DType dtype;
+  int64_t fill;  // an element that no part covers
+  Shape sample_shape;
+  Words table;    // a row for each part, sorted by first sample
+  Words sources;  // the files and the layouts that the rows point to
+  SharedWords owner;
+
+  // In the order in which they are to be written, since they may overlap.
+  std::vector<LinkedPart> parts(int64_t first, int64_t count) const;
+};
+
 struct Layout {
-  enum Kind { kArray = 1, kRecords, kOpaque };
+  enum Kind { kArray = 1, kRecords, kOpaque, kLinked, kGzipRecords };
 
   // The words must outlive the layout. They come from a cache file, so nothing in them is trusted.
   explicit Layout(Words words, Bytes patch = {});
   ArrayLayout array() const;
-  RecordLayout records() const;  // valid as long as this layout is
+  RecordLayout records() const;  // valid as long as this layout is. A gzip file's offsets count inflated bytes
+  LinkedLayout linked() const;
 
   Kind kind;
   int64_t count;

@@ -4,7 +4,7 @@
 #include <list>
 #include <mutex>
 
-#include "engine/storage.h"
+#include "engine/codecs/gzip.h"
 
 namespace dlio {
 
@@ -13,20 +13,18 @@ class OpenFiles {
  public:
   std::shared_ptr<Source> open(Storage& storage, const std::string& path, std::optional<uint32_t> stamp,
                                const Cancelled& cancelled) {
-    std::unique_lock lock(mutex_);
-    const auto found = std::find_if(files_.begin(), files_.end(), [&](const auto& file) { return file->path == path; });
-    if (found == files_.end()) {
-      files_.emplace_front(std::make_shared<File>())->path = path;
-      if (files_.size() > kMostFiles) files_.pop_back();
-    } else {
-      files_.splice(files_.begin(), files_, found);
-    }
-    const std::shared_ptr<File> file = files_.front();
-    lock.unlock();
-
+    const std::shared_ptr<File> file = entry(path);
     std::lock_guard opening(file->mutex);
     if (!file->source) file->source = storage.open(path, stamp, cancelled);
     return file->source;
+  }
+
+  // `source` is the gzip file at this path.
+  std::shared_ptr<Source> inflated(const std::string& path, std::shared_ptr<Source> source, int64_t size, Pool& pool) {
+    const std::shared_ptr<File> file = entry(path);
+    std::lock_guard opening(file->mutex);
+    if (!file->inflated) file->inflated = std::make_shared<GzipSource>(std::move(source), size, pool);
+    return file->inflated;
   }
 
   void clear() {
@@ -40,8 +38,20 @@ class OpenFiles {
   struct File {
     std::string path;
     std::mutex mutex;
-    std::shared_ptr<Source> source;
+    std::shared_ptr<Source> source, inflated;
   };
+
+  std::shared_ptr<File> entry(const std::string& path) {
+    std::lock_guard lock(mutex_);
+    const auto found = std::find_if(files_.begin(), files_.end(), [&](const auto& file) { return file->path == path; });
+    if (found == files_.end()) {
+      files_.emplace_front(std::make_shared<File>())->path = path;
+      if (files_.size() > kMostFiles) files_.pop_back();
+    } else {
+      files_.splice(files_.begin(), files_, found);
+    }
+    return files_.front();
+  }
 
   std::mutex mutex_;
   std::list<std::shared_ptr<File>> files_;

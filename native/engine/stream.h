@@ -65,6 +65,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   OpenFiles open_files_;
   std::atomic<bool> closed_{false};
   std::atomic<int> running_tasks_{0};
+  std::atomic<int64_t> parser_lead_{0};  // the HDF5 files that the engine could parse, less those that it could not
 
   std::mutex mutex_;
   std::condition_variable changed_;

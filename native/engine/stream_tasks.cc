@@ -6,6 +6,8 @@ namespace {
 
 // A copy this small is quicker than waking another thread for it.
 constexpr int64_t kInlineBytes = 160 << 10;
+// A file that the engine cannot parse has been read in vain, so it stops trying if most files are such.
+constexpr int64_t kLeastParserLead = -8;
 
 template <class Body>
 void record_error_in(Work& work, const Body& body) {
@@ -47,7 +49,8 @@ bool Stream::read_one(const WorkPointer& work) {
   work->path = catalog.path(work->span.file);
   std::optional<Layout> layout;
   if (catalog.has_layouts()) layout.emplace(catalog.layout(work->span.file));
-  const bool wants_layout = !layout && reading.parser == ReadOptions::kDescribed;
+  const bool wants_layout = !layout && (reading.parser == ReadOptions::kDescribed ||
+                                        (reading.parser == ReadOptions::kHdf5 && parser_lead_ < kLeastParserLead));
   const bool needs_python = layout ? (reading.decode ? layout->by_library : layout->kind == Layout::kOpaque)
                                    : reading.decode && (wants_layout || reading.parser == ReadOptions::kLibrary);
   if (!needs_python) return read_in_engine(work, layout);
@@ -57,6 +60,7 @@ bool Stream::read_one(const WorkPointer& work) {
 
 bool Stream::read_in_engine(const WorkPointer& work, const std::optional<Layout>& layout) {
   const int64_t began = monotonic_ns();
+  bool is_parsed = true;
   record_error_in(*work, [&] {
     Storage& storage = *context_->storage;
     const std::optional<uint32_t> stamp = context_->catalog.stamp(work->span.file);
@@ -64,9 +68,26 @@ bool Stream::read_in_engine(const WorkPointer& work, const std::optional<Layout>
     const auto file = layout && layout->count > 1 ? open_files_.open(storage, work->path, stamp, cancelled)
                                                   : storage.open(work->path, stamp, cancelled);
     const Fetch::Shortcut shortcut = shortcut_for(*work);
-    layout ? work->fetch.read(*file, *layout, shortcut)
-           : work->fetch.read_unindexed(*file, options_.transfer_bytes, shortcut);
+    if (!layout) {
+      is_parsed = work->fetch.read_unindexed(*file, options_.transfer_bytes, shortcut);
+      if (options_.read.parser == ReadOptions::kHdf5) parser_lead_ += is_parsed ? 1 : -1;
+      return;
+    }
+    // The index has no stamps if the hosts hold copies of their own, and then those of linked files do not hold either.
+    const auto linked = [&](const std::string& path, uint32_t linked_stamp) {
+      const auto expected = stamp ? std::optional(linked_stamp) : std::nullopt;
+      return context_->catalog.has_layouts() ? open_files_.open(storage, path, expected, cancelled)
+                                             : storage.open(path, expected, cancelled);
+    };
+    const auto inflated = [&](int64_t size) {
+      return open_files_.inflated(work->path, file, size, *context_->staging);
+    };
+    work->fetch.read(*file, *layout, {std::ref(linked), std::ref(inflated)}, shortcut);
   });
+  if (!is_parsed) {
+    request_from_python(work, true);
+    return false;
+  }
   work->read_ns = monotonic_ns() - began;
   if (work->error || !work->fetch.needs_unpacking()) return true;
   context_->decodes->push(task([work](Stream& stream) {

@@ -12,13 +12,14 @@ find_package(Threads REQUIRED)
 find_package(JPEG REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(hwy 1.0.3 CONFIG REQUIRED)
+include(../chunk_codecs.cmake)
 find_library(DEFLATE_LIBRARY deflate)
 
 get_filename_component(native .. ABSOLUTE)
 include_directories(${native})
 add_compile_definitions(DLIO_SANITIZED ZLIB_CONST=)
 add_compile_options(-gline-tables-only -Wall -Wextra)
-link_libraries(${CMAKE_DL_LIBS} Threads::Threads JPEG::JPEG ZLIB::ZLIB hwy::hwy)
+link_libraries(${CMAKE_DL_LIBS} Threads::Threads JPEG::JPEG ZLIB::ZLIB hwy::hwy dlio_chunk_codecs)
 
 # Highway includes each of these files again for every instruction set, and its operations are calls unless optimised.
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${native}/engine/*_kernels.cc)

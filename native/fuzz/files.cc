@@ -1,6 +1,9 @@
-// NPY, ZIP, TFRecord and chunk assembly, entered where a read thread enters them.
+// NPY, ZIP, HDF5, TFRecord and chunk assembly, entered where a read thread enters them.
 #include <algorithm>
 
+#include "engine/codecs/gzip.h"
+#include "engine/codecs/hdf5.h"
+#include "engine/codecs/linked.h"
 #include "engine/fetch.h"
 #include "fuzz/fuzz.h"
 
@@ -69,8 +72,9 @@ void unindexed(ReadOptions::Parser parser, int switches, Bytes content) {
   ReadOptions options = options_from(switches);
   options.parser = parser;
   CopyingSource file(content);
-  fetch_samples(options, switches, {0, 0, 1},
-                [&](Fetch& fetch, const Fetch::Shortcut& shortcut) { fetch.read_unindexed(file, 0, shortcut); });
+  fetch_samples(options, switches, {0, 0, 1}, [&](Fetch& fetch, const Fetch::Shortcut& shortcut) {
+    if (!fetch.read_unindexed(file, 0, shortcut)) fail("it is left to its library");
+  });
 }
 
 }  // namespace
@@ -83,6 +87,19 @@ void npy(Bytes input) {
 void npz(Bytes input) {
   const int switches = take_byte(input);
   unindexed(ReadOptions::kNpz, switches, input);
+}
+
+void hdf5(Bytes input) {
+  const int switches = take_byte(input);
+  CopyingSource file(input);
+  Hdf5File parsed(file);
+  for (const char* key : {"x", switches & kLabel ? "y" : "x"}) {
+    const ArrayLayout layout = parsed.describe(key);
+    if (std::max(byte_count(layout.shape, layout.dtype.size), byte_count(layout.chunk_shape, layout.dtype.size)) >
+        kLargeBytes)
+      return;
+  }
+  unindexed(ReadOptions::kHdf5, switches, input);
 }
 
 // Unless it is `kFramed`, the input is a bare record, whose length a mutation may change freely.
@@ -103,10 +120,13 @@ void chunks(Bytes input) {
     const ArrayLayout array = layout.array();
     if (ChunkedRead(array, first, count).region_bytes() > kLargeBytes) return;
   }
+  if (layout.kind == Layout::kLinked && LinkedRead(layout.linked(), first, count).bytes() > kLargeBytes) return;
   const ReadOptions options = options_from(switches);
-  CopyingSource file(input);
+  const auto file = std::make_shared<CopyingSource>(input);
+  const OtherSources others{[&](const std::string&, uint32_t) { return file; },
+                            [&](int64_t size) { return std::make_shared<GzipSource>(file, size, pool()); }};
   fetch_samples(options, switches, {0, first, count},
-                [&](Fetch& fetch, const Fetch::Shortcut& shortcut) { fetch.read(file, layout, shortcut); });
+                [&](Fetch& fetch, const Fetch::Shortcut& shortcut) { fetch.read(*file, layout, others, shortcut); });
 }
 
 }  // namespace dlio::fuzz

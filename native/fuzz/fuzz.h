@@ -14,8 +14,10 @@ namespace dlio::fuzz {
 // One byte of switches, then a file.
 void npy(Bytes input);
 void npz(Bytes input);
+void hdf5(Bytes input);
 void tfrecord(Bytes input);
-// The first sample and the count less one (a byte each), switches, a counted list of layout words, then the file.
+// The first sample and the count less one (a byte each), switches, a counted list of layout words, then the file,
+// which stands for any linked file too.
 void chunks(Bytes input);
 // Four bytes that place a crop, switches, then a file.
 void png(Bytes input);

@@ -41,7 +41,6 @@ void bind_bytes(nb::module_& module) {
     nb::gil_scoped_release released;
     return crc32c(held.bytes());
   });
-  module.def("fletcher32", [](nb::handle data) { return fletcher32(HeldBytes(data).bytes()); });
   module.def(
       "check_image",
       [](nb::handle data, bool png_rows) {

@@ -1,5 +1,6 @@
 // The engine's parsers, for the readers. A DataError that they raise does not name the file yet.
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -18,6 +19,30 @@ std::string type_code(DType dtype, bool swapped = false) {
 }
 
 nb::bytes copied(Bytes bytes) { return nb::bytes(bytes.data, bytes.size); }
+
+std::optional<std::vector<int64_t>> hdf5_filters(const std::vector<Hdf5Filter>& stored, int width) {
+  const auto filters = engine_filters(stored, width);
+  if (!filters) return std::nullopt;
+  std::vector<int64_t> words;
+  for (const Filter& filter : *filters) words.push_back(filter.word());
+  return words;
+}
+
+// Fills `buffer` exactly.
+void decode_chunk(const std::vector<int64_t>& filters, int width, int64_t skipped, nb::handle stored,
+                  nb::handle buffer) {
+  const HeldBytes from(stored), to(buffer, true);
+  nb::gil_scoped_release released;
+  thread_local const auto pool = std::make_shared<Pool>(2, 0);
+  ArrayLayout layout;
+  layout.dtype.size = width;
+  for (int64_t word : filters) layout.filters.push_back(Filter::of_word(word));
+  Buffer owner;
+  const int64_t size = to.bytes().size;
+  const Bytes chunk = undo_filters(layout, {0, 0, skipped}, from.bytes(), size, *pool, owner, to.data());
+  if (chunk.size != size) fail("a chunk has the wrong length: it holds ", chunk.size, " bytes, not ", size);
+  if (chunk.data != to.data()) std::copy_n(chunk.data, size, to.data());
+}
 
 nb::tuple npy_header(nb::handle start) {
   ArrayLayout array = parse_npy_header(HeldBytes(start).bytes());
@@ -56,10 +81,8 @@ nb::tuple example_sample(nb::handle record, nb::handle key, nb::handle label_key
 }  // namespace
 
 void bind_parsers(nb::module_& module) {
-  module.def("decode_lzf", [](nb::handle stream, nb::handle buffer) {
-    const HeldBytes to(buffer, true);
-    return decode_lzf(HeldBytes(stream).bytes(), to.data(), to.bytes().size);
-  });
+  module.def("hdf5_filters", hdf5_filters);
+  module.def("decode_chunk", decode_chunk);
   module.def("npy_header", npy_header);
   module.def("example_features", example_features);
   module.def("example_list_names", example_list_names);

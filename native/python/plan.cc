@@ -4,6 +4,7 @@
 
 #include <numeric>
 
+#include "engine/codecs/linked.h"
 #include "python/settings.h"
 
 namespace dlio::python {
@@ -76,14 +77,30 @@ auto draws(uint64_t seed, uint32_t epoch, Vector<int64_t> ids, uint32_t position
   return to_numpy(std::move(values), {ids.size(), kDrawsPerTransform});
 }
 
-std::vector<std::array<int64_t, 2>> byte_ranges(Vector<int64_t> words, int64_t first, int64_t count) {
-  const Layout layout({words.data(), int64_t(words.size())});
+std::vector<std::array<int64_t, 2>> pairs_of(const std::vector<ByteRange>& found) {
   std::vector<std::array<int64_t, 2>> ranges;
-  const std::vector<ByteRange> found = layout.kind == Layout::kRecords
-                                           ? RecordRead(layout.records(), first, count).ranges()
-                                           : ChunkedRead(layout.array(), first, count).ranges();
   for (const ByteRange& range : found) ranges.push_back({range.offset, range.size});
   return ranges;
+}
+
+// Those in the file itself.
+auto byte_ranges(Vector<int64_t> words, int64_t first, int64_t count) {
+  const Layout layout({words.data(), int64_t(words.size())});
+  if (layout.kind == Layout::kLinked) return pairs_of({});
+  return pairs_of(layout.kind == Layout::kRecords ? RecordRead(layout.records(), first, count).ranges()
+                                                  : ChunkedRead(layout.array(), first, count).ranges());
+}
+
+// The path, the stamp and the ranges of each linked file that the samples lie in.
+nb::list linked_ranges(Vector<int64_t> words, int64_t first, int64_t count) {
+  const Layout layout({words.data(), int64_t(words.size())});
+  nb::list files;
+  if (layout.kind != Layout::kLinked) return files;
+  const LinkedRead linked(layout.linked(), first, count);
+  for (const LinkedRead::Piece& piece : linked.pieces) {
+    files.append(nb::make_tuple(from_file_system(piece.part.path), piece.part.stamp, pairs_of(piece.chunks.ranges())));
+  }
+  return files;
 }
 
 auto patched_layout(Vector<int64_t> base, Vector<uint8_t> patch) {
@@ -110,6 +127,7 @@ void bind_plan(nb::module_& module) {
       .def("steps", &Geometry::steps);
   module.def("draws", draws);
   module.def("byte_ranges", byte_ranges);
+  module.def("linked_ranges", linked_ranges);
   module.def("patched_layout", patched_layout);
   module.def("order_digest", order_digest);
 }

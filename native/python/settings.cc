@@ -29,6 +29,7 @@ ReadOptions read_options_of(nb::handle job) {
   static const std::map<std::string, ReadOptions::Parser> parsers{{"image", ReadOptions::kImage},
                                                                   {"npy", ReadOptions::kNpy},
                                                                   {"npz", ReadOptions::kNpz},
+                                                                  {"hdf5", ReadOptions::kHdf5},
                                                                   {"tfrecord", ReadOptions::kTfRecord}};
   ReadOptions options;
   if (const auto parser = field<std::optional<std::string>>(reader, "engine_parser")) {

@@ -13,6 +13,9 @@ declare -A packages_of=(
   [hwy/highway.h]="libhwy-dev|highway-devel"
   [curl/curl.h]="libcurl4-openssl-dev|libcurl-devel"
   [zlib.h]="zlib1g-dev|zlib-devel"
+  [lz4.h]="liblz4-dev|lz4-devel"
+  [zstd.h]="libzstd-dev|libzstd-devel"
+  [blosc.h]="libblosc-dev|blosc-devel"
   [libdeflate.h]="libdeflate-dev|libdeflate-devel"
   [aarch64-linux-gnu-g++]="g++-aarch64-linux-gnu|gcc-c++-aarch64-linux-gnu"
   [qemu-aarch64]="qemu-user|qemu-user"
@@ -61,7 +64,7 @@ try_to_install() {
 
 missing_for_build() {
   [[ -n "${CXX:-}" ]] || missing_programs c++
-  missing_headers jpeglib.h hwy/highway.h zlib.h curl/curl.h "$@"
+  missing_headers jpeglib.h hwy/highway.h zlib.h lz4.h zstd.h blosc.h curl/curl.h "$@"
 }
 
 # shellcheck disable=SC2046 # names hold no spaces
@@ -71,7 +74,7 @@ install_build_packages() {
   missing=$(missing_for_build | xargs)
   [[ -z $missing ]] || die "These are missing, and cannot be installed from here: $missing.
 Without root, load your site's modules for them, or take them from conda-forge:
-  conda create -p \$HOME/dlio-deps -c conda-forge libjpeg-turbo libhwy zlib libdeflate libcurl   # and cxx-compiler for c++
+  conda create -p \$HOME/dlio-deps -c conda-forge libjpeg-turbo libhwy zlib lz4-c zstd blosc libdeflate libcurl   # and cxx-compiler for c++
   export CMAKE_PREFIX_PATH=\$HOME/dlio-deps CPATH=\$HOME/dlio-deps/include
 Then run this again."
   [[ -z $(missing_headers libdeflate.h) ]] ||

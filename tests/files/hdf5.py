@@ -75,7 +75,7 @@ def hdf5_eiger_master(folder):
         master["entry/instrument/detector/pixel_mask"] = numbers((4, 5))
         for number in range(1, len(parts) + 1):
             master[f"entry/data/data_{number:06}"] = h5py.ExternalLink(f"run_data_{number:06}.h5", "entry/data/data")
-    return Expected(folder / "run_master.h5", samples_of(np.concatenate(parts)), by_library=True)
+    return Expected(folder / "run_master.h5", samples_of(np.concatenate(parts)))
 
 
 def hdf5_virtual_master(folder):
@@ -87,17 +87,21 @@ def hdf5_virtual_master(folder):
         first += len(part)
     with h5py.File(folder / "run_master.h5", "w") as master:
         master.create_virtual_dataset("frames", layout)
-    return Expected(folder / "run_master.h5", samples_of(np.concatenate(parts)), by_library=True)
+    return Expected(folder / "run_master.h5", samples_of(np.concatenate(parts)))
 
 
 def hdf5_with_steps(folder, steps, **settings):
     return hdf5_file(folder, dcpl=_creation(*steps), **settings)
 
 
-def hdf5_bitshuffle(folder):
+def hdf5_plugin(folder, name, by_library=False, **settings):
     import hdf5plugin
 
-    return hdf5_file(folder, by_library=True, chunks=(1, 5, 6), **hdf5plugin.Bitshuffle())
+    def fill(dataset, values):  # HDF5 would leave out a filter that gains nothing
+        dataset[...] = values % 4
+
+    plugin = getattr(hdf5plugin, name)(**settings)
+    return hdf5_file(folder, (3, 23, 23), by_library=by_library, fill=fill, chunks=(1, 23, 23), **plugin)
 
 
 _GZIP = {"compression": "gzip", "shuffle": True}
@@ -136,10 +140,16 @@ HDF5 = {
     "hdf5_bool": partial(hdf5_file, dtype="?", chunks=(2, 5, 6), **_GZIP),
     "hdf5_enum": partial(hdf5_file, dtype=h5py.enum_dtype({"off": 0, "on": 1}, ">i2")),
     "hdf5_complex": partial(hdf5_file, dtype="c16", chunks=(2, 5, 6), **_GZIP),
-    "hdf5_lzf": partial(hdf5_file, by_library=True, chunks=(2, 5, 6), compression="lzf"),
+    "hdf5_lzf": partial(hdf5_file, chunks=(2, 5, 6), compression="lzf"),
     "hdf5_szip": partial(hdf5_file, by_library=True, chunks=(2, 5, 6), compression="szip"),
     "hdf5_scaleoffset": partial(hdf5_file, by_library=True, chunks=(2, 5, 6), scaleoffset=2, dtype="f4"),
-    "hdf5_bitshuffle": hdf5_bitshuffle,
+    "hdf5_bitshuffle": partial(hdf5_plugin, name="Bitshuffle"),
+    "hdf5_bitshuffle_zstd": partial(hdf5_plugin, name="Bitshuffle", cname="zstd", nelems=64),
+    "hdf5_bitshuffle_alone": partial(hdf5_plugin, name="Bitshuffle", cname="none", nelems=256),
+    "hdf5_lz4": partial(hdf5_plugin, name="LZ4", nbytes=1000),
+    "hdf5_zstd": partial(hdf5_plugin, name="Zstd"),
+    "hdf5_blosc": partial(hdf5_plugin, name="Blosc"),
+    "hdf5_blosc2": partial(hdf5_plugin, name="Blosc2", by_library=True),
     "hdf5_compact": partial(hdf5_with_steps, steps=[("layout", h5py.h5d.COMPACT)], by_library=True),
     "hdf5_array_elements": partial(hdf5_file, shape=(7, 2), dtype=np.dtype(("u4", (3,))), by_library=True),
     "hdf5_odd_precision": hdf5_odd_precision,

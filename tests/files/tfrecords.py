@@ -72,7 +72,7 @@ def tfrecord_of_images(folder, name="train-00000-of-00001", format="JPEG", count
         for (data, _), label in zip(images, labels, strict=True)
     ]
     path = write_records(folder / name, records, compress)
-    return Expected(path, [pixels for _, pixels in images], labels, by_library=compress, jpeg=format == "JPEG")
+    return Expected(path, [pixels for _, pixels in images], labels, jpeg=format == "JPEG")
 
 
 def tfrecord_of_dlio(folder, count=6):

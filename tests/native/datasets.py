@@ -33,7 +33,7 @@ _WRITERS = {
     ".npz": lambda path, samples: np.savez_compressed(path, x=samples),
     ".h5": lambda path, samples: _hdf5(path, samples, chunks=(2, 4, 8, 3), compression="gzip", fletcher32=True),
     ".tfrecord": lambda path, samples: files.write_records(path, [{"x": _encoded(one, "PNG")} for one in samples]),
-    ".hdf5": lambda path, samples: _hdf5(path, samples, compression="lzf"),  # which only Python can read
+    ".hdf5": lambda path, samples: _hdf5(path, samples, scaleoffset=0),  # which only Python can read
 }
 CASES = [
     ("image", ".jpg"),

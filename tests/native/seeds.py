@@ -1,6 +1,7 @@
 """Inputs for the fuzzer to start from, in the forms of native/fuzz/fuzz.h. `seeds.py FOLDER` writes them."""
 
 import dataclasses
+import gzip
 import io
 import itertools
 import struct
@@ -10,14 +11,24 @@ import zlib
 from pathlib import Path
 
 import files
+import h5py
 import numpy as np
 
 from dlio_imagepipe.dataset.index import open_index
 from dlio_imagepipe.dataset.index.table import Layouts
 from dlio_imagepipe.readers.base import ReadOptions
-from dlio_imagepipe.readers.layout import ArrayLayout, Framing, OpaqueLayout, RecordLayout
+from dlio_imagepipe.readers.layout import (
+    ArrayLayout,
+    Framing,
+    GzipRecordLayout,
+    LinkedArray,
+    LinkedLayout,
+    LinkedPart,
+    OpaqueLayout,
+    RecordLayout,
+)
 
-TARGETS = ("npy", "npz", "tfrecord", "chunks", "png", "jpeg", "index")
+TARGETS = ("npy", "npz", "hdf5", "tfrecord", "chunks", "png", "jpeg", "index")
 
 CHECKSUM, LABEL, SHORTCUT, FIRST_AXIS, LAST_AXIS, FRAMED = 1, 2, 4, 8, 16, 32
 REPAIR_CHECKSUMS, DEFLATE_ROWS = 1, 2
@@ -68,11 +79,21 @@ def npz():
             yield bytes([LABEL | SHORTCUT | checksum]) + path.read_bytes()
 
 
+def hdf5():
+    storages = [{}, {"chunks": (1, 2)}, {"chunks": (1, 5), "compression": "gzip", "shuffle": True, "fletcher32": True}]
+    for libver, storage, dtype in itertools.product(["earliest", "v108", "latest"], storages, [">u2", "f4"]):
+        with h5py.File(stored := io.BytesIO(), "w", libver=libver, meta_block_size=0) as file:
+            file.create_dataset("x", data=files.numbers((1, 5), dtype), **storage).attrs["note"] = bytes(range(1, 99))
+            file["y"] = [7]
+        yield bytes([LABEL | SHORTCUT | FIRST_AXIS]) + stored.getvalue()
+
+
 def tfrecord():
     for value, packed in itertools.product([b"bytes", [0.5, 2.0], [-1, 300]], [True, False]):
         record = files.example({"name": [b"a", b"b"], "x": value, "y": 7}, packed)
         yield bytes([LABEL]) + record
         yield bytes([LABEL | CHECKSUM | FRAMED]) + files.frame(record)
+        yield bytes([LABEL | CHECKSUM | FRAMED]) + gzip.compress(files.frame(record), mtime=0)
 
 
 def _chunks_alone(layout, file):
@@ -88,7 +109,9 @@ def chunks():
         if expected.by_library:
             continue
         reader = open_index(expected.path, options=ReadOptions(**expected.options), cache=False).reader
-        words, stored = _chunks_alone(reader.describe(str(expected.path)).layout, expected.path.read_bytes())
+        if not isinstance(layout := reader.describe(str(expected.path)).layout, ArrayLayout):
+            continue
+        words, stored = _chunks_alone(layout, expected.path.read_bytes())
         if len(words) < 256:
             first = len(expected.samples) // 3
             count = min(len(expected.samples) - first, 3)
@@ -96,6 +119,15 @@ def chunks():
     frame = files.frame(files.example({"x": [1, 2]}))
     framed = RecordLayout(np.arange(3) * len(frame), framing=Framing.TFRECORD)
     yield bytes([0, 1, 0]) + counted(framed.words()) + frame * 2
+    for count in (1, 2):
+        words = GzipRecordLayout(framed.offsets).words()
+        yield bytes([0, count - 1, 0]) + counted(words) + gzip.compress(frame, mtime=0) * 2
+    array = LinkedArray("/a", 1, ArrayLayout(np.dtype(">u2"), (4, 2, 3), 0, (2, 2, 3), np.array([0, 24, 0, 30, 24, 0])))
+    for shape, corner in [((2, 3), (0, 0)), ((5, 4), (3, 1))]:
+        parts = LinkedPart(array, 1, range(0, 5, 2), (0, 0)), LinkedPart(array, 0, range(1, 3), corner)
+        yield (
+            bytes([0, 3, SHORTCUT]) + counted(LinkedLayout(np.dtype("u2"), 5, shape, parts).words()) + bytes(range(64))
+        )
     for layout in (RecordLayout([40, 3], [8, 16], ">u2", (None, 2)), RecordLayout([0, 9, 30])):
         yield bytes([0, 1, 0]) + counted(layout.words()) + bytes(range(64))
 

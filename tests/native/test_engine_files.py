@@ -37,7 +37,7 @@ def test_the_engine_gives_the_stored_values(tmp_path, kind):
 
 
 @both
-@pytest.mark.parametrize("save", ["npy", "npz", "npz_compressed", "h5", "h5_lzf"])
+@pytest.mark.parametrize("save", ["npy", "npz", "npz_compressed", "h5", "h5_szip"])
 @pytest.mark.parametrize(("dtype", "order", "rows"), [("<u4", "C", 5), (">f8", "F", 5), ("<u4", "C", 400_000)])
 def test_one_sample_files_are_parsed_when_due(tmp_path, loader, save, dtype, order, rows):
     samples = [np.asarray(numbers((rows, 3), dtype, seed), order=order) for seed in range(3)]
@@ -45,7 +45,7 @@ def test_one_sample_files_are_parsed_when_due(tmp_path, loader, save, dtype, ord
         path = tmp_path / f"{number}.{save.partition('_')[0]}"
         if save.startswith("h5"):
             with h5py.File(path, "w") as file:
-                file.create_dataset("x", data=sample, compression="lzf" if save == "h5_lzf" else "gzip")
+                file.create_dataset("x", data=sample, compression="szip" if save == "h5_szip" else "gzip")
         else:
             {"npy": np.save, "npz": np.savez, "npz_compressed": np.savez_compressed}[save](path, sample)
     for checksum in (True, False):
@@ -128,7 +128,7 @@ def test_direct_and_tiny_transfers_give_the_same_samples(tmp_path, kind):
 
 def test_direct_reads_of_hdf5_files_that_are_located_when_due(tmp_path):
     samples = numbers((2, 70, 30))
-    for name, sample, compression in zip("ab", samples, ("gzip", "lzf"), strict=True):
+    for name, sample, compression in zip("ab", samples, ("gzip", "szip"), strict=True):
         with h5py.File(tmp_path / f"{name}.h5", "w") as file:
             file.create_dataset("x", data=sample, compression=compression)
     with ImagePipe(tmp_path, 1, shuffle=False, sample_axis=None) as pipe:

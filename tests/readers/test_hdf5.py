@@ -153,13 +153,13 @@ def test_coordinates_and_second_names_are_no_candidates(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("before", "printed"), [("", "bitshuffle filter"), ("sys.modules['hdf5plugin'] = None", "[hdf5plugin]")]
+    ("before", "printed"), [("", "blosc2 filter"), ("sys.modules['hdf5plugin'] = None", "[hdf5plugin]")]
 )
 def test_plugin_is_imported_when_needed_or_named(before, printed, tmp_path):
     code = (
         f"import sys; {before}\nfrom dlio_imagepipe.readers.hdf5 import Hdf5Reader\n"
         "print(Hdf5Reader().describe(sys.argv[1]).library_reason)"
     )
-    command = [sys.executable, "-c", code, HDF5["hdf5_bitshuffle"](tmp_path).path]
+    command = [sys.executable, "-c", code, HDF5["hdf5_blosc2"](tmp_path).path]
     done = subprocess.run(command, capture_output=True, text=True)
     assert printed in (done.stderr.splitlines()[-1] if before else done.stdout)

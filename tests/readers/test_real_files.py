@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from files import samples_of
 from PIL import Image
-from reading import assert_same, follow_layout, opener, read_all, reader_for
+from reading import assert_same, can_follow, follow_layout, opener, read_all, reader_for
 
 from dlio_imagepipe.core.errors import DataError
 from dlio_imagepipe.readers import format_of
@@ -50,7 +50,7 @@ def test_arrays(format, shared_data):
             expected = samples_of(array, -1 if "_of_" in path.name and format != "hdf5" else 0)
             assert_same(read_all(path, key=key)[0], expected)
             told = reader_for(path, key=key).describe(str(path))
-            if not told.library_reason:
+            if can_follow(told.layout):
                 assert_same(follow_layout(path, told.layout.words()), expected)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from files import ARRAYS, BUILDERS, HDF5
 from memory_storage import MemoryStorage
-from reading import assert_same, follow_layout, opener, pixels, read_all, reader_for
+from reading import assert_same, can_follow, follow_layout, opener, pixels, read_all, reader_for
 
 from dlio_imagepipe import storage
 from dlio_imagepipe.core.errors import ConfigError, DataError
@@ -66,7 +66,7 @@ def test_layout_points_at_the_values(name, checksum, tmp_path):
     assert told.spec.shape == expected.samples[0].shape
     assert (None if told.labels is None else told.labels.tolist()) == expected.labels
     assert words[4] == expected.by_library
-    if not expected.by_library:
+    if can_follow(told.layout):
         assert_same(follow_layout(expected.path, words), expected.samples)
 
 

@@ -52,16 +52,16 @@ def test_a_plug_in_is_counted_only_if_it_uses_the_opener(counted, tmp_path):
 
 def test_the_engine_counts_its_reads_of_files_that_h5py_locates(tmp_path):
     for name in "abc":
-        write(tmp_path, "hdf5", name, pixels(1))
+        write(tmp_path, "hdf5", name, pixels(1) > 9)  # the engine does not parse enumerations
     tally, counted = tally_of("native", tmp_path, options={"sample_axis": None})
-    assert (counted, tally.bytes_read, tally.opens, tally.reads) == ("rchar", None, 6, 3)
+    assert (counted, tally.bytes_read, tally.opens, tally.reads) == ("rchar", None, 9, 6)
 
 
 @pytest.mark.parametrize("name", ["native", "python"])
 def test_slow_reads_by_h5py_show_and_never_overlap(name, tmp_path, monkeypatch):
     read = Source.read
     monkeypatch.setattr(Source, "read", lambda *arguments: time.sleep(0.02) or read(*arguments))
-    write(tmp_path, "lzf hdf5", "a", pixels(8))
+    write(tmp_path, "szip hdf5", "a", pixels(8))
     began = time.monotonic()
     tally, counted = tally_of(name, tmp_path, batch_size=1, cores=4)
     assert counted == "rchar" and 8 * 0.02 <= tally.io_seconds <= time.monotonic() - began
@@ -70,6 +70,6 @@ def test_slow_reads_by_h5py_show_and_never_overlap(name, tmp_path, monkeypatch):
 
 def test_a_mixed_dataset_has_the_reads_of_both(tmp_path):
     write(tmp_path, "hdf5", "a", pixels(3))
-    write(tmp_path, "lzf hdf5", "b", pixels(2))
+    write(tmp_path, "szip hdf5", "b", pixels(2))
     tally, counted = tally_of("native", tmp_path, batch_size=1)
     assert (counted, tally.reads, tally.read_latency.sum()) == ("rchar", 5, 5)

@@ -47,7 +47,7 @@ def test_every_route_stops_and_names_the_errno(failing, name, kind, decode, tmp_
     assert_stopped(failing(name, paths, FAULTS, {"decode": decode}), FAULTS, paths[1])
 
 
-@pytest.mark.parametrize("kind", ["npy", "deflated npz", "gzip hdf5", "lzf hdf5"])
+@pytest.mark.parametrize("kind", ["npy", "deflated npz", "gzip hdf5", "szip hdf5"])
 @pytest.mark.parametrize("name", ["native", "python"])
 def test_files_that_were_not_indexed(failing, name, kind, tmp_path):
     paths = two_files(tmp_path, kind)
@@ -63,7 +63,7 @@ def test_the_other_loaders(failing, name, on_error, tmp_path):
     assert_stopped(failing(name, paths, faults, {"on_error": on_error}), faults, paths[1])
 
 
-@pytest.mark.parametrize("kind", ["png", "npy", "lzf hdf5"])
+@pytest.mark.parametrize("kind", ["png", "npy", "szip hdf5"])
 @pytest.mark.parametrize("name", ["native", "python"])
 def test_a_file_that_has_vanished_is_still_skipped(failing, name, kind, tmp_path):
     assert failing(name, two_files(tmp_path, kind), [("open", "ENOENT", 0)], {}) == [1 if kind == "png" else 3]

@@ -63,6 +63,8 @@ def ensure_dataset(
     if found := group.first(lambda: find_dataset(recipe, folder)):
         return found
     target = group.first(lambda: place(recipe, folder))
+    if recipe.data_files_each:
+        storage_for(target).local_path(target, "A dataset of master files and data files")
     content = content_of(recipe)
     threads = _thread_count(content, threads)
     all_threads = sum(group.each(lambda: threads))
@@ -110,6 +112,13 @@ def _check(recipe: Recipe) -> None:
         raise ConfigError(f"record_element_type={recipe.record_element_type} is no integer or float type. Choose one.")
     if reader.is_image_file or recipe.content == "photo":
         _check_pictures(recipe)
+    if recipe.write.compression not in reader.compressions:
+        raise ConfigError(
+            f"The format {recipe.format} cannot take compression={recipe.write.compression}. "
+            f"Choose {' or '.join(reader.compressions)}, or format=hdf5."
+        )
+    if recipe.data_files_each and not reader.may_link:
+        raise ConfigError(f"A {recipe.format} file cannot link to data files. Leave samples_per_data_file out.")
     axes = 3 if recipe.content == "photo" else len(recipe.record_dims) or 2
     if reader.writes_chunks and (chunk := recipe.write.chunk_shape) and len(chunk) != axes:
         raise ConfigError(f"The chunk shape {list(chunk)} does not fit samples of {axes} axes. Give a side for each.")
@@ -159,7 +168,9 @@ def _check_room(recipe: Recipe, target: str, group: Group) -> None:
     def check() -> None:
         with writing_to(target):
             needed = estimated_bytes(recipe) * missing // recipe.file_count
-            check_room(target, needed, missing * (1 + recipe.reader.writes_index(recipe.write)))
+            check_room(
+                target, needed, missing * (1 + recipe.reader.writes_index(recipe.write) + recipe.data_files_each)
+            )
 
     missing = sum(group.each(count_missing)) if group.first(is_begun) else recipe.file_count
     group.first(check)

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import itertools
 import os
 import threading
 import time
@@ -130,7 +131,7 @@ class WriterThreads:
                 return
             with writing_to(task.path):
                 found = status_of(task.path) if self._resuming else None
-                size = found.size if found else self._make(task)
+                size = found.size + self._data_bytes(task) if found else self._make(task)
             with self._lock:
                 self._progress.files += 1
                 self._progress.stored_bytes[task.split] += size
@@ -141,14 +142,28 @@ class WriterThreads:
         labels = self._recipe.labels(task.split, task.position * count, count)
         samples = self._samples(sample_key(task.split, task.position * count), count)
         with self._writer.create(task.path) as file:
-            self._reader.write(file, samples, labels, self._recipe.write)
-            size = file.seek(0, os.SEEK_END)
+            if data_files := self._recipe.data_files(task.path):
+                self._make_data_files(data_files, samples, labels)
+                self._reader.write_master(file, list(map(os.path.basename, data_files)), labels)
+            else:
+                self._reader.write(file, samples, labels, self._recipe.write)
+            size = file.seek(0, os.SEEK_END) + self._data_bytes(task)
             if self._reader.writes_index(self._recipe.write):
                 path = os.path.join(self._folder, "index", task.split, os.path.basename(task.path) + ".idx")
                 with self._writer.create(path, sidecar=True) as index:
                     file.seek(0)
                     index.write(self._reader.index_text(file).encode())
         return size
+
+    def _make_data_files(self, paths: list[str], samples: Iterator[NDArray | bytes], labels: NDArray) -> None:
+        each = self._recipe.write.samples_per_data_file or 0
+        for number, path in enumerate(paths):
+            own_labels = labels[number * each : (number + 1) * each]
+            with self._writer.create(path, sidecar=True) as file:
+                self._reader.write(file, itertools.islice(samples, each), own_labels, self._recipe.write)
+
+    def _data_bytes(self, task: Task) -> int:
+        return sum(status.size for status in map(status_of, self._recipe.data_files(task.path)) if status)
 
     def _samples(self, first_key: int, count: int) -> Iterator[NDArray | bytes]:
         for key in range(first_key, first_key + count):

@@ -18,7 +18,7 @@ from ...core.errors import ConfigError, DataError
 from ...core.group import collect_on_first
 from ...core.threads import in_threads_if_waiting
 from ...readers.base import Reader, SampleSpec
-from ...readers.layout import ArrayLayout, Layout, RecordLayout, Words
+from ...readers.layout import ArrayLayout, Layout, LinkedLayout, RecordLayout, Words
 from ...storage import real_path, status_of, storage_for
 from ...storage.failures import message_of
 from ..names import ListedNames
@@ -51,10 +51,11 @@ class _OpenedFile:
     linked_files: tuple[str, ...] = ()
     label_files: tuple[str, ...] = ()
     warning: str | None = None
+    opened_paths: tuple[str, ...] = ()  # by which the engine opens the linked files
 
     def bytes_to_send(self) -> int:
         arrays = self.words.nbytes + (0 if self.labels is None else self.labels.nbytes)
-        return 1024 + arrays + sum(map(len, self.linked_files))
+        return 1024 + arrays + sum(map(len, self.linked_files + self.opened_paths))
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class _Described:
     spec: SampleSpec | None
     errors: dict[int, str]  # by the file's position before any were left out
     warnings: list[str]
+    symlinks: dict[str, str]  # the real path of each linked file that the engine opens by another
 
 
 def infer_options(index: Index, skip_damaged: bool) -> tuple[Reader, list[str]]:
@@ -92,7 +94,8 @@ def describe_files(index: Index, cache: Cache, key: object, *, skip_damaged: boo
     def is_fresh(cached: _Described) -> bool:
         # A file may have failed for a cause outside it, such as a linked file that had not been copied yet.
         again = in_threads_if_waiting(lambda file: _open(index, file).error, cached.errors)
-        return are_links_fresh(cached.linked) and list(again) == list(cached.errors.values())
+        is_redirected = any(real_path(path) != real for path, real in cached.symlinks.items())
+        return not is_redirected and are_links_fresh(cached.linked) and list(again) == list(cached.errors.values())
 
     found = cache.load(key, inputs, is_fresh)
     if found is None:
@@ -155,12 +158,16 @@ def _open(index: Index, file: int) -> _OpenedFile:
         linked_files=tuple(other for other in told.linked_files if other != real_path(path)),
         label_files=told.label_files,
         warning=told.warning,
+        opened_paths=tuple(one.path for one in told.layout.arrays) if isinstance(told.layout, LinkedLayout) else (),
     )
 
 
 def _stored_sample_bytes(layout: Layout) -> int:
     if isinstance(layout, ArrayLayout):
         return int(layout.chunks.reshape(-1, 3)[:, 1].sum())
+    if isinstance(layout, LinkedLayout):
+        is_all_used = sum(len(part.samples) for part in layout.parts) == sum(one.layout.count for one in layout.arrays)
+        return sum(_stored_sample_bytes(one.layout) for one in layout.arrays) if is_all_used else 0
     if isinstance(layout, RecordLayout):
         return int(np.sum(np.diff(layout.offsets) if layout.sizes is None else layout.sizes))
     return 0
@@ -196,7 +203,8 @@ def _combine(index: Index, opened: list[_OpenedFile], skip_damaged: bool, own_la
         columns["sample_labels"] = index.sample_labels.reshape(index.file_count, -1)[files].ravel()
     warnings = [*_master_warnings(index, opened, kept), *_empty_or_unlabelled_warnings(index, own, own_labels)]
     warnings += islice((f"{index.path(one.file)} {one.warning}" for one in kept if one.warning), 1)
-    return _Described(columns, linked, _common_spec(index, kept), errors, warnings)
+    symlinks = {path: real for one in kept for path in one.opened_paths if (real := real_path(path)) != path}
+    return _Described(columns, linked, _common_spec(index, kept), errors, warnings, symlinks)
 
 
 def _without_linked(index: Index, opened: list[_OpenedFile]) -> list[_OpenedFile]:

@@ -50,9 +50,9 @@ def index_from_manifest(root: str, split: str, manifest: Manifest, options: Read
         )
     if group.first(lambda: _has_newer_folder(index, manifest)):
         found = count_sample_files(root, type(reader), cache)
-        if found > len(names):
+        if found > (generated := len(names) * (1 + recipe.data_files_each)):
             warning = (
-                f"{root} holds {found:,} {reader.name} files, but only the {len(names):,} that were generated are "
+                f"{root} holds {found:,} {reader.name} files, but only the {generated:,} that were generated are "
                 f"read. To read all, remove {path_of_manifest()}."
             )
             index = index.with_warnings([warning])

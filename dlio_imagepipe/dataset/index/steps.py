@@ -87,7 +87,8 @@ def open_index(
     if label_path:  # Labels that the engine parses when a file is due would override the index's.
         index = _with_label_key(index, None)
     one_sample_a_file |= index.reader.one_sample_a_file or options.sample_axis is None
-    may_link = index.reader.may_link and index.generated_at is None and storage_for(index.root).is_mounted
+    has_no_links = manifest and index.generated_at is not None and not manifest.recipe.data_files_each
+    may_link = index.reader.may_link and not has_no_links and storage_for(index.root).is_mounted
     if not one_sample_a_file or (may_link and group.first(lambda: shows_links(index))):
         index = describe_files(index, results, key, skip_damaged=skip_damaged, own_labels=label_path is None)
     else:

@@ -11,13 +11,14 @@ from ... import _engine
 from ...core.errors import DataError, StorageError
 from ...core.limits import MAX_FILES_SEARCHED
 from ...readers.base import Samples
-from ...readers.layout import needs_library
+from ...readers.layout import have_byte_ranges
+from ...storage.base import File
 from ...storage.failures import damaged, reading
 from ..base import Batch
 from ..job import Job
 from ..plan import Block
 from .counting import Counter
-from .open_files import OpenFiles, check_unchanged
+from .open_files import OpenFiles, check_stamp, check_unchanged
 from .rendering import Misfit, Renderer
 
 _NEVER_SKIPPED = (Misfit, StorageError)
@@ -26,7 +27,7 @@ _NEVER_SKIPPED = (Misfit, StorageError)
 def fetches_by_library(job: Job) -> bool:
     """Whether the format's library is needed. If not, plain reads fetch the samples' byte ranges."""
     layouts = job.index.layouts
-    opaque = layouts is not None and needs_library(layouts.words, layouts.starts[:-1], decode=False)
+    opaque = layouts is not None and not have_byte_ranges(layouts.words, layouts.starts[:-1])
     return job.decode or job.checks_checksums or opaque
 
 
@@ -149,16 +150,24 @@ class Fetcher:
         first_range = [(offset, min(size, len(self._transfer))) for offset, size in ranges[:1]]
         with reading(path), self._counter.open_unbuffered(path, *first_range) as source:
             check_unchanged(self._job.index, file, source.status)
-            for offset, size in [[0, source.status.size]] if layout is None else ranges:
-                source.seek(offset)
-                while size:
-                    got = source.readinto(self._transfer[:size])
-                    if not got:
-                        raise damaged(f"it ends before byte {offset + size}")
-                    kept += self._transfer[: min(got, wanted - len(kept))]
-                    size -= got
+            self._skim(source, [[0, source.status.size]] if layout is None else ranges, kept, wanted)
+        for linked, stamp, ranges in [] if layout is None else _engine.linked_ranges(layout, first, count):
+            with reading(linked), self._counter.open_unbuffered(linked) as source:
+                if self._job.index.file_stamps is not None:
+                    check_stamp(source.status, stamp)
+                self._skim(source, ranges, kept, wanted)
         share = len(kept) // count
         return Samples(np.frombuffer(kept, np.uint8, count * share).reshape(count, share))
+
+    def _skim(self, source: File, ranges: list[list[int]], kept: bytearray, wanted: int) -> None:
+        for offset, size in ranges:
+            source.seek(offset)
+            while size:
+                got = source.readinto(self._transfer[:size])
+                if not got:
+                    raise damaged(f"it ends before byte {offset + size}")
+                kept += self._transfer[: min(got, wanted - len(kept))]
+                size -= got
 
 
 def _alike(kinds: Sequence[object]) -> bool:

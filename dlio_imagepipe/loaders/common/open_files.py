@@ -30,11 +30,15 @@ def check_unchanged(index: Index, file: int, status: Status | None = None) -> No
     with reading(path):
         if (status := status or status_of(path)) is None:
             raise FileNotFoundError(errno.ENOENT, path)
-        if status.stamp != index.file_stamps[file]:
-            raise BadFile(
-                "has changed since it was indexed: its size, modification time or ETag differs. "
-                "Start again to index it anew."
-            )
+        check_stamp(status, index.file_stamps[file])
+
+
+def check_stamp(status: Status, stamp: int) -> None:
+    if status.stamp != stamp:
+        raise BadFile(
+            "has changed since it was indexed: its size, modification time or ETag differs. "
+            "Start again to index it anew."
+        )
 
 
 class OpenFiles:

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from nvidia.dali import Pipeline, fn, tfrecord
 
 from ...dataset.names import ListedNames
-from ...readers.layout import record_offsets
+from ...readers.layout import have_byte_ranges, record_offsets
 from ...readers.tfrecord import framed_example
 from ...storage import open_file
 from ...storage.failures import reading
@@ -199,7 +199,8 @@ def _records_reader(job: Job) -> OwnReader | str:
         return "readers.tfrecord skips checksums"
     if index.layouts is None or job.access == "random":
         return "readers.tfrecord needs indexed files in sequential access"
-    if index.library_reasons or spec is None or spec.dtype != np.uint8:
+    is_plain = have_byte_ranges(index.layouts.words, index.layouts.starts[:-1])
+    if not is_plain or spec is None or spec.dtype != np.uint8:
         return "readers.tfrecord is used only for uncompressed byte strings"
     return Records(job)
 

@@ -22,6 +22,7 @@ class Assistants:
 
     def __init__(self, pipeline: _engine.Pipeline, job: Job, counter: Counter, count: int) -> None:
         self._pipeline, self._job, self._counter = pipeline, job, counter
+        self.were_asked = False
         self._rounds: list[int] = []  # one entry for each thread that may have files open
         self._round_left = threading.Condition()
         self._threads = [threading.Thread(target=self._serve, name="dlio-assist", daemon=True) for _ in range(count)]
@@ -37,6 +38,7 @@ class Assistants:
         while (current := self._pipeline.request_round()) is not None:
             with self._in_round(current), closing(OpenFiles(index, self._counter, index.reader.buffer_bytes)) as files:
                 while request := self._pipeline.next_request(current):
+                    self.were_asked = True
                     _answer(request, files, self._job)
                     del request
 

@@ -57,20 +57,27 @@ class NativeLoader(Loader):
         self._cpu_seconds = (0.0, 0.0)
         self._counter = Counter(tracing=job.trace)  # counts what Python reads for the engine
         threads = job.share_of(job.decode_thread_count) * job.accelerators if self._assistance else 0
-        self._stop = weakref.finalize(
-            self, Assistants(self._pipeline, job, self._counter, threads).close
-        )  # at exit too
+        self._assistants = Assistants(self._pipeline, job, self._counter, threads)
+        self._stop = weakref.finalize(self, self._assistants.close)  # at exit too
+
+    @property
+    def _is_assisted(self) -> bool:
+        """Where the engine's parser comes first, the library has a part only once it has been asked."""
+        stands_by = self._only_locates and self.job.index.reader.engine_parser and not self._assistants.were_asked
+        return bool(self._assistance and not stands_by)
 
     @property
     def route(self) -> str:
         work = "reads and decodes" if self.job.decode else "reads"
+        if self._assistance and not self._is_assisted:
+            return f"the engine {work}; {self.job.index.reader.library} stands by for files that it cannot parse"
         return f"the engine {work}" + (f"; {self._assistance}" if self._assistance else "")
 
     @property
     def bytes_counted(self) -> Literal["reads", "rchar"]:
         reader = self.job.index.reader
         all_by_opener = reader.uses_opener and not self._only_locates and not self._counter.misses_reads
-        return "reads" if all_by_opener or not self._assistance else "rchar"
+        return "reads" if all_by_opener or not self._is_assisted else "rchar"
 
     @property
     def transfer_bytes(self) -> int | None:
@@ -82,7 +89,7 @@ class NativeLoader(Loader):
         speculative = self._pipeline.samples_read_ahead(index.stored_bytes / max(index.sample_count, 1))
         queue = job.queue_batches * self.steps_together
         setting: ReadSetting = "read_threads"
-        if self._assistance:  # there is a Python thread for each decode thread
+        if self._is_assisted:  # there is a Python thread for each decode thread
             setting = None if index.reader.has_global_lock else "computation_threads"
         lookahead = queue * job.batch_size + speculative
         return Concurrency(job.read_thread_count, job.decode_thread_count, queue, lookahead, setting)
@@ -99,7 +106,7 @@ class NativeLoader(Loader):
         tally.opens, tally.reads = (int(np.sum(counts)) for counts in (tally.open_latency, tally.read_latency))  # type: ignore[arg-type]
         tally.io_cpu_seconds = min(self._cpu_seconds[0] - before[0], tally.io_seconds or 0.0)
         tally.decode_cpu_seconds = self._cpu_seconds[1] - before[1]
-        return self._with_assistance(tally) if self._assistance else tally
+        return self._with_assistance(tally) if self._is_assisted else tally
 
     def _with_assistance(self, tally: Tally) -> Tally:
         add_tally(tally, self._counter.take(saw_all_reads=self.bytes_counted == "reads"))
@@ -126,6 +133,8 @@ def _assistance(job: Job) -> str | None:
     if index.layouts is None:
         if not job.decode or reader.engine_parses:
             return None
+        if reader.engine_parser:
+            return f"{library} locates or reads the samples of files that the engine cannot parse"
         return f"{library} {'locates' if reader.described_when_due else 'reads'} each file's sample when due"
     if not needs_library(index.layouts.words, index.layouts.starts[:-1], decode=job.decode):
         return None

@@ -2,41 +2,39 @@
 
 HDF5 does not: it cuts a chunk that decodes to too much, and fills a short one from whatever follows in memory.
 Checking beforehand would read and decode everything twice, so h5py fetches the stored chunks and they are decoded
-here. h5py's own filters are undone directly, which is quicker for small chunks than the way through scratch.py.
+here: by the engine where it knows the filters, and else through scratch.py.
 """
 
 import functools
 import math
-import zlib
+import operator
 from itertools import product, starmap
 from typing import Any
 
 import h5py
 import numpy as np
 from h5py._objects import phil
-from h5py.h5z import FILTER_DEFLATE, FILTER_FLETCHER32, FILTER_LZF, FILTER_NBIT, FILTER_SCALEOFFSET, FILTER_SHUFFLE
+from h5py.h5z import FILTER_FLETCHER32, FILTER_NBIT, FILTER_SCALEOFFSET, FILTER_SHUFFLE
 from numpy.typing import NDArray
 
 from ... import _engine
 from ...core.errors import DataError
 from ...storage.failures import check_extent, damaged, raise_if_storage_failed
-from .encoding import filters_of, is_plain_type
+from .encoding import engine_filters, filters_of, is_plain_type
 from .scratch import ScratchDataset, scratch_for
 
 Box = tuple[range, ...]
 
 _CACHE_BYTES = 1 << 20  # as much as HDF5's own chunk cache
-_CHECKSUM_BYTES = 4
-_UNDONE_HERE = frozenset((FILTER_DEFLATE, FILTER_LZF, FILTER_SHUFFLE, FILTER_FLETCHER32))
-# szip, bzip2, Blosc, LZ4, bitshuffle, Zstandard and Blosc2. Others may misread their stored parameters in scratch.py.
-_CHECKED_FILTERS = _UNDONE_HERE | {4, 307, 32001, 32004, 32008, 32015, 32026}
+# The engine's filters, szip, bzip2 and Blosc2. Others may misread their stored parameters in scratch.py.
+_CHECKED_FILTERS = frozenset((1, 2, 3, 32000, 32001, 32004, 32008, 32015, 4, 307, 32026))
 _PADDING_FILTERS = frozenset((FILTER_NBIT, FILTER_SCALEOFFSET))  # they give a whole chunk whatever they are given
 
 
 def with_checked_chunks(dataset: h5py.Dataset) -> h5py.Dataset:
     codes = [code for code, _ in filters_of(dataset)]
     can_check = codes and _CHECKED_FILTERS.issuperset(codes) and dataset.dtype.base.kind in "biufc"
-    return CheckedDataset(dataset, codes) if can_check else dataset
+    return CheckedDataset(dataset) if can_check else dataset
 
 
 def is_compressed(dataset: h5py.Dataset) -> bool:
@@ -57,10 +55,9 @@ def box_of(selection: Any, shape: tuple[int, ...]) -> Box | None:
 class CheckedDataset(h5py.Dataset):
     """A dataset that decodes its chunks itself when it is sliced."""
 
-    def __init__(self, dataset: h5py.Dataset, codes: list[int]) -> None:
+    def __init__(self, dataset: h5py.Dataset) -> None:
         super().__init__(dataset.id, readonly=True)
-        self._filters_to_undo = list(enumerate(codes))[::-1]
-        self._needs_scratch = not (_UNDONE_HERE.issuperset(codes) and is_plain_type(dataset))
+        self.engine_filters = engine_filters(dataset) if is_plain_type(dataset) else None
         self._scratches: dict[int, ScratchDataset | None] = {}  # by the mask of skipped filters
         self._chunk_shape: tuple[int, ...] = dataset.chunks
         self._element = dataset.dtype
@@ -68,7 +65,7 @@ class CheckedDataset(h5py.Dataset):
         self._recent: dict[tuple[int, ...], NDArray | None] = {}
 
     def is_checked(self) -> bool:
-        return not self._needs_scratch or self._scratch(0) is not None
+        return self.engine_filters is not None or self._scratch(0) is not None
 
     def _scratch(self, skipped: int) -> ScratchDataset | None:
         """Made on first use, since a plug-in's filter may not be loaded yet when the dataset is opened."""
@@ -85,6 +82,11 @@ class CheckedDataset(h5py.Dataset):
         selected = np.empty(tuple(map(len, box)), self._element)
         if not selected.size:
             return selected
+        corner = tuple(side.start for side in box)
+        if selected.shape == self._chunk_shape and not any(map(operator.mod, corner, self._chunk_shape)):
+            with phil:  # a whole chunk needs neither the cache nor a copy
+                whole = self._read_chunk(corner)
+                return super().__getitem__(selection) if whole is None else whole
         by_axis = zip(*map(_overlaps, box, self._chunk_shape), strict=True)
         # HDF5 decodes under this lock too, so the loaders that stand for h5py's users keep h5py's speed.
         with phil:
@@ -108,33 +110,17 @@ class CheckedDataset(h5py.Dataset):
             raise_if_storage_failed(self.file.filename, error)
             return None
         try:
-            if self._needs_scratch:
+            if self.engine_filters is None:
                 scratch = self._scratch(skipped)
                 return None if scratch is None else scratch.decode(data)
-            return np.ndarray(self._chunk_shape, self._element, self._unfiltered(data, skipped))
-        except (zlib.error, ValueError, DataError) as error:
+            chunk = np.empty(self._chunk_bytes, np.uint8)
+            _engine.decode_chunk(self.engine_filters, self._element.itemsize, skipped, data, chunk)
+            return np.ndarray(self._chunk_shape, self._element, chunk)
+        except (ValueError, DataError) as error:
             is_edge = (np.add(corner, self._chunk_shape) > self.shape).any()
             if is_edge and len(data) == self._chunk_bytes:
                 return None
             raise damaged(f"in its chunk at {corner}, {error}") from None
-
-    def _unfiltered(self, data: Any, skipped: int) -> Any:
-        most = self._chunk_bytes + self._chunk_bytes // 512 + 256  # an earlier filter may have grown the chunk
-        for position, code in self._filters_to_undo:
-            if skipped >> position & 1:
-                continue
-            if code == FILTER_DEFLATE:
-                data = _inflated(data, most)
-            elif code == FILTER_LZF:
-                room = np.empty(most, np.uint8)
-                data = room[: _engine.decode_lzf(data, room)]
-            elif code == FILTER_SHUFFLE:
-                data = _unshuffled(data, self._element.itemsize)
-            else:
-                data = _without_checksum(data)
-        if len(data) != self._chunk_bytes:
-            raise ValueError(f"there are {len(data):,} bytes where there must be {self._chunk_bytes:,}")
-        return data
 
 
 @functools.lru_cache(maxsize=256)  # all axes but the samples' repeat from read to read
@@ -145,31 +131,3 @@ def _overlaps(side: range, chunk_side: int) -> tuple[tuple[Any, ...], ...]:
         start, stop = max(at, side.start), min(at + chunk_side, side.stop)
         rows.append((at, *(slice(start - origin, stop - origin) for origin in (at, side.start, 0))))
     return tuple(zip(*rows, strict=True))
-
-
-def _inflated(data: Any, most: int) -> bytes:
-    inflater = zlib.decompressobj()
-    inflated = inflater.decompress(data, most)
-    if not inflater.eof:
-        raise ValueError("the gzip stream is too long" if len(inflated) == most else "the gzip stream ends early")
-    return inflated
-
-
-def _unshuffled(data: Any, width: int) -> Any:
-    if width == 1:
-        return data
-    planes = np.frombuffer(data, np.uint8)
-    elements, count = np.empty_like(planes), len(planes) // width
-    for byte in range(width):  # several times faster than a transposition
-        elements[byte : count * width : width] = planes[byte * count : (byte + 1) * count]
-    elements[count * width :] = planes[count * width :]
-    return elements
-
-
-def _without_checksum(data: Any) -> memoryview:
-    body, stored = memoryview(data)[:-_CHECKSUM_BYTES], bytes(data[-_CHECKSUM_BYTES:])
-    computed = _engine.fletcher32(body).to_bytes(_CHECKSUM_BYTES, "little")
-    as_before_hdf5_1_6_3 = computed[1::-1] + computed[:1:-1]
-    if stored not in (computed, as_before_hdf5_1_6_3):
-        raise ValueError("the Fletcher-32 checksum is wrong")
-    return body

@@ -1,6 +1,10 @@
 """How a dataset's elements become the bytes in its file."""
 
+from collections.abc import Iterable
+
 import h5py
+
+from ... import _engine
 
 
 def filters_of(dataset: h5py.Dataset) -> list[tuple[int, str]]:
@@ -8,6 +12,13 @@ def filters_of(dataset: h5py.Dataset) -> list[tuple[int, str]]:
     settings = dataset.id.get_create_plist()
     found = map(settings.get_filter, range(settings.get_nfilters()))
     return [(code, name.decode(errors="replace").partition(";")[0] or str(code)) for code, _, _, name in found]
+
+
+def engine_filters(dataset: h5py.Dataset, places: Iterable[int] | None = None) -> list[int] | None:
+    """The layout's words for the filters, or for those at `places`. None if the engine cannot undo them."""
+    settings = dataset.id.get_create_plist()
+    found = map(settings.get_filter, range(settings.get_nfilters()) if places is None else places)
+    return _engine.hdf5_filters([(code, values) for code, _, values, _ in found], dataset.id.get_type().get_size())
 
 
 def is_plain_type(dataset: h5py.Dataset) -> bool:

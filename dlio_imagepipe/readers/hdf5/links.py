@@ -150,10 +150,13 @@ def other_files(datasets: Iterable[h5py.Dataset], path: str) -> tuple[str, ...]:
     return tuple(sorted(set(map(storage.real_path, others)) - {storage.real_path(path)})) if others else ()
 
 
-def check_readable(dataset: h5py.Dataset, depth: int = 0) -> set[str]:
-    """Loads a dataset's filters, and returns the files that it draws on. HDF5 would fill in for a missing one."""
+def check_readable(dataset: h5py.Dataset, depth: int = 0, by_hdf5: bool = False) -> set[str]:
+    """Loads a dataset's filters, and returns the files that it draws on. HDF5 would fill in for a missing one.
+
+    The engine decodes its own filters, unless HDF5 reads the dataset as the source of an irregular virtual one.
+    """
     settings = dataset.id.get_create_plist()
-    if settings.get_nfilters():
+    if settings.get_nfilters() and (by_hdf5 or getattr(dataset, "engine_filters", None) is None):
         _load_filters(dataset)
     path, is_virtual = _path_of(dataset.id), settings.get_layout() == h5py.h5d.VIRTUAL
     files = {path, *getattr(dataset, "passed_files", ())}  # `follow` has noted those
@@ -167,13 +170,14 @@ def check_readable(dataset: h5py.Dataset, depth: int = 0) -> set[str]:
     mappings: dict[tuple[str, str], list[int]] = {}
     for i in range(settings.get_virtual_count()):
         mappings.setdefault((settings.get_virtual_filename(i), settings.get_virtual_dsetname(i)), []).append(i)
+    by_hdf5 = by_hdf5 or not (isinstance(dataset, VirtualDataset) and dataset.is_regular())
     for names, numbers in mappings.items():
         for source in _virtual_sources(dataset, *names):
             if not all(
                 _covers(source, settings.get_virtual_srcspace(i), settings.get_virtual_vspace(i)) for i in numbers
             ):
                 raise damaged(f"its source {source.name!r} in {source.file.filename} is smaller than what it maps")
-            files |= check_readable(source, depth + 1)
+            files |= check_readable(source, depth + 1, by_hdf5)
     return files
 
 

@@ -11,14 +11,8 @@ from ...core.limits import MAX_EXTENT_BYTES
 from ...storage.failures import check_extent, check_inflation, damaged
 from ..arrays import SampledArray
 from ..layout import ArrayLayout, Filter, Layout, OpaqueLayout, Words
-from .encoding import filters_of, is_plain_type
-from .source import Source
+from .encoding import engine_filters, filters_of, is_plain_type
 
-_ENGINE_FILTERS = {
-    h5py.h5z.FILTER_DEFLATE: Filter.ZLIB,
-    h5py.h5z.FILTER_SHUFFLE: Filter.SHUFFLE,
-    h5py.h5z.FILTER_FLETCHER32: Filter.FLETCHER32,
-}
 _STORAGE = {
     h5py.h5d.COMPACT: "compact",
     h5py.h5d.CONTIGUOUS: "contiguous",
@@ -38,39 +32,36 @@ def details(dataset: h5py.Dataset) -> dict[str, str]:
     return {"chunking": chunks, "filters": ", ".join(name for _, name in filters_of(dataset)) or "none"}
 
 
-def layout_of(source: Source) -> tuple[Layout, str | None]:
+def layout_of(dataset: h5py.Dataset, array: SampledArray) -> tuple[Layout, str | None]:
     """The layout, and why the engine needs h5py to read it, if it does."""
-    dataset, array = source.datasets[0], source.array
-    if reason := _why_opaque(source):
-        return _opaque(dataset, array), reason
+    if reason := _why_opaque(dataset, array):
+        return opaque_layout(dataset, array), reason
     layout = _chunked(dataset, array) if dataset.chunks else _contiguous(dataset, array)
     offsets, sizes, _ = layout.chunks.T
     if (offsets < 0).any() or (sizes < 0).any() or (sizes > dataset.file.id.get_filesize() - offsets).any():
         raise damaged("some of its data lies past its end")
     if reason := _why_undecodable(dataset, layout):
         return replace(layout, by_library=True), reason
-    layout = replace(layout, filters=tuple(_ENGINE_FILTERS[code] for code, _ in filters_of(dataset)))
-    if sizes.any():
+    layout = replace(layout, filters=tuple(engine_filters(dataset) or ()))
+    if sizes.any() and set(layout.filters) <= set(Filter):  # other compressors have no such bound
         check_inflation("a chunk", int(sizes[sizes > 0].min()), _chunk_bytes(layout))
     return replace(layout, fill=_fill(dataset, layout)), None
 
 
-def _opaque(dataset: h5py.Dataset, array: SampledArray) -> OpaqueLayout:
+def opaque_layout(dataset: h5py.Dataset, array: SampledArray) -> OpaqueLayout:
+    return OpaqueLayout(array.count, array.sample_bytes, samples_together(dataset, array))
+
+
+def samples_together(dataset: h5py.Dataset, array: SampledArray) -> int:
     together = dataset.chunks[array.axis] if dataset.chunks and array.axis is not None else 1
-    fits = together * array.sample_bytes <= MAX_EXTENT_BYTES
-    return OpaqueLayout(array.count, array.sample_bytes, together if fits else 1)
+    return together if together * array.sample_bytes <= MAX_EXTENT_BYTES else 1
 
 
-def _why_opaque(source: Source) -> str | None:
+def _why_opaque(dataset: h5py.Dataset, array: SampledArray) -> str | None:
     """Why the engine cannot even fetch the samples' bytes, if it cannot."""
-    dataset, array = source.datasets[0], source.array
     storage = _storage(dataset)
-    if storage == "virtual":
-        return "virtual dataset"
-    if storage in ("compact", "external"):
+    if storage in ("compact", "external", "virtual"):
         return f"{storage} storage"
-    if source.linked_files or len(source.datasets) > 1:
-        return "external links"
     if dataset.dtype.shape:
         return "array element type"
     if storage == "contiguous":
@@ -99,10 +90,9 @@ def _may_misplace_chunks(dataset: h5py.Dataset) -> bool:
 def _why_undecodable(dataset: h5py.Dataset, layout: ArrayLayout) -> str | None:
     """Why the engine can fetch the chunks but not decode them, if it cannot."""
     filters = filters_of(dataset)
-    if foreign := [name for code, name in filters if code not in _ENGINE_FILTERS]:
-        return f"{foreign[0]} filter"
-    if len(set(filters)) < len(filters):
-        return "repeated filter"
+    if engine_filters(dataset) is None:
+        foreign = [name for place, (_, name) in enumerate(filters) if engine_filters(dataset, [place]) is None]
+        return f"{foreign[0]} filter" if foreign else "several compressors"
     if not is_plain_type(dataset):
         return "non-standard element type"
     if layout.dtype.itemsize > len(layout.fill) and not layout.chunks[:, 1].all():

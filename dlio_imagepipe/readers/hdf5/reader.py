@@ -3,18 +3,18 @@
 import itertools
 import os
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, BinaryIO, NoReturn
+from typing import TYPE_CHECKING, BinaryIO, NoReturn, get_args
 
 from numpy.typing import NDArray
 
 from ...core.errors import StorageError
 from ...storage import storage_for
 from ...storage.failures import BadFile, check_one_sample
-from ..base import Description, Opener, Reader, ReadSamples, Samples, WriteOptions
-from ..layout import OpaqueLayout, Words, labels_checksum, sample_count
+from ..base import Compression, Description, Opener, Reader, ReadSamples, Samples, WriteOptions
+from ..layout import Layout, LinkedLayout, OpaqueLayout, Words, labels_checksum, sample_count
 from .errors import reading_hdf5
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ class Hdf5Reader(Reader):
     name = "hdf5"
     suffixes = (".hdf5", ".h5", ".hdf", ".he5", ".nxs", ".cxi")
     other_names = r"(?is).*\.(nc|nc4|mat|nx|nx5)"
+    engine_parser = "hdf5"
     described_when_due = True
     may_link = True
     reads_urls = True
@@ -40,6 +41,7 @@ class Hdf5Reader(Reader):
     uses_opener = False
     has_global_lock = True
     writes_chunks = True
+    compressions = get_args(Compression)
 
     @classmethod
     def recognises(cls, head: bytes) -> bool:
@@ -62,12 +64,12 @@ class Hdf5Reader(Reader):
             return Hdf5Reader(source.options, source.array.dataset_spec).with_findings(path, source.findings)
 
     def describe(self, path: str) -> Description:
-        from .locate import details, layout_of
+        from .locate import details
 
         with self._source(path) as source, reading_hdf5(path):
-            layout, reason = layout_of(source)
+            layout, reason = _layout_of(source)
             labels = source.labels(0, source.array.count)
-            if isinstance(layout, OpaqueLayout):
+            if isinstance(layout, OpaqueLayout | LinkedLayout):
                 layout = replace(layout, labels_checksum=_checksum_of_labels(source))
             return Description(
                 layout,
@@ -105,6 +107,11 @@ class Hdf5Reader(Reader):
 
         write_file(file, samples, labels, options)
 
+    def write_master(self, file: BinaryIO, data_files: Sequence[str], labels: NDArray) -> None:
+        from .writer import write_master
+
+        write_master(file, data_files, labels)
+
     @contextmanager
     def _source(self, path: str) -> Iterator["Source"]:
         from . import links
@@ -118,6 +125,17 @@ class Hdf5Reader(Reader):
             for dataset in source.datasets:  # those in linked files would otherwise stay open
                 stack.callback(dataset.id.close)
             yield source
+
+
+def _layout_of(source: "Source") -> tuple[Layout, str | None]:
+    from .joined import joined_layout
+    from .locate import layout_of, opaque_layout
+
+    first = source.datasets[0]
+    if not (first.is_virtual or len(source.datasets) > 1 or (source.linked_files and not first.external)):
+        return layout_of(first, source.array)
+    joined = "array element type" if first.dtype.shape else joined_layout(source)
+    return (opaque_layout(first, source.array), joined) if isinstance(joined, str) else (joined, None)
 
 
 def _narrowing_warning(source: "Source") -> str | None:

@@ -66,21 +66,17 @@ def _create(dataset: h5py.Dataset, filters: Filters) -> ScratchDataset | None:
     access.set_cache(0, 0, 0, 0)
     file = h5py.h5f.create(NAME_PREFIX + uuid.uuid4().hex.encode(), fapl=access)
     element, space = dataset.id.get_type(), h5py.h5s.create_simple(dataset.chunks)
-    # Some filters, such as bitshuffle, put three parameters of their own before those that they are given.
-    for dropped in (0, 3):
-        settings = dataset.id.get_create_plist()
-        settings.remove_filter(h5py.h5z.FILTER_ALL)
-        settings.set_alloc_time(h5py.h5d.ALLOC_TIME_INCR)
-        settings.set_filter(_LENGTH_FILTER, 0, (math.prod(dataset.chunks) * element.get_size(),))
-        for code, parameters in filters:
-            settings.set_filter(code, h5py.h5z.FLAG_OPTIONAL, parameters[dropped:])
-        try:
-            created = h5py.h5d.create(file, None, element.copy(), space, settings)
-        except (OSError, ValueError, RuntimeError):
-            continue
-        if _filters(created)[1:] == filters:
-            return ScratchDataset(created)
-    return None
+    settings = dataset.id.get_create_plist()
+    settings.remove_filter(h5py.h5z.FILTER_ALL)
+    settings.set_alloc_time(h5py.h5d.ALLOC_TIME_INCR)
+    settings.set_filter(_LENGTH_FILTER, 0, (math.prod(dataset.chunks) * element.get_size(),))
+    for code, parameters in filters:
+        settings.set_filter(code, h5py.h5z.FLAG_OPTIONAL, parameters)
+    try:
+        created = h5py.h5d.create(file, None, element.copy(), space, settings)
+    except (OSError, ValueError, RuntimeError):
+        return None
+    return ScratchDataset(created) if _filters(created)[1:] == filters else None
 
 
 def _filters(dataset: h5py.h5d.DatasetID) -> Filters:

@@ -46,7 +46,7 @@ class Source:
             self._note_guessed_axis(file, key)
         axis = self.array.resolved_axis(options.sample_axis)
         self.options = replace(options, key=key, label_key=label_key, sample_axis=axis)
-        self._starts = [0, *itertools.accumulate(len(dataset) for dataset in self.datasets[:-1])]
+        self.starts = [0, *itertools.accumulate(len(dataset) for dataset in self.datasets[:-1])]
 
     def _note_guessed_axis(self, file: h5py.File, key: str) -> None:
         shape = self.array.shape
@@ -88,8 +88,8 @@ class Source:
         return Samples(self.array.samples_first(selected), self.labels(first, count))
 
     def _frames(self, first: int, end: int) -> Iterator[NDArray]:
-        for number in range(bisect.bisect_right(self._starts, first) - 1, bisect.bisect_left(self._starts, end)):
-            start = self._starts[number]
+        for number in range(bisect.bisect_right(self.starts, first) - 1, bisect.bisect_left(self.starts, end)):
+            start = self.starts[number]
             yield self.datasets[number][max(first - start, 0) : end - start]
 
 

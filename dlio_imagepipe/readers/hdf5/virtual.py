@@ -61,6 +61,13 @@ class VirtualDataset(h5py.Dataset):
         """Whether every mapping can be read here. HDF5 reads the others."""
         return all(self._taken(mapping) is not None for mapping in self._mappings)
 
+    def boxes(self) -> Iterator[tuple[h5py.Dataset, Box, Box]]:
+        """For each mapping of a regular dataset: the source, the part of it that is taken, and the part it fills."""
+        for mapping in self._mappings:
+            taken = self._taken(mapping)
+            assert taken is not None and mapping.filled is not None
+            yield self._source(mapping), taken, mapping.filled
+
     def sources(self) -> Iterator[h5py.Dataset]:
         return map(self._source, self._mappings)
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, BinaryIO
 
 import h5py
@@ -14,6 +14,7 @@ from ...core.errors import ConfigError
 from ..arrays import uniform_samples
 from ..base import WriteOptions
 
+_FRAMES = "entry/data/data"  # where an Eiger detector puts them
 _SLAB_BYTES = 4 << 20  # small samples are written this many bytes at a time
 _SLAB_SAMPLES = 1 << 14
 _MAX_CHUNK_BYTES = (1 << 32) - 1  # HDF5's own limit
@@ -64,7 +65,7 @@ def write_file(file: BinaryIO, samples: Iterable[NDArray | bytes], labels: NDArr
     slab = max(min(_SLAB_BYTES // max(head.nbytes, 1), _SLAB_SAMPLES) // together, 1) * together
     deferring = _DeferringFile(file)
     with h5py.File(deferring, "w") as output:
-        key = "records_0" if options.dlio_layout else "data"
+        key = _FRAMES if options.samples_per_data_file else "records_0" if options.dlio_layout else "data"
         dataset = output.create_dataset(key, (len(labels), *head.shape), head.dtype, track_times=False, **storage)
         first = 0
         while taken := list(itertools.islice(arrays, slab)):
@@ -75,9 +76,18 @@ def write_file(file: BinaryIO, samples: Iterable[NDArray | bytes], labels: NDArr
     deferring.raise_failure()
 
 
+def write_master(file: BinaryIO, data_files: Sequence[str], labels: NDArray) -> None:
+    deferring = _DeferringFile(file)
+    with h5py.File(deferring, "w") as output:
+        for number, name in enumerate(data_files, 1):
+            output[f"{_FRAMES}_{number:06}"] = h5py.ExternalLink(name, _FRAMES)
+        output.create_dataset("labels", data=np.asarray(labels, np.int64), track_times=False)
+    deferring.raise_failure()
+
+
 def _storage(sample: NDArray, count: int, options: WriteOptions) -> dict[str, Any]:
     """Arguments of `create_dataset`; none for a contiguous one."""
-    compressed = options.compression == "gzip"
+    compressed = options.compression != "none"
     if not (compressed or options.byte_shuffle or options.chunk_samples or options.chunk_shape):
         return {}
     within = options.chunk_shape or sample.shape
@@ -86,5 +96,23 @@ def _storage(sample: NDArray, count: int, options: WriteOptions) -> dict[str, An
     chunks = (min(options.chunk_samples or 1, count), *map(min, within, sample.shape))
     if math.prod(chunks) * sample.itemsize > _MAX_CHUNK_BYTES:
         raise ConfigError(f"A chunk of shape {chunks} is past HDF5's limit of 4 GiB. Choose smaller chunks.")
-    compression = {"compression": "gzip", "compression_opts": options.compression_level} if compressed else {}
-    return {"chunks": chunks, "shuffle": options.byte_shuffle, **compression}
+    return {"chunks": chunks, "shuffle": options.byte_shuffle, **_compression(options)}
+
+
+def _compression(options: WriteOptions) -> dict[str, Any]:
+    name, level = options.compression, options.compression_level
+    if name in ("none", "gzip", "lzf"):
+        return {} if name == "none" else {"compression": name, "compression_opts": level if name == "gzip" else None}
+    try:
+        import hdf5plugin
+    except ImportError:
+        raise ConfigError(f"Writing {name} needs an extra: pip install 'dlio_imagepipe[hdf5plugin]'.") from None
+    filters = {
+        "lz4": hdf5plugin.LZ4(),
+        "zstd": hdf5plugin.Zstd(clevel=max(level, 1)),
+        "blosc": hdf5plugin.Blosc(cname="lz4", clevel=level),
+        "bitshuffle": hdf5plugin.Bitshuffle(cname="none"),
+        "bitshuffle_lz4": hdf5plugin.Bitshuffle(cname="lz4"),
+        "bitshuffle_zstd": hdf5plugin.Bitshuffle(cname="zstd", clevel=max(level, 1)),
+    }
+    return dict(filters[name])

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from typing import BinaryIO, ClassVar, cast
+from typing import BinaryIO, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from .. import choice
 from ..arrays import raw_bytes
 from ..base import Description, Findings, Opener, Reader, ReadSamples, Samples, WriteOptions
 from ..image_losses import losses
-from ..layout import Framing, OpaqueLayout, RecordLayout, Words, record_offsets
+from ..layout import Framing, GzipRecordLayout, RecordLayout, Words, record_offsets
 from . import contents, example
 from .frames import LIBRARY_ERRORS, Frames, framed, indexed_offsets, inflates_to_frame, starts_with_frame
 
@@ -29,7 +29,7 @@ class TfRecordReader(Reader):
     suffixes = (".tfrecord", ".tfrecords", ".tfrec", ".tfrecord.gz", ".tfrecords.gz", ".tfrec.gz")
     # Shards, the object detection API's .record, and names without a suffix other than README, _SUCCESS and the like.
     other_names = r"(.*-\d+-of-\d+|.*\.(tfrecords?|records?|tfr)([-_.]\d+)?|(?![A-Z_]+$|Makefile$)[^.]+)(\.gz)?"
-    engine_parser: ClassVar[str | None] = "tfrecord"
+    engine_parser = "tfrecord"
     reads_urls = True
     has_checksums = True
     stock_reader = "tfrecord"
@@ -90,11 +90,7 @@ class TfRecordReader(Reader):
                 offsets = indexed_offsets(path, frames.size)
                 layout = RecordLayout(frames.walk() if offsets is None else offsets, framing=Framing.TFRECORD)
                 return Description(layout, self.spec, details={"compression": "none"})
-            count = 0
-            while frames.skip():
-                count += 1
-        opaque = OpaqueLayout(count, sample_bytes=frames.offset // max(count, 1), together=count)
-        return Description(opaque, self.spec, library_reason="gzip TFRecord", details={"compression": "gzip"})
+            return Description(GzipRecordLayout(frames.walk()), self.spec, details={"compression": "gzip"})
 
     @contextmanager
     def open(self, path: str, opener: Opener, layout: Words | None) -> Iterator[ReadSamples]:
@@ -144,9 +140,8 @@ class TfRecordReader(Reader):
 
 
 class GzipTfRecordReader(TfRecordReader):
-    """`infer_options` returns this when the first file is gzip, which the engine does not inflate."""
+    """`infer_options` returns this when the first file is gzip, which a framework's own reader must be told."""
 
-    engine_parser = None
     gzipped = True
 
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/codecs/checksum.h"
+#include "engine/codecs/compressors.h"
 #include "engine/codecs/inflate.h"
 #include "engine/limits.h"
 
@@ -42,61 +43,94 @@ void swap_words(uint8_t* data, int64_t size) {
   }
 }
 
+// Gives the size of the result.
+int64_t undo(Filter filter, int width, Bytes bytes, uint8_t* to, int64_t room) {
+  switch (filter.kind) {
+    case Filter::kShuffle:
+      unshuffle(bytes, to, width);
+      return bytes.size;
+    case Filter::kZlib:
+      return inflate(bytes, Wrapper::kZlib, to, room);
+    case Filter::kRawDeflate:
+      return inflate(bytes, Wrapper::kRaw, to, room);
+    case Filter::kLzf:
+      return decode_lzf(bytes, to, room);
+    case Filter::kLz4:
+      return decode_lz4(bytes, to, room);
+    case Filter::kZstd:
+      return decode_zstd(bytes, to, room);
+    case Filter::kBlosc:
+      return decode_blosc(bytes, to, room);
+    case Filter::kBitshuffle:
+    case Filter::kBitshuffleLz4:
+    case Filter::kBitshuffleZstd:
+      return decode_bitshuffle(filter, width, bytes, to, room);
+    default:
+      fail("its chunks have a filter that the engine cannot undo");
+  }
+}
+
+bool compresses(Filter filter) {
+  return filter.kind != Filter::kShuffle && filter.kind != Filter::kFletcher32 && filter.kind != Filter::kBitshuffle;
+}
+
+std::optional<Filter> engine_filter(const Hdf5Filter& filter, int width) {
+  const auto& [code, given] = filter;
+  const auto parameter = [&given = given](size_t place) { return place < given.size() ? given[place] : 0; };
+  if (code == 1) return Filter::kZlib;
+  if (code == 2 && parameter(0) == uint32_t(width)) return Filter::kShuffle;
+  if (code == 3) return Filter::kFletcher32;
+  if (code == 32000) return Filter::kLzf;
+  if (code == 32001) return Filter::kBlosc;
+  if (code == 32004) return Filter::kLz4;
+  if (code == 32015) return Filter::kZstd;
+  // Bitshuffle's parameters are its version in two parts, the element's size, the block's elements and the compressor.
+  if (code != 32008 || parameter(2) != uint32_t(width)) return std::nullopt;
+  if (parameter(4) == 0) return Filter(Filter::kBitshuffle, parameter(3));
+  if (parameter(4) == 2) return Filter::kBitshuffleLz4;
+  if (parameter(4) == 3) return Filter::kBitshuffleZstd;
+  return std::nullopt;
+}
+
 }  // namespace
+
+std::optional<std::vector<Filter>> engine_filters(const std::vector<Hdf5Filter>& stored, int width) {
+  std::vector<Filter> filters;
+  for (const Hdf5Filter& one : stored) {
+    const std::optional<Filter> filter = engine_filter(one, width);
+    if (!filter) return std::nullopt;
+    filters.push_back(*filter);
+  }
+  // Between two compressors a chunk's size has no bound that could be checked.
+  if (filters.size() > kMostFilters || std::count_if(filters.begin(), filters.end(), compresses) > 1) return {};
+  return filters;
+}
 
 Bytes undo_filters(const ArrayLayout& layout, const Chunk& chunk, Bytes bytes, int64_t size, Pool& pool, Buffer& owner,
                    uint8_t* preferred) {
   std::vector<Filter> filters;
   for (size_t i = 0; i < layout.filters.size(); ++i) {
-    const bool does_nothing = layout.filters[i] == Filter::kShuffle && layout.dtype.size == 1;
+    const bool does_nothing = layout.filters[i].kind == Filter::kShuffle && layout.dtype.size == 1;
     if (!(chunk.skipped_filters >> i & 1) && !does_nothing) filters.push_back(layout.filters[i]);
   }
   for (size_t left = filters.size(); left-- > 0;) {
-    if (filters[left] == Filter::kForeign) fail("its chunks have a filter that the engine cannot undo");
-    if (filters[left] == Filter::kFletcher32) {
+    const Filter filter = filters[left];
+    if (filter.kind == Filter::kFletcher32) {
       bytes = strip_fletcher32(bytes);
       continue;
     }
-    const bool shuffled = filters[left] == Filter::kShuffle;
-    if (!shuffled) check_inflatable(bytes.size, size);
-    // Filters still to be undone may have added a checksum, or grown what they could not compress.
-    const int64_t room = shuffled ? bytes.size : left ? size + size / 512 + 256 : size;
+    if (filter.kind == Filter::kZlib || filter.kind == Filter::kRawDeflate) check_inflatable(bytes.size, size);
+    // Each filter still to be undone may have added a checksum.
+    const int64_t room = compresses(filter) ? size + left * kFletcherBytes : bytes.size;
     Buffer output = preferred && left == 0 && room == size ? nullptr : pool.take(room);
     uint8_t* to = output ? output->data() : preferred;
-    if (shuffled) {
-      unshuffle(bytes, to, layout.dtype.size);
-      bytes = {to, room};
-    } else {
-      bytes = {to, inflate(bytes, filters[left] == Filter::kZlib ? Wrapper::kZlib : Wrapper::kRaw, to, room)};
-    }
+    bytes = {to, undo(filter, layout.dtype.size, bytes, to, room)};
     owner = std::move(output);
   }
   if (bytes.size < size) fail("a chunk is truncated: it holds ", bytes.size, " bytes of ", size);
   if (!filters.empty() && bytes.size > size)
     fail("a chunk has the wrong length: it holds ", bytes.size, " bytes, not ", size);
   return bytes;
-}
-
-// A control byte below 32 announces literal bytes. Any other starts the length and the distance of a repeat.
-int64_t decode_lzf(Bytes stream, uint8_t* to, int64_t capacity) {
-  int64_t at = 0, written = 0;
-  while (at < stream.size) {
-    const int control = stream[at++];
-    const bool is_literal = control < 32, is_long = control >> 5 == 7;
-    if ((is_literal ? control + 1 : 1 + is_long) > stream.size - at) fail("the lzf stream ends early");
-    const int64_t length = is_literal ? control + 1 : (control >> 5) + 2 + (is_long ? stream[at++] : 0);
-    if (length > capacity - written) fail("the lzf stream is too long");
-    const uint8_t* from = stream.data + at;
-    if (is_literal) {
-      at += length;
-    } else {
-      const int64_t distance = ((control & 31) << 8 | stream[at++]) + 1;
-      if (distance > written) fail("the lzf stream is damaged");
-      from = to + written - distance;
-    }
-    for (int64_t i = 0; i < length; ++i) to[written++] = from[i];  // a repeat may overlap its own output
-  }
-  return written;
 }
 
 void swap_byte_order(uint8_t* data, int64_t size, DType dtype) {

@@ -9,7 +9,6 @@
 namespace dlio {
 namespace {
 
-constexpr int64_t kFrameHeadBytes = 12, kFrameTailBytes = 4;
 constexpr const char* kMalformed = "a record is damaged, or is not a tf.train.Example. Replace or remove the file";
 constexpr int kMostNamesListed = 40;
 
@@ -148,11 +147,14 @@ Array described_array(Bytes example, const std::string& key, const Feature& elem
 
 }  // namespace
 
+bool starts_with_frame(Bytes bytes) {
+  return bytes.size >= kFrameHeadBytes && masked_crc(bytes.slice(0, 8)) == little_endian<uint32_t>(bytes, 8);
+}
+
 Bytes unframe_record(Bytes frame, bool checksum) {
   const int64_t room = frame.size - kFrameHeadBytes - kFrameTailBytes;
   if (room < 0) fail("a record is truncated");
-  const bool length_is_sound = masked_crc(frame.slice(0, 8)) == little_endian<uint32_t>(frame, 8);
-  if (checksum && !length_is_sound) fail("a record's length fails its checksum");
+  if (checksum && !starts_with_frame(frame)) fail("a record's length fails its checksum");
   const uint64_t length = little_endian<uint64_t>(frame, 0);
   if (length > uint64_t(room)) fail("a record is truncated");
   if (length < uint64_t(room)) {

@@ -11,6 +11,10 @@
 
 namespace dlio {
 
+constexpr int64_t kFrameHeadBytes = 12, kFrameTailBytes = 4;
+
+// Whether the bytes start with a length and its checksum.
+bool starts_with_frame(Bytes bytes);
 // The record in a frame, which must hold exactly one.
 Bytes unframe_record(Bytes frame, bool checksum);
 

@@ -1,11 +1,14 @@
 """Frames of a photon-counting detector: powder rings and Bragg spots with Poisson noise, and a few dead pixels."""
 
+import io
 import math
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...recipe import Recipe
 from .base import Content
 
 _BACKGROUND = 12.0  # photons a pixel at the centre; with the rings it sets how well frames compress
@@ -16,6 +19,7 @@ _LEAST_PIXELS_WITH_A_DEAD_ONE = 64
 _KEY_OF_NO_SAMPLE = 1 << 63
 _BITS_A_PIXEL = {True: 4.7, False: 7.0}  # after gzip, with and without the shuffle filter
 _PIXELS_A_SECOND = 7e6
+_TRIAL_SHAPE = (512, 512)
 
 
 class Counts(Content):
@@ -24,6 +28,8 @@ class Counts(Content):
         write = self.recipe.write
         if write.compression == "none":
             return self.decoded_bytes
+        if write.compression != "gzip":
+            return self.decoded_bytes * _stored_share(self.recipe)
         shuffled = write.byte_shuffle and self.recipe.reader.writes_chunks
         return self.decoded_bytes / self.dtype.itemsize * _BITS_A_PIXEL[shuffled] / 8
 
@@ -43,6 +49,14 @@ class Counts(Content):
         dead_count = (pixels + _PIXELS_A_DEAD_ONE - _LEAST_PIXELS_WITH_A_DEAD_ONE) // _PIXELS_A_DEAD_ONE
         frame.flat[self.random(_KEY_OF_NO_SAMPLE).integers(pixels, size=dead_count)] = largest
         return frame.reshape(shape)
+
+
+@lru_cache(maxsize=1)
+def _stored_share(recipe: Recipe) -> float:
+    """Measured on one frame in memory, since it differs widely among the compressors and the element types."""
+    frame, file = Counts(replace(recipe, record_dims=_TRIAL_SHAPE)).sample(0, 0), io.BytesIO()
+    recipe.reader().write(file, [frame], np.zeros(1), replace(recipe.write, chunk_shape=None))
+    return len(file.getbuffer()) / frame.nbytes
 
 
 @lru_cache(maxsize=2)
