@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+import object_store
 import ours
 import peers
 from fio import fio_reads, fio_writes
@@ -198,6 +199,27 @@ class Bench:
         }
         runs = self._runs(*BYTES_ONLY, "accelerator=h100", f"data={folder}", "workload.train.epochs=1", env=env)
         self._show_runs("H100 utilisation with 5 ms on each open and read", "au_percent", runs, 90)
+
+    def _objects(self, objects: object_store.Objects, unit: str, target: float, *threads: tuple[int, ...]) -> None:
+        with object_store.serving(objects, self._inputs.folder):
+            figures = self._measure(unit, object_store.contenders(objects, *threads))
+        peer = fastest(figures, list(figures)[1:])
+        show(f"native / {peer}", ratio(figures, "native", peer), target)
+
+    def s3_small(self) -> None:
+        self._objects(object_store.Objects(1024, 110_592, by_cpu=True), "objects/CPU-s", 3, (1, 8), (1, 8, 32))
+
+    def s3_large(self) -> None:
+        self._objects(object_store.Objects(6, 140 << 20, by_cpu=False), "bytes/s", 1, (2, 8), (1, 3))
+
+    def s3_latency(self) -> None:
+        with (
+            object_store.serving(object_store.Objects(8000, 110_592, by_cpu=False), self._inputs.folder) as endpoint,
+            object_store.delayed(endpoint, 0.02) as env,
+        ):
+            overrides = ("accelerator=h100", f"data={object_store.URL}", "workload.train.epochs=1")
+            runs = self._runs(*BYTES_ONLY, *overrides, env=env)
+        self._show_runs("H100 utilisation with 20 ms on each request", "au_percent", runs, 90)
 
     def trace(self) -> None:
         """Only many short turns resolve a few percent. The file is written between epochs, and is not timed."""

@@ -1,7 +1,6 @@
 """Sets the engine's S3 client up as botocore's is, so that both go the same way with the same credentials."""
 
 import os
-import re
 import threading
 import warnings
 import weakref
@@ -15,7 +14,6 @@ from ...core.errors import ConfigError
 from .client import Client
 
 _RENEWAL_SECONDS = 10.0  # botocore fetches new credentials 15 minutes before the old ones expire
-_ADDRESS = re.compile(r"https?://([\d.]+|\[.*\])(:\d+)?")  # a bucket's name cannot stand before an IP address
 
 # The loaders of a process share their connections, which close with the last of them.
 _in_use: weakref.WeakValueDictionary[Client, _engine.S3Client] = weakref.WeakValueDictionary()
@@ -28,7 +26,7 @@ def engine_client(client: Client) -> _engine.S3Client:
     _in_use[client] = engine = _engine.S3Client(
         endpoints=[(url, get_environ_proxies(url).get(urlsplit(url).scheme, "")) for url in client.endpoints],
         region=client.region,
-        path_style=bool(client.path_style or _ADDRESS.fullmatch(client.endpoints[0])),
+        path_style=bool(client.path_style),
         ca_bundle=client.ca_bundle or os.environ.get("REQUESTS_CA_BUNDLE") or get_cert_path(True),
         whole_uri_keys=bool(settings.whole_uri_keys),
         max_attempts=settings.max_attempts,
