@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+import detector
 import object_store
 import ours
 import peers
@@ -101,6 +102,31 @@ class Bench:
         folder = self._inputs.hdf5_scalars()
         rivals = {"h5py": partial(peers.h5py_slabs, folder, 4096, PEER_SECONDS / 2)}
         self._against(folder, rivals, {"h5py": 1.5}, batch_size=4096, access="sequential", shuffle=False)
+
+    def eiger(self) -> None:
+        folder = detector.eiger(self._inputs)
+        rivals = {"h5py x 2": partial(detector.h5py_frames, folder, 4, PEER_SECONDS, 2)}
+        self._against(folder, rivals, {"h5py x 2": 2}, batch_size=4)
+
+    def _one_sample(self, microseconds: int) -> None:
+        for size, count, batch_size in [(150_528, 32_768, 64), (2_828_486, 2048, 4)]:
+            options = {"batch_size": batch_size, "sample_axis": None}
+            contenders = {
+                name: partial(ours.library, detector.one_sample_files(self._inputs, name, size, count), **options)
+                for name in ("hdf5", "npy")
+            }
+            for contender in contenders.values():
+                warm_up(contender.args[0])
+            with detector.latency(self._inputs.folder, microseconds):
+                figures = self._measure("samples/s", contenders)
+            show(f"hdf5 / npy, files of {size:,} bytes", ratio(figures, *contenders), 0.7)
+
+    def hdf5_one_sample(self) -> None:
+        self._one_sample(0)
+
+    def hdf5_one_sample_latency(self) -> None:
+        """With 1 ms on each open and read."""
+        self._one_sample(1000)
 
     def npz(self) -> None:
         folder = self._inputs.npz()

@@ -31,7 +31,7 @@ def eiger(inputs: Inputs, folder: Path) -> None:
     data_files = sorted(Path(ensure_dataset(recipe, inputs.folder / "generated_eiger"), "train").glob("*_data_*"))
     for path in data_files:
         os.link(path, folder / path.name)
-    with h5py.File(folder / "master.h5", "w") as master:
+    with h5py.File(folder / "eiger_master.h5", "w") as master:
         for number, path in enumerate(data_files * _REPEATS, 1):
             master[f"entry/data/data_{number:06}"] = h5py.ExternalLink(path.name, "entry/data/data")
 
@@ -39,7 +39,7 @@ def eiger(inputs: Inputs, folder: Path) -> None:
 def _h5py_rate(folder: Path, batch_size: int, seconds: float) -> float:
     import hdf5plugin  # noqa: F401  (registers its filters)
 
-    arrays = list(h5py.File(folder / "master.h5")["entry/data"].values())
+    arrays = list(h5py.File(folder / "eiger_master.h5")["entry/data"].values())
     batch = np.empty((batch_size, *arrays[0].shape[1:]), arrays[0].dtype)
 
     def batches() -> Iterator[np.ndarray]:
