@@ -19,7 +19,7 @@ void tfrecord(Bytes input);
 // The first sample and the count less one (a byte each), switches, a counted list of layout words, then the file,
 // which stands for any linked file too.
 void chunks(Bytes input);
-// Four bytes that place a crop, switches, then a file.
+// Four bytes that place a crop, switches, then a file. A PNG's switches can ask for bare deflate blocks instead.
 void png(Bytes input);
 void jpeg(Bytes input);
 // Seven bytes of settings, then counted lists: first ids, layout starts, layout words, patch starts, name offsets;

@@ -4,7 +4,9 @@
 
 #include "engine/codecs/checksum.h"
 #include "engine/codecs/image.h"
+#include "engine/codecs/inflate.h"
 #include "engine/codecs/jpeg_header.h"
+#include "engine/codecs/png_inflate.h"
 #include "engine/simd.h"
 #include "engine/transforms/resize.h"
 #include "fuzz/fuzz.h"
@@ -12,7 +14,7 @@
 namespace dlio::fuzz {
 namespace {
 
-enum PngSwitch { kRepairChecksums = 1, kDeflateRows = 2 };
+enum PngSwitch { kRepairChecksums = 1, kDeflateRows = 2, kBareStream = 4, kInstructionSetStep = 8 };
 
 Box box_within(const Image& image, Bytes place) {
   const int64_t top = place[0] % image.height, left = place[1] % image.width;
@@ -56,11 +58,25 @@ std::vector<uint8_t> repaired(Bytes file, bool deflate_rows) {
   return sound;
 }
 
+// `blocks` have no zlib header or checksum, so that zlib can give them the right ones.
+void compare_inflaters(Bytes blocks, int64_t limit) {
+  std::vector<uint8_t> expected(limit + 1), stream{0x78, 0x9C};
+  expected.resize(inflate_prefix(blocks, Wrapper::kRaw, expected.data(), expected.size()));
+  stream.insert(stream.end(), blocks.begin(), blocks.end());
+  append_number(stream, dlio::adler32(view(expected)));
+  stream.shrink_to_fit();
+  std::vector<uint8_t> found(expected.size() + kPhotoInflateSlack);
+  if (!inflate_photo(view(stream), found.data(), expected.size())) fail("the inflater for photos declines it");
+  expect(std::equal(expected.begin(), expected.end(), found.begin()), "both inflaters give the same bytes");
+}
+
 }  // namespace
 
 void png(Bytes input) {
   const Bytes place = take(input, 4);
   const int switches = take_byte(input);
+  choose_instruction_set(switches / kInstructionSetStep);
+  if (switches & kBareStream) return compare_inflaters(input, big_endian(place, 0, 2));
   std::vector<uint8_t> sound;
   if (switches & kRepairChecksums) input = view(sound = repaired(input, switches & kDeflateRows));
   const auto image = open_image(input);

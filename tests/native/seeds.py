@@ -31,7 +31,7 @@ from dlio_imagepipe.readers.layout import (
 TARGETS = ("npy", "npz", "hdf5", "tfrecord", "chunks", "png", "jpeg", "index")
 
 CHECKSUM, LABEL, SHORTCUT, FIRST_AXIS, LAST_AXIS, FRAMED = 1, 2, 4, 8, 16, 32
-REPAIR_CHECKSUMS, DEFLATE_ROWS = 1, 2
+REPAIR_CHECKSUMS, DEFLATE_ROWS, BARE_STREAM, INSTRUCTION_SET = 1, 2, 4, 8
 CROP = bytes([1, 2, 3, 4])
 
 
@@ -149,6 +149,10 @@ def png():
     for data in _images("png"):
         yield CROP + bytes([REPAIR_CHECKSUMS]) + data
         yield CROP + bytes([REPAIR_CHECKSUMS | DEFLATE_ROWS]) + _with_plain_rows(data)
+    residues = np.random.default_rng(0).laplace(0, 6, 20000).astype(int).astype(np.uint8).tobytes()
+    for number, (size, level) in enumerate([(40, 6), (300, 0), (900, 6), (20000, 1), (20000, 6)]):
+        blocks = zlib.compress(residues[:size] + residues[:30], level)[2:-4]
+        yield b"\xff" * 4 + bytes([BARE_STREAM | number * INSTRUCTION_SET]) + blocks
 
 
 def jpeg():

@@ -82,6 +82,14 @@ uint32_t crc32(Bytes bytes, uint32_t so_far) {
 #endif
 }
 
+uint32_t adler32(Bytes bytes) {
+#if defined(DLIO_LIBDEFLATE)
+  return libdeflate_adler32(1, bytes.data, bytes.size);
+#else
+  return adler32_z(1, bytes.data, bytes.size);
+#endif
+}
+
 uint32_t crc32c(Bytes bytes) {
 #if defined(__x86_64__)
   if (__builtin_cpu_supports("sse4.2")) return ~crc32c_hardware(UINT32_MAX, bytes);

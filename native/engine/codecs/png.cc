@@ -6,7 +6,8 @@
 #include "engine/codecs/checksum.h"
 #include "engine/codecs/image.h"
 #include "engine/codecs/inflate.h"
-#include "engine/codecs/png_filters.h"
+#include "engine/codecs/png_inflate.h"
+#include "engine/codecs/png_kernels.h"
 #include "engine/limits.h"
 #include "engine/memory.h"
 
@@ -122,7 +123,7 @@ class Png : public Image {
     for (const Pass& pass : passes_) {
       const int64_t step = stride(pass.columns_before(width));
       for (int64_t left = step ? pass.rows_above(height) : 0; left > 0; --left, row += step) {
-        unfilter_png_row(*row, nullptr, nullptr, 0, 1);
+        if (*row > kPaethFilter) fail("the PNG is damaged: a row has filter ", int{*row});
       }
     }
   }
@@ -131,7 +132,8 @@ class Png : public Image {
     const int64_t size = filtered_bytes();
     const Bytes data = joined_data();
     thread_local Scratch scratch;
-    uint8_t* rows = scratch.reserve(size + kPngRowSlack);
+    uint8_t* rows = scratch.reserve(size + kPhotoInflateSlack);
+    if (inflate_photo(data, rows, size)) return rows;
     try {
       if (inflate(data, Wrapper::kZlib, rows, size) == size) return rows;
     } catch (const DataError&) {
@@ -144,11 +146,7 @@ class Png : public Image {
 
   // No pixel depends on one to its right or below it.
   void unfilter(uint8_t* rows, int64_t step, int64_t count, int64_t columns) const {
-    const std::vector<uint8_t> zeros(row_bytes(columns) + kPngRowSlack);
-    const uint8_t* above = zeros.data();
-    for (uint8_t* row = rows; count-- > 0; above = row + 1, row += step) {
-      unfilter_png_row(row[0], row + 1, above, row_bytes(columns), row_bytes(1));
-    }
+    unfilter_png_rows(rows, step, count, row_bytes(columns), row_bytes(1));
   }
 
   void to_rgb(const uint8_t* row, int64_t column, uint8_t* rgb) const {
