@@ -17,10 +17,17 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # With three frameworks loaded, each full collection walks millions of objects.
 gc.set_threshold(50_000, 20, 100)
 _SLOWEST_FIRST = ("pipe", "native", "benchmark", "mpi", "studies", "loaders")
+_SLOW_FIXTURES = {"bench", "job", "module_job", "python", "hosts", "mpich", "open_mpi", "sanitized", "s3_server"}
+_FRAMEWORKS = {"tf_native", "tensorflow", "as_tf_dataset", "dali", "pytorch", "keras", "torch"}
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Quick files come last, so that the workers end together."""
+    """Marks tests that start a process or a framework as slow. Quick files come last, so the workers end together."""
+    for item in items:
+        case = item.name.partition("[")[2].removesuffix("]")
+        if _SLOW_FIXTURES.intersection(item.fixturenames) or _FRAMEWORKS.intersection(case.split("-")):
+            item.add_marker(pytest.mark.slow)
     places = {folder: place for place, folder in enumerate(_SLOWEST_FIRST)}
     items.sort(key=lambda item: places.get(item.path.parent.name, len(places)))
 
