@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
@@ -18,7 +17,7 @@ from .eviction import Evictor, flush_servers, remember_reads
 from .gpu import RankGpu
 from .recorder import Recorder
 from .residency import is_resident
-from .steps import StepLoop
+from .steps import CheckpointHook, StepLoop
 from .synthetic import resident_step, synthetic_rate
 
 if TYPE_CHECKING:
@@ -97,7 +96,7 @@ class Epochs:
         settings = self.train_settings
         for epoch in range(1, settings.epochs + 1):
             self._epoch(loop, epoch)
-            if self.checkpointer and self.checkpointer.due_after_epoch(epoch):
+            if self.checkpointer and self.checkpointer.schedule.due_after_epoch(epoch):
                 self.checkpointer.write(f"epoch-{epoch}")
             if self.evaluation and self._evaluation_is_due(epoch):
                 self._pass(self.evaluation, epoch, "Evaluation")
@@ -124,7 +123,7 @@ class Epochs:
         epoch: int,
         label: str,
         seconds: float | None = None,
-        checkpoint: Callable[[int], bool] | None = None,
+        checkpoint: CheckpointHook | None = None,
     ) -> RankRecord:
         evicted = self.cache.apply(loop.loader.job.index, self.world)
         resident = self._is_resident(loop, evicted.percent)
@@ -155,9 +154,11 @@ class Epochs:
             return is_resident(loop.loader.job.index, self.world)
         return evicted == 0
 
-    def _checkpoint_if_due(self, steps_of_epoch: int) -> bool:
-        step = self.steps + steps_of_epoch
-        if not (self.checkpointer and self.checkpointer.due_after_step(step)):
+    def _checkpoint_if_due(self, steps_of_epoch: int, start: float, fed: float, end: float) -> bool:
+        assert self.checkpointer
+        if steps_of_epoch > 1:  # the first step waits for empty queues to fill
+            self.checkpointer.count_step(start, end - start, fed - start)
+        if not self.checkpointer.schedule.due_after_step(step := self.steps + steps_of_epoch):
             return False
         self.checkpointer.write(f"step-{step}")
         return True

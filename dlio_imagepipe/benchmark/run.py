@@ -45,8 +45,9 @@ def run(config: Config, world: World, folder: Path, *, quiet: bool = False) -> S
             if workflow.checkpoint and not workflow.train:
                 from ..checkpoint.checkpointer import checkpoint_only
 
-                model_bytes = config.workload.model.model_size_bytes
-                recorder.summary.checkpoint = checkpoint_only(config.workload.checkpoint, model_bytes, world)
+                for warning in () if quiet or workflow.evaluation else config.warnings:
+                    world.say(f"Warning: {warning}", "yellow")
+                recorder.summary.checkpoint = checkpoint_only(config.workload.checkpoint, config.workload.model, world)
             return recorder.complete()
         except (Exception, KeyboardInterrupt) as error:
             if not started and isinstance(error, ConfigError | DataError):
@@ -69,7 +70,7 @@ def _prepare(config: Config, world: World, recorder: Recorder, stack: ExitStack)
         from ..checkpoint.checkpointer import Checkpointer
 
         epochs = workload.train.epochs if workload.train.duration is None else None
-        checkpointer = Checkpointer(workload.checkpoint, workload.model.model_size_bytes, world, epochs=epochs)
+        checkpointer = Checkpointer(workload.checkpoint, workload.model, world, epochs=epochs)
     root, cores = locate(config, world), core_budget(world.host)
     with world.watchdog.untimed("preparing to read", root):
         loops = {}

@@ -22,6 +22,9 @@ from .compute.accelerator import Accelerators, Emulated
 # A later wake-up than this is a stall of the host, which shorter steps must not make up for.
 _MOST_CARRIED_SECONDS = 0.02
 
+# It takes the steps done, and when the last one began, got its data and ended. It tells whether it wrote a checkpoint.
+CheckpointHook = Callable[[int, float, float, float], bool]
+
 
 def _add_step(record: RankRecord, figures: tuple, due: float, slowest_overshoot: float) -> float:
     """Takes the fields of a `Step`. Returns how much shorter the next sleep is, to make up for a late wake-up."""
@@ -55,9 +58,9 @@ class StepLoop:
         seconds: float | None = None,
         logged_steps: int = 0,
         advance: Callable[[int, int], None] = lambda done, total: None,
-        checkpoint: Callable[[int], bool] | None = None,
+        checkpoint: CheckpointHook | None = None,
     ) -> RankRecord:
-        """All ranks stop at the first step after `seconds`. `checkpoint(steps done)` tells whether it wrote one."""
+        """All ranks stop at the first step after `seconds`."""
         loader, watchdog = self.loader, self.world.watchdog
         record = RankRecord(loader.job.steps, logged_steps)
         loader.take_tally()
@@ -95,7 +98,7 @@ class StepLoop:
         most: Callable[[float, float, float], Sequence[float]],
         seconds: float | None,
         advance: Callable[[int, int], None],
-        checkpoint: Callable[[int], bool] | None,
+        checkpoint: CheckpointHook | None,
     ) -> None:
         """Between two steps only clocks are read, since code runs slowly after a sleep and 35 us would cost 1%.
 
@@ -131,7 +134,7 @@ class StepLoop:
             end = synchronised = now()
             if checkpoint:
                 watchdog.waiting = None
-                end = now() if checkpoint(step + 1) else end
+                end = now() if checkpoint(step + 1, start, fed, end) else end
             previous = (start, fed, computed, synchronised, end, compute, idle, samples), due, last_woke - last_due
             if seconds is not None and elapsed >= seconds:
                 break

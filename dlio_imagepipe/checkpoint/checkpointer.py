@@ -1,106 +1,141 @@
-"""Checkpoints of all ranks: when they are due, their timing, and recovery. docs/checkpoints.md has the figures."""
+"""Checkpoints of all ranks: the plan, a writer and the schedule under one clock."""
 
-import errno
+import math
+import os
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
 
-from ..config.schema import Checkpoint
+from ..config.schema import Checkpoint, Model
 from ..core import units
 from ..core.errors import ConfigError
 from ..core.usage import Meter
 from ..mpi.abort import Failure, give_up_after
+from ..mpi.machine import memory_of_host
 from ..mpi.world import World
 from ..results.cache_state import Watch, cache_state, common_state
 from ..results.figures import ratio, whole
 from ..results.summary import CheckpointRead, Checkpoints, CheckpointWrite
 from ..storage import absolute, is_folder, storage_for
 from ..storage.base import Fetched
+from .background import BackgroundWrite, Overlap
 from .folder import CheckpointFolder
-from .shard import CheckpointBuffers
+from .plan import bytes_of, plan_for
+from .schedule import Schedule
+from .shard import Shard, Snapshot, shards_of
+from .writers import writer_for
+from .writers.base import FOLDER_KEY, naming_failure
 
-_FOLDER_KEY = "workload.checkpoint.checkpoint_folder"
 _CLEAN_UP_SECONDS = 1.5  # after a failure; the summary is saved next, and the storage may hang
 
 
-def checkpoint_only(settings: Checkpoint, size: int, world: World) -> Checkpoints:
-    checkpointer, count = Checkpointer(settings, size, world, training=False), settings.num_checkpoints_write
+def checkpoint_only(settings: Checkpoint, model: Model, world: World) -> Checkpoints:
+    checkpointer, count = Checkpointer(settings, model, world, training=False), settings.num_checkpoints_write
     with world.console.progress("Checkpoints") as advance:
         for number in range(1, count + 1):
+            if number > 1:
+                checkpointer.schedule.pause()
             checkpointer.write(f"checkpoint-{number}")
             advance(number, count)
     return checkpointer.finish()
+
+
+class _Started(NamedTuple):
+    """The times at which a checkpoint was due, its snapshot began, and its writes began."""
+
+    due: float
+    snapshot: float
+    writing: float
 
 
 class Checkpointer:
     """All ranks make the same calls. The constructor refuses on all; a later failure is one rank's `OSError`."""
 
     def __init__(
-        self, settings: Checkpoint, size: int, world: World, *, training: bool = True, epochs: int | None = None
+        self, settings: Checkpoint, model: Model, world: World, *, training: bool = True, epochs: int | None = None
     ) -> None:
-        """`size` is of one checkpoint over all ranks. `epochs`, where it is known, tells how much room they need."""
-        self._settings, self._world, self._training = settings, world, training
+        """`epochs`, where it is known, tells how much room the checkpoints need."""
+        self._settings, self._world = settings, world
+        self.schedule = Schedule(settings, training, epochs)
+        self._plan = plan = plan_for(model, settings, world.size)
+        self._own_bytes = bytes_of(plan.files(world.rank))
         self._writes: list[CheckpointWrite] = []
+        self._background: tuple[BackgroundWrite, _Started] | None = None
+        self._overlap = Overlap()
         self._lost_seconds = 0.0
         self._on_abort = ExitStack()
-        self._buffers = CheckpointBuffers()
         self._sees_rank_0s_folder = True
         self._reads_only = not (training or settings.num_checkpoints_write)
         self._parent = parent = absolute(settings.checkpoint_folder)
         self._storage = storage_for(parent)
         self._recovered_rank = self._choose_recovered_rank()
+        with world.watchdog.starting_up():
+            self._writer = world.together(lambda: writer_for(settings, self._storage))
+        shaping = {key: getattr(settings, key) for key in ("writer", "streams")}
+        layout = plan.facts | {key: value for key, value in shaping.items() if value != getattr(Checkpoint, key)}
         with world.watchdog.untimed("preparing the checkpoints in", parent):
             choose = CheckpointFolder.kept if self._reads_only else CheckpointFolder.new
-            self._folder = world.first(lambda: choose(parent, size, world.size))
+            self._folder = world.first(lambda: choose(parent, plan.size, world.size, layout))
             if not self._reads_only:
-                self._check_folder(self._expected_count(epochs))
+                self._check_folder()
             self._file_system = world.first(lambda: self._storage.describe(parent))["type"]
+            self._snapshot = self._make_snapshot()
 
-    def due_after_step(self, step: int) -> bool:
-        every = self._settings.steps_between_checkpoints
-        return every is not None and step % every == 0
-
-    def due_after_epoch(self, epoch: int) -> bool:
-        settings = self._settings
-        since = epoch - settings.checkpoint_after_epoch
-        by_epochs = settings.steps_between_checkpoints is None
-        return by_epochs and since >= 0 and since % settings.epochs_between_checkpoints == 0
+    def count_step(self, start: float, seconds: float, wait: float) -> None:
+        """Take note of a training step and its wait for data."""
+        if self._settings.asynchronous:
+            self._overlap.add(start, seconds, wait)
+        if self._background:
+            self._background[0].raise_failure()
 
     def write(self, label: str) -> None:
+        """Returns when training may go on."""
         called, folder, world = time.monotonic(), self._folder, self._world
-        folder.labels.append(label)
-        shard = folder.shard(len(folder.labels) - 1, world.rank)
-        with world.watchdog.untimed("writing a checkpoint to", folder.path), _naming_failure("written", shard.path):
-            if not self._writes:
+        with world.watchdog.untimed("writing a checkpoint to", folder.path):
+            world.barrier()
+            due = time.monotonic()
+            self._await_background()
+            folder.labels.append(label)
+            if len(folder.labels) == 1:
                 self._on_abort.enter_context(world.on_abort(self._clean_up))
-                self._storage.make_folders([folder.path])
+                with naming_failure("written", folder.path):
+                    self._storage.make_folders([folder.path])
+            shards, snapshot_began = self._shards(len(folder.labels) - 1, world.rank), time.monotonic()
+            shards = self._snapshot.take(shards) if self._snapshot else shards
             world.barrier()
-            start = time.monotonic()
-            waited = self._buffers.write(shard)
-            world.barrier()
-            seconds = time.monotonic() - start
-            if self._settings.keep_files and world.rank == 0:
-                folder.record_newest()
-        waited = world.total(waited) / world.size
-        self._writes.append(CheckpointWrite(label, seconds, folder.size / seconds, waited))
+            started = _Started(due, snapshot_began, time.monotonic())
+            if self._settings.asynchronous:
+                self._background = BackgroundWrite(self._writer, shards), started
+            else:
+                waited = self._writer.write(shards)
+                self._record(started, time.monotonic(), waited)
         self._lost_seconds += time.monotonic() - called
 
     def finish(self) -> Checkpoints:
-        """Recover, clean up, and return the summary's section."""
-        folder, wanted = self._folder, self._settings.num_checkpoints_read
+        """Wait for the last write, recover, clean up, and return the summary's section."""
+        folder, settings, plan, world = self._folder, self._settings, self._plan, self._world
         count = len(folder.labels)
-        with self._world.watchdog.untimed("reading or removing the checkpoints in", folder.path):
-            if self._writes and self._world.rank == 0:
-                with _naming_failure("listed", folder.path):
+        with world.watchdog.untimed("writing a checkpoint to", folder.path):
+            self._await_background()
+        self._snapshot = None  # recovery may need its memory
+        with world.watchdog.untimed("reading or removing the checkpoints in", folder.path):
+            if self._writes and world.rank == 0:
+                with naming_failure("listed", folder.path):
                     folder.merge_journal()
-            reads = [self._recover(count - 1 - number % count) for number in range(wanted if count else 0)]
-            kept = self._reads_only or (self._settings.keep_files and count > 0)
+            reads = []
+            for number in range(settings.num_checkpoints_read if count else 0):
+                if reads or self._writes:
+                    self.schedule.pause()
+                reads.append(self._recover(count - 1 - number % count))
+            kept = self._reads_only or (settings.keep_files and count > 0)
             if not kept:
-                folder.remove_shards(self._world.rank)
+                folder.remove(self._paths(range(count), [world.rank]))
                 self._remove_folder()
         self._on_abort.close()
         write_seconds, read_seconds = (sum(each.seconds for each in entries) for entries in (self._writes, reads))
+        during, between = self._overlap.figures(world)
         return Checkpoints(
             folder=folder.path if kept else self._parent,
             file_system=self._file_system,
@@ -108,36 +143,103 @@ class Checkpointer:
             writes=len(self._writes),
             write_seconds=write_seconds,
             write_bytes_per_second=ratio(folder.size * len(self._writes), write_seconds),
-            training_seconds_lost=self._lost_seconds if self._training else None,
+            training_seconds_lost=self._lost_seconds if self.schedule.training else None,
             reads=len(reads),
             read_seconds=read_seconds,
             read_bytes_per_second=ratio(folder.size * len(reads), read_seconds),
             cache=common_state(read.cache for read in reads) if reads else None,
-            read_by_another_rank=self._recovered_rank != self._world.rank,
+            read_by_another_rank=self._recovered_rank != world.rank,
             per_write=self._writes,
             per_read=reads,
+            writer=settings.writer,
+            streams=settings.streams,
+            direct=settings.direct,
+            asynchronous=settings.asynchronous,
+            files=round(world.total(len(self._writer.paths(shards_of(plan.files(world.rank), "", 0, world.rank))))),
+            ranks=world.size,
+            full_ranks=plan.full_ranks,
+            full_bytes=plan.full_size,
+            shrunk_by=plan.shrunk_by,
+            steps_during_writes=during,
+            steps_between_writes=between,
+        )
+
+    def _shards(self, number: int, rank: int) -> list[Shard]:
+        folder = self._folder
+        prefix = os.path.join(folder.path, folder.labels[number])
+        return shards_of(self._plan.files(rank), prefix, folder.seed + number, rank)
+
+    def _paths(self, numbers: Iterable[int], ranks: Iterable[int]) -> Iterator[str]:
+        for number in numbers:
+            for rank in ranks:
+                yield from self._writer.paths(self._shards(number, rank))
+
+    def _await_background(self) -> None:
+        """One checkpoint is written at a time, since there is one snapshot."""
+        written = -math.inf
+        if self._background:
+            write, started = self._background
+            self._record(started, write.wait(), 0.0)
+            self._background, written = None, started.writing + self._writes[-1].seconds
+        self._overlap.sort(written)
+
+    def _record(self, started: _Started, ended: float, waited: float) -> None:
+        """Once this rank's files are durable. Each time is the slowest rank's."""
+        folder, world = self._folder, self._world
+        own = ended - started.writing, started.writing - started.snapshot, started.writing - started.due
+        seconds, snapshot, before_writes = map(max, zip(*world.each(lambda: own), strict=True))
+        if self._settings.keep_files and world.rank == 0:
+            with naming_failure("listed", folder.path):
+                folder.record_newest()
+        self._writes.append(
+            CheckpointWrite(
+                folder.labels[-1],
+                seconds,
+                folder.size / seconds,
+                world.total(waited) / world.size,
+                snapshot_seconds=snapshot if self._snapshot else 0.0,
+                stall_seconds=before_writes + (0.0 if self._settings.asynchronous else seconds),
+                durable_seconds=before_writes + seconds,
+            )
         )
 
     def _recover(self, number: int) -> CheckpointRead:
         world, witness = self._world, self._storage.witness(self._parent)
-        own, shard = (self._folder.shard(number, rank) for rank in (world.rank, self._recovered_rank))
-        with suppress(FileNotFoundError):  # the rank that recovers it reports that
-            self._storage.evict(own.path)
-        with _naming_failure("recovered", shard.path):
-            self._storage.evict(shard.path)
-            world.barrier()
-            meter, watch = Meter([], witness.fetched_bytes), Watch(witness, world.host)
-            world.barrier()
-            start = time.monotonic()
-            checksums = self._buffers.read(shard)
-            world.barrier()
-            seconds = time.monotonic() - start
-            charged = meter.used([]).storage_bytes
-            fetched = watch.fetched(shard.size, charged)
-            self._buffers.verify(shard, checksums)
+        for path in self._paths([number], {world.rank, self._recovered_rank}):
+            with naming_failure("recovered", path), suppress(FileNotFoundError):  # the read reports that
+                self._storage.evict(path)
+        shards = self._shards(number, self._recovered_rank)
+        world.barrier()
+        meter, watch = Meter([], witness.fetched_bytes), Watch(witness, world.host)
+        world.barrier()
+        start = time.monotonic()
+        verify = self._writer.read(shards)
+        world.barrier()
+        seconds = time.monotonic() - start
+        charged = meter.used([]).storage_bytes
+        fetched = watch.fetched(sum(shard.size for shard in shards), charged)
+        verify()
         size, bounds = self._folder.size, Fetched(*map(world.total, fetched))
-        label, cache = self._folder.labels[number], cache_state(size, bounds)
+        label, cache = self._folder.labels[number], cache_state(size, bounds, direct=self._settings.direct)
         return CheckpointRead(label, seconds, size / seconds, whole(world.total(charged)), cache, witness.name)
+
+    def _make_snapshot(self) -> Snapshot | None:
+        settings, world = self._settings, self._world
+        if not (self._writer.needs_snapshot or (settings.asynchronous and not self._reads_only)):
+            return None
+        needed, memory = world.host.total(self._own_bytes), memory_of_host(world)
+
+        def check() -> None:
+            if needed > memory:
+                raise ConfigError(
+                    f"PyTorch's writers and asynchronous checkpoints hold each rank's share in memory. The host of "
+                    f"rank {world.rank} needs {units.size(needed)} for that, and has {units.size(memory)}. Use more "
+                    "hosts, or workload.checkpoint.writer=raw with asynchronous=false."
+                )
+
+        world.together(check)
+        shards = shards_of(self._plan.files(world.rank), "", 0, world.rank)
+        return None if self._reads_only else Snapshot(shard.size for shard in shards)
 
     def _choose_recovered_rank(self) -> int:
         """The rank whose file this one recovers: with a shift, one of another host wherever the placement allows."""
@@ -150,48 +252,56 @@ class Checkpointer:
         shift = max(Counter(hosts).values()) % world.size or 1
         return by_host[(by_host.index(world.rank) + shift) % world.size]
 
-    def _check_folder(self, count: int) -> None:
+    def _check_folder(self) -> None:
         """Refuse an unusable folder now, not after hours of training. The check leaves no folder of ours behind."""
         folder, world = self._folder, self._world
-        needed = count * folder.size * world.host.size // world.size
+        host_bytes = world.host.total(self._own_bytes)
 
-        def attempt() -> None:
+        def attempt(size: float) -> None:
+            needed = self.schedule.expected_writes * size
             if self._settings.recovery_rank_shift and not self._sees_rank_0s_folder:
                 raise ConfigError(
                     f"{world.rank_name} does not share {self._parent} with rank 0, so it cannot recover "
-                    f"another rank's checkpoint. Choose a shared {_FOLDER_KEY}, or leave out recovery_rank_shift."
+                    f"another rank's checkpoint. Choose a shared {FOLDER_KEY}, or leave out recovery_rank_shift."
                 )
             try:
                 self._storage.make_folders([folder.path])
+                if world.rank == 0:
+                    self._storage.check_writable(folder.path)
                 free = self._storage.free_space(folder.path).bytes
             except OSError as error:
                 raise ConfigError(
-                    f"Checkpoints cannot be written in {self._parent}: {error.strerror}. Choose another {_FOLDER_KEY}."
+                    f"Checkpoints cannot be written in {self._parent}: {error.strerror}. Choose another {FOLDER_KEY}."
                 ) from error
             if free < needed:
                 raise ConfigError(
                     f"The checkpoints need {units.size(needed)}, but {self._parent} has {units.size(free)} free. "
-                    f"Free some, write fewer, or choose another {_FOLDER_KEY}."
+                    f"Free some, write fewer, or choose another {FOLDER_KEY}."
                 )
 
         try:
-            world.first(attempt)
+            world.first(lambda: attempt(host_bytes))
             if self._storage.is_mounted:  # every host sees an object store alike
                 self._sees_rank_0s_folder = world.together(lambda: is_folder(folder.path))
-            world.together(attempt)
+            shared = not world.any(not self._sees_rank_0s_folder)
+            world.together(lambda: attempt(folder.size if shared else host_bytes))
+            if self._settings.direct:
+                world.first(self._check_direct)
         except ConfigError:
             self._remove_folder()
             raise
         self._remove_folder()
 
-    def _expected_count(self, epochs: int | None) -> int:
-        """How many checkpoints there will be, as far as that is known before the dataset is."""
-        settings = self._settings
-        if not self._training:
-            return settings.num_checkpoints_write
-        if settings.steps_between_checkpoints or epochs is None:
-            return 1
-        return len(range(settings.checkpoint_after_epoch, epochs + 1, settings.epochs_between_checkpoints))
+    def _check_direct(self) -> None:
+        path = os.path.join(self._folder.path, "direct")
+        try:
+            with self._storage.publish(path, streaming=True) as file:
+                self._storage.set_direct(file, True)
+            self._storage.remove(path)
+        except OSError as error:
+            raise ConfigError(
+                f"{self._parent} takes no direct writes: {error.strerror}. Leave out workload.checkpoint.direct."
+            ) from error
 
     def _remove_folder(self) -> None:
         self._world.barrier()
@@ -204,18 +314,10 @@ class Checkpointer:
 
         If the failing rank removed its own at once, a rank that was reading it could report that as the cause.
         """
-        rank = self._world.rank
+        rank, self._writer.stopped = self._world.rank, True
         if rank and self._sees_rank_0s_folder:
             return
         ranks = range(rank, rank + 1) if rank else range(self._world.size)
-        give_up_after(_CLEAN_UP_SECONDS, lambda: self._folder.clean_up(ranks, self._settings.keep_files))
-
-
-@contextmanager
-def _naming_failure(participle: str, path: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        fix = f"Make room there, or choose another {_FOLDER_KEY}." if full else "Check that file system."
-        raise OSError(f"The checkpoint {path} cannot be {participle}: {error.strerror or error}. {fix}") from error
+        numbers, keep = range(len(self._folder.labels)), self._settings.keep_files
+        unfinished, unwanted = self._paths(numbers[-1:], ranks), self._paths(() if keep else numbers, ranks)
+        give_up_after(_CLEAN_UP_SECONDS, lambda: self._folder.clean_up(unfinished, unwanted, is_rank_0=not rank))

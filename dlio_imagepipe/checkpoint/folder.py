@@ -4,16 +4,17 @@ import json
 import os
 import secrets
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..core import units
 from ..core.errors import DataError
 from ..storage import exists, open_file, status_of, storage_for
 from ..storage.failures import raise_unless_forbidden
-from .shard import Shard
 
-_VERSION = 1
+_VERSION = 2  # adds the layout. Without one a manifest is written as version 1, which older releases read too
 _MANIFEST = "checkpoints.json"
 _JOURNAL = "checkpoints.journal"  # a line for each checkpoint that follows the first, until the job ends
 
@@ -25,15 +26,16 @@ class CheckpointFolder:
     ranks: int
     seed: int
     labels: list[str] = field(default_factory=list)  # the last may still be being written
+    layout: dict[str, Any] = field(default_factory=dict)  # the settings that shape the files, where not the defaults
 
     @classmethod
-    def new(cls, parent: str, size: int, ranks: int) -> "CheckpointFolder":
+    def new(cls, parent: str, size: int, ranks: int, layout: dict[str, Any]) -> "CheckpointFolder":
         """Nothing is written yet. The seed is new too, or storage could deduplicate one job against the last."""
         name = time.strftime("job-%Y%m%d-%H%M%S-") + secrets.token_hex(4)
-        return cls(os.path.join(parent, name), size, ranks, secrets.randbits(52))
+        return cls(os.path.join(parent, name), size, ranks, secrets.randbits(52), layout=layout)
 
     @classmethod
-    def kept(cls, parent: str, size: int, ranks: int) -> "CheckpointFolder":
+    def kept(cls, parent: str, size: int, ranks: int, layout: dict[str, Any]) -> "CheckpointFolder":
         """One that an earlier job has left: `parent` itself, or else the newest in it."""
         paths = [parent] if _has_manifest(parent) else list(filter(_has_manifest, _job_folders(parent)))
         if not paths:
@@ -47,6 +49,10 @@ class CheckpointFolder:
                 f"{folder.path} holds checkpoints of {folder.size:,} bytes by {units.count(folder.ranks, 'rank')}, but "
                 f"this job has {size:,} bytes and {units.count(ranks, 'rank')}. Read them as they were written."
             )
+        ours = json.loads(json.dumps(layout))
+        if differing := sorted(key for key in ours | folder.layout if ours.get(key) != folder.layout.get(key)):
+            settings = ", ".join(f"{key}={folder.layout.get(key, 'the default')}" for key in differing)
+            raise DataError(f"{folder.path} holds checkpoints with {settings}. Read them as they were written.")
         return folder
 
     @classmethod
@@ -61,14 +67,9 @@ class CheckpointFolder:
             with suppress(FileNotFoundError), open_file(os.path.join(path, _JOURNAL)) as journal:  # left by a kill
                 whole_lines = journal.read().decode().split("\n")[:-1]
                 labels += whole_lines[len(labels) - 1 :]
-            return cls(path, facts["size"], facts["ranks"], int(facts["seed"]), labels)
+            return cls(path, facts["size"], facts["ranks"], int(facts["seed"]), labels, dict(facts.get("layout", {})))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise DataError(f"{manifest} cannot be read ({error}). Write the checkpoints again.") from error
-
-    def shard(self, number: int, rank: int) -> Shard:
-        whole, rest = divmod(self.size, self.ranks)
-        path = os.path.join(self.path, f"{self.labels[number]}-rank{rank}.ckpt")
-        return Shard(path, whole + (rank < rest), self.seed + number, rank)
 
     def record_newest(self) -> None:
         """Rewriting the manifest for each checkpoint would cost time by the square of their number."""
@@ -83,26 +84,31 @@ class CheckpointFolder:
             self._load(self.path)._write_manifest()
             storage_for(journal).remove(journal)
 
-    def remove_shards(self, rank: int) -> None:
-        for number in range(len(self.labels)):
-            storage_for(self.path).remove(self.shard(number, rank).path)
+    def remove(self, paths: Iterable[str]) -> None:
+        """With the subfolders that this leaves empty."""
+        storage, folders = storage_for(self.path), set()
+        for path in paths:
+            storage.remove(path)
+            folders.add(os.path.dirname(path))
+        for folder in folders - {self.path}:
+            storage.remove_folder(folder)
 
-    def clean_up(self, ranks: range, keep_whole: bool) -> None:
-        """Remove these ranks' files after a fault. Any other file stays, and the folder with it."""
+    def clean_up(self, unfinished: Iterable[str], unwanted: Iterable[str], *, is_rank_0: bool) -> None:
+        """Remove these files after a fault. Any other file stays, and the folder with it."""
         storage = storage_for(self.path)
         with suppress(OSError, DataError):
-            if 0 in ranks:
+            if is_rank_0:
                 storage.discard_below(self.path)
-            for rank in ranks:
-                storage.discard(self.shard(len(self.labels) - 1, rank).path)
-                if not keep_whole:
-                    self.remove_shards(rank)
-            if keep_whole and 0 in ranks:
+            for path in unfinished:
+                storage.discard(path)
+            self.remove(unwanted)
+            if is_rank_0:
                 self.merge_journal()
             storage.remove_folder(self.path)
 
     def _write_manifest(self) -> None:
-        facts = {"version": _VERSION, "size": self.size, "ranks": self.ranks, "seed": self.seed, "labels": self.labels}
+        facts = {"version": 1, "size": self.size, "ranks": self.ranks, "seed": self.seed, "labels": self.labels}
+        facts |= {"version": _VERSION, "layout": self.layout} if self.layout else {}
         with storage_for(self.path).publish(os.path.join(self.path, _MANIFEST)) as file:
             file.write(json.dumps(facts).encode())
 

@@ -1,29 +1,27 @@
-"""One rank's file of a checkpoint: written and read front to back, while other threads make and check its blocks."""
+"""The content of a checkpoint's files: random bytes that can be made again, block by block, to check them."""
 
 import mmap
-import time
-from array import array
-from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 
 from .._engine import crc32c, fill_random
-from ..storage import storage_for
+from .plan import Files, Tensor
 
 BLOCK_BYTES = 4 << 20
-
-_BUFFERS = 4
-_THREADS = 2
+CONTENT_THREADS = 2
 
 
 @dataclass(frozen=True)
 class Shard:
-    """A file and its content, which is a pure function of `seed` and `rank`. No two blocks of a job are alike."""
+    """One file of the plan. Its content is a pure function of these fields, and no two blocks of a job are alike."""
 
-    path: str
+    stem: str  # its path, to which a writer adds an ending
     size: int
     seed: int
-    rank: int
+    first_block: int  # numbered over all ranks and files
+    tensors: Sequence[Tensor] = ()
+    snapshot: memoryview | None = None  # the whole content, where it is held in memory
 
     @property
     def blocks(self) -> int:
@@ -35,55 +33,69 @@ class Shard:
 
     def fill(self, buffer: memoryview, block: int) -> memoryview:
         content = self.trim(buffer, block)
-        fill_random(content, self.seed, self.rank << 32 | block)
+        fill_random(content, self.seed, self.first_block + block)
         return content
 
+    def split(self, most: int) -> list["Shard"]:
+        """Into parts of whole blocks, as equal as they can be."""
+        if (count := min(most, self.blocks)) <= 1:
+            return [self]
+        parts = []
+        for number in range(count):
+            first, stop = (each * self.blocks // count for each in (number, number + 1))
+            start, end = first * BLOCK_BYTES, min(stop * BLOCK_BYTES, self.size)
+            snapshot = self.snapshot and self.snapshot[start:end]
+            parts.append(Shard(f"{self.stem}.{number}", end - start, self.seed, self.first_block + first, (), snapshot))
+        return parts
 
-class CheckpointBuffers:
-    """Owns the only memory that checkpoints need, whatever their size."""
-
-    def __init__(self) -> None:
-        flags = mmap.MAP_PRIVATE | mmap.MAP_POPULATE
-        self._buffers = [memoryview(mmap.mmap(-1, BLOCK_BYTES, flags)) for _ in range(_BUFFERS)]
-
-    def write(self, shard: Shard) -> float:
-        """The file appears once it is whole and durable. Returns the seconds that writing waited for content."""
-        waited = 0.0
-        publishing = storage_for(shard.path).publish(shard.path, streaming=True)
-        with publishing as file, ThreadPoolExecutor(_THREADS, "checkpoint") as pool:
-            first = zip(self._buffers, range(shard.blocks), strict=False)
-            filling = deque(pool.submit(shard.fill, buffer, block) for buffer, block in first)
-            for block in range(shard.blocks):
-                asked = time.monotonic()
-                content = filling.popleft().result()
-                waited += time.monotonic() - asked
-                while content:
-                    content = content[file.write(content) :]
-                if block + _BUFFERS < shard.blocks:
-                    filling.append(pool.submit(shard.fill, self._buffers[block % _BUFFERS], block + _BUFFERS))
-        return waited
-
-    def read(self, shard: Shard) -> "array[int]":
-        """Returns each block's checksum, which `verify` judges later, outside the timing."""
-        checksums = array("L")
-        pending: deque[Future[int]] = deque()
-        with storage_for(shard.path).open_raw(shard.path) as file, ThreadPoolExecutor(_THREADS, "checkpoint") as pool:
-            if file.status.size != shard.size:
-                raise OSError(f"it has {file.status.size:,} bytes, where {shard.size:,} were written")
-            file.expect_whole()
-            for block in range(shard.blocks):
-                if len(pending) == _BUFFERS:
-                    checksums.append(pending.popleft().result())
-                rest = content = shard.trim(self._buffers[block % _BUFFERS], block)
-                while rest:
-                    if not (count := file.readinto(rest)):
-                        raise OSError("it shrank while it was read")
-                    rest = rest[count:]
-                pending.append(pool.submit(crc32c, content))
-            checksums.extend(checksum.result() for checksum in pending)
-        return checksums
-
-    def verify(self, shard: Shard, checksums: "array[int]") -> None:
-        for block, found in zip(range(shard.blocks), checksums, strict=True):
-            if found != crc32c(shard.fill(self._buffers[0], block)):
+    def verify(self, checksums: Iterable[int]) -> None:
+        """Judge the CRC-32C of each block that was read."""
+        buffer = new_buffer(BLOCK_BYTES, populate=False)
+        for block, found in zip(range(self.blocks), checksums, strict=True):
+            if found != crc32c(self.fill(buffer, block)):
                 raise OSError(f"the block at byte {block * BLOCK_BYTES:,} differs from what was written")
+
+
+def shards_of(files: Files, prefix: str, seed: int, rank: int) -> list[Shard]:
+    shards, first_block = [], rank << 32
+    for name, tensors in files.items():
+        shards.append(Shard(f"{prefix}-{name}", sum(tensor.size for tensor in tensors), seed, first_block, tensors))
+        first_block += shards[-1].blocks
+    return shards
+
+
+def new_buffer(size: int, *, populate: bool = True) -> memoryview:
+    """It starts on a page, as O_DIRECT needs."""
+    memory = mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE | mmap.MAP_POPULATE * populate)
+    memory.madvise(mmap.MADV_DONTFORK)  # or a loader's workers would make each page be copied when it is next filled
+    return memoryview(memory)[:size]
+
+
+def block_checksums(pieces: Iterable[memoryview]) -> Iterator[int]:
+    """Of the content that these pieces make up."""
+    block, used = new_buffer(BLOCK_BYTES, populate=False), 0
+    for piece in pieces:
+        while count := min(len(piece), BLOCK_BYTES - used):
+            block[used : used + count], piece, used = piece[:count], piece[count:], used + count
+            if used == BLOCK_BYTES:
+                yield crc32c(block)
+                used = 0
+    if used:
+        yield crc32c(block[:used])
+
+
+class Snapshot:
+    """A rank's whole share in host memory. Filling it stands for the copy from the accelerator."""
+
+    def __init__(self, sizes: Iterable[int]) -> None:
+        self._buffers = [new_buffer(size) for size in sizes]
+
+    def take(self, shards: Sequence[Shard]) -> list[Shard]:
+        def fill(first: int) -> None:
+            for shard, buffer in zip(shards, self._buffers, strict=True):
+                for block in range(first, shard.blocks, CONTENT_THREADS):
+                    shard.fill(buffer[block * BLOCK_BYTES :], block)
+
+        with ThreadPoolExecutor(CONTENT_THREADS, "checkpoint") as pool:
+            list(pool.map(fill, range(CONTENT_THREADS)))
+        return [replace(shard, snapshot=buffer) for shard, buffer in zip(shards, self._buffers, strict=True)]

@@ -7,7 +7,7 @@ from ..core.errors import ConfigError
 from ..core.limits import MAX_AXES, MAX_EXTENT_BYTES
 from ..storage import is_url, real_path
 from .keys import CHECKPOINT, DATASET, ELEMENT_BYTES, MODEL, WORKFLOW
-from .schema import Config, Dataset, Workload
+from .schema import Checkpoint, Config, Dataset, Model, Transformer, Workload
 
 
 def check_together(config: Config) -> None:
@@ -24,7 +24,8 @@ def check_together(config: Config) -> None:
     if config.task not in ("generate", "inspect"):
         _check_phases(workload)
     if config.data is None:
-        _check_dataset(config)
+        if config.task != "run" or workload.workflow.train or workload.workflow.evaluation:
+            _check_dataset(config)
         _check_shapes(workload.dataset)
     elif workload.workflow.checkpoint:
         _check_outside_data(workload.checkpoint.checkpoint_folder, config.data)
@@ -44,10 +45,32 @@ def _check_phases(workload: Workload) -> None:
         raise ConfigError(f"There is nothing to do. Set {WORKFLOW}train, evaluation or checkpoint to true.")
     if not workflow.checkpoint:
         return
-    if not workload.model.model_size_bytes:
-        raise ConfigError(f"Checkpoints need a size. Set {MODEL}model_size_bytes.")
+    _check_model(workload.model, checkpoint)
+    if checkpoint.direct and checkpoint.writer != "raw":
+        raise ConfigError(f"{CHECKPOINT}direct needs writer=raw: PyTorch's writes do not fall on whole pages.")
     if not workflow.train and not (checkpoint.num_checkpoints_write or checkpoint.num_checkpoints_read):
         raise ConfigError(f"There is nothing to do. Set {CHECKPOINT}num_checkpoints_write to 1 or more.")
+
+
+def _check_model(model: Model, checkpoint: Checkpoint) -> None:
+    parallelism = model.parallelism
+    if not model.num_layers and (model.layer_parameters or model.transformer != Transformer()):
+        raise ConfigError(f"The model's layers are described, but not counted. Set {MODEL}num_layers.")
+    if not model.has_layers:
+        if not model.model_size_bytes:
+            raise ConfigError(f"Checkpoints need a size. Set {MODEL}model_size_bytes, or {MODEL}num_layers.")
+        splits = parallelism.tensor * parallelism.pipeline > 1 or parallelism.data
+        if splits or checkpoint.mode == "subset" or checkpoint.shrink_to_bytes:
+            raise ConfigError(
+                f"{MODEL}parallelism, {CHECKPOINT}mode=subset and shrink_to_bytes need {MODEL}num_layers. "
+                "Without it, a checkpoint is model_size_bytes in equal shares."
+            )
+    elif parallelism.pipeline > (model.num_layers or 1):
+        raise ConfigError(
+            f"Each of the {parallelism.pipeline:,} pipeline stages needs a layer. Raise {MODEL}num_layers."
+        )
+    elif parallelism.pipeline > 1 and parallelism.zero_stage == 3:
+        raise ConfigError(f"ZeRO 3 does not work with a pipeline. Set {MODEL}parallelism.pipeline=1, or zero_stage=1.")
 
 
 def _check_dataset(config: Config) -> None:

@@ -19,6 +19,7 @@ SPELLINGS: Mapping[str, str] = {
     MODEL + "model_size": MODEL + "model_size_bytes",
     CHECKPOINT + "model_size": MODEL + "model_size_bytes",
     CHECKPOINT + "model_size_bytes": MODEL + "model_size_bytes",
+    **{CHECKPOINT + name: MODEL + name for name in ("model_datatype", "optimizer_datatype")},
     CHECKPOINT + "output_folder": CHECKPOINT + "checkpoint_folder",
     DATASET + "record_length": DATASET + "record_length_bytes",
     DATASET + "record_length_stdev": DATASET + "record_length_bytes_stdev",
@@ -41,6 +42,11 @@ TRANSLATED: Mapping[str, Any] = {
     READER + "transformed_record_element_type": ElementType,
 }
 
+_SHARD_KEYS = (
+    *(MODEL + name for name in ("type", "transformer.", "parallelism.", "model_datatype", "optimizer_datatype")),
+    *(MODEL + name for name in ("layer_parameters", "optimization_groups")),
+    *(CHECKPOINT + name for name in ("mode", "time_between_checkpoints")),
+)
 _SHUFFLES = {"seed": True, "random": True}
 _OUR_VALUES: Mapping[str, Mapping[str, Any]] = {
     DATASET + "compression": {"zip": "gzip", "null": "none"},
@@ -56,6 +62,8 @@ _OUR_VALUES: Mapping[str, Mapping[str, Any]] = {
     CHECKPOINT + "steps_between_checkpoints": {"-1": None},
     CHECKPOINT + "num_checkpoints_write": {"-1": DEFAULTS[CHECKPOINT + "num_checkpoints_write"]},
     CHECKPOINT + "num_checkpoints_read": {"-1": 0},
+    **{key: dict.fromkeys(("null", "-1"), DEFAULTS[key]) for key in DEFAULTS if key.startswith(_SHARD_KEYS)},
+    MODEL + "num_layers": {"-1": None, "0": None},
 }
 
 
@@ -70,8 +78,7 @@ def _each(prefix: str, names: str, rule: Unhonoured) -> dict[str, Unhonoured]:
     return {prefix + name: rule for name in names.split()}
 
 
-_SHARES = "a checkpoint is workload.model.model_size_bytes in equal shares, so give its whole size there"
-_LAYERS = "num_layers layer_parameters optimization_groups model_datatype optimizer_datatype"
+_OLD_SHARDS = "DLIO 2.0 shards a model otherwise than its later versions and we do; describe it under workload.model"
 _PROFILING = Unhonoured("no outside profiler is started; trace=true writes a trace", ours=(False,))
 _PLUGIN = Unhonoured("DLIO's classes cannot run here; a plug-in is chosen with format= or loader=", "always")
 _BY_LOADER = Unhonoured("each loader decides this for itself")
@@ -107,18 +114,15 @@ UNHONOURED: Mapping[str, Unhonoured] = {
         for time in _TIMES
         for name in ("min", "max", "shape", "scale", "lam")
     },
-    MODEL + "type": Unhonoured("a model is only its size and its step time"),
-    **_each(MODEL, _LAYERS + " transformer", Unhonoured(_SHARES, "checkpointing")),
-    **_each(CHECKPOINT, _LAYERS + " ksm checkpoint_mechanism_classname", Unhonoured(_SHARES, "checkpointing")),
-    **_each(MODEL + "parallelism.", "tensor pipeline", Unhonoured(_SHARES, "checkpointing", (1,))),
-    **_each(CHECKPOINT, "tensor_parallelism pipeline_parallelism", Unhonoured(_SHARES, "checkpointing", (1,))),
-    MODEL + "parallelism.data": Unhonoured(_SHARES, "checkpointing", (-1,)),
-    MODEL + "parallelism.zero_stage": Unhonoured(_SHARES, "checkpointing", (3,)),
-    CHECKPOINT + "type": Unhonoured(_SHARES, "checkpointing", ("all_ranks",)),
-    CHECKPOINT + "mode": Unhonoured(_SHARES, "checkpointing", ("default",)),
+    **_each(CHECKPOINT, "num_layers layer_parameters optimization_groups", Unhonoured(_OLD_SHARDS, "checkpointing")),
+    **_each(CHECKPOINT, "tensor_parallelism pipeline_parallelism", Unhonoured(_OLD_SHARDS, "checkpointing", (1,))),
+    CHECKPOINT + "type": Unhonoured(_OLD_SHARDS, "checkpointing", ("all_ranks",)),
+    CHECKPOINT + "checkpoint_mechanism_classname": Unhonoured(
+        f"{CHECKPOINT}writer chooses the writer", "checkpointing"
+    ),
+    CHECKPOINT + "ksm": Unhonoured("the raw writer needs no memory for the tensors"),
     CHECKPOINT + "fsync": Unhonoured("checkpoints are always synced", "checkpointing", (True,)),
     CHECKPOINT + "randomize_tensor": Unhonoured("checkpoints are always incompressible", "checkpointing", (True,)),
-    CHECKPOINT + "time_between_checkpoints": Unhonoured("there is no pause between them", "checkpointing", (-1, 0)),
     CHECKPOINT + "rank_sync": Unhonoured("a checkpoint's time is always the slowest rank's", ours=(True,)),
 }
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from ..core.errors import ConfigError
 from .composer import Composer
-from .keys import DATASET, DEFAULTS, FORMAT, MODEL, READER, WORKFLOW, Values
+from .keys import CHECKPOINT, DATASET, DEFAULTS, FORMAT, MODEL, READER, WORKFLOW, Values
 from .schema import Config
 from .values import shown
 
@@ -94,8 +94,9 @@ def _fit_samples_per_file(values: Values, given: Values, composer: Composer) -> 
 def shrink(values: Values, kept: Collection[str]) -> None:
     """Make a large workload's files and checkpoints small enough for a laptop. The run chooses how many files."""
     batch = values[READER + "batch_size"]
-    smaller = {MODEL + "model_size_bytes": QUICK_CHECKPOINT_BYTES} if values[WORKFLOW + "checkpoint"] else {}
-    smaller[PER_FILE] = QUICK_BATCHES_A_FILE * batch
+    if values[WORKFLOW + "checkpoint"]:
+        _shrink_checkpoints(values, kept)
+    smaller = {PER_FILE: QUICK_BATCHES_A_FILE * batch}
     resizable = values[DATASET + "content"] != "photo" and not values[DATASET + "record_dims"]
     if resizable and LENGTH not in kept and too_large_for_quick(values[LENGTH], batch):
         length = _quick_length(batch)
@@ -103,6 +104,15 @@ def shrink(values: Values, kept: Collection[str]) -> None:
         smaller[LENGTH] = smaller[LENGTH + "_resize"] = length
     _limit(values, smaller, kept)
     _limit(values, {EVAL_FILES: eval_files(values)}, kept)
+
+
+def _shrink_checkpoints(values: Values, kept: Collection[str]) -> None:
+    """A model of layers keeps its files and tensors, and runs on any number of ranks."""
+    _limit(values, {CHECKPOINT + "time_between_checkpoints": 0}, kept)
+    if not (values[MODEL + "num_layers"] or values[MODEL + "optimization_groups"]):
+        return _limit(values, {MODEL + "model_size_bytes": QUICK_CHECKPOINT_BYTES}, kept)
+    quick = {CHECKPOINT + "mode": "subset", CHECKPOINT + "shrink_to_bytes": QUICK_CHECKPOINT_BYTES}
+    values.update({key: value for key, value in quick.items() if key not in kept and values[key] == DEFAULTS[key]})
 
 
 def too_large_for_quick(length: float, batch: int) -> bool:

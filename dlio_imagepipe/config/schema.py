@@ -18,6 +18,7 @@ Duration = Annotated[float, Range(0.001)]  # seconds
 ElementType = Literal[
     "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64", "float16", "float32", "float64"
 ]
+TensorType = Literal["int8", "uint8", "fp16", "bf16", "fp32", "fp64"]
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,38 @@ class Workflow:
 
 
 @dataclass(frozen=True)
+class Transformer:
+    vocab_size: Count = 32000
+    hidden_size: Count = 2048
+    ffn_hidden_size: Count = 8192
+    num_attention_heads: Count = 32
+    num_kv_heads: Count = 8
+
+
+@dataclass(frozen=True)
+class Parallelism:
+    tensor: Count = 1
+    pipeline: Count = 1
+    data: Count | None = None  # None: as many replicas as the ranks make up
+    zero_stage: Annotated[int, Range(0, 3)] = 0
+
+
+@dataclass(frozen=True)
 class Model:
     name: str = ""
-    model_size_bytes: int = 0
+    model_size_bytes: int = 0  # of a whole checkpoint, unless the keys below describe it
+    type: str = "transformer"
+    num_layers: Annotated[int, Range(1, 10_000)] | None = None
+    model_datatype: TensorType = "fp16"
+    optimizer_datatype: TensorType = "fp32"
+    transformer: Transformer = Transformer()
+    layer_parameters: tuple[int, ...] = ()  # the bytes of a layer's tensors, in place of the transformer's
+    optimization_groups: tuple[int, ...] = ()  # the same for the optimizer
+    parallelism: Parallelism = Parallelism()
+
+    @property
+    def has_layers(self) -> bool:
+        return bool(self.num_layers or self.optimization_groups)
 
 
 @dataclass(frozen=True)
@@ -123,8 +153,15 @@ class Checkpoint:
     steps_between_checkpoints: Count | None = None
     num_checkpoints_write: int = 1  # without training
     num_checkpoints_read: int = 0
+    time_between_checkpoints: float = 0  # seconds, without training
     recovery_rank_shift: bool = False
     keep_files: bool = False
+    mode: Literal["default", "subset"] = "default"  # subset: the ranks stand for the first ones of a larger job
+    shrink_to_bytes: Count | None = None  # a model's tensors shrink by one factor until a checkpoint is this small
+    writer: Literal["raw", "torch_save", "torch_distributed"] = "raw"
+    streams: Annotated[int, Range(1, 64)] = 1  # files that a rank writes at once
+    direct: bool = False
+    asynchronous: bool = False
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from omegaconf import OmegaConf
 from ..core.errors import ConfigError
 from ..transforms import from_config
 from . import dlio
-from .keys import ACCELERATORS, CHECKPOINT, DATASET, DEFAULTS, FORMAT, LOADER, READER, TYPES, Values
+from .keys import ACCELERATORS, CHECKPOINT, DATASET, DEFAULTS, FORMAT, LOADER, MODEL, READER, TYPES, Values
 from .secrets import SECRET, refuse_login
 from .values import converted, each_scalar, escaped, natural, shown, with_home
 
@@ -45,6 +45,8 @@ def flatten(tree: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]
         key = f"{prefix}{name}"
         if isinstance(value, dict) and (key in _SECTIONS or canonical(key) not in KINDS):
             yield from flatten(value, key + ".")
+        elif value is None and key == MODEL + "transformer":  # as in DLIO, null unsets the whole table
+            yield from ((each, None) for each in TYPES if each.startswith(key + "."))
         elif value is not None or key not in _SECTIONS:
             yield key, value
 

@@ -17,14 +17,14 @@ def memory_bytes() -> int:
     return int(min(installed_memory_bytes(), memory_limit(own_groups(), MOUNTS)[1]))
 
 
-def _memory_of_host(world: World) -> int:
+def memory_of_host(world: World) -> int:
     """Ranks may share one limit, or have one each."""
     limits = dict(world.host.each(lambda: (memory_limit(own_groups(), MOUNTS)[0], memory_bytes())))
     return min(sum(limits.values()), installed_memory_bytes())
 
 
 def memory_of_all_hosts(world: World) -> int:
-    memory = _memory_of_host(world)
+    memory = memory_of_host(world)
     return int(world.total(memory if world.host.rank == 0 else 0))
 
 
@@ -35,6 +35,6 @@ def host_facts(world: World) -> dict[str, str | int | None]:
         "cpu_count": os.cpu_count(),
         "allowed_cores": len(set().union(*world.host.each(lambda: os.sched_getaffinity(0)))),
         "memory_bytes": installed_memory_bytes(),
-        "usable_memory_bytes": _memory_of_host(world),
+        "usable_memory_bytes": memory_of_host(world),
         "kernel": platform.release(),
     }

@@ -1,6 +1,7 @@
 """A run's settings and main figures in words. The terminal prints them as rows, and the report as lists and tiles."""
 
 from collections.abc import Callable
+from statistics import fmean
 from typing import NamedTuple
 
 from ..core import units
@@ -68,13 +69,52 @@ def checkpoint_figures(done: Checkpoints) -> list[Figure]:
     place = f"over all ranks, on {done.file_system}" if done.writes or done.reads else "none was due"
     written = f"{units.count(done.writes, 'checkpoint')} in {units.duration(done.write_seconds)}, with fsync"
     recovered = f"{units.count(done.reads, 'checkpoint')}, cache {done.cache}, verified"
+    method = (
+        f"{units.count(done.streams, 'stream')} a rank"
+        + ", direct" * done.direct
+        + ", asynchronous" * done.asynchronous
+    )
     found = [
         Figure("Checkpoint", units.size(done.bytes), place),
+        Figure(
+            "Full size",
+            _say(done.full_bytes if checkpoint_limits(done) else None, "{}", units.size),
+            checkpoint_limits(done),
+        ),
+        Figure("Writer", done.writer, method),
         Figure("Written", _say(done.write_bytes_per_second, "{}", per_second), written),
         Figure("Recovered", _say(done.read_bytes_per_second, "{}", per_second), recovered),
         Figure("Stalled", _say(done.training_seconds_lost, "{}"), "the seconds of training lost to checkpoints"),
+        *(_asynchronous_figures(done) if done.asynchronous and done.writes else ()),
     ]
     return [figure for figure in found if figure.value]
+
+
+def checkpoint_limits(done: Checkpoints) -> str:
+    """How the run falls short of the job that it stands for. Empty if it does not."""
+    limits = []
+    if done.ranks != done.full_ranks:
+        limits.append(f"a subset, {done.ranks:,} of {done.full_ranks:,} ranks")
+    if done.shrunk_by > 1:
+        limits.append(f"shrunk {units.number(done.shrunk_by)} times, so no storage result")
+    return "this run is " + " and ".join(limits) if limits else ""
+
+
+def _asynchronous_figures(done: Checkpoints) -> list[Figure]:
+    stall = fmean(each.stall_seconds or 0 for each in done.per_write)
+    durable = fmean(each.durable_seconds or 0 for each in done.per_write)
+    found = [
+        Figure("Stall", units.duration(stall), "for each checkpoint: the snapshot, and any wait for the one before"),
+        Figure("Durable", units.duration(durable), "after each checkpoint was due"),
+    ]
+    if during := done.steps_during_writes:
+        between = done.steps_between_writes
+        usual = "no step ran without one"
+        if between:
+            usual = f"else {units.duration(between.mean_wait_seconds)} of {units.duration(between.mean_seconds)}"
+        remark = f"the mean data wait in a step of {units.duration(during.mean_seconds)} beside a write; {usual}"
+        found.append(Figure("Meanwhile", units.duration(during.mean_wait_seconds), remark))
+    return found
 
 
 def _requests(requests: Requests | None) -> Figure:

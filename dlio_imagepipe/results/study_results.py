@@ -7,6 +7,7 @@ from typing import Any, Generic, Literal, TypeVar
 from msgspec import UNSET, Struct, UnsetType, field
 
 from .cache_state import common_state, doubt, witness_names
+from .overview import checkpoint_limits
 from .summary import SCHEMA_VERSION, Conclusion, ShortSummary, Summary
 
 T = TypeVar("T")
@@ -77,6 +78,7 @@ class StudyRun(Figures[float]):
             run.checkpoint_write_bytes_per_second = checkpoint.write_bytes_per_second
             run.checkpoint_read_bytes_per_second = checkpoint.read_bytes_per_second
             run.cache = run.cache or checkpoint.cache
+            run.warnings = [f"Checkpoints: {limits}."] if (limits := checkpoint_limits(checkpoint)) else []
         if isinstance(summary, Summary):
             setup, dataset = summary.setup, summary.dataset
             run.loader, run.access, run.decode, run.shrunk_by = (
@@ -85,7 +87,7 @@ class StudyRun(Figures[float]):
                 setup.decode,
                 setup.shrunk_by,
             )
-            run.stored_bytes_per_sample, run.warnings = dataset.stored_bytes_per_sample, dataset.warnings
+            run.stored_bytes_per_sample, run.warnings = dataset.stored_bytes_per_sample, run.warnings + dataset.warnings
             run.cache = run.cache if run.reads_storage else None
             run.witness, run.doubt = witness_names(summary), doubt(summary)
         return run

@@ -264,6 +264,9 @@ class CheckpointWrite(Struct):
     seconds: float
     bytes_per_second: float
     content_wait_seconds: float
+    snapshot_seconds: float | None = None
+    stall_seconds: float | None = None
+    durable_seconds: float | None = None
 
 
 class CheckpointRead(Struct):
@@ -273,6 +276,13 @@ class CheckpointRead(Struct):
     storage_bytes_read: int | None
     cache: str
     witness: str = "none"
+
+
+class StepTimes(Struct):
+    steps: int
+    mean_seconds: float
+    mean_wait_seconds: float
+    max_wait_seconds: float
 
 
 class Checkpoints(Struct):
@@ -290,6 +300,17 @@ class Checkpoints(Struct):
     read_by_another_rank: bool
     per_write: list[CheckpointWrite]
     per_read: list[CheckpointRead]
+    writer: str = "raw"
+    streams: int = 1
+    direct: bool = False
+    asynchronous: bool = False
+    files: int | None = None
+    ranks: int | None = None
+    full_ranks: int | None = None
+    full_bytes: int | None = None
+    shrunk_by: float = 1
+    steps_during_writes: StepTimes | None = None
+    steps_between_writes: StepTimes | None = None
 
 
 class ShortSummary(Struct, kw_only=True):

@@ -4,6 +4,7 @@ A path is a string, and a URL is one too: join paths with `os.path.join`, since 
 A failed call raises `OSError` with an errno, which `failures.reading` turns into one of three kinds of error.
 """
 
+import errno
 import io
 import math
 import zlib
@@ -215,6 +216,10 @@ class Storage(ABC):
 
         The file can be read and sought in, unless it is `streaming`: then it is written front to back, unbuffered.
         """
+
+    def set_direct(self, file: BinaryIO | File, direct: bool) -> None:
+        """Bypass this host's cache for an unbuffered file. Buffers, offsets and sizes must then be whole pages."""
+        raise OSError(errno.EOPNOTSUPP, f"{self.scheme}:// has no cache on this host to bypass")
 
     def bulk_writer(self, folders: Sequence[str]) -> BulkWriter:
         """For files below the first folder, which exists. The others are those that may link to another file system."""

@@ -1,6 +1,7 @@
 """A mounted file system: local, NFS, Lustre, GPFS and the like."""
 
 import errno
+import fcntl
 import io
 import math
 import os
@@ -69,6 +70,10 @@ class PosixStorage(Storage):
             yield file
         os.replace(_partial(path), path)
         durable.sync_folder(os.path.dirname(path) or ".")
+
+    def set_direct(self, file: BinaryIO | File, direct: bool) -> None:
+        flags = fcntl.fcntl(file, fcntl.F_GETFL)
+        fcntl.fcntl(file, fcntl.F_SETFL, flags | os.O_DIRECT if direct else flags & ~os.O_DIRECT)
 
     def bulk_writer(self, folders: Sequence[str]) -> BulkWriter:
         return _PosixBulkWriter(self, folders)

@@ -10,7 +10,7 @@ import pytest
 from dlio_imagepipe.checkpoint.checkpointer import Checkpointer, checkpoint_only
 from dlio_imagepipe.checkpoint.folder import CheckpointFolder
 from dlio_imagepipe.checkpoint.shard import BLOCK_BYTES
-from dlio_imagepipe.config.schema import Checkpoint
+from dlio_imagepipe.config.schema import Checkpoint, Model
 from dlio_imagepipe.core.errors import ConfigError, DataError
 from dlio_imagepipe.mpi.world import World
 
@@ -19,13 +19,12 @@ ALONE = {"workflow__train": False, "workflow__checkpoint": True}
 
 
 def checkpointer(folder, size=SIZE, training=False, **settings):
-    return Checkpointer(
-        Checkpoint(checkpoint_folder=str(folder), **settings), size, World(), training=training, epochs=10
-    )
+    settings = Checkpoint(checkpoint_folder=str(folder), **settings)
+    return Checkpointer(settings, Model(model_size_bytes=size), World(), training=training, epochs=10)
 
 
 def run_alone(folder, size=SIZE, **settings):
-    return checkpoint_only(Checkpoint(checkpoint_folder=str(folder), **settings), size, World())
+    return checkpoint_only(Checkpoint(checkpoint_folder=str(folder), **settings), Model(model_size_bytes=size), World())
 
 
 def test_two_ranks_write_unique_incompressible_shares_and_read_each_others_cold(job, cold):
@@ -76,11 +75,11 @@ def test_a_full_disk_on_one_rank_ends_all_and_keeps_the_finished_epoch(job, phot
 
 def test_epochs_are_due_as_in_dlio(tmp_path):
     settings = {"checkpoint_after_epoch": 5, "epochs_between_checkpoints": 2}
-    by_epochs = checkpointer(tmp_path, training=True, **settings)
-    by_steps = checkpointer(tmp_path, training=True, steps_between_checkpoints=4, **settings)
+    by_epochs = checkpointer(tmp_path, training=True, **settings).schedule
+    by_steps = checkpointer(tmp_path, training=True, steps_between_checkpoints=4, **settings).schedule
     assert [n for n in range(1, 11) if by_epochs.due_after_epoch(n) or by_epochs.due_after_step(n)] == [5, 7, 9]
     assert [n for n in range(1, 11) if by_steps.due_after_epoch(n) or by_steps.due_after_step(n)] == [4, 8]
-    assert by_epochs.finish().write_bytes_per_second is None
+    assert checkpointer(tmp_path, training=True).finish().write_bytes_per_second is None
     assert not list(tmp_path.iterdir())
 
 
@@ -121,7 +120,7 @@ def test_kept_files_must_exist_match_and_have_a_known_version(tmp_path):
     with pytest.raises(DataError, match="of 100 bytes by 1 rank"):
         run_alone(tmp_path, 101, **reading)
     manifest = next(tmp_path.glob("*/checkpoints.json"))
-    manifest.write_text(json.dumps({"version": 2}))
+    manifest.write_text(json.dumps({"version": 3}))
     with pytest.raises(DataError, match="newer"):
         run_alone(tmp_path, 100, **reading)
 
@@ -155,17 +154,17 @@ def test_no_block_is_allocated_on_the_way(tmp_path):
 
 
 def test_checkpoints_are_listed_without_rewriting_the_manifest(tmp_path):
-    folder = CheckpointFolder.new(str(tmp_path), 100, 1)
+    folder = CheckpointFolder.new(str(tmp_path), 100, 1, {})
     os.mkdir(folder.path)
     manifest = tmp_path / folder.path / "checkpoints.json"
     for number in range(5):
         folder.labels.append(f"step-{number}")
         folder.record_newest()
-        assert CheckpointFolder.kept(str(tmp_path), 100, 1) == folder
+        assert CheckpointFolder.kept(str(tmp_path), 100, 1, {}) == folder
     assert json.loads(manifest.read_text())["labels"] == ["step-0"]
     folder.labels.append("unfinished")
     manifest.with_name(".unfinished-rank0.ckpt.partial").touch()
-    folder.clean_up(range(1), keep_whole=True)
+    folder.clean_up([str(manifest.with_name("unfinished-rank0.ckpt"))], [], is_rank_0=True)
     assert json.loads(manifest.read_text())["labels"] == folder.labels[:-1]
     assert os.listdir(folder.path) == [manifest.name]
 

@@ -117,17 +117,19 @@ def test_an_unhonoured_key_is_an_error_only_where_it_matters(parse, error_of, ow
     assert "pin_memory" in parse(line, "++workload.reader.pin_memory=False").warnings[0]
     assert "storage_type=s3" in error_of(line, "++workload.storage.storage_type=s3")
     assert "type=gamma" in error_of(line, "++workload.train.computation_time={type:gamma,shape:2}")
-    layers = "++workload.model.transformer.hidden_size=64"
-    assert "model.transformer" in error_of(line, layers)
-    assert "model.transformer" in parse(line, layers, "++workload.workflow.checkpoint=False").warnings[0]
+    layers = "++workload.checkpoint.num_layers=44"
+    assert "DLIO 2.0" in error_of(line, layers)
+    assert "checkpoint.num_layers" in parse(line, layers, "++workload.workflow.checkpoint=False").warnings[0]
 
 
-def test_a_transformers_checkpoint_is_refused_with_the_key_that_replaces_it(parse, error_of, own):
-    line = own("model: {num_layers: 32, transformer: {hidden_size: 64}}\nworkflow: {train: false, checkpoint: true}")
-    message = error_of(line)
-    assert "num_layers=32, workload.model.transformer (" in message and message.count("model_size_bytes") == 1
-    config = parse(line, "workload.model={num_layers:null,transformer:null,model_size_bytes:1e9}")
-    assert (config.workload.model.model_size_bytes, config.warnings) == (10**9, ())
+def test_a_transformers_keys_can_be_unset_for_a_plain_size(parse, own):
+    model = "num_layers: 32, model_datatype: bf16, transformer: {hidden_size: 64}, parallelism: {tensor: 8, data: -1}"
+    line = own(f"model: {{{model}}}\nworkflow: {{train: false, checkpoint: true}}")
+    assert parse(line).workload.model.has_layers
+    unset = "num_layers:null,model_datatype:null,transformer:null,parallelism:{tensor:null}"
+    config = parse(line, f"workload.model={{{unset},model_size_bytes:1e9}}")
+    assert (config.workload.model.model_size_bytes, config.workload.model.has_layers) == (10**9, False)
+    assert config.warnings == ()
 
 
 def test_quoted_numbers_in_a_transform(parse, own):

@@ -11,7 +11,7 @@ from memory_storage import MemoryStorage
 
 from dlio_imagepipe import ImagePipe, run_benchmark, storage
 from dlio_imagepipe.checkpoint.checkpointer import checkpoint_only
-from dlio_imagepipe.config.schema import Checkpoint
+from dlio_imagepipe.config.schema import Checkpoint, Model
 from dlio_imagepipe.core.errors import ConfigError, DataError
 from dlio_imagepipe.dataset.generate.ensure import ensure_dataset
 from dlio_imagepipe.dataset.manifest import MANIFEST_NAME
@@ -118,7 +118,9 @@ def test_the_engine_refuses_a_store_that_it_cannot_read(store):
 
 def test_checkpoints_are_kept_recovered_by_a_later_job_and_removed(store):
     def run(**settings):
-        return checkpoint_only(Checkpoint(checkpoint_folder=URL, **settings), 5_000_000, World())
+        return checkpoint_only(
+            Checkpoint(checkpoint_folder=URL, **settings), Model(model_size_bytes=5_000_000), World()
+        )
 
     run(num_checkpoints_write=2, num_checkpoints_read=1)
     assert len(store.published) == 2 and not store.objects

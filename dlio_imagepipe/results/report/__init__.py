@@ -43,7 +43,9 @@ def _run(source: Run) -> dict[str, Any]:
     if done := summary.checkpoint:
         rates = {"written": done.write_bytes_per_second, "recovered": done.read_bytes_per_second}
         speeds = " and ".join(f"{verb} at {wording.per_second(rate)}" for verb, rate in rates.items() if rate)
-        page |= {"verdict": Conclusion(f"Checkpoints of {units.size(done.bytes)} were {speeds}."), "mood": "plain"}
+        limits = f": {limits}" if (limits := overview.checkpoint_limits(done)) else ""
+        headline = f"Checkpoints of {units.size(done.bytes)} were {speeds}{limits}."
+        page |= {"verdict": Conclusion(headline), "mood": "unsure" if done.shrunk_by > 1 else "plain"}
     if isinstance(summary, Summary):
         setup = summary.setup
         page["title"] = f"{setup.workload} on {summary.dataset.file_system['type']}"
