@@ -32,6 +32,7 @@ def eiger(inputs: Inputs, folder: Path) -> None:
     for path in data_files:
         os.link(path, folder / path.name)
     with h5py.File(folder / "eiger_master.h5", "w") as master:
+        master["labels"] = np.zeros(_DATA_FILES * _FRAMES_EACH * _REPEATS, np.int64)
         for number, path in enumerate(data_files * _REPEATS, 1):
             master[f"entry/data/data_{number:06}"] = h5py.ExternalLink(path.name, "entry/data/data")
 

@@ -80,5 +80,6 @@ def recipe_of(dataset: Dataset, files: int) -> Recipe:
             chunk_samples=dataset.chunk_samples,
             chunk_shape=dataset.chunk_shape,
             dlio_layout=dataset.dlio_layout,
+            samples_per_data_file=dataset.samples_per_data_file,
         ),
     )

@@ -19,7 +19,7 @@ FILES = DATASET + "num_files_train"
 EVAL_FILES = DATASET + "num_files_eval"
 PER_FILE = DATASET + "num_samples_per_file"
 LENGTH = DATASET + "record_length_bytes"
-_STORAGE_SETTINGS = ("compression", "byte_shuffle", "chunk_samples", "chunk_shape")
+_STORAGE_SETTINGS = ("compression", "byte_shuffle", "chunk_samples", "chunk_shape", "samples_per_data_file")
 
 
 def fit_to_data(values: Values, given: Values) -> list[str]:

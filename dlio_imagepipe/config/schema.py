@@ -88,11 +88,14 @@ class Dataset:
     record_length_bytes_resize: Annotated[int, Range(0, MAX_EXTENT_BYTES)] = 0  # 0: not set
     record_dims: tuple[Count, ...] = ()
     record_element_type: ElementType = "uint8"
-    compression: Literal["none", "gzip"] = "none"
+    compression: Literal[
+        "none", "gzip", "lzf", "lz4", "zstd", "blosc", "bitshuffle", "bitshuffle_lz4", "bitshuffle_zstd"
+    ] = "none"
     compression_level: Annotated[int, Range(0, 9)] = 4
     byte_shuffle: bool = False
     chunk_samples: Count | None = None
     chunk_shape: tuple[Count, ...] | None = None
+    samples_per_data_file: Count | None = None  # each file is then a master, which links to data files of this many
     dlio_layout: bool = False
     key: str | None = None
     label_key: str | None = None

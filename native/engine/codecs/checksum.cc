@@ -17,11 +17,11 @@
 namespace dlio {
 namespace {
 
-using Table = std::array<uint32_t, 256>;
+using CrcTable = std::array<uint32_t, 256>;
 
 uint32_t crc32c_portable(uint32_t state, Bytes bytes) {
-  static const Table table = [] {
-    Table entries;
+  static const CrcTable table = [] {
+    CrcTable entries;
     for (uint32_t byte = 0; byte < 256; ++byte) {
       entries[byte] = byte;
       for (int bit = 0; bit < 8; ++bit) entries[byte] = entries[byte] >> 1 ^ (entries[byte] & 1 ? 0x82F63B78 : 0);
@@ -37,9 +37,9 @@ constexpr int64_t kLaneBytes = 1024;
 
 // The state after a lane of zeros. That is linear in the state, so four tables hold it.
 uint32_t skip_lane(uint32_t state) {
-  static const std::array<Table, 4> tables = [] {
+  static const std::array<CrcTable, 4> tables = [] {
     const std::array<uint8_t, kLaneBytes> zeros{};
-    std::array<Table, 4> entries;
+    std::array<CrcTable, 4> entries;
     for (uint32_t i = 0; i < 4 * 256; ++i) {
       entries[i / 256][i % 256] = crc32c_portable(i % 256 << 8 * (i / 256), {zeros.data(), kLaneBytes});
     }
