@@ -124,7 +124,7 @@ class Checkpointer:
             if self._writes and world.rank == 0:
                 with naming_failure("listed", folder.path):
                     folder.merge_journal()
-            reads = []
+            reads: list[CheckpointRead] = []
             for number in range(settings.num_checkpoints_read if count else 0):
                 if reads or self._writes:
                     self.schedule.pause()

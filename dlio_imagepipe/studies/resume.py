@@ -41,6 +41,8 @@ def check_same(folder: Path, config: Config, ranks: int, hosts: int) -> None:
         raise ConfigError(f"The settings of {folder} cannot be read ({error}). {_FIX}") from error
     # A setting that was added after the earlier run had, in effect, its default there.
     defaults, now = (dict(_flat(yaml.safe_load(to_yaml(each)))) for each in (Config(), config))
+    if not config.workload.model.has_layers or not config.workload.workflow.checkpoint:
+        defaults |= {key: now[key] for key in now if key.startswith("workload.model.")}  # they have no effect
     before = {key: value for key, value in defaults.items() if key in now} | before
     if isinstance(summary := read_summary(folder), Summary):
         before |= {"the number of ranks": summary.setup.ranks, "the number of hosts": summary.num_hosts}

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 from memory_storage import MemoryStorage
+from s3_fixtures import keys_below
 
 from dlio_imagepipe import storage
 from dlio_imagepipe.checkpoint import checkpointer
@@ -79,6 +80,13 @@ def test_each_writer_works_on_an_object_store_and_leaves_nothing(tmp_path, store
     for folder in ("memory://bucket/checkpoints", tmp_path):
         assert run(folder, writer=writer, streams=3, num_checkpoints_read=1).reads == 1
     assert store.published and not store.objects and not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("writer", WRITERS)
+def test_each_writer_works_on_s3(s3, s3_server, writer):
+    assert run(s3, writer=writer, streams=2, asynchronous=True, num_checkpoints_read=1).reads == 1
+    assert not keys_below(s3_server, s3)
 
 
 @pytest.mark.parametrize("asynchronous", [False, True])
