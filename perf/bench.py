@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import detector
+import dlio_peer
 import object_store
 import ours
 import peers
@@ -156,7 +157,7 @@ class Bench:
             show(f"native / fio, files of {label}, {threads} threads", ratio(figures, "native", "fio"), target)
 
     def warm(self) -> None:
-        self._fio("keep", 2, 0.85)
+        self._fio("keep", 2, 0.9)
 
     def cold(self) -> None:
         self._fio("evict", 8, 0.9)
@@ -257,15 +258,9 @@ class Bench:
             contenders = {f"trace={on}": partial(ours.engine, folder, trace=on, **settings) for on in (True, False)}
             show(f"traced / not, {label}", ratio(interleave(contenders, 20 * self._rounds), *contenders), 0.97)
 
-    def unet3d(self) -> None:
-        """DLIO itself is not run here. Its reader of these files is `np.load`."""
-        folder = self._inputs.npz()
-        overrides = ("workload=unet3d_h100", "accelerator=none", f"data={folder}", "workload.workflow.checkpoint=false")
-        contenders = {
-            "unet3d_h100": partial(ours.command, "samples_per_second", *overrides, "workload.train.epochs=2"),
-            "np.load": partial(peers.numpy_load, folder, PEER_SECONDS),
-        }
-        show("unet3d_h100 / np.load", ratio(self._measure("samples/s", contenders, folder), *contenders))
+    def dlio(self) -> None:
+        for what, values in dlio_peer.compare(self._inputs.folder, self._rounds):
+            show(what, values)
 
     def startup(self) -> None:
         runs = self._runs(

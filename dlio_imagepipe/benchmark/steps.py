@@ -21,21 +21,20 @@ from .compute.accelerator import Accelerators, Emulated
 
 # A later wake-up than this is a stall of the host, which shorter steps must not make up for.
 _MOST_CARRIED_SECONDS = 0.02
+# Steps are booked several at a time, since Python runs far faster when it has not just lost the CPU's caches to reads.
+_BATCHES_BOOKED_TOGETHER, _SAMPLES_BOOKED_TOGETHER = 16, 8192
 
 # It takes the steps done, and when the last one began, got its data and ended. It tells whether it wrote a checkpoint.
 CheckpointHook = Callable[[int, float, float, float], bool]
 
 
-def _add_step(record: RankRecord, figures: tuple, due: float, slowest_overshoot: float) -> float:
-    """Takes the fields of a `Step`. Returns how much shorter the next sleep is, to make up for a late wake-up."""
-    start, fed, computed, synchronised, end, compute, idle, samples = figures
-    # Only the slowest rank's overshoot is made up for, never a wait for data. The first step's is not either, since
-    # utilisation leaves that step out.
-    carried, overshoot = min(slowest_overshoot, _MOST_CARRIED_SECONDS) if record.steps else 0.0, computed - due
-    if carried > overshoot:  # the wait for another rank's late wake-up is paid back, so it is no barrier time
-        idle -= min(carried - overshoot, synchronised - computed)
-    record.add_step(Step(start, fed, computed, synchronised, end, compute, idle, samples))
-    return carried
+def _carried(step: int, slowest_overshoot: float) -> float:
+    """How much shorter the sleep after this step is, to make up for a late wake-up.
+
+    Only the slowest rank's overshoot is made up for, never a wait for data. The first step's is not either, since
+    utilisation leaves that step out.
+    """
+    return min(slowest_overshoot, _MOST_CARRIED_SECONDS) if step else 0.0
 
 
 @dataclass(frozen=True)
@@ -102,25 +101,29 @@ class StepLoop:
     ) -> None:
         """Between two steps only clocks are read, since code runs slowly after a sleep and 35 us would cost 1%.
 
-        All bookkeeping, that of the step before included, is done while the accelerators compute.
+        All bookkeeping is done while the accelerators compute a later step.
         """
         accelerators, watchdog, now = self.accelerators, self.world.watchdog, time.monotonic
         emulated = accelerators if isinstance(accelerators, Emulated) and accelerators.takes_time else None
         # A synthetic batch stands for data that is already there, so no step waits for it.
         last_taken_early = 0 if self.loader.reads_storage else record.planned_steps - 1
         start = began = record.began
-        previous = taken_early = None
+        job = self.loader.job
+        together = min(_BATCHES_BOOKED_TOGETHER, _SAMPLES_BOOKED_TOGETHER // job.batch_size) // len(streams)
+        unbooked: list[tuple] = []
+        taken_early, overshoot = None, 0.0
         for step in range(record.planned_steps):
             ready, batches = taken_early or self._take(streams, step)
             fed = now()
             accelerators.start(batches)
 
             watchdog.waiting = None
-            carried = _add_step(record, *previous) if previous else 0.0
-            if emulated:
-                emulated.due -= carried
-            samples = self._count(record, step, batches, ready)
+            if emulated and step:
+                emulated.due -= _carried(step - 1, overshoot)
+            ids = [batch.ids for batch in batches]
             batches.clear()
+            if len(unbooked) >= together:
+                self._book(record, unbooked)
             advance(step, record.planned_steps)
             if step < last_taken_early:
                 taken_early = self._take(streams, step + 1)
@@ -135,13 +138,13 @@ class StepLoop:
             if checkpoint:
                 watchdog.waiting = None
                 end = now() if checkpoint(step + 1, start, fed, end) else end
-            previous = (start, fed, computed, synchronised, end, compute, idle, samples), due, last_woke - last_due
+            overshoot = last_woke - last_due
+            unbooked.append((start, fed, due, computed, synchronised, end, compute, idle, overshoot, ids, ready))
             if seconds is not None and elapsed >= seconds:
                 break
             start = end
             watchdog.waiting = ("batch", start)
-        if previous:
-            _add_step(record, *previous)
+        self._book(record, unbooked)
 
     def _take(self, streams: Sequence[Stream], step: int) -> tuple[list[int | None], list[Batch]]:
         """How many batches each stream had ready, and its next one."""
@@ -156,14 +159,19 @@ class StepLoop:
             batches.append(batch)
         return ready, batches
 
-    def _count(self, record: RankRecord, step: int, batches: Sequence[Batch], ready: Sequence[int | None]) -> int:
+    def _book(self, record: RankRecord, unbooked: list[tuple]) -> None:
         job = self.loader.job
-        for shard, batch in zip(self.pipe._shards, batches, strict=True):
-            position = (step * job.shards + shard) * job.batch_size
-            record.digest = (record.digest + order_digest(batch.ids, position)) % 2**64
-        record.ready += sum(math.nan if depth is None else depth for depth in ready) / len(ready)
-        record.peak_ready = max(record.peak_ready, *(depth or 0 for depth in ready))
-        return sum(len(batch.ids) for batch in batches)
+        for start, fed, due, computed, synchronised, end, compute, idle, slowest_overshoot, ids, ready in unbooked:
+            for shard, of_shard, depth in zip(self.pipe._shards, ids, ready, strict=True):
+                position = (record.steps * job.shards + shard) * job.batch_size
+                record.digest = (record.digest + order_digest(of_shard, position)) % 2**64
+                record.peak_ready = max(record.peak_ready, depth or 0)
+            record.ready += math.nan if None in ready else sum(ready) / len(ready)
+            # The wait for another rank's late wake-up is paid back, so it is no barrier time.
+            repaid = min(_carried(record.steps, slowest_overshoot) - (computed - due), synchronised - computed)
+            idle -= max(repaid, 0.0)
+            record.add_step(Step(start, fed, computed, synchronised, end, compute, idle, sum(map(len, ids))))
+        unbooked.clear()
 
     def counted_reads(self, tally: Tally) -> bool:
         """A plug-in reader that opens its files by itself is found out only once it has read."""
