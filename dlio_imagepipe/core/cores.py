@@ -2,7 +2,7 @@
 
 import math
 import os
-import socket
+import platform
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ def usable_cores() -> int:
 
 def core_budget(group: Group) -> float:
     """This rank's share: whole cores, so that threads do not outnumber them, or a fraction where ranks do."""
-    host = socket.gethostname()
+    host = platform.node()
     ranks = enumerate(group.each(lambda: (host, _own_limits())))
     local = {rank: limits for rank, (its_host, limits) in ranks if its_host == host}
     share = core_shares(list(local.values()))[list(local).index(group.rank)]

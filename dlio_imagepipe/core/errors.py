@@ -1,6 +1,5 @@
 """Errors that a user can fix. Any other exception is a bug in this package."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -22,6 +21,8 @@ class ConfigError(ValueError):
 
 def suggestion(typed: str, choices: Iterable[str]) -> str:
     """The sentence that ends a message about an unknown name: the nearest valid one, or all of them."""
+    import difflib
+
     known = sorted(choices)
     nearest = difflib.get_close_matches(typed.lower(), known, n=1)
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from {', '.join(known)}."

@@ -3,7 +3,6 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 METADATA_THREADS = 16
@@ -15,6 +14,8 @@ R = TypeVar("R")
 
 def in_threads(work: Callable[[T], R], items: Iterable[T], threads: int = METADATA_THREADS) -> Iterator[R]:
     """Like `Executor.map`, but takes items only as results are used: memory is bounded and an error ends it soon."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[R]] = deque()
         for item in items:
@@ -35,5 +36,5 @@ def in_threads_if_waiting(work: Callable[[T], R], items: Iterable[T]) -> Iterato
     for item in items:
         yield work(item)
         if time.perf_counter() - wall > _TRIAL_SECONDS + 3 * (time.thread_time() - cpu):
-            break
-    yield from in_threads(work, items)
+            yield from in_threads(work, items)
+            return

@@ -7,8 +7,8 @@ mounts. The kernel does not release such a lock, so its holder rewrites it as a 
 import _thread
 import itertools
 import os
+import platform
 import re
-import socket
 import threading
 import time
 from collections.abc import Callable
@@ -32,7 +32,7 @@ class Lock(base.Lock):
         self._path = Path(path)
         job = f", Slurm job {number}" if (number := os.environ.get("SLURM_JOB_ID")) else ""
         self._identity = (
-            f"process {os.getpid()} on {socket.gethostname()}{job}\n"
+            f"process {os.getpid()} on {platform.node()}{job}\n"
             f"{_pid_space()} {_start_time(os.getpid())} {os.urandom(8).hex()}\n"
         ).encode()
         self._acquired = False
@@ -142,7 +142,7 @@ def _is_abandoned(path: Path, content: bytes, waiting: Callable[[str], None] | N
 def _lives_on_this_host(content: bytes) -> bool | None:
     """None where this host cannot tell. A file from an earlier release has only the first line."""
     holder = _HOLDER.match(content.decode(errors="replace"))
-    if not holder or holder["host"] != socket.gethostname() or holder["pid_space"] not in (None, _pid_space()):
+    if not holder or holder["host"] != platform.node() or holder["pid_space"] not in (None, _pid_space()):
         return None
     try:
         os.kill(int(holder["pid"]), 0)

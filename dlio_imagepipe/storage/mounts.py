@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -38,9 +37,10 @@ def describe_file_system(file: str) -> dict[str, str]:
 
 
 def lustre_stripe(file: str) -> str | None:
-    if lfs := shutil.which("lfs"):
-        import subprocess  # late, since every user of the library imports this module
+    import shutil  # late, since every user of the library imports this module
+    import subprocess
 
+    if lfs := shutil.which("lfs"):
         with suppress(subprocess.SubprocessError):
             answer = subprocess.run([lfs, "getstripe", file], capture_output=True, timeout=10, check=True).stdout
             return os.fsdecode(answer[:4096]).strip()

@@ -1,4 +1,5 @@
 import os
+import platform
 import signal
 import socket
 import subprocess
@@ -59,7 +60,7 @@ def test_a_reused_process_id_is_not_the_holder(path):
 def test_a_heartbeat_from_another_host_is_seen_whatever_the_clocks_say(path, hurried, monkeypatch):
     monkeypatch.setattr(locking, "_FEWEST_MISSED_BEATS", 3000)
     with monkeypatch.context() as patch:
-        patch.setattr(socket, "gethostname", lambda: "node17")
+        patch.setattr(platform, "node", lambda: "node17")
         patch.setenv("SLURM_JOB_ID", "42")
         holder = Lock(path)
     holder.acquire(None)

@@ -9,9 +9,8 @@ import io
 import mmap
 import os
 import pickle
-import socket
+import platform
 import struct
-import tempfile
 import time
 import weakref
 import zlib
@@ -95,7 +94,7 @@ class Cache:
         def cache_that_lacks_it() -> tuple[str, str] | None:
             nonlocal entry
             entry = entry or self._open(key, header)
-            return None if entry else (socket.gethostname(), cache_folder())
+            return None if entry else (platform.node(), cache_folder())
 
         if (header := group.first(make_here)) is None:
             return None
@@ -129,6 +128,8 @@ class Cache:
         """A cache that cannot be written is no failure: the next start indexes again."""
         if not self.enabled:
             return
+        import tempfile
+
         with suppress(OSError):
             os.makedirs(cache_folder(), mode=0o700, exist_ok=True)
             _remove_unused()

@@ -4,7 +4,6 @@ import importlib.util
 import os
 import re
 import sys
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -27,7 +26,7 @@ def code_fingerprint(kind: type[Reader] | None) -> str:
     modules = {base.__module__ for base in kind.__mro__} if kind else set()
     if "__main__" in modules:
         if not os.path.isfile(script := getattr(sys.modules["__main__"], "__file__", "")):
-            return uuid.uuid4().hex  # A class that was typed into a notebook has no file that shows its changes.
+            return os.urandom(16).hex()  # A class that was typed into a notebook has no file that shows its changes.
         files.append(Path(script))
         modules |= set(_imported_by(Path(script)))
     files += _plug_in_files({module.partition(".")[0] for module in modules})

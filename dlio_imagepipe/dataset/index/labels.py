@@ -11,7 +11,6 @@ import numpy as np
 from ...core.errors import ConfigError, DataError, suggestion
 from .cache import Cache
 from .fingerprint import fingerprint_paths
-from .label_file import read_label_file
 from .listing import Listing
 from .name_warnings import listed
 from .table import FileList
@@ -70,6 +69,8 @@ def _label_by_classes(root: str, files: FileList, classes: tuple[str, ...]) -> F
 
 def _label_by_file(files: FileList, label_file: str, classes: tuple[str, ...] | None) -> tuple[FileList, list[str]]:
     """Every sample file needs a line. Lines for other files are allowed, and their classes count."""
+    from .label_file import read_label_file
+
     paths = list(map(os.fsdecode, files.names.encoded()))
     rows, warnings = read_label_file(label_file, {name for path in paths for name in _spellings(path)}.__contains__)
     row_names = [_row_name(path, rows, label_file) for path in paths]

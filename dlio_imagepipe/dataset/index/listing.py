@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import uuid
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -49,7 +48,7 @@ class Listing:
     warnings: tuple[str, ...] = ()  # about which files are samples
     class_warnings: tuple[str, ...] = ()  # about which folders are classes; `classes=` answers them
     label_warnings: tuple[str, ...] = ()  # about the labels that the folders give, which others may replace
-    id: str = field(default_factory=lambda: uuid.uuid4().hex)  # tells a later step that the listing was renewed
+    id: str = field(default_factory=lambda: os.urandom(16).hex())  # tells a later step that the listing was renewed
 
     @property
     def dangling_messages(self) -> tuple[str, ...]:

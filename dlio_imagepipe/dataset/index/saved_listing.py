@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 import time
-import zipfile
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,6 +32,8 @@ class SavedListing:
         """The files, the folders, and a warning that tells the listing's age. None if nothing is saved yet."""
         if (status := status_of(self.path)) is None:
             return None
+        import zipfile
+
         try:
             with open_file(self.path) as file, np.load(file) as saved:
                 names, folders = (ListedNames(saved[name], saved[f"{name}_offsets"]) for name in ("names", "folders"))

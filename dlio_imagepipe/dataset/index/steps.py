@@ -2,7 +2,7 @@
 
 import copy
 import os
-import socket
+import platform
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
@@ -13,7 +13,6 @@ from ...readers.base import Reader, ReadOptions
 from ...storage import absolute, exists, storage_for
 from . import generated, name_warnings
 from .cache import Cache
-from .describe import describe_files, infer_options
 from .labels import checked_classes, label_files
 from .links import shows_links
 from .listing import list_source, locate
@@ -80,6 +79,8 @@ def open_index(
 
     # Describe.
     if index.reader.spec is None:
+        from .describe import infer_options  # late, like the one below, since images need neither
+
         if label_path and not reader:  # Nothing is to be said of the labels that the label file replaces.
             index = _with_label_key(index, "")
         inferred, warnings = group.first(lambda: infer_options(index, skip_damaged))
@@ -90,6 +91,8 @@ def open_index(
     has_no_links = manifest and index.generated_at is not None and not manifest.recipe.data_files_each
     may_link = index.reader.may_link and not has_no_links and storage_for(index.root).is_mounted
     if not one_sample_a_file or (may_link and group.first(lambda: shows_links(index))):
+        from .describe import describe_files
+
         index = describe_files(index, results, key, skip_damaged=skip_damaged, own_labels=label_path is None)
     else:
         index = replace(index, may_hide_links=may_link, sample_labels=None)
@@ -118,6 +121,6 @@ def _with_label_key(index: Index, label_key: str | None) -> Index:
 def _check_visible(index: Index, rank: int) -> None:
     if rank and not exists(index.path(0)):
         raise DataError(
-            f"Rank {rank} on {socket.gethostname()} cannot see {index.path(0)}, which rank 0 can. "
+            f"Rank {rank} on {platform.node()} cannot see {index.path(0)}, which rank 0 can. "
             "Every rank needs the dataset at the same path: mount it there, or copy it."
         )

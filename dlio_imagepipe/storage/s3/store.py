@@ -3,8 +3,6 @@
 import errno
 import math
 import os
-import shutil
-import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -16,7 +14,6 @@ from ...core.errors import ConfigError, DataError, StorageError, suggestion
 from ...core.threads import in_threads
 from ..base import BulkWriter, Entry, File, Status, Storage, Witness
 from ..requests import READS, WRITES
-from .listing import list_keys
 from .settings import S3Settings
 
 if TYPE_CHECKING:
@@ -99,6 +96,7 @@ class S3Storage(Storage):
         return bool(answer.get("Contents") or answer.get("CommonPrefixes") or answer.get("IsTruncated"))
 
     def list(self, folder: str) -> Iterator[Entry]:
+        from .listing import list_keys
         from .objects import status_from
 
         folder, found = os.path.join(folder, ""), folder.rstrip("/").count("/") == 2  # a bucket may be empty
@@ -193,6 +191,9 @@ class _Uploads(BulkWriter):
     @contextmanager
     def create(self, path: str, *, sidecar: bool = False, streaming: bool = False) -> Iterator[BinaryIO]:
         """A writer that may seek gets a temporary file on this host."""
+        import shutil
+        import tempfile
+
         from .objects import Upload
 
         self._open.add(upload := Upload(self._store.client, path))
