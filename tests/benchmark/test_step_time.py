@@ -25,6 +25,7 @@ class Simulation(Loader, Stream):
 
     def __init__(self, late=lambda step: 0.0, wait=lambda step: 0.0, peer=None):
         self.job = SimpleNamespace(steps=STEPS, shards=1, batch_size=1, index=SimpleNamespace(root="."))
+        self.job.storage = SimpleNamespace(counts_requests=False)
         self.late, self.wait, self.peer = late, wait, peer
         self.now, self.step, self.carried = 0.0, -1, 0.0
 
