@@ -296,7 +296,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of: {' '.join(rows)}; by default all")
     parser.add_argument("--photos", type=Path, help="a folder of real JPEG photos; by default they are generated")
-    parser.add_argument("--folder", type=Path, default=HERE.parent / "data" / "bench", help="for 8 GB of test files")
+    parser.add_argument("--folder", type=Path, default=HERE.parent / "data" / "bench", help="for 12 GB of test files")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(rows):

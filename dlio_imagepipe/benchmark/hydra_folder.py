@@ -37,4 +37,4 @@ def withdraw(folder: Path, config: Config) -> None:
 
 def _files(folder: Path, config: Config) -> dict[Path, str]:
     files = {folder / name: text for name, text in config.hydra_files.items()}
-    return files | {path.with_name("config.yaml"): to_yaml(config) for path in files}
+    return files | {path.with_name("config.yaml"): to_yaml(config) for path in list(files)[:1]}

@@ -65,7 +65,7 @@ def structured(section: Any) -> type:
         else:
             members.append((each.name, omegaconf_type(each.type), default))
     members += [(name, dict[str, Any], field(default_factory=dict)) for name in _TABLES.get(type(section), ())]
-    return make_dataclass(type(section).__name__, members)
+    return make_dataclass(type(section).__name__, members, repr=False, eq=False)  # each method takes time to compile
 
 
 def omegaconf_type(kind: Any) -> Any:
