@@ -84,6 +84,7 @@ def checkpoint_figures(done: Checkpoints) -> list[Figure]:
         Figure("Writer", done.writer, method),
         Figure("Written", _say(done.write_bytes_per_second, "{}", per_second), written),
         Figure("Recovered", _say(done.read_bytes_per_second, "{}", per_second), recovered),
+        _requests(done.requests, " for checkpoints"),
         Figure("Stalled", _say(done.training_seconds_lost, "{}"), "the seconds of training lost to checkpoints"),
         *(_asynchronous_figures(done) if done.asynchronous and done.writes else ()),
     ]
@@ -117,13 +118,13 @@ def _asynchronous_figures(done: Checkpoints) -> list[Figure]:
     return found
 
 
-def _requests(requests: Requests | None) -> Figure:
+def _requests(requests: Requests | None, purpose: str = "") -> Figure:
     if requests is None:
         return Figure("Requests", "", "")
     first_byte = _say(requests.first_byte_p50_seconds, "; first byte p50 {}")
     first_byte += _say(requests.first_byte_p99_seconds, ", p99 {}")
     remark = f"{requests.retries:,} retried, {requests.throttled:,} throttled{first_byte}"
-    return Figure("Requests", f"{requests.count:,}", remark)
+    return Figure("Requests", f"{requests.count:,}{purpose}", remark)
 
 
 def _say(value: float | None, phrase: str, show: Callable[[float], str] = units.duration) -> str:

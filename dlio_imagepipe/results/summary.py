@@ -311,6 +311,7 @@ class Checkpoints(Struct):
     shrunk_by: float = 1
     steps_during_writes: StepTimes | None = None
     steps_between_writes: StepTimes | None = None
+    requests: Requests | None = None
 
 
 class ShortSummary(Struct, kw_only=True):

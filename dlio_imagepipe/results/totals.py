@@ -7,8 +7,10 @@ from numpy.typing import NDArray
 
 from ..loaders.base import LATENCY_BUCKETS
 from ..mpi.world import World
-from . import timeline
+from ..storage.requests import RequestCounts
+from . import histogram, timeline
 from .rank import COLUMNS, RankRecord, as_table
+from .summary import Requests
 
 MOST_SKIPPED_LISTED = 1000
 
@@ -56,3 +58,15 @@ def collect(world: World, record: RankRecord, epoch: int) -> Totals:
         digest=((high << 32) + low) % 2**64,
         skipped=tuple(sample for samples in skipped for sample in samples),
     )
+
+
+def collect_requests(world: World, *counts: RequestCounts) -> Requests:
+    """All ranks call it, with the requests that they sent outside the loader."""
+    buckets = np.zeros(LATENCY_BUCKETS, np.int64)
+    for each in counts:
+        buckets[list(each.first_byte_latency)] += np.fromiter(each.first_byte_latency.values(), np.int64)
+    first_byte = histogram.describe(world.sum(buckets))
+    own = np.sum([(each.requests, each.retries, each.throttled, each.backoff_seconds) for each in counts], axis=0)
+    count, retries, throttled, backoff = map(world.total, own.tolist())
+    percentiles = (first_byte.p50_seconds, first_byte.p99_seconds) if first_byte else ()
+    return Requests(round(count), round(retries), round(throttled), backoff, *percentiles)

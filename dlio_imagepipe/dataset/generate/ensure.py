@@ -30,6 +30,7 @@ Folder = str | os.PathLike[str] | None
 _LOCK_NAME = ".dlio_imagepipe.lock"
 _POLL_SECONDS = 0.25
 _MEMORY_BYTES = 2 << 30  # for the files that one rank's threads hold at once
+_UPLOADING_THREADS = 16  # most of them wait for an object store's answer
 _SECONDS_A_FILE = 3e-4
 
 
@@ -68,6 +69,8 @@ def ensure_dataset(
     content = content_of(recipe)
     threads = _thread_count(content, threads)
     all_threads = sum(group.each(lambda: threads))
+    if storage_for(target).counts_requests:
+        threads = _thread_count(content, max(threads, _UPLOADING_THREADS))
     if group.rank == 0 and folder is not None and target != absolute(os.fspath(folder)):
         say(f"{os.fspath(folder)} holds a dataset with other settings, so this one goes into a folder of its own.")
     _check_room(recipe, target, group)
@@ -172,7 +175,8 @@ def _check_room(recipe: Recipe, target: str, group: Group) -> None:
                 target, needed, missing * (1 + recipe.reader.writes_index(recipe.write) + recipe.data_files_each)
             )
 
-    missing = sum(group.each(count_missing)) if group.first(is_begun) else recipe.file_count
+    counts = group.first(is_begun) and not storage_for(target).counts_requests  # a bucket tells no free space
+    missing = sum(group.each(count_missing)) if counts else recipe.file_count
     group.first(check)
 
 

@@ -87,7 +87,7 @@ class S3Storage(Storage):
 
     def advice_if_missing(self, path: str) -> str | None:
         with suppress(StorageError):
-            if self.client.read("list_objects_v2", path, Prefix=path, MaxKeys=1).get("Contents"):
+            if self.client.read("list_objects_v2", path, Prefix=os.path.join(path, ""), MaxKeys=1).get("Contents"):
                 return f"The bucket has keys that begin with that whole URI, as DLIO writes them. {_WHOLE_URIS}"
         return None
 
