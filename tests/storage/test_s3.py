@@ -257,6 +257,7 @@ def test_whole_uris_as_keys(s3, proxy):
     proxy.inject(s3_proxy.error(404, "NoSuchKey"))
     with pytest.raises(FileNotFoundError):
         use(endpoint_url=proxy.url, whole_uri_keys=True).open(f"{s3}/file")
+    assert storage.status_of(s3) is None and "prefix=s3%3A%2F%2Flocal%2F" in proxy.requests[-1].target
     assert proxy.requests[0].target == f"/{BUCKET}/s3%3A{s3[3:]}/file"
 
 

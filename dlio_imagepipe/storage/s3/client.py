@@ -12,6 +12,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 from urllib.parse import urlsplit
+from xml.etree import ElementTree
 
 import botocore
 import botocore.session
@@ -179,6 +180,7 @@ class Client:
         checked_endpoint(client.meta.endpoint_url if client else "")
         assert client
         client.meta.events.register("before-call.s3", _forbid_redirect)
+        client.meta.events.register_first("before-parse.s3.ListObjectsV2", _parse_keys)
         client.meta.events.register("before-send.s3", lambda **_: setattr(self._times, "sent", time.monotonic()))
         client.meta.events.register("before-parse.s3", lambda **_: setattr(self._times, "answered", time.monotonic()))
         return client
@@ -204,6 +206,27 @@ def _forbid_redirect(context: dict[str, Any], **_: object) -> None:
     context.setdefault("s3_redirect", {})["redirected"] = True
 
 
+def _parse_keys(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: object) -> None:
+    """Takes the keys out of a page before botocore parses the rest, since its general parser is slow for millions."""
+    try:
+        page = ElementTree.fromstring(response_dict["body"])
+    except ElementTree.ParseError:
+        return
+    space = page.tag[: page.tag.find("}") + 1]
+    contents, key, size, tag, modified = (space + name for name in ("Contents", "Key", "Size", "ETag", "LastModified"))
+    customized_response_dict["Contents"] = [
+        {
+            "Key": each.findtext(key),
+            "Size": int(each.findtext(size, "0")),
+            "ETag": each.findtext(tag, ""),
+            "LastModified": _parse_time(each.findtext(modified, "0")),
+        }
+        for each in page.findall(contents)
+    ]
+    page[:] = [each for each in page if each.tag != contents]
+    response_dict["body"] = ElementTree.tostring(page)
+
+
 def _broken(error: Exception) -> str:
     if isinstance(error, exceptions.ReadTimeoutError | exceptions.ConnectTimeoutError):
         return "the server did not answer within storage.timeout_seconds"
@@ -219,7 +242,7 @@ def _describe(error: Exception) -> str:
 
 
 def _parse_time(text: Any) -> datetime:
-    """botocore's own parser would take most of a listing's time."""
+    """botocore's own parser is far slower than this first try."""
     with suppress(ValueError, TypeError):
         return datetime.fromisoformat(text)
     return parse_timestamp(text)  # type: ignore[no-any-return]
