@@ -18,8 +18,10 @@ from ..mpi.world import World
 from ..results.cache_state import Watch, cache_state, common_state
 from ..results.figures import ratio, whole
 from ..results.summary import CheckpointRead, Checkpoints, CheckpointWrite
+from ..results.totals import collect_requests
 from ..storage import absolute, is_folder, storage_for
 from ..storage.base import Fetched
+from ..storage.requests import READS, WRITES
 from .background import BackgroundWrite, Overlap
 from .folder import CheckpointFolder
 from .plan import bytes_of, plan_for
@@ -99,6 +101,7 @@ class Checkpointer:
             self._await_background()
             folder.labels.append(label)
             if len(folder.labels) == 1:
+                WRITES.start_timed_work()
                 self._on_abort.enter_context(world.on_abort(self._clean_up))
                 with naming_failure("written", folder.path):
                     self._storage.make_folders([folder.path])
@@ -129,6 +132,7 @@ class Checkpointer:
                 if reads or self._writes:
                     self.schedule.pause()
                 reads.append(self._recover(count - 1 - number % count))
+            requests = collect_requests(world, WRITES.take(), READS.take()) if self._storage.counts_requests else None
             kept = self._reads_only or (settings.keep_files and count > 0)
             if not kept:
                 folder.remove(self._paths(range(count), [world.rank]))
@@ -162,6 +166,7 @@ class Checkpointer:
             shrunk_by=plan.shrunk_by,
             steps_during_writes=during,
             steps_between_writes=between,
+            requests=requests,
         )
 
     def _shards(self, number: int, rank: int) -> list[Shard]:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import ClassVar, TypeVar
 
 from ...config.schema import Checkpoint
+from ...core.errors import StorageError
 from ...storage.base import Storage
 from ..shard import Shard
 
@@ -62,6 +63,8 @@ class Writer(ABC):
 def naming_failure(participle: str, path: str) -> Iterator[None]:
     try:
         yield
+    except StorageError as error:  # An object store names the cause itself. As a DataError it would mean bad input.
+        raise OSError(str(error)) from error
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         fix = f"Make room there, or choose another {FOLDER_KEY}." if full else "Check that file system."
