@@ -3,7 +3,10 @@
 import mmap
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from .._engine import crc32c, fill_random
 from .plan import Files, Tensor
@@ -50,7 +53,7 @@ class Shard:
 
     def verify(self, checksums: Iterable[int]) -> None:
         """Judge the CRC-32C of each block that was read."""
-        buffer = new_buffer(BLOCK_BYTES, populate=False)
+        buffer = new_buffer(BLOCK_BYTES)
         for block, found in zip(range(self.blocks), checksums, strict=True):
             if found != crc32c(self.fill(buffer, block)):
                 raise OSError(f"the block at byte {block * BLOCK_BYTES:,} differs from what was written")
@@ -64,16 +67,19 @@ def shards_of(files: Files, prefix: str, seed: int, rank: int) -> list[Shard]:
     return shards
 
 
-def new_buffer(size: int, *, populate: bool = True) -> memoryview:
-    """It starts on a page, as O_DIRECT needs."""
-    memory = mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE | mmap.MAP_POPULATE * populate)
+def new_buffer(size: int) -> memoryview:
+    """It starts on a page, as O_DIRECT needs, and is touched now so that no page fault is timed."""
+    memory = mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE)
     memory.madvise(mmap.MADV_DONTFORK)  # or a loader's workers would make each page be copied when it is next filled
+    with suppress(OSError):  # a kernel may have no huge pages, with which a direct write needs fewer requests
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    np.frombuffer(memory, np.uint8)[:: mmap.PAGESIZE] = 0
     return memoryview(memory)[:size]
 
 
 def block_checksums(pieces: Iterable[memoryview]) -> Iterator[int]:
     """Of the content that these pieces make up."""
-    block, used = new_buffer(BLOCK_BYTES, populate=False), 0
+    block, used = new_buffer(BLOCK_BYTES), 0
     for piece in pieces:
         while count := min(len(piece), BLOCK_BYTES - used):
             block[used : used + count], piece, used = piece[:count], piece[count:], used + count
