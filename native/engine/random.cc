@@ -1,16 +1,9 @@
 #include "engine/random.h"
 
-#include "engine/bytes.h"
+#include "engine/split_mix.h"
 
 namespace dlio {
 namespace {
-
-// SplitMix64's finaliser.
-uint64_t mix(uint64_t value) {
-  value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9;
-  value = (value ^ value >> 27) * 0x94D049BB133111EB;
-  return value ^ value >> 31;
-}
 
 uint64_t join(uint32_t low, uint32_t high) { return uint64_t{high} << 32 | low; }
 
@@ -38,7 +31,7 @@ double SampleKey::draw(uint32_t purpose, uint32_t number) const {
 
 Permutation::Permutation(int64_t size, const SampleKey& key, Purpose purpose) : size_(size) {
   while ((size - 1) >> half_bits_ >> half_bits_ > 0) ++half_bits_;
-  for (size_t round = 0; round < round_keys_.size(); ++round) {
+  for (std::size_t round = 0; round < round_keys_.size(); ++round) {
     const PhiloxBlock block = key.block(purpose, round);
     round_keys_[round] = join(block[0], block[1]);
   }
@@ -50,7 +43,7 @@ int64_t Permutation::operator()(int64_t position) const {
   do {
     uint64_t left = value >> half_bits_, right = value & mask;
     for (uint64_t round_key : round_keys_) {
-      const uint64_t mixed = left ^ (mix(right + round_key) & mask);
+      const uint64_t mixed = left ^ (split_mix(right + round_key) & mask);
       left = right;
       right = mixed;
     }
@@ -59,16 +52,8 @@ int64_t Permutation::operator()(int64_t position) const {
   return value;
 }
 
-uint64_t hash_delivery(int64_t position, int64_t id) { return mix(mix(position + 0x9E3779B97F4A7C15) + id); }
-
-void fill_random(uint8_t* to, int64_t size, uint64_t seed, uint64_t stream) {
-  // Each stream has a stride of its own, so streams are not shifted copies of one sequence.
-  const PhiloxBlock block = SampleKey{seed, 0, stream}.block(kNoise, 0);
-  const uint64_t stride = join(block[2], block[3]) | 1;
-  uint64_t state = join(block[0], block[1]);
-  int64_t done = 0;
-  for (; done + 8 <= size; done += 8) store(to + done, mix(state += stride));
-  for (uint64_t rest = mix(state + stride); done < size; rest >>= 8) to[done++] = rest;
+uint64_t hash_delivery(int64_t position, int64_t id) {
+  return split_mix(split_mix(position + 0x9E3779B97F4A7C15) + id);
 }
 
 }  // namespace dlio
