@@ -88,7 +88,7 @@ class CheckedDataset(h5py.Dataset):
                 whole = self._read_chunk(corner)
                 return super().__getitem__(selection) if whole is None else whole
         by_axis = zip(*map(_overlaps, box, self._chunk_shape), strict=True)
-        # HDF5 decodes under this lock too, so the loaders that stand for h5py's users keep h5py's speed.
+        # HDF5 decodes under this lock too, so the loaders that stand for h5py's users decode on one thread.
         with phil:
             for corner, in_chunk, in_box, in_dataset in zip(*starmap(product, by_axis), strict=True):
                 chunk = self._chunk(corner)
