@@ -97,7 +97,7 @@ def test_close_ends_the_threads_in_the_middle_of_a_slow_batch(tmp_path):
 def test_a_file_that_is_closed_late_does_not_hide_its_replacement(tmp_path, monkeypatch):
     def write_source(value):
         with h5py.File(tmp_path / "new", "w") as file:
-            file["x"] = np.full((8, 4, 4), value, "u2")
+            file.create_dataset("x", data=np.full((8, 4, 4), value, "u2"), compression="szip")  # which h5py must read
         (tmp_path / "new").replace(tmp_path / "source.h5")
 
     def close_late(files, close=OpenFiles.close):

@@ -49,7 +49,7 @@ def test_checksum_is_optional(tmp_path):
     assert_same(read_all(expected.path, checksum=False)[0], expected.samples)
 
 
-def test_gzip_is_read_by_python_and_only_once(tmp_path):
+def test_python_reads_a_gzip_file_only_once(tmp_path):
     records = [{"image": numbers(20_000, "u1", seed).tobytes()} for seed in range(6)]
     path = write_records(tmp_path / "a.tfrecord", records, compress=True)
     reader, sizes = reader_for(path), []
@@ -62,7 +62,7 @@ def test_gzip_is_read_by_python_and_only_once(tmp_path):
     with reader.open(str(path), Counted, reader.describe(str(path)).layout.words()) as read:
         assert [read(number, 1).data[0].tobytes() for number in range(6)] == [one["image"] for one in records]
     assert sum(sizes) < 1.1 * path.stat().st_size
-    assert (reader.engine_parser, reader_for(tfrecord_of_dlio(tmp_path).path).engine_parser) == (None, "tfrecord")
+    assert reader.gzipped and not reader_for(tfrecord_of_dlio(tmp_path).path).gzipped
 
 
 @pytest.mark.parametrize("checksum", [True, False])

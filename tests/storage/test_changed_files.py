@@ -53,7 +53,7 @@ def test_the_engine_agrees_on_the_stamp_of_any_time(modified_ns, tmp_path):
 
 @pytest.mark.parametrize("virtual", [False, True])
 @pytest.mark.parametrize("name", LOADERS)
-def test_a_replaced_data_file_behind_a_link_gives_its_new_values(name, virtual, tmp_path):
+def test_a_replaced_data_file_behind_a_link_is_refused_or_read_anew(name, virtual, tmp_path):
     data = write(tmp_path, "hdf5", "data", pixels(3))
     with h5py.File(tmp_path / "master.h5", "w") as file:
         if virtual:
@@ -65,4 +65,8 @@ def test_a_replaced_data_file_behind_a_link_gives_its_new_values(name, virtual, 
     with loader_of(name, tmp_path / "master.h5") as loader:
         np.testing.assert_array_equal(by_id(epoch_of(loader)), pixels(3))
         write(tmp_path, "gzip hdf5", "new", pixels(3, seed=1)).replace(data)
-        np.testing.assert_array_equal(by_id(epoch_of(loader)), pixels(3, seed=1))
+        if name == "python":  # h5py finds the samples again
+            np.testing.assert_array_equal(by_id(epoch_of(loader)), pixels(3, seed=1))
+        else:
+            with pytest.raises(DataError, match=r"master\.h5.*data\.h5, and it has changed since it was indexed"):
+                epoch_of(loader)
