@@ -127,6 +127,7 @@ class Checkpointer:
             if self._writes and world.rank == 0:
                 with naming_failure("listed", folder.path):
                     folder.merge_journal()
+            READS.start_timed_work()
             reads: list[CheckpointRead] = []
             for number in range(settings.num_checkpoints_read if count else 0):
                 if reads or self._writes:

@@ -80,6 +80,8 @@ def _check_dataset(config: Config) -> None:
             "size=full writes at least 5 times the hosts' memory, so it needs a place on the storage under test: "
             f"{DATASET}data_folder=FOLDER."
         )
+    if dataset.node_local and is_url(dataset.data_folder or ""):
+        raise ConfigError(f"All hosts share {dataset.data_folder}, so none has a copy. Leave out {DATASET}node_local.")
     if dataset.format is None:
         raise ConfigError("The workload has no format. Give format=NAME, or an existing dataset with data=FOLDER.")
     if dataset.num_files_train is None and config.size is None:

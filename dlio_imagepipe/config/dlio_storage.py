@@ -59,9 +59,9 @@ def store(values: Values) -> tuple[Values, list[str]]:
     if (chosen := values["storage"] or {}).get("_target_") == _TARGET:
         ours = chosen | ours | {name: one for name, one in chosen.items() if one != getattr(S3Settings, name, None)}
     stated = [options.pop(name, None) for name in _CREDENTIALS]
-    key, secret, token = map(revealed, stated)
+    access_key, secret, token = map(revealed, stated)
     warnings = [f"{OPTIONS}.{name} is ignored: the S3 client here has no such setting." for name in options]
-    if any(stated) and not (key and secret):
+    if any(stated) and not (access_key and secret):
         warnings.append(f"{OPTIONS} lacks an access key or its secret here, so the usual AWS credentials are used.")
-    credentials = tuple(filter(None, (key, secret, token))) if key and secret else ()
+    credentials = tuple(filter(None, (access_key, secret, token))) if access_key and secret else ()
     return {"storage": ours, "credentials": credentials}, warnings

@@ -56,6 +56,7 @@ def test_credentials_may_refer_to_variables(parse, monkeypatch):
     ("words", "message"),
     [
         (S3, "needs a bucket"),
+        ("workload=resnet50 storage=s3_local workload.dataset.node_local=true", "All hosts share"),
         (f"{S3} data=s3://b/p {OPTIONS}.uri_scheme=az", "must be s3"),
         ("workload=resnet50 output=s3://b/results", "mounted file system"),
         ("workload=resnet50 hydra.run.dir=s3://b/results", "mounted file system"),

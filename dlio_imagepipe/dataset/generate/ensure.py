@@ -67,8 +67,8 @@ def ensure_dataset(
     if recipe.data_files_each:
         storage_for(target).local_path(target, "A dataset of master files and data files")
     content = content_of(recipe)
-    threads = _thread_count(content, threads)
-    all_threads = sum(group.each(lambda: threads))
+    threads = working = _thread_count(content, threads)
+    all_threads = sum(group.each(lambda: working))
     if storage_for(target).counts_requests:
         threads = _thread_count(content, max(threads, _UPLOADING_THREADS))
     if group.rank == 0 and folder is not None and target != absolute(os.fspath(folder)):

@@ -35,7 +35,7 @@ def add_requests(tally: Tally) -> Tally:
     """Adds the reads that this process's Python code has sent to an object store since they were last taken."""
     counts, latency = READS.take(), np.zeros(LATENCY_BUCKETS, np.int64)
     latency[list(counts.first_byte_latency)] = list(counts.first_byte_latency.values())
-    add_tally(tally, Tally(**vars(counts) | {"first_byte_latency": latency}))
+    add_tally(tally, dataclasses.replace(Tally(**vars(counts)), first_byte_latency=latency))
     return tally
 
 

@@ -75,7 +75,7 @@ class Client:
             if self.ca_bundle and not os.path.isfile(self.ca_bundle):
                 raise ConfigError(f"There is no file {self.ca_bundle}. Check storage.ca_bundle and AWS_CA_BUNDLE.")
             self.credentials()
-            self._clients = [self._connect(endpoint) for endpoint in settings.endpoints or [None]]
+            self._clients = [self._connect(endpoint) for endpoint in settings.endpoints] or [self._connect(None)]
         except (exceptions.BotoCoreError, exceptions.ClientError) as error:
             raise ConfigError(f"The AWS settings cannot be used. {_describe(error)}") from None
         self.endpoints: list[str] = [client.meta.endpoint_url.rstrip("/") for client in self._clients]
