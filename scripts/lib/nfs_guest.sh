@@ -26,5 +26,7 @@ echo "dir /var/tmp/fscache" >/run/cachefilesd.conf
 cachefilesd -f /run/cachefilesd.conf
 
 cd "$root"
-python -m pytest -p no:cacheprovider --color=no tests/storage/test_real_mounts.py "$@"
+# Emulation makes each import slow, and these tests need no plug-in.
+PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest --noconftest -p no:cacheprovider --color=no \
+  tests/storage/test_real_mounts.py "$@"
 echo "The tests passed."
