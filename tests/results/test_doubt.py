@@ -49,5 +49,7 @@ def test_a_scale_answer_says_it(tmp_path):
     (tmp_path / "conf" / "storage" / "blind.yaml").write_text("_target_: blind.Blind\n")
     sizes = ("dataset.num_files_train=8", "reader.batch_size=2", "train.epochs=1", "train.computation_time=0.001")
     settings = ("task=scale", "storage=blind", "max_accelerators_per_rank=1", "repeats=1", "loader=native")
-    done = run_command("--config-dir=conf", "workload=resnet50", *settings, *(f"workload.{each}" for each in sizes), cwd=tmp_path)
+    done = run_command(
+        "--config-dir=conf", "workload=resnet50", *settings, *(f"workload.{each}" for each in sizes), cwd=tmp_path
+    )
     assert "Not proved: no counter here can tell" in " ".join(done.stdout.split()), done.stderr

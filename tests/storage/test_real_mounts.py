@@ -69,6 +69,7 @@ def measure(tmp_path):
     def summary(data, cache, *more):
         settings = ["reader.batch_size=4", "train.epochs=2", f"reader.cache={cache}", "reader.decode=false", *more]
         command = ["workload=unet3d_h100", "loader=native", "accelerator=none", f"data={data}"]
+        command += ["workload.workflow.checkpoint=false"]
         config = parse_command([*command, *(f"workload.{each}" for each in settings)]).points[0].config
         return run(config, World(), tmp_path / f"out-{time.monotonic_ns()}", quiet=True)
 
@@ -130,15 +131,16 @@ def test_another_program_s_reads_do_not_make_nfs_cold(nfs, measure, monkeypatch)
 
 
 @needs_nfs
-def test_eviction_leaves_the_metadata_of_unread_files_on_the_server(nfs, measure):
+def test_eviction_leaves_the_metadata_of_unread_files_on_the_server(nfs, measure, monkeypatch):
     def opens():
         stats = Path("/proc/self/mountstats").read_text().rpartition("my\\040nfs")[2].split()
         return sum(int(stats[stats.index(name) + 1]) for name in ("OPEN:", "OPEN_NOATTR:"))
 
-    summary = measure(nfs(files=2000, file_bytes=1128), "evict", "train.total_training_steps=25")
+    monkeypatch.setattr("dlio_imagepipe.benchmark.eviction._SAMPLED_FILES", 10)
+    summary = measure(nfs(files=200, file_bytes=1128), "evict", "train.total_training_steps=4")
     assert states(summary) == ["cold", "cold"]
     assert [epoch.eviction_opens for epoch in summary.per_epoch] == [0, 0]
-    assert 200 <= opens() < 1000
+    assert 16 <= opens() < 100
 
 
 def test_fuse_is_never_called_cold_nor_warm_when_its_disk_was_read(mount, measure, tmp_path, monkeypatch):

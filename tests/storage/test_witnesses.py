@@ -156,3 +156,17 @@ def test_weka_is_bounded_only_where_the_kernel_sees_its_traffic(host):
     assert (witness("wekafs").name, witness("wekafs", "rw,net=udp").name) == ("none", "ports")
     host({f"{PORT}/counters/port_rcv_data": 0, f"{PORT}/link_layer": "InfiniBand\n"})
     assert witness("wekafs").name == "ports"
+
+
+@pytest.mark.parametrize(
+    ("read", "bounds"),
+    [(3_008_192, (1_008_192, 1_008_192)), (3_000_000, (1_000_000, 1_008_192)), (4_008_192, (1_008_192, 2_008_192))],
+    ids=["alone", "another program read too", "some files lie elsewhere"],
+)
+def test_nfs_counts_what_its_own_mount_fetched(host, read, bounds):
+    """The second mount had read a file of a megabyte three times, and 8,192 bytes of it with O_DIRECT."""
+    printed = Path(__file__).with_name("mountstats.txt").read_text()
+    host({"proc/self/mountstats": printed.replace("3000000 0 8192 0 1008192", "0 0 0 0 0")})
+    watch = Watch(witness("nfs4", mount_point="/var/tmp/my nfs"), Communicator())
+    host({"proc/self/mountstats": printed})
+    assert watch.fetched(read, 0) == bounds
