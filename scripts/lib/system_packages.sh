@@ -19,6 +19,7 @@ declare -A packages_of=(
   [libdeflate.h]="libdeflate-dev|libdeflate-devel"
   [aarch64-linux-gnu-g++]="g++-aarch64-linux-gnu|gcc-c++-aarch64-linux-gnu"
   [qemu-aarch64]="qemu-user|qemu-user"
+  [bindfs]="bindfs|bindfs"
   [chromium]="chromium|chromium"
   [clang++]="clang libclang-rt-dev|clang compiler-rt"
   [fio]="fio|fio"
@@ -83,7 +84,7 @@ Then run this again."
 
 # shellcheck disable=SC2046
 install_test_packages() {
-  local programs=(aarch64-linux-gnu-g++ qemu-aarch64 chromium clang++ fio ip) missing
+  local programs=(aarch64-linux-gnu-g++ qemu-aarch64 bindfs chromium clang++ fio ip) missing
   try_to_install $(missing_programs "${programs[@]}")
   missing=$(missing_programs "${programs[@]}" | xargs)
   [[ -z $missing ]] || say "Tests and benchmarks that need these programs will be skipped: $missing."

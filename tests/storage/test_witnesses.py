@@ -1,4 +1,4 @@
-"""Each witness on samples of its counters. A real NFS client printed mountstats.txt; the others follow their formats."""
+"""Each witness on samples of its counters. A real NFS client printed mountstats.txt, here cut short."""
 
 import math
 import mmap
