@@ -1,7 +1,11 @@
 """Our baseline decoder must give libjpeg's pixels exactly, which Pillow's are, with every instruction set."""
 
 import io
+import itertools
 import re
+import shutil
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -131,3 +135,15 @@ def test_data_that_ends_before_its_end_marker_whatever_the_crop(tmp_path, side, 
         (tmp_path / "cut.jpg").write_bytes(data[:-missing].rstrip(b"\xff") + b"\xff\xd9")
         with pytest.raises(DataError, match=r"cut\.jpg.*premature end"):
             batches(tmp_path, batch_size=1, transforms=middle)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not all(map(shutil.which, ["aarch64-linux-gnu-g++", "qemu-aarch64"])), reason="no tools for arm64")
+def test_arm64_gives_the_same_bytes(tmp_path):
+    samplings = [{"subsampling": 0}, {"subsampling": 1}, {"subsampling": 2, "restart_marker_rows": 2}, {"mode": "L"}]
+    for seed, (content, sampling, quality) in enumerate(itertools.product(CONTENTS, samplings, [20, 96])):
+        data = jpeg((5 + 7 * seed, 290 - 6 * seed), content, seed=seed, quality=quality, **sampling)
+        (tmp_path / f"{seed}.jpg").write_bytes(data)
+    script = Path(__file__).parents[2] / "scripts" / "arm_check"
+    done = subprocess.run([script, *tmp_path.iterdir()], capture_output=True, text=True)
+    assert done.stdout == "arm64 gives the same bytes in all 320 results.\n", done.stderr

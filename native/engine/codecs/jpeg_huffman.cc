@@ -5,8 +5,6 @@
 namespace dlio {
 namespace {
 
-using Table = HuffmanMachine::Table;
-constexpr int kLookupBits = HuffmanMachine::kLookupBits;
 // A code too long for one lookup takes two steps. The first passes this many bits, which must all be ones.
 constexpr int kPrefixBits = 16 - kLookupBits;
 constexpr uint32_t kPrefix = (1 << kPrefixBits) - 1;
@@ -42,7 +40,7 @@ void for_each_symbol(const HuffmanCodes& codes, bool is_dc, const Visit& visit) 
   }
 }
 
-void build_singles(const HuffmanCodes& codes, bool is_dc, Table& short_codes, Table& long_codes) {
+void build_singles(const HuffmanCodes& codes, bool is_dc, HuffmanTable& short_codes, HuffmanTable& long_codes) {
   auto next_short = short_codes.begin(), next_long = long_codes.begin();
   for_each_symbol(codes, is_dc, [&](Symbol symbol) {
     if (symbol.code_bits <= kLookupBits) {
@@ -60,9 +58,9 @@ void build_singles(const HuffmanCodes& codes, bool is_dc, Table& short_codes, Ta
 }
 
 // An entry holds two symbols if the first, its value and the second's code all lie within the bits looked up.
-void build_pairs(const HuffmanCodes& codes, const Table& singles, Table& pairs) {
+void build_pairs(const HuffmanCodes& codes, const HuffmanTable& singles, HuffmanTable& pairs) {
   // For each count of bits left after the first symbol: the entries of the patterns that start with a whole code.
-  Table seconds;
+  HuffmanTable seconds;
   std::array<int, kLookupBits> counts{};
   for (int spare = 1; spare < kLookupBits; ++spare) {
     counts[spare] = 2 * counts[spare - 1] + codes.counts[spare - 1];

@@ -40,13 +40,14 @@ struct HuffmanStep {
   }
 };
 
+constexpr int kLookupBits = 11;
+using HuffmanTable = std::array<uint32_t, 1 << kLookupBits>;
+
 struct HuffmanMachine {
-  static constexpr int kLookupBits = 11;
   static constexpr int kMaxStepBits = kLookupBits + 15;
   static constexpr int kStates = kMaxMcuBlocks * kBlockStates;
-  using Table = std::array<uint32_t, 1 << kLookupBits>;
   struct ComponentTables {
-    Table dc, long_dc, ac_pairs, ac, long_ac;
+    HuffmanTable dc, long_dc, ac_pairs, ac, long_ac;
   };
 
   // Whether the codes are valid and fit these tables, as those of any usual encoder do.

@@ -52,7 +52,7 @@ struct Lane {
     std::memcpy(to, &window, sizeof window);
     asm("" : "+m"(*to));
     const uint32_t state = word >> HuffmanStep::kState;
-    to->word = word = machine.base_of[state] + machine.table_of[state][window >> (64 - HuffmanMachine::kLookupBits)];
+    to->word = word = machine.base_of[state] + machine.table_of[state][window >> (64 - kLookupBits)];
     window <<= word % 64;
   }
 };
