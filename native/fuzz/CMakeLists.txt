@@ -43,4 +43,5 @@ endif()
 file(GLOB_RECURSE engine CONFIGURE_DEPENDS ${native}/engine/*.cc)
 add_executable(stress stress.cc ${engine})
 target_compile_options(stress PRIVATE -O0 -fsanitize=thread)
+target_compile_definitions(stress PRIVATE HWY_COMPILE_ONLY_STATIC)  # one instruction set builds sooner
 target_link_options(stress PRIVATE -fsanitize=thread)

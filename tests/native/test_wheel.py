@@ -63,7 +63,7 @@ def test_running_inside_the_checkout_says_what_to_do(elsewhere):
 def test_the_codecs_that_load_are_those_of_the_wheel(elsewhere):
     prefix, python = elsewhere
     paths = {Path(line.split(maxsplit=5)[5]) for line in python("-c", _LOADED_LIBRARIES).splitlines() if "/" in line}
-    ours = {path for path in paths if path.name.startswith(("libjpeg", "libdeflate", "libdlio", "_engine"))}
+    ours = {path for path in paths if path.name.startswith(("libjpeg", "libhwy", "libdeflate", "libdlio", "_engine"))}
     assert any(path.name.startswith("libjpeg") and path.parent.name == "dlio_imagepipe.libs" for path in ours)
     assert all(path.is_relative_to(prefix.resolve()) for path in ours), ours
 
@@ -76,6 +76,6 @@ def test_the_wheel_is_manylinux_and_has_the_licences_of_its_codecs(wheel):
         paths = [Path(name) for name in archive.namelist() if not name.endswith("/")]
         notices = {path.stem: archive.read(str(path)) for path in paths if path.parent.name == "bundled"}
     bundled = {path.name.partition("-")[0] for path in paths if path.parent.name == "dlio_imagepipe.libs"}
-    assert "libjpeg" in bundled and bundled | {"nanobind", "robin_map", "NOTICE"} == set(notices)
+    assert {"libjpeg", "libhwy"} <= bundled and bundled | {"nanobind", "robin_map", "NOTICE"} == set(notices)
     assert b"Independent JPEG Group" in notices.pop("NOTICE")
     assert all(b"copyright" in text.lower() for text in notices.values())
