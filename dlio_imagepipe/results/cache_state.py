@@ -62,7 +62,8 @@ def _is_partly_cached(epoch: Pass) -> bool:
 
 def doubt(summary: Summary) -> str | None:
     """What is known where a cache state is not. It is the same for like runs, so that a study says it once."""
-    unknown = [epoch for epoch in summary.per_epoch if epoch.cache == "unknown" and epoch.bytes_read != 0]
+    passes = summary.per_epoch or summary.per_eval
+    unknown = [epoch for epoch in passes if epoch.cache == "unknown" and epoch.bytes_read != 0]
     if not (unknown and summary.setup.reads_storage):
         return None
     kind, names = summary.dataset.file_system["type"], witness_names(summary)

@@ -17,7 +17,7 @@ def notes(summary: Summary) -> list[str]:
     if not setup.reads_storage:
         return ["No storage result: the synthetic loader reads nothing."]
     if not epochs:
-        return []
+        return _witness_notes(summary)
     found = _witness_notes(summary) + _storage_notes(summary)
     if factor := setup.shrunk_by:
         found.insert(0, wording.no_count(factor))

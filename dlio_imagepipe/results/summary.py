@@ -182,7 +182,8 @@ class HostWitness(Struct):
     @classmethod
     def of(cls, witness: Witness) -> "HostWitness":
         values = {name: getattr(witness, name) for name in cls.__struct_fields__}
-        return cls(**values | {"proves": tuple(sorted(witness.proves))})
+        values["proves"] = tuple(sorted(witness.proves))
+        return cls(**values)
 
 
 class Host(Struct):

@@ -6,6 +6,7 @@ import pytest
 from launch import run_command
 from simulated_run import summary_of
 
+from dlio_imagepipe.results.caveats import notes
 from dlio_imagepipe.results.comparison import conclude
 from dlio_imagepipe.results.study_results import Point, StudyRun
 from dlio_imagepipe.results.summary import HostWitness
@@ -32,6 +33,12 @@ def test_summaries_and_comparisons_say_it_once(witness, share, memory, start, en
     for lines in (summary.notes, conclude(points).evidence):
         assert sum(line.startswith(start) and line.endswith(end) for line in lines) == 1
     assert ("Epoch 2 read 3.52 GB, for which the storage sent at most 1.76 GB." in summary.notes) == (share == 0.5)
+
+
+def test_a_run_that_only_evaluates_says_it():
+    summary = summary_of(1, 1, bounded(math.inf))
+    summary.per_epoch, summary.per_eval = [], summary.per_epoch
+    assert notes(summary)[0].startswith("Not proved")
 
 
 def test_a_proved_state_raises_no_doubt():
