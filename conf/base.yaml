@@ -9,7 +9,8 @@ defaults:
 size: ${workload.size}
 accelerator: ${workload.accelerator}
 
-# An accelerator picks a row of the workload's table `accelerators`. With `none`, the batch size stays.
+# Each figure comes from the chosen accelerator's row of the workload's table `accelerators`. Without such a row, as
+# with `none`, a step takes no time, and a batch size is that of the workload's default accelerator, or else 1.
 workload:
   reader:
     data_loader: native

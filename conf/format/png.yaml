@@ -1,3 +1,4 @@
 # One picture a file
 _target_: dlio_imagepipe.readers.png.PngReader
+# The dataset keys that its writer honours
 takes: []

@@ -8,11 +8,13 @@ from omegaconf import DictConfig
 from ..benchmark import output
 from ..config import Command, parse_command, parse_composed
 from ..core.errors import ConfigError, DataError
+from ..core.usage import restart_clock
 from ..mpi import startup
 from ..mpi.world import World
 from ..results.folder import RESULTS, SUMMARY, read_results, read_summary
 from ..results.study_results import StudyResults
 from ..results.summary import ShortSummary
+from ..storage import restoring_stores
 from .tasks import perform
 
 
@@ -25,8 +27,9 @@ def run_benchmark(config: DictConfig | Sequence[str]) -> ShortSummary | StudyRes
     """
     if isinstance(config, str):
         raise ConfigError("Give the command's arguments as a list, such as ['workload=resnet50', 'loader=native'].")
+    restart_clock()
     world = World(startup.connect(), embedded=True)
-    with world.aborter.listening():
+    with world.aborter.listening(), restoring_stores():
         try:
             parse = parse_composed if isinstance(config, DictConfig) else parse_command
             return _perform(world.first(lambda: parse(config)), world)  # type: ignore[arg-type]

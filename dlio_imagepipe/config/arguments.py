@@ -32,6 +32,7 @@ _NOT_SWEPT = ("task", "output", "repeats", "resume", "storage")
 @dataclass
 class Overrides:
     multirun: bool = False
+    words: Sequence[str] = ()  # as typed
     values: dict[str, list[Any]] = field(default_factory=dict)  # by the key as typed; a swept key has several
     swept: dict[str, str] = field(default_factory=dict)  # with the sweep as typed
     groups: list[str] = field(default_factory=list)  # keys that only choose a file, such as +experiment
@@ -79,7 +80,7 @@ def read_flags(argv: Sequence[str]) -> argparse.Namespace:
 
 def read_overrides(words: Sequence[str], multirun: bool, composer: Composer) -> Overrides:
     """A key that is typed twice takes its last value, as in Hydra. Values come out in OmegaConf's syntax."""
-    overrides, texts = Overrides(multirun), {}
+    overrides, texts = Overrides(multirun, words), {}
     for word in words:
         typed, equals, text = word.partition("=")
         key = typed.lstrip("+")
@@ -95,6 +96,8 @@ def read_overrides(words: Sequence[str], multirun: bool, composer: Composer) -> 
             overrides.hydra.append(key + "=" + in_grammar(text.strip("'\"")))
         elif key.startswith(("hydra.", "hydra/")) and key[len("hydra.") :].startswith(_HYDRA_IGNORED):
             overrides.warnings.append(f"{key} is ignored: Hydra writes no logs here, and the working directory stays.")
+        elif key.startswith("hydra.sweeper.params") and text != "null":  # Hydra cannot merge into an empty one
+            raise ConfigError("hydra.sweeper.params belongs in a file. On the command line, type -m KEY=1,2.")
         elif key.startswith(("hydra.", "hydra/")):
             overrides.hydra += [] if key == "hydra.mode" else [word]
         elif key == "results":
@@ -142,7 +145,7 @@ def _values(key: str, text: str, multirun: bool, composer: Composer) -> list[Any
 
 def _has_reference(text: str) -> bool:
     """In a path or a command, a shell's `${HOME}` is none."""
-    resolver = re.search(r"\$\{(oc\.\w+|now|hydra):", text)
+    resolver = re.search(r"\$\{(oc\.\w+:|now:|hydra[:.])", text)
     return bool(resolver) or any(canonical(key) in KINDS for key in REFERENCE.findall(text))
 
 

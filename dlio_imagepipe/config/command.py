@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -15,12 +16,10 @@ from .arguments import MAX_POINTS, Overrides, flag_parser, read_flags, read_over
 from .composer import Composer, Composition
 from .keys import Values, dump, to_yaml
 from .plugin_sweep import PluginSweep, uses_plugin
-from .points import Point, differences, group_overrides, make_point, typed_values
-from .secrets import HIDDEN, SECRET, hide_in_words
-from .settings import GROUP_KEYS, place
-from .values import in_grammar
-
-_AWS_VARIABLE = re.compile(r"(AWS_(?:SECRET_ACCESS_KEY|SESSION_TOKEN)(?:=|: ))[\w/+=-]+")
+from .points import Point, compose_point, differences, group_overrides, make_point, typed_values
+from .secrets import for_saving, hide_in_words, hide_variables
+from .settings import GROUP_KEYS, KINDS, place
+from .values import annotation_members, in_grammar
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,8 @@ def parse_command(argv: Sequence[str]) -> Command:
         from importlib.metadata import version
 
         return Command(text=f"dlio_imagepipe {version('dlio_imagepipe')}\n")
+    if flags.shell_completion and "query=" in str(flags.overrides) and (choices := _literal_completions()):
+        return Command(text=choices)
     composer = Composer(flags.folders, flags.config_name)
     if flags.help or flags.hydra_help or flags.shell_completion:
         return Command(text=composer.answer(flags, flag_parser(), flags.overrides))
@@ -47,10 +48,10 @@ def parse_command(argv: Sequence[str]) -> Command:
         typed = typed_values(overrides.first, overrides)[0]
         words += [f"++{place(key)}={in_grammar(value)}" for key, value in typed.items() if key not in GROUP_KEYS]
         return Command(text=composer.answer(flags, flag_parser(), words))
-    hydra = composer.compose(composer.root, *group_overrides(overrides.first, overrides, composer)).hydra
+    hydra = compose_point(overrides.first, overrides, composer).hydra
     if flags.multirun or hydra["mode"] == "MULTIRUN":
         in_files = [f"{key}={sweep}" for key, sweep in ((hydra["sweeper"] or {}).get("params") or {}).items()]
-        overrides = read_overrides([*in_files, *flags.overrides], True, composer)
+        overrides = replace(read_overrides([*in_files, *flags.overrides], True, composer), words=flags.overrides)
     elif uses_plugin(hydra) and any(word.startswith("hydra/") for word in overrides.hydra):
         raise ConfigError("A sweeper or a launcher works only in a sweep. Add -m.")
     points = [make_point(chosen, overrides, composer) for chosen in _combinations(overrides, hydra)]
@@ -59,7 +60,7 @@ def parse_command(argv: Sequence[str]) -> Command:
     if flags.cfg:
         return Command(text="---\n".join(_page(point, flags.package) for point in points))
     sweep = PluginSweep(overrides, hydra, composer) if overrides.multirun and uses_plugin(hydra) else None
-    files = _hydra_files(hydra, flags.overrides, overrides.first)
+    files = _hydra_files(hydra, overrides.words)
     points = [replace(each, config=each.config and replace(each.config, hydra_files=files)) for each in points]
     return Command(points, overrides.multirun, plugin_sweep=sweep)
 
@@ -71,11 +72,19 @@ def parse_composed(node: DictConfig) -> Command:
     chosen = {"workload": name} if name in composer.options("workload") else {}
     base = composer.compose("config", *group_overrides(chosen, Overrides(), composer))
     chosen |= differences(whole, base, composer)
-    point = make_point(chosen, Overrides(), composer)
+    overrides = Overrides(words=[f"{key}={in_grammar(value)}" for key, value in chosen.items()])
+    point = make_point(chosen, overrides, composer)
     if point.config is None:
         raise ConfigError(point.refusal)
-    files = _hydra_files(base.hydra, [f"{key}={in_grammar(value)}" for key, value in chosen.items()], chosen)
+    files = _hydra_files(compose_point(chosen, overrides, composer).hydra, overrides.words)
     return Command([Point(replace(point.config, hydra_files=files))])
+
+
+def _literal_completions() -> str:
+    """Hydra would offer only the current value of a key such as `task`."""
+    key, _, start = os.environ.get("COMP_LINE", "").rpartition(" ")[2].partition("=")
+    choices = [each for each in annotation_members(KINDS.get(key)) if isinstance(each, str) and each.startswith(start)]
+    return "" if key in GROUP_KEYS else "".join(f"{key}={each}\n" for each in choices)
 
 
 def _combinations(overrides: Overrides, hydra: dict[str, Any]) -> list[Values]:
@@ -104,15 +113,8 @@ def _page(point: Point, package: str | None) -> str:
     return f"# @package {package}\n{dump(part)}" if isinstance(part, dict) else dump(part).removesuffix("...\n")
 
 
-def _hydra_files(hydra: dict[str, Any], words: Sequence[str], chosen: Values) -> dict[str, str]:
-    """The texts of .hydra/, by path. DLIO's `storage_options` may hold credentials, which are left out."""
-    words = [
-        f"{word.partition('=')[0]}={HIDDEN}" if "storage" in word and SECRET.search(word) else word for word in words
-    ]
-    task = [word for word in words if not word.lstrip("+~").startswith("hydra")]
-    choices = hydra["runtime"]["choices"] | {group: chosen[group] for group in GROUP_KEYS if group in chosen}
-    hydra = hydra | {"runtime": hydra["runtime"] | {"choices": choices}}
-    hydra["overrides"] = {"hydra": [word for word in words if word not in task], "task": task}
-    files = {"hydra.yaml": dump({"hydra": hydra}), "overrides.yaml": dump(task)}
-    files = {name: _AWS_VARIABLE.sub(rf"\1{HIDDEN}", text) for name, text in files.items()}  # set for a launcher
+def _hydra_files(hydra: dict[str, Any], words: Sequence[str]) -> dict[str, str]:
+    """The texts of .hydra/, by path, without credentials."""
+    task = [for_saving(word) for word in words if not word.lstrip("+~").startswith("hydra")]
+    files = {"hydra.yaml": hide_variables(dump({"hydra": hydra})), "overrides.yaml": dump(task)}
     return {f"{hydra['output_subdir']}/{name}": text for name, text in files.items() if hydra["output_subdir"]}

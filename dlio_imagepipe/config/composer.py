@@ -41,13 +41,12 @@ class Composition:
 
     def __init__(self, node: DictConfig) -> None:
         tree: Any = OmegaConf.to_container(node, enum_to_str=True)
-        self.node = node
         self.hydra: dict[str, Any] = tree.pop("hydra", {})
         self.files: dict[str, Any] = tree.pop("files", {})  # the notes on the user's files, in the order of merging
         self.members = {group: tree.pop(group, {}) for group in ("format", "loader")}
         only_dlios = flatten(tree.pop("dlio", {}), "workload.")
         self.values = {dlio.our_key(key): value for key, value in (*flatten(tree), *only_dlios)}
-        self.origins = {key: path for path, notes in self.files.items() for key in notes["keys"]}
+        self.origins = {key: path for path, notes in self.files.items() for key in notes["values"]}
 
     @cached_property
     def preset(self) -> Values:
@@ -63,8 +62,9 @@ class Composition:
             # stands beside its key, since the key itself may have been overridden.
             beside = {place(key) + "_": value for key, value in references.items()}
             with clear_errors():
-                context = OmegaConf.create(nested(self.values | above | beside))
-            with _as_hydra_config(self.node):
+                tree = nested(self.values | above | beside)
+                context = OmegaConf.create(tree | {"hydra": self.hydra if "${hydra" in str(tree) else {}})
+            with _as_hydra_config(context):
                 for key, text in references.items():
                     with naming(None if key in above else self.origins.get(key)):
                         found[key] = checked(key, _select(context, key, text), [] if warnings is None else warnings)
@@ -84,7 +84,7 @@ def _as_hydra_config(node: DictConfig) -> Iterator[None]:
     """`${hydra:...}` reads a global, which a calling program may have set too."""
     current = HydraConfig.instance()
     callers = current.cfg
-    current.set_config(node)
+    current.cfg = node  # type: ignore[assignment]
     try:
         yield
     finally:
@@ -158,7 +158,8 @@ def clear_errors() -> Iterator[None]:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         advice = suggestion(name, error.options) if error.options else "Its folder needs --config-dir."
         plugin = " A plug-in must be installed first." if group in ("hydra/sweeper", "hydra/launcher") else ""
-        raise ConfigError(f"There is no config {error.missing_cfg_file}. {advice}{plugin}") from None
+        own = " With --config-dir, a folder's config.yaml is not read." if f"In '{TOP_LEVEL}'" in str(error) else ""
+        raise ConfigError(f"There is no config {error.missing_cfg_file}. {advice}{plugin}{own}") from None
     except RecursionError:
         raise ConfigError("A defaults list or a reference leads back to itself.") from None
     except (HydraException, OmegaConfBaseException, ValueError) as error:

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
 from omegaconf import DictConfig
 
 from .arguments import Overrides
 from .composer import Composer
+from .keys import dump
 from .points import Point, group_overrides, label, make_point
 from .values import escaped, in_grammar
 
@@ -36,11 +38,13 @@ class PluginSweep:
 
     def point(self, node: DictConfig) -> Point:
         """The point of a config that Hydra hands to the task function."""
-        chosen = self.overrides.first
-        for key in self.overrides.swept:
-            picked = node.swept[_stand_in(key)]
-            chosen[key] = {label(each): each for each in self.overrides.values[key]}.get(str(picked), picked)
-        return make_point(chosen, self.overrides, self.composer)
+        picked = {key: self._as_typed(key, node.swept[_stand_in(key)]) for key in self.overrides.swept}
+        return make_point(self.overrides.first | picked, self.overrides, self.composer)
+
+    def _as_typed(self, key: str, picked: Any) -> Any:
+        """Optuna's results name a choice as it stands in an override."""
+        values = self.overrides.values[key]
+        return next((each for each in values if str(picked) in (label(each), _quoted(each))), picked)
 
     def run(self, task: Callable[[DictConfig], float], folder: Path) -> None:
         """Hydra writes no files for a task, since it would do so on every rank."""
@@ -53,9 +57,21 @@ class PluginSweep:
         words += ["hydra.sweeper.params=null"] if self.hydra["sweeper"].get("params") else []  # among the overrides
         for key, text in self.overrides.swept.items():
             if not re.search(r"(^|[(, ])(range|interval)\(", text):
-                text = ",".join(in_grammar(escaped(label(each))) for each in self.overrides.values[key])
+                text = ",".join(map(_quoted, self.overrides.values[key]))
             words.append(f"++swept.{_stand_in(key)}={text}")
         self.composer.hydra.multirun(self.composer.root, task, words, with_log_configuration=False)
+        if (file := folder / "optimization_results.yaml").exists():
+            results, keys = (
+                yaml.safe_load(file.read_bytes()),
+                {f"++swept.{_stand_in(key)}": key for key in self.overrides.swept},
+            )
+            best = results.get("best_params", {})
+            results["best_params"] = {keys[name]: self._as_typed(keys[name], value) for name, value in best.items()}
+            file.write_text(dump(results), encoding="utf-8")
+
+
+def _quoted(value: Any) -> str:
+    return in_grammar(escaped(label(value)))
 
 
 def _stand_in(key: str) -> str:

@@ -1,5 +1,6 @@
 """One point of a command: its workload as Hydra composes it, and what the user gave on top of the workload."""
 
+import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,9 +10,10 @@ from .composer import Composer, Composition
 from .keys import ACCELERATORS, Values, dump
 from .resolve import member_values, resolve
 from .schema import Config
+from .secrets import for_saving
 from .settings import GROUP_KEYS, canonical, flatten, overridden, translate
 from .user_files import naming, without_suffix, workload_name
-from .values import choose, in_grammar, shown
+from .values import choose, escaped, in_grammar, shown
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ def group_overrides(chosen: Values, overrides: Overrides, composer: Composer, ev
     """The overrides that choose files, with their letter case mended.
 
     A workload may name a format, loader, accelerator or size too, so `resolve` reads the files of those groups.
-    Unless they are to be shown, or a top-level file chooses from them, they then need no composition of their own.
+    To save compositions, Hydra gets those four only for display (`every`) or with a user's top-level file.
     """
     words = []
     for key, value in chosen.items():
@@ -44,6 +46,22 @@ def group_overrides(chosen: Values, overrides: Overrides, composer: Composer, ev
     return [*words, *overrides.hydra]
 
 
+def compose_point(chosen: Values, overrides: Overrides, composer: Composer) -> Composition:
+    """Hydra gets only the overrides that choose files, so this completes its record of the command."""
+    whole = copy.copy(composer.compose(composer.root, *group_overrides(chosen, overrides, composer)))
+    hydra = whole.hydra = copy.deepcopy(whole.hydra)
+    words = escaped(list(map(for_saving, overrides.words)))
+    task = [word for word in words if not word.lstrip("+~").startswith("hydra")]
+    hydra["overrides"] = {"hydra": [word for word in words if word not in task], "task": task}
+    style = hydra["job"]["config"]["override_dirname"]
+    named = sorted(word for word in task if word.lstrip("+~").partition("=")[0] not in style["exclude_keys"])
+    hydra["job"]["override_dirname"] = style["item_sep"].join(named).replace("=", style["kv_sep"])
+    for group in (group for group in GROUP_KEYS if chosen.get(group)):
+        names = {name.lower(): name for name in composer.options(group)}
+        hydra["runtime"]["choices"][group] = names.get(label(chosen[group]).lower(), chosen[group])
+    return whole
+
+
 def typed_values(chosen: Values, overrides: Overrides) -> tuple[Values, list[str]]:
     return translate(flatten({key: each for key, each in chosen.items() if key not in ("workload", *overrides.groups)}))
 
@@ -53,9 +71,9 @@ def make_point(chosen: Values, overrides: Overrides, composer: Composer) -> Poin
 
     A mistyped key or value spoils the whole command, and is raised. Settings that conflict refuse only this point.
     """
-    whole = composer.compose(composer.root, *group_overrides(chosen, overrides, composer))
+    whole = compose_point(chosen, overrides, composer)
     if composer.root == "config" and not overrides.groups:
-        base = whole
+        base = composer.compose("config", *group_overrides(chosen, overrides, composer))  # cached, with its `preset`
     elif name := whole.hydra["runtime"]["choices"].get("workload"):
         base = composer.compose("config", f"workload={in_grammar(without_suffix(name))}")
     else:  # a top-level file, such as a saved config, may describe the workload itself
@@ -63,9 +81,10 @@ def make_point(chosen: Values, overrides: Overrides, composer: Composer) -> Poin
     typed, warnings = typed_values(chosen, overrides)
     raw = overridden(differences(whole, base, composer), typed)
     sweep_first = overrides.multirun or any(word.startswith("hydra.sweep.dir=") for word in overrides.hydra)
-    folders = [whole.hydra[mode]["dir"] for mode in (("sweep", "run") if sweep_first else ("run", "sweep"))]
-    if any(folders) and not (base.values | raw)["output"]:
-        raw |= translate([("output", folders[0] or folders[1])])[0]
+    for mode in ("sweep", "run") if sweep_first else ("run", "sweep"):
+        if whole.hydra[mode]["dir"] and not (base.values | raw)["output"]:
+            with naming(f"hydra.{mode}.dir"):
+                raw |= escaped(whole.resolved(translate([("output", whole.hydra[mode]["dir"])])[0], raw))
     warnings = [*(each for notes in whole.files.values() for each in notes["warnings"]), *overrides.warnings, *warnings]
     stated = whole.resolved({key: base.values[key] for key in base.origins}, raw, warnings)
     workload, given = base.preset | stated, whole.resolved(raw, raw, warnings)

@@ -3,7 +3,7 @@
 `given` holds what the user set on top of the workload. `stated` adds the keys in the user's own workload files.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from ..core.errors import ConfigError
@@ -26,7 +26,7 @@ from .keys import (
     build,
 )
 from .schema import Config
-from .settings import flatten, overridden, translate
+from .settings import flatten, overridden, refers, translate
 from .values import shown
 
 _BATCH = READER + "batch_size"
@@ -36,10 +36,11 @@ _PLUGINS = (("format", FORMAT, DATASET + "reader"), ("loader", LOADER, READER + 
 
 
 def resolve(base: Composition, workload: Values, given: Values, warnings: list[str], composer: Composer) -> Config:
-    in_files = {key: list(base.files).index(path) + 1 for key, path in base.origins.items()}
+    in_files = base.origins
     stated = {*in_files, *given}
-    workload = _with_implied(workload, in_files, composer)
-    values = _with_implied(overridden(workload, given), dict.fromkeys(given, 1), composer)
+    for layer in _file_layers(base, workload):
+        workload = _with_implied(workload | layer, layer, composer)
+    values = _with_implied(overridden(workload, given), given, composer)
     values |= dlio.translate_merged(values, stated)
     workload |= dlio.translate_merged(workload, in_files)
     loader, notes = dlio.loader_for_odirect(values, given)
@@ -64,31 +65,44 @@ def resolve(base: Composition, workload: Values, given: Values, warnings: list[s
     return config
 
 
-def _with_implied(values: Values, order: Mapping[str, int], composer: Composer) -> Values:
-    """Adds what odirect, the accelerator, the size and transforms imply.
+def _file_layers(base: Composition, merged: Values) -> Iterator[Values]:
+    """Each file's settings, in order. An accelerator or a size that a later file replaces still implies its values."""
+    table = merged[ACCELERATORS]
+    for path, notes in base.files.items():
+        layer = {key: merged[key] for key in notes["values"]}
+        if isinstance(rows := notes["values"].get(ACCELERATORS), dict):  # a row replaces an earlier one whole
+            table = layer[ACCELERATORS] = table | {
+                name: merged[ACCELERATORS][name] if refers(row) else row for name, row in rows.items()
+            }
+        for key, value in notes["values"].items():
+            if base.origins[key] != path and not refers(value) and not isinstance(value, dict):
+                is_name = key in ("accelerator", "size") and value and value not in merged[ACCELERATORS]
+                layer[key] = value.lower() if is_name else value
+        yield layer
 
-    `order` numbers the source of each stated key, from 1. A key from the same source or a later one is kept.
+
+def _with_implied(values: Values, layer: Collection[str], composer: Composer) -> Values:
+    """Adds what odirect, the accelerator, the size and transforms imply, where they are among the keys `layer`.
+
+    Those are the keys of one file or of the command line, and they keep their values.
     """
     values = dict(values)
 
-    def imply(cause: str, implied: Values) -> None:
-        values.update({key: value for key, value in implied.items() if order.get(key, 0) < order[cause]})
+    def imply(implied: Values) -> None:
+        values.update({key: value for key, value in implied.items() if key not in layer})
 
-    def beside(cause: str) -> list[str]:
-        return [key for key in order if order[key] == order[cause]]
-
-    if (odirect := READER + "odirect") in order and values[odirect] is not None:
-        imply(odirect, dlio.cache_for_odirect(values, beside(odirect)))
-    if "accelerator" in order and (name := values["accelerator"]):
-        if name == "none" and _STEP in beside("accelerator") and values[_STEP]:
+    if (odirect := READER + "odirect") in layer and values[odirect] is not None:
+        imply(dlio.cache_for_odirect(values, layer))
+    if "accelerator" in layer and (name := values["accelerator"]):
+        if name == "none" and _STEP in layer and values[_STEP]:
             raise ConfigError(f"accelerator=none and a computation_time of {values[_STEP]} disagree. Give only one.")
-        if values[ACCELERATORS] or order.get(_STEP, 0) < order["accelerator"]:
-            imply("accelerator", _figures(name, values[ACCELERATORS], composer))
-    if "size" in order and values["size"]:
+        if values[ACCELERATORS] or _STEP not in layer:
+            imply(_figures(name, values[ACCELERATORS], composer))
+    if "size" in layer and values["size"]:
         direct = {READER + "cache": "direct"} if values[READER + "cache"] == "direct" else {}
-        imply("size", member_values("size", values["size"], composer) | direct)
-    if READER + "transforms" in order and values[READER + "transforms"]:
-        imply(READER + "transforms", {READER + "decode": True})
+        imply(member_values("size", values["size"], composer) | direct)
+    if READER + "transforms" in layer and values[READER + "transforms"]:
+        imply({READER + "decode": True})
     return values
 
 
@@ -115,6 +129,7 @@ def _figures(accelerator: str, table: Values, composer: Composer) -> Values:
 def _attach_plugins(values: Values, composer: Composer) -> None:
     for group, choice, key in _PLUGINS:
         file = composer.member(group, values[choice]) if values[choice] else {}
+        # Only a plug-in's file has `_folder_`. A built-in one takes no arguments, which `registry` checks.
         values[key] = (file if "_folder_" in file else {}) | (values[key] or {}) or None
         if values[key] and "_target_" not in values[key]:
             raise ConfigError(f"{key} holds a plug-in's arguments, but {group}={shown(values[choice])} is no plug-in.")

@@ -19,6 +19,7 @@ HIDDEN = "HIDDEN"
 _IN_BRACES = re.compile(rf"""([{{,]\s*\w*(?:{SECRET.pattern})\w*\s*:)\s*(\$\{{.*?}}|".*?"|'.*?'|[^,}}]*)""", re.I)
 _URL_WITH_LOGIN = re.compile(r"""(^|[\[,'"])(s3://[^/,]*@|(s3|https?)://[^/]*:\S*@)""", re.IGNORECASE)
 _ENDPOINT_WITH_LOGIN = re.compile(r"endpoint\w*['\"]?\s*[:=]\s*(\[[^\]]*|[^,}]*)[@?]")
+_AWS_VARIABLE = re.compile(r"(AWS_(?:SECRET_ACCESS_KEY|SESSION_TOKEN)(?:=|: ))[\w/+=-]+")
 _stand_ins: dict[str, str] = {}  # by secret
 
 
@@ -33,6 +34,16 @@ def hide_in_words(words: Sequence[str]) -> list[str]:
         return key + equals + text
 
     return list(map(hidden, words))
+
+
+def for_saving(word: str) -> str:
+    """An override without its stand-ins or credentials, for the results and their folder's name."""
+    return f"{word.partition('=')[0]}={HIDDEN}" if "storage" in word and SECRET.search(word) else hide_variables(word)
+
+
+def hide_variables(text: str) -> str:
+    """A launcher's settings may export AWS's credentials."""
+    return _AWS_VARIABLE.sub(rf"\1{HIDDEN}", text)
 
 
 def hide_in_tree(tree: Any, key: str) -> Any:

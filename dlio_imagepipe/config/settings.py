@@ -15,7 +15,7 @@ from .keys import ACCELERATORS, CHECKPOINT, DATASET, DEFAULTS, FORMAT, LOADER, M
 from .secrets import SECRET, refuse_login
 from .values import converted, each_scalar, escaped, natural, shown, with_home
 
-MAX_REFERENCES = 20  # references to references multiply
+MAX_REFERENCES = 20  # nested ${...} can expand exponentially
 GROUP_KEYS = {"format": FORMAT, "loader": LOADER, "accelerator": "accelerator", "size": "size"}
 KINDS = {**TYPES, **dlio.TRANSLATED, **dict.fromkeys(dlio.UNHONOURED, Any), ACCELERATORS: dict[str, Any]}
 

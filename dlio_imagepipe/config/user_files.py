@@ -23,6 +23,8 @@ TOP_LEVEL = "top_level"  # Hydra's name for the user's top-level file, which thu
 _PRESETS = Path(__file__).resolve().parents[1] / "conf" / "workload"
 # A user's workload may hide the preset that it builds on. Under these two group names, Hydra can reach both.
 _PRESET, _OWN = "workload/.", "own"
+_LATER = "later"  # the group of a preset that overrides earlier defaults, and so counts as a user's file
+_HYDRAS = {"defaults", "hydra"}
 _NOT_REPLAYED = ("changes", "warnings", "output", "resume")
 
 
@@ -54,17 +56,21 @@ class UserFiles(ConfigSource):
     def load_config(self, config_path: str) -> ConfigResult:
         path, group = self._find(config_path), config_path.rpartition("/")[0]
         assert path
-        tree = read_yaml(path)
+        tree = _whole_preset(path) if group == _LATER else read_yaml(path)
         package = self._get_header_dict(path.read_text("utf-8-sig", "replace"))["package"]
         if group == "workload":
-            parts = [*self._workload_files(path.stem, [])]
-            start = ["/family/dlio@workload"] if parts[0].startswith(f"/{_OWN}/") else []
-            tree, package = {"defaults": [*start, *parts, "_self_"], "workload": {"name": path.stem}}, "_global_"
+            first, *later = self._workload_files(path.stem, [])
+            start = ["/family/dlio@workload", first] if first.startswith(f"/{_OWN}/") else [first]
+            later = [each.replace(_PRESET, _LATER).removesuffix("@workload") for each in later]
+            later = [each for number, each in enumerate(later) if each not in later[number + 1 :]]
+            tree, package = {"defaults": [*start, *later, "_self_"], "workload": {"name": path.stem}}, "_global_"
         elif group in ("format", "loader", "storage"):
             if not isinstance(tree.get("_target_"), str):
                 raise ConfigError(f"{path} names no class. Add a line such as `_target_: my_file.MyClass`.")
             tree, package = natural(tree) | {"_folder_": str(path.parent.absolute())}, None
         elif not group.startswith("hydra"):
+            if not package and group.partition("/")[0] not in ("", "workload", _OWN, _LATER) and tree.keys() - _HYDRAS:
+                raise ConfigError(f"{path} needs the first line `# @package _global_`.")
             with naming(path):
                 tree, package = _translated(tree, path, config_path, package or group.replace("/", ".")), "_global_"
         try:
@@ -79,6 +85,8 @@ class UserFiles(ConfigSource):
 
     def _find(self, config_path: str) -> Path | None:
         group, _, name = (self._top_level if config_path == TOP_LEVEL else config_path).rpartition("/")
+        if group == _LATER:
+            return _PRESETS / f"{without_suffix(name)}.yaml"
         if group == _OWN:
             return self._files("workload").get(unquote(name))  # quoted, since Hydra reads an @ as a package
         return self._files(group).get(without_suffix(name))
@@ -104,11 +112,19 @@ class UserFiles(ConfigSource):
                 yield from self._workload_files(workload_name(each, [*self._files("workload"), *presets]), seen)
 
 
+def _whole_preset(path: Path) -> Any:
+    """A preset, merged with the families that it builds on."""
+    tree = read_yaml(path)
+    names = [Path(each.partition("@")[0]).name for each in tree.pop("defaults", []) if each != "_self_"]
+    trees = [*(_whole_preset(_PRESETS.with_name("family") / f"{name}.yaml") for name in names), natural(tree)]
+    return OmegaConf.to_container(OmegaConf.merge(*trees))
+
+
 def _translated(tree: dict[str, Any], path: Path, config_path: str, package: str) -> dict[str, Any]:
-    """A file's settings under our keys. The table `files` notes which they are, since merging forgets that."""
+    """A file's settings under our keys. They are also recorded under `files`: Hydra's merge loses their origin."""
     defaults = each_scalar(tree.pop("defaults", None) or [], lambda name: name and str(name))  # names stay text
     hydra = tree.pop("hydra", None) or {}
-    is_workload, changes = config_path.startswith(_OWN + "/"), tree.get("changes") or {}
+    is_workload, changes = config_path.startswith((_OWN + "/", _LATER + "/")), tree.get("changes") or {}
     if is_workload:
         defaults, package = [], "" if isinstance(tree.get("workload"), dict) else "workload"
     elif "_self_" not in defaults:  # Hydra wants overrides last
@@ -116,7 +132,7 @@ def _translated(tree: dict[str, Any], path: Path, config_path: str, package: str
     if config_path == TOP_LEVEL and "config" not in defaults:
         defaults = _with_our_groups(defaults)
     prefix = "" if package in ("", "_global_") else package + "."
-    if not prefix and (is_workload or "changes" in tree):  # in a saved config, a `${` is part of a name
+    if not prefix and (is_workload or "changes" in tree):  # a saved config is resolved already, so `${` is escaped
         kept = {key: value for key, value in tree.items() if key not in _NOT_REPLAYED}
         tree = escaped(kept) if "changes" in tree else kept
     if not isinstance(changes, dict) or not all(isinstance(pair, list) and pair for pair in changes.values()):
@@ -124,7 +140,7 @@ def _translated(tree: dict[str, Any], path: Path, config_path: str, package: str
     values, warnings = translate(flatten(tree, prefix))
     originals = translate((key, escaped(pair[0])) for key, pair in changes.items())[0]
     originals = dict.fromkeys(map(canonical, changes)) | originals  # `translate` leaves out a null accelerator
-    notes = {"keys": list(values), "warnings": warnings, "originals": originals}
+    notes = {"values": values, "warnings": warnings, "originals": originals}
     return nested(values) | {"defaults": defaults, "hydra": hydra, "files": {str(path): notes}}
 
 

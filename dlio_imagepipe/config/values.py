@@ -32,19 +32,19 @@ class Unquoted(str):
 
 def converted(value: Any, kind: Any) -> Any:
     """`value` as the annotation `kind`. A `ConfigError` holds the broken rule, for the caller to put after the key."""
-    parts = list(_parts(kind))
-    if value is None and NoneType in parts:
+    members = list(annotation_members(kind))
+    if value is None and NoneType in members:
         return None
-    choices = [part for part in parts if isinstance(part, str)]
-    if kind is Any or dict in parts:
-        value = natural(value, quoted_too=tuple in parts)  # no transform takes a number as text
-    elif str not in parts:
-        if NoneType in parts and str(value).lower() in ("none", "null"):
+    choices = [member for member in members if isinstance(member, str)]
+    if kind is Any or dict in members:
+        value = natural(value, quoted_too=tuple in members)  # a transform's argument is never a string of digits
+    elif str not in members:
+        if NoneType in members and str(value).lower() in ("none", "null"):
             return None
-        if choices and (int not in parts or str(value).lower() in choices):
+        if choices and (int not in members or str(value).lower() in choices):
             return choose(value, choices)
         value = natural(value, quoted_too=True)
-        if int in parts:
+        if int in members:
             value = each_scalar(value, lambda item: int(item) if type(item) is float and item.is_integer() else item)
     try:
         typed = DictConfig({"value": escaped(value)}, element_type=int if choices else omegaconf_type(kind))
@@ -52,21 +52,21 @@ def converted(value: Any, kind: Any) -> Any:
         if value == "" or (isinstance(value, str) and "\0" in value):
             raise ValidationError
     except ValidationError:
-        raise ConfigError(next((rule for each, rule in _RULES.items() if each in parts), _RULES[str])) from None
-    if int in parts or float in parts:
-        limits = next((part for part in parts if isinstance(part, Range)), Range())
-        if not all(limits.least <= number <= limits.most for number in (value if tuple in parts else [value])):
+        raise ConfigError(next((rule for each, rule in _RULES.items() if each in members), _RULES[str])) from None
+    if int in members or float in members:
+        limits = next((member for member in members if isinstance(member, Range)), Range())
+        if not all(limits.least <= number <= limits.most for number in (value if tuple in members else [value])):
             if limits.most == Range.most:
                 raise ConfigError(f"It must be a number of at least {limits.least:,}, and below 2^63.")
             raise ConfigError(f"It must be from {limits.least:,} to {limits.most:,}.")
-    return tuple(value) if tuple in parts else value
+    return tuple(value) if tuple in members else value
 
 
-def _parts(kind: Any) -> Iterator[Any]:
+def annotation_members(kind: Any) -> Iterator[Any]:
     """The types, literal values and ranges within an annotation."""
     yield get_origin(kind) or kind
     for each in get_args(kind):
-        yield from _parts(each)
+        yield from annotation_members(each)
 
 
 def is_text(kind: Any) -> bool:

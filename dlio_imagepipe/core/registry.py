@@ -9,6 +9,7 @@ from typing import Any
 from .errors import ConfigError, suggestion
 
 _CONF = Path(__file__).parents[1] / "conf"
+_KEYS = {"format": ("_target_", "takes", "mixed_shapes"), "loader": ("_target_",)}
 
 
 @functools.cache
@@ -18,20 +19,18 @@ def names(group: str) -> tuple[str, ...]:
 
 @functools.cache
 def target(group: str, name: str) -> Any:
-    """Imports the class that `_target_` names. A pattern finds the line, since importing PyYAML would slow start-up."""
-    (path,) = re.findall(r"^_target_: *([\w.]+)", _text(group, name), re.MULTILINE)
-    module, _, attribute = path.rpartition(".")
-    return getattr(importlib.import_module(module), attribute)
-
-
-def entry(group: str, name: str) -> dict[str, Any]:
-    """All keys of the file."""
-    import yaml
-
-    return yaml.safe_load(_text(group, name))
-
-
-def _text(group: str, name: str) -> str:
+    """Imports the class that `_target_` names. A pattern reads the keys, since importing PyYAML would slow start-up."""
     if name not in names(group):
         raise ConfigError(f"The {group} {name!r} is unknown. {suggestion(name, names(group))}")
-    return (_CONF / group / f"{name}.yaml").read_text(encoding="utf-8")
+    file = _CONF / group / f"{name}.yaml"
+    keys = dict(
+        re.findall(r"""^["']?(\w+)["']? *:(?:\s+["']?([\w.]+)(?![\w.]*:))?""", file.read_text("utf-8-sig"), re.M)
+    )
+    for key in (key for key in keys if key not in _KEYS[group]):
+        raise ConfigError(f"{file} sets {key}, but only a plug-in takes arguments. Make it a constant of the class.")
+    if group == "format" and "takes" not in keys:
+        raise ConfigError(f"{file} must list the dataset keys that its writer honours, as in `takes: [compression]`.")
+    module, _, attribute = keys.get("_target_", "").rpartition(".")
+    if not module:
+        raise ConfigError(f"{file} names no class. Add a line such as `_target_: my_module.MyClass`.")
+    return getattr(importlib.import_module(module), attribute)

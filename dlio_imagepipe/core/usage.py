@@ -10,6 +10,7 @@ from pathlib import Path
 
 from .cgroup import MOUNTS, own_groups, throttled_seconds
 
+_restarted: float | None = None
 _TICKS = os.sysconf("SC_CLK_TCK")
 
 ByteCounter = Callable[[int], float]  # a running total, by process id
@@ -103,5 +104,14 @@ def forget_peak_rss() -> None:
         Path("/proc/self/clear_refs").write_text("5")
 
 
+def restart_clock() -> None:
+    """For a run in a notebook, whose process may be hours old."""
+    global _restarted
+    _restarted = time.monotonic()
+
+
 def process_age_seconds() -> float:
+    """Since the process's start, or since `restart_clock`."""
+    if _restarted is not None:
+        return time.monotonic() - _restarted
     return time.clock_gettime(time.CLOCK_BOOTTIME) - int(_stat_fields(os.getpid())[19]) / _TICKS

@@ -4,6 +4,8 @@
 """
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import BinaryIO
 
 from ..core.errors import ConfigError
@@ -35,6 +37,16 @@ def use_stores(*stores: Storage) -> None:
 def stores_in_use() -> tuple[Storage, ...]:
     """For a new worker process to pass to `use_stores`."""
     return tuple(_stores.values())
+
+
+@contextmanager
+def restoring_stores() -> Iterator[None]:
+    before = _stores.copy()
+    try:
+        yield
+    finally:
+        _stores.clear()
+        _stores.update(before)
 
 
 def open_file(path: str) -> BinaryIO:

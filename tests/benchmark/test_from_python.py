@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 from launch import finish, wait_until
@@ -76,7 +77,9 @@ def test_a_failure_ends_a_study_too(start, tmp_path, own_photos):
 def test_each_kind_of_work_returns_its_public_record(tmp_path, photos, monkeypatch):
     monkeypatch.chdir(tmp_path)
     usual = ["workload=resnet50", "loader=native", "accelerator=none", f"data={photos}", "workload.train.epochs=1"]
+    called = time.monotonic()
     run = run_benchmark(usual)
+    assert 0 < run.result.startup_seconds < time.monotonic() - called
     assert (type(run), run.per_epoch[0].samples, run.setup.batch_size) == (Summary, 128, 64)
     study = run_benchmark([*usual, "repeats=2"])
     assert isinstance(study, StudyResults) and len(study.points[0].runs) == 2

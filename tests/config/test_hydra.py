@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -58,6 +59,7 @@ def test_info_and_hydras_help():
     [
         ("workl", "workload="),
         ("loader=py", "loader=python loader=pytorch"),
+        ("task=", "task=generate\ntask=inspect"),
         ("+experiment=", "+experiment=cold"),
         ("workload=detector workload.reader.tim", "workload.reader.timeout="),
     ],
@@ -142,6 +144,46 @@ def test_references_in_overrides(parse, error_of, monkeypatch):
 def test_a_workload_file_may_have_any_name(parse, own, name):
     workload = parse(own("train: {epochs: 3}", f"{name}.yaml")).workload
     assert (workload.name, workload.train.epochs) == (name, 3)
+
+
+def test_hydras_references_see_the_whole_command(parse, error_of):
+    line = "workload=detector loader=Python repeats=2"
+    assert parse(line, "output=${hydra:runtime.choices.loader}/${hydra.job.name}").output == "python/dlio_imagepipe"
+    for folder in ("${hydra:job.override_dirname}", "${hydra.job.override_dirname}"):
+        assert parse(line, f"hydra.run.dir={folder}").output == "loader=Python,repeats=2,workload=detector"
+    config = parse(line, f"hydra.run.dir={folder}", "++workload.storage.storage_options.secret_access_key=dummy")
+    assert "secret_access_key=HIDDEN," in config.output + "," and "dummy" not in str(config.hydra_files)
+    assert yaml.safe_load(config.hydra_files[".hydra/hydra.yaml"])["hydra"]["job"]["override_dirname"] == config.output
+    assert error_of(line, "hydra.run.dir=${absent}").startswith("hydra.run.dir")
+
+
+def test_dlios_top_level_file_needs_no_help_file(parse, error_of, own, tmp_path):
+    line = own("defaults: [resnet50]", "m.yaml")
+    own("defaults: [{workload: unet3d_h100}, {override hydra/help: dlio_benchmark_help.yaml}]", "config.yaml")
+    assert parse(f"-cp {tmp_path} workload=m") == parse(line)
+    own("defaults: [{override hydra/help: absent}]", "config.yaml")
+    assert "--config-dir" in error_of(f"-cp {tmp_path} workload=m")
+
+
+def test_misplaced_hydra_settings_are_named(error_of, own, tmp_path):
+    own("repeats: 2", "experiment/bare.yaml")
+    assert "# @package _global_" in error_of(f"workload=detector +experiment=bare -cd {tmp_path}")
+    assert "belongs in a file" in error_of('-m workload=detector +hydra.sweeper.params={repeats:"1,2"}')
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "released"),
+    [
+        ("defaults: [_self_, unet3d_h100]\nreader: {batch_size: 3}", "reader.batch_size", 7),
+        ("defaults: [_self_, unet3d_h100]\nsize: quick", "dataset.record_length_bytes", 146600628),
+        ("defaults: [first]\naccelerator: none", "reader.batch_size", 400),
+        ("defaults: [first]\nsize: quick", "reader.cache", "evict"),
+        ("defaults: [first, resnet50_a100]", "evaluation.eval_time.mean", 0),
+    ],
+)
+def test_a_workloads_defaults_apply_in_order(parse, own, text, key, released):
+    own("defaults: [resnet50]\naccelerator: H100\nsize: full\ndataset: {data_folder: x}", "first.yaml")
+    assert attrgetter(key)(parse(own(text)).workload) == released
 
 
 def test_a_file_may_hold_the_sweep(own, tmp_path):

@@ -157,11 +157,13 @@ def test_the_benchmark_runs_and_does_not_guess_the_cache_state(store, tmp_path):
 
 
 def test_a_file_of_the_group_storage_puts_its_store_to_use(tmp_path, monkeypatch):
-    monkeypatch.setattr(storage, "_stores", storage._stores.copy())
+    store, callers = MemoryStorage(), storage.stores_in_use()
+    monkeypatch.setattr("memory_storage.MemoryStorage", lambda: store)
     (tmp_path / "conf" / "storage").mkdir(parents=True)
     (tmp_path / "conf" / "storage" / "memory.yaml").write_text("_target_: memory_storage.MemoryStorage\n")
     dataset = [f"workload.dataset.{one}" for one in (f"data_folder={URL}", "num_files_train=8", "num_files_eval=0")]
     run_benchmark(
         ["--config-dir", str(tmp_path / "conf"), "storage=memory", "task=generate", "workload=resnet50", *dataset]
     )
-    assert storage.storage_for(URL).published[-1] == f"{URL}/{MANIFEST_NAME}"
+    assert store.published[-1] == f"{URL}/{MANIFEST_NAME}"
+    assert storage.stores_in_use() == callers

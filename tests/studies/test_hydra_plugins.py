@@ -16,7 +16,7 @@ OPTUNA = ("-m", "hydra/sweeper=optuna", "hydra.sweeper.sampler.seed=1")
 
 
 def test_optuna_picks_points_for_all_ranks_and_the_study_names_the_best(job, photos):
-    space = {"reader__read_threads": "range(1,4)", "reader__transfer_size": "int(interval(4096,1e6))"}
+    space = {"reader__read_threads": "1,2,3,4", "reader__transfer_size": "int(interval(4096,1e6))"}
     trials = ("hydra.sweeper.n_trials=4", "hydra.sweeper.sampler.n_startup_trials=2")
     done = job.run(*OPTUNA, *trials, ranks=2, data=photos, **space)
     results = job.results()
@@ -29,6 +29,7 @@ def test_optuna_picks_points_for_all_ranks_and_the_study_names_the_best(job, pho
         assert job.summary(folder)["setup"]["ranks"] == 2
     best = points[results["conclusion"]["best"]]
     optunas = yaml.safe_load((job.output / "optimization_results.yaml").read_text())
+    assert {key: str(value) for key, value in optunas["best_params"].items()} == best["settings"]
     assert -optunas["best_value"] == best["samples_per_second"]["median"]
     assert done.stdout.count(results["conclusion"]["override"]) >= 1 and done.stdout.count("\nBest ") == 1
 
