@@ -114,7 +114,8 @@ class Composer:
         return Composer, self._arguments
 
     def _compose(self, root: str, *overrides: str) -> Composition:
-        with clear_errors():
+        advice = " --config-dir, unlike --config-path, reads no config.yaml." if self._arguments[1] == "config" else ""
+        with clear_errors(advice):
             return Composition(self.hydra.compose_config(root, list(overrides), RunMode.RUN))
 
     def _member(self, group: str, name: str) -> Any:
@@ -148,7 +149,7 @@ class Composer:
 
 
 @contextmanager
-def clear_errors() -> Iterator[None]:
+def clear_errors(if_missing: str = "") -> Iterator[None]:
     """Hydra's and OmegaConf's errors as one line each."""
     try:
         yield
@@ -158,8 +159,7 @@ def clear_errors() -> Iterator[None]:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         advice = suggestion(name, error.options) if error.options else "Its folder needs --config-dir."
         plugin = " A plug-in must be installed first." if group in ("hydra/sweeper", "hydra/launcher") else ""
-        own = " With --config-dir, a folder's config.yaml is not read." if f"In '{TOP_LEVEL}'" in str(error) else ""
-        raise ConfigError(f"There is no config {error.missing_cfg_file}. {advice}{plugin}{own}") from None
+        raise ConfigError(f"There is no config {error.missing_cfg_file}. {advice}{plugin}{if_missing}") from None
     except RecursionError:
         raise ConfigError("A defaults list or a reference leads back to itself.") from None
     except (HydraException, OmegaConfBaseException, ValueError) as error:
