@@ -51,7 +51,7 @@ class BenchmarkIndexing:
     one_sample_a_file: bool = False  # so no file needs to be opened
     keep_cold: bool = False  # look into no file that indexing does not need
     find_hidden_links: bool = False
-    most_files: int | None = None
+    max_files: int | None = None
 
 
 class ImagePipe:
@@ -122,7 +122,7 @@ class ImagePipe:
             keep_cold=indexing.keep_cold,
         )
         index = with_hidden_links(index, indexing.group) if indexing.find_hidden_links else index
-        index = index.first_files(indexing.most_files) if indexing.most_files else index
+        index = index.first_files(indexing.max_files) if indexing.max_files else index
         if not any(isinstance(transform, Normalize) for transform in checked_transforms):
             index = replace(index, guesses=(*index.guesses, *_narrowing_warnings(index.reader.spec, checked_dtype)))
         self._job = Job(

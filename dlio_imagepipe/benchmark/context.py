@@ -149,7 +149,7 @@ def _dataset_warnings(config: Config, index: Index, is_shrunken: bool) -> list[s
         warnings.append(f"num_files_train is {asked:,}, but the folder has only {index.file_count:,} files.")
     workload, stated, found = config.workload, _stated_sample_bytes(config), index.stored_bytes / index.sample_count
     batch, step = workload.reader.batch_size, workload.train.computation_time.mean
-    # Photos of any size stand for a workload that crops them, unless its own are very large.
+    # Photos are cropped, so a size mismatch gets a warning only if the workload's samples are very large.
     size_matters = stated and (workload.dataset.content != "photo" or too_large_for_quick(stated, batch))
     if stated and size_matters and not is_shrunken and _MUCH_SMALLER * found < stated:
         needs = f", of which one accelerator needs {wording.megabytes(stated * batch / step)}" if step else ""

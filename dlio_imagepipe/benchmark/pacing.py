@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable
 
 _ALWAYS = 16
-_PAUSE = 20  # times the CPU time of the last save, so that saves take about 5% of a job at most
+_MIN_GAP_FACTOR = 20  # times the CPU time of the last save, so that saves take about 5% of a job at most
 
 
-class Pacer:
+class SaveThrottle:
     """Runs the first saves at once, and leaves out a later one that comes too soon after the last."""
 
     def __init__(self) -> None:
@@ -20,4 +20,4 @@ class Pacer:
         before = time.thread_time()
         save()
         self._saves += 1
-        self._due = time.monotonic() + _PAUSE * (time.thread_time() - before)
+        self._due = time.monotonic() + _MIN_GAP_FACTOR * (time.thread_time() - before)

@@ -46,7 +46,7 @@ def make_pipe(config: Config, world: World, root: str, split: Split, gpu: int | 
         keep_cold=reader.cache == "keep" and config.task != "inspect",
         # Opening every file warms the cache, so it is done only where that cannot change a figure.
         find_hidden_links=reader.cache == "evict" or config.verify,
-        most_files=files if config.data is None else None,  # as in DLIO, `data_folder` may hold more than are used
+        max_files=files if config.data is None else None,  # as in DLIO, `data_folder` may hold more than are used
     )
 
     def pipe_with(classes: Sequence[str] | None) -> ImagePipe:
@@ -99,7 +99,7 @@ def make_pipe(config: Config, world: World, root: str, split: Split, gpu: int | 
 def start_pipe(pipe: ImagePipe, config: Config, split: Split, cores: float) -> None:
     """Start its loader, with DLIO's settings that the library has no arguments for."""
     reader, train, index, training = config.workload.reader, config.workload.train, pipe._job.index, split == "train"
-    if config.accelerators_per_rank > 1:  # as ranks of their own, each would have had the soft limit of open files
+    if config.accelerators_per_rank > 1:  # they share this process's limit of open files, so raise it
         hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     pipe._start(

@@ -17,10 +17,10 @@ from ..results.rank import RankRecord
 from ..results.summarise import add_pass, summarise
 from ..results.summary import Evicted, GpuFigures, ShortSummary, Summary
 from ..results.totals import Totals, collect
-from .pacing import Pacer
+from .pacing import SaveThrottle
 from .trace import Trace
 
-_MOST_RANKS_WITH_FILES = 256
+_MAX_RANKS_WITH_FILES = 256
 
 
 class Recorder:
@@ -36,9 +36,9 @@ class Recorder:
         self._host, self._cores = 0, 0.0
         self._saved: ShortSummary | None = None
         self._saving = threading.Lock()
-        self._pacer = Pacer()
+        self._pacer = SaveThrottle()
         self._abandoned = False
-        wanted = world.size <= _MOST_RANKS_WITH_FILES if per_rank_files is None else per_rank_files
+        wanted = world.size <= _MAX_RANKS_WITH_FILES if per_rank_files is None else per_rank_files
         self._rank_files = dlio.RankFiles(world.rank, installed_memory_bytes()) if wanted else None
         self._trace = Trace(world) if trace else None
 

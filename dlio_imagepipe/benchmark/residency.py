@@ -6,13 +6,14 @@ The kernel's count of fetched bytes includes library code that is paged in, whic
 import threading
 from contextlib import suppress
 
-from ..dataset.index import Index, some_of
+from ..dataset.index import Index, fixed_random_subset
 from ..mpi.world import World
 from ..storage import storage_for
 
-_SMALL_BYTES = 4 << 30  # libraries stay under the 5% of a larger dataset that a warm epoch may fetch
-_MOST_FILES = 256
-_MOST_SECONDS = 0.5
+# A larger dataset needs no probe: loading libraries reads under 5% of its size, so byte counters prove a warm cache.
+_SMALL_BYTES = 4 << 30
+_MAX_FILES = 256
+_MAX_SECONDS = 0.5
 
 
 def is_resident(index: Index, world: World) -> bool:
@@ -21,11 +22,11 @@ def is_resident(index: Index, world: World) -> bool:
 
 
 def _probe(index: Index) -> bool:
-    """It ends at the first file that is not cached, so it warms nothing. A storage that hangs is left to the epoch."""
+    """Stops at the first uncached file, so it warms nothing. It gives up on a hang, which the watchdog reports."""
     resident, late = threading.Event(), threading.Event()
 
     def check() -> None:
-        paths = map(index.touched_path, some_of(index.touched_count, _MOST_FILES))
+        paths = map(index.touched_path, fixed_random_subset(index.touched_count, _MAX_FILES))
         with suppress(OSError):
             counts = ((0, 0) if late.is_set() else storage_for(path).cached_pages(path) for path in paths)
             if all(0 < checked == cached for checked, cached in counts):
@@ -33,6 +34,6 @@ def _probe(index: Index) -> bool:
 
     thread = threading.Thread(target=check, name="residency", daemon=True)
     thread.start()
-    thread.join(_MOST_SECONDS)
+    thread.join(_MAX_SECONDS)
     late.set()
     return resident.is_set()

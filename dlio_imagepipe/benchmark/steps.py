@@ -19,8 +19,8 @@ from ..storage.base import Witness
 from ..storage.requests import READS
 from .compute.accelerator import Accelerators, Emulated
 
-# A later wake-up than this is a stall of the host, which shorter steps must not make up for.
-_MOST_CARRIED_SECONDS = 0.02
+# The largest overshoot of a sleep that the next step compensates. More counts as a stall of the host.
+_MAX_CORRECTION_SECONDS = 0.02
 # Steps are booked several at a time, since Python runs far faster when it has not just lost the CPU's caches to reads.
 _BATCHES_BOOKED_TOGETHER, _SAMPLES_BOOKED_TOGETHER = 16, 8192
 
@@ -34,7 +34,7 @@ def _carried(step: int, slowest_overshoot: float) -> float:
     Only the slowest rank's overshoot is made up for, never a wait for data. The first step's is not either, since
     utilisation leaves that step out.
     """
-    return min(slowest_overshoot, _MOST_CARRIED_SECONDS) if step else 0.0
+    return min(slowest_overshoot, _MAX_CORRECTION_SECONDS) if step else 0.0
 
 
 @dataclass(frozen=True)
@@ -106,14 +106,14 @@ class StepLoop:
         accelerators, watchdog, now = self.accelerators, self.world.watchdog, time.monotonic
         emulated = accelerators if isinstance(accelerators, Emulated) and accelerators.takes_time else None
         # A synthetic batch stands for data that is already there, so no step waits for it.
-        last_taken_early = 0 if self.loader.reads_storage else record.planned_steps - 1
+        last_prefetched = 0 if self.loader.reads_storage else record.planned_steps - 1
         start = began = record.began
         job = self.loader.job
         together = min(_BATCHES_BOOKED_TOGETHER, _SAMPLES_BOOKED_TOGETHER // job.batch_size) // len(streams)
         unbooked: list[tuple] = []
-        taken_early, overshoot = None, 0.0
+        prefetched, overshoot = None, 0.0
         for step in range(record.planned_steps):
-            ready, batches = taken_early or self._take(streams, step)
+            ready, batches = prefetched or self._take(streams, step)
             fed = now()
             accelerators.start(batches)
 
@@ -125,8 +125,8 @@ class StepLoop:
             if len(unbooked) >= together:
                 self._book(record, unbooked)
             advance(step, record.planned_steps)
-            if step < last_taken_early:
-                taken_early = self._take(streams, step + 1)
+            if step < last_prefetched:
+                prefetched = self._take(streams, step + 1)
 
             compute, idle = accelerators.finish()
             computed = now()

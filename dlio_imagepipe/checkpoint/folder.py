@@ -25,7 +25,7 @@ class CheckpointFolder:
     size: int  # of one checkpoint, over all ranks
     ranks: int
     seed: int
-    labels: list[str] = field(default_factory=list)  # the last may still be being written
+    labels: list[str] = field(default_factory=list)  # the checkpoints' names; the last may be unfinished
     layout: dict[str, Any] = field(default_factory=dict)  # the settings that shape the files, where not the defaults
 
     @classmethod
@@ -79,7 +79,7 @@ class CheckpointFolder:
             storage_for(self.path).append(os.path.join(self.path, _JOURNAL), f"{self.labels[-1]}\n".encode())
 
     def merge_journal(self) -> None:
-        """Into the manifest. Both are read from storage, since `labels` may end with a checkpoint that is not whole."""
+        """Merges the journal into the manifest. Both are reread, since `labels` may name an unfinished checkpoint."""
         if exists(journal := os.path.join(self.path, _JOURNAL)):
             self._load(self.path)._write_manifest()
             storage_for(journal).remove(journal)

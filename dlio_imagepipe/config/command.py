@@ -18,7 +18,7 @@ from .keys import Values, dump, to_yaml
 from .plugin_sweep import PluginSweep, uses_plugin
 from .points import Point, compose_point, differences, group_overrides, make_point, typed_values
 from .secrets import for_saving, hide_in_words, hide_variables
-from .settings import GROUP_KEYS, KINDS, place
+from .settings import GROUP_KEYS, KINDS, composed_key
 from .values import annotation_members, in_grammar
 
 
@@ -46,7 +46,7 @@ def parse_command(argv: Sequence[str]) -> Command:
     if flags.info or flags.cfg in ("hydra", "all"):
         words = group_overrides(overrides.first, overrides, composer, every=True)
         typed = typed_values(overrides.first, overrides)[0]
-        words += [f"++{place(key)}={in_grammar(value)}" for key, value in typed.items() if key not in GROUP_KEYS]
+        words += [f"++{composed_key(key)}={in_grammar(value)}" for key, value in typed.items() if key not in GROUP_KEYS]
         return Command(text=composer.answer(flags, flag_parser(), words))
     hydra = compose_point(overrides.first, overrides, composer).hydra
     if flags.multirun or hydra["mode"] == "MULTIRUN":

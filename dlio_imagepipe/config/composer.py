@@ -29,7 +29,7 @@ from omegaconf.errors import OmegaConfBaseException
 from ..core.errors import ConfigError, suggestion
 from . import dlio
 from .keys import Values
-from .settings import KINDS, checked, flatten, nested, place, refers
+from .settings import KINDS, checked, composed_key, flatten, has_interpolation, nested
 from .user_files import TOP_LEVEL, UserFiles, naming
 from .values import shown
 
@@ -55,12 +55,12 @@ class Composition:
 
     def resolved(self, values: Values, above: Values, warnings: list[str] | None = None) -> Values:
         """`values`, resolved and checked. Their references see this config, with `above` laid over it."""
-        references = {key: value for key, value in values.items() if refers(value)}
+        references = {key: value for key, value in values.items() if has_interpolation(value)}
         found = {}
         if references:
             # This copy has no types, so that a variable's `1e6` can be mended as a typed one is. Each reference
             # stands beside its key, since the key itself may have been overridden.
-            beside = {place(key) + "_": value for key, value in references.items()}
+            beside = {composed_key(key) + "_": value for key, value in references.items()}
             with clear_errors():
                 tree = nested(self.values | above | beside)
                 context = OmegaConf.create(tree | {"hydra": self.hydra if "${hydra" in str(tree) else {}})
@@ -73,7 +73,7 @@ class Composition:
 
 def _select(context: DictConfig, key: str, text: Any) -> Any:
     try:
-        value = OmegaConf.select(context, place(key) + "_", default="???")  # `select` takes that text for no value
+        value = OmegaConf.select(context, composed_key(key) + "_", default="???")  # the mark of no value
         return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
     except (OmegaConfBaseException, RecursionError) as error:
         raise ConfigError(f"{key}={shown(text)} cannot be resolved: {str(error).splitlines()[0][:200]}") from None

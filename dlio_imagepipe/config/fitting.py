@@ -41,7 +41,10 @@ def fit_to_data(values: Values, given: Values) -> list[str]:
 
 
 def fit_to_format(values: Values, given: Values, stated: Collection[str], composer: Composer) -> list[str]:
-    """Drop the workload's settings that the format cannot take, and refuse those that the user asked for."""
+    """Drop the workload's settings that the format cannot take, and refuse those that the user asked for.
+
+    `given` is what the user set on top of the workload. `stated` adds the keys of the user's workload files.
+    """
     name = values[FORMAT]
     takes = composer.member("format", name).get("takes") if name and not values[DATASET + "reader"] else None
     if takes is None:  # a plug-in does not state which settings it takes
@@ -129,7 +132,7 @@ def unshrunk_length(config: Config) -> float | None:
     if config.data is not None or real <= length:
         return None
     batches = config.changes.get(READER + "batch_size", (config.workload.reader.batch_size,))
-    # A saved config.yaml keeps its small samples, whatever size it is repeated with.
+    # A config saved from size=quick holds the shrunk sizes, even when it is rerun with another size.
     shrunk = (config.size == "quick" and too_large_for_quick(real, max(batches))) or length in map(
         _quick_length, batches
     )

@@ -26,7 +26,7 @@ from .keys import (
     build,
 )
 from .schema import Config
-from .settings import flatten, overridden, refers, translate
+from .settings import flatten, has_interpolation, overridden, translate
 from .values import shown
 
 _BATCH = READER + "batch_size"
@@ -72,10 +72,10 @@ def _file_layers(base: Composition, merged: Values) -> Iterator[Values]:
         layer = {key: merged[key] for key in notes["values"]}
         if isinstance(rows := notes["values"].get(ACCELERATORS), dict):  # a row replaces an earlier one whole
             table = layer[ACCELERATORS] = table | {
-                name: merged[ACCELERATORS][name] if refers(row) else row for name, row in rows.items()
+                name: merged[ACCELERATORS][name] if has_interpolation(row) else row for name, row in rows.items()
             }
         for key, value in notes["values"].items():
-            if base.origins[key] != path and not refers(value) and not isinstance(value, dict):
+            if base.origins[key] != path and not has_interpolation(value) and not isinstance(value, dict):
                 is_name = key in ("accelerator", "size") and value and value not in merged[ACCELERATORS]
                 layer[key] = value.lower() if is_name else value
         yield layer

@@ -13,7 +13,7 @@ from ..transforms import from_config
 from . import dlio
 from .keys import ACCELERATORS, CHECKPOINT, DATASET, DEFAULTS, FORMAT, LOADER, MODEL, READER, TYPES, Values
 from .secrets import SECRET, refuse_login
-from .values import converted, each_scalar, escaped, natural, shown, with_home
+from .values import converted, each_scalar, escaped, parse_scalars, shown, with_home
 
 MAX_REFERENCES = 20  # nested ${...} can expand exponentially
 GROUP_KEYS = {"format": FORMAT, "loader": LOADER, "accelerator": "accelerator", "size": "size"}
@@ -31,12 +31,12 @@ def canonical(key: str) -> str:
     return _SPELLINGS.get(key) or dlio.our_key(key)
 
 
-def place(key: str) -> str:
+def composed_key(key: str) -> str:
     """Where a key stands in a composed config. The keys that only DLIO has stand under `dlio`."""
     return key.replace("workload.", "dlio.", 1) if key in dlio.TRANSLATED or key in dlio.UNHONOURED else key
 
 
-def refers(value: Any) -> bool:
+def has_interpolation(value: Any) -> bool:
     return "${" in str(value)
 
 
@@ -54,7 +54,7 @@ def flatten(tree: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]
 def nested(values: Values) -> dict[str, Any]:
     tree: dict[str, Any] = {}
     for key, value in values.items():
-        *path, name = place(key).split(".")
+        *path, name = composed_key(key).split(".")
         reduce(lambda section, part: section.setdefault(part, {}), path, tree)[name] = value
     return tree
 
@@ -75,8 +75,8 @@ def translate(settings: Iterable[tuple[str, Any]]) -> tuple[Values, list[str]]:
         if raw is None and typed in ("format", "loader", "accelerator"):
             continue
         value = reduce(lambda inner, name: {name: inner}, reversed(within), raw)
-        if refers(value):
-            value = each_scalar(natural(value), _with_our_keys)
+        if has_interpolation(value):
+            value = each_scalar(parse_scalars(value), _with_our_keys)
         else:
             value = escaped(checked(key, value, warnings, typed))
         same = values.get(key, value) == value or (key in _NAMES and str(values[key]).lower() == str(value).lower())
@@ -89,7 +89,11 @@ def translate(settings: Iterable[tuple[str, Any]]) -> tuple[Values, list[str]]:
 
 
 def _with_our_keys(text: Any) -> Any:
-    return REFERENCE.sub(lambda match: f"${{{place(canonical(match[1]))}}}", text) if isinstance(text, str) else text
+    return (
+        REFERENCE.sub(lambda match: f"${{{composed_key(canonical(match[1]))}}}", text)
+        if isinstance(text, str)
+        else text
+    )
 
 
 def checked(key: str, raw: Any, warnings: list[str], typed: str = "") -> Any:

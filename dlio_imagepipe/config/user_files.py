@@ -14,7 +14,7 @@ from omegaconf.errors import GrammarParseError
 
 from ..core.errors import ConfigError
 from .settings import GROUP_KEYS, canonical, flatten, nested, translate
-from .values import choose, each_scalar, escaped, natural
+from .values import choose, each_scalar, escaped, parse_scalars
 from .yaml_file import read_yaml
 
 MAX_WORKLOAD_FILES = 16
@@ -67,14 +67,14 @@ class UserFiles(ConfigSource):
         elif group in ("format", "loader", "storage"):
             if not isinstance(tree.get("_target_"), str):
                 raise ConfigError(f"{path} names no class. Add a line such as `_target_: my_file.MyClass`.")
-            tree, package = natural(tree) | {"_folder_": str(path.parent.absolute())}, None
+            tree, package = parse_scalars(tree) | {"_folder_": str(path.parent.absolute())}, None
         elif not group.startswith("hydra"):
             if not package and group.partition("/")[0] not in ("", "workload", _OWN, _LATER) and tree.keys() - _HYDRAS:
                 raise ConfigError(f"{path} needs the first line `# @package _global_`.")
             with naming(path):
                 tree, package = _translated(tree, path, config_path, package or group.replace("/", ".")), "_global_"
         try:
-            return ConfigResult(self.provider, str(path), OmegaConf.create(natural(tree)), {"package": package})
+            return ConfigResult(self.provider, str(path), OmegaConf.create(parse_scalars(tree)), {"package": package})
         except GrammarParseError as error:
             raise ConfigError(f"{path}: {error.full_key} has a ${{...}} that cannot be resolved.") from None
 
@@ -116,7 +116,7 @@ def _whole_preset(path: Path) -> Any:
     """A preset, merged with the families that it builds on."""
     tree = read_yaml(path)
     names = [Path(each.partition("@")[0]).name for each in tree.pop("defaults", []) if each != "_self_"]
-    trees = [*(_whole_preset(_PRESETS.with_name("family") / f"{name}.yaml") for name in names), natural(tree)]
+    trees = [*(_whole_preset(_PRESETS.with_name("family") / f"{name}.yaml") for name in names), parse_scalars(tree)]
     return OmegaConf.to_container(OmegaConf.merge(*trees))
 
 

@@ -37,13 +37,13 @@ def converted(value: Any, kind: Any) -> Any:
         return None
     choices = [member for member in members if isinstance(member, str)]
     if kind is Any or dict in members:
-        value = natural(value, quoted_too=tuple in members)  # a transform's argument is never a string of digits
+        value = parse_scalars(value, quoted_too=tuple in members)  # a transform's argument is never a string of digits
     elif str not in members:
         if NoneType in members and str(value).lower() in ("none", "null"):
             return None
         if choices and (int not in members or str(value).lower() in choices):
             return choose(value, choices)
-        value = natural(value, quoted_too=True)
+        value = parse_scalars(value, quoted_too=True)
         if int in members:
             value = each_scalar(value, lambda item: int(item) if type(item) is float and item.is_integer() else item)
     try:
@@ -90,7 +90,7 @@ def each_scalar(value: Any, change: Callable[[Any], Any]) -> Any:
     return [each_scalar(item, change) for item in value] if isinstance(value, list | tuple) else change(value)
 
 
-def natural(value: Any, *, quoted_too: bool = False) -> Any:
+def parse_scalars(value: Any, *, quoted_too: bool = False) -> Any:
     """With unquoted text read as numbers and truth values, where it can be."""
 
     def read(text: Any) -> Any:

@@ -30,7 +30,7 @@ class PageLocks:
         return self._register(allocation)
 
     def reserve(self, size: int, count: int) -> None:
-        """For a consumer whose batches Python never sees. The engine fills these buffers before any other."""
+        """Page-locks buffers ahead for the TensorFlow op, whose batches bypass Python. The engine fills these first."""
         while len(self._locked) < count and not self._refused:
             self._register(self._pool.keep_new(size))
 

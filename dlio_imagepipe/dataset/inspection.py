@@ -16,12 +16,12 @@ from ..readers.image import PNG_SIGNATURE, decode_image
 from ..readers.layout import ArrayLayout, unit_samples
 from ..storage import open_file
 from ..storage.failures import message_of
-from .index.table import MOST_FILES_SIZED, Index, some_of
+from .index.table import MOST_FILES_SIZED, Index, fixed_random_subset
 from .names import NumberedNames
 
 _MOST_FILES_OPENED = 256
 _MOST_LISTED = 5
-_MOST_FAILURES_SHARED = 100
+_MAX_FAILURES_SHARED = 100
 
 
 @dataclass
@@ -67,7 +67,7 @@ class Inspection:
 
 def inspect_dataset(index: Index) -> Inspection:
     """Of a large dataset only some files are looked at, so this takes about the same time for any size."""
-    sized = some_of(index.touched_count, MOST_FILES_SIZED)
+    sized = fixed_random_subset(index.touched_count, MOST_FILES_SIZED)
     found = Inspection(index, list(index.touched_sizes(sized).values()))
     for file in index.some_files(_MOST_FILES_OPENED):
         found.opened += 1
@@ -97,7 +97,7 @@ def failing_files(index: Index, group: Group = SOLO) -> list[str]:
     threads = min(len(os.sched_getaffinity(0)), 8)
     failed = collect_on_first(group, filter(None, in_threads(check, mine, threads)), lambda one: len(one[1]))
     messages = [*index.damaged, *(message for _, message in sorted(failed))]
-    some = group.first(lambda: messages[:_MOST_FAILURES_SHARED])
+    some = group.first(lambda: messages[:_MAX_FAILURES_SHARED])
     return some if group.rank else messages
 
 

@@ -17,18 +17,18 @@ if TYPE_CHECKING:
 _LONGEST_POLL_SECONDS = 1.0
 _GRACE_SECONDS = 3.0  # lets a check with a more precise message fire first
 _START_UP_SECONDS = 300.0
-_GENERATOR_THREAD = "generate"  # one of these that stops has hung, even while other threads run
-_MOST_FILES_NAMED = 4
+_GENERATOR_THREAD = "generate"  # starts the names of generator threads, each of which is checked for progress
+_MAX_FILES_NAMED = 4
 _HINT = "Check the file system, or raise workload.reader.timeout if it is only slow."
 
 
 def _describe_open_files(pids: Iterable[int], folder: str) -> str:
-    paths = open_files(pids, folder)[:_MOST_FILES_NAMED]
+    paths = open_files(pids, folder)[:_MAX_FILES_NAMED]
     return f"It has open: {', '.join(paths)}." if paths else f"It has no file of {folder} open."
 
 
 class _Untimed:
-    """Work of any length, done by this thread and those that start from now on. It hangs when they stop running."""
+    """Work without a deadline, on this thread and later ones. It counts as hung when they use no CPU time."""
 
     def __init__(self, activity: str, folder: str) -> None:
         self.activity, self.folder = activity, folder

@@ -110,7 +110,7 @@ class Reader(ABC):
     described_when_due: ClassVar[bool] = False
 
     # Which of the frameworks' own readers can read the files, and what that reader must know.
-    stock_reader: ClassVar[Literal["file", "numpy", "tfrecord"] | None] = None
+    framework_reader: ClassVar[Literal["file", "numpy", "tfrecord"] | None] = None
     gzipped: ClassVar[bool] = False
 
     # How Python reads them.
@@ -142,7 +142,7 @@ class Reader(ABC):
 
     @property
     def holds_arrays(self) -> bool:
-        """Whether a TFRecord's sample is a byte string whose type and shape are in KEY/dtype and KEY/shape."""
+        """Whether a TFRecord has its array's type and shape in KEY/dtype and KEY/shape. The engine asks any format."""
         return False
 
     @classmethod
@@ -160,7 +160,7 @@ class Reader(ABC):
         return self.settled(path)
 
     def settled(self, path: str) -> "Reader":
-        """The name under which a plug-in may override `infer_options`."""
+        """The old name of `infer_options`, which plug-ins may override."""
         return self
 
     def content_warnings(self, paths: Sequence[str]) -> tuple[str, ...]:

@@ -93,7 +93,7 @@ def choose_key(
     named_as_data = [name for name in numeric if name in data]
     plausible = [name for name in named_as_data if name in preferred or not data[name].is_minor]
     unreadable = [name for name, entry in data.items() if entry.content]
-    # Where only labels or single numbers can be read, the samples are most likely what cannot.
+    # If the only numeric entries are labels or scalars, the samples are probably in an unsupported entry.
     has_arrays = any(len(data[name].shape) > 1 or _is_named_as_samples(name) for name in plausible)
     only_labels = all(map(_is_label, numeric))
     remarks = [name for name in unreadable if data[name].is_text and data[name].is_minor and not only_labels]

@@ -26,7 +26,7 @@ class ImageReader(Reader):
     is_image_file = True
     engine_parser = "image"
     reads_urls = True
-    stock_reader = "file"
+    framework_reader = "file"
     stores_labels = False
     other_names = r"(?is).*\.(jpeg|jpg|jpe|jfif|png)"
 

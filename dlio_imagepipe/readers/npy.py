@@ -21,7 +21,7 @@ class NpyReader(Reader):
     suffixes = (".npy",)
     engine_parser = "npy"
     reads_urls = True
-    stock_reader = "numpy"
+    framework_reader = "numpy"
     stores_labels = False
     dlio_samples_last = True
 

@@ -16,7 +16,7 @@ SPANS_A_PASS = 64
 
 
 class Step(NamedTuple):
-    """Five readings of the clock in their order, and what the rank's accelerators did between them."""
+    """The five timestamps of one step, and what the rank's accelerators did between them."""
 
     start: float
     fed: float
@@ -46,7 +46,7 @@ class RankRecord:
     checkpoint: float = 0.0
     transfer: float = 0.0  # the part of `wait` that went to copies to the GPU
     first_wait: float = 0.0
-    running: float = 0.0  # `wall` without the first step
+    running: float = 0.0  # `wall` without the first step; the next three leave it out too
     running_compute: float = 0.0
     running_barrier: float = 0.0
     running_checkpoint: float = 0.0

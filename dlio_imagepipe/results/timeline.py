@@ -1,4 +1,4 @@
-"""Throughput over time. Until it is described, a span of steps is a row of samples, compute, wall and epoch."""
+"""Throughput over time. A row is (samples, compute seconds, wall seconds, epoch) for consecutive steps."""
 
 import itertools
 
@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 from .summary import Span
 
-_MOST_SPANS = 512
+_MAX_SPANS = 512
 _INSTANT_SECONDS = 0.002
 
 
 def of_epoch(spans: NDArray[np.float64], epoch: int) -> NDArray[np.float64]:
-    """A step that repays a late wake-up gets that time back, or its rate would exceed what accelerators can take."""
+    """Adds back the time cut from a sleep to compensate an overshoot, or a rate could exceed the accelerators'."""
     samples, compute, wall = spans[spans[:, 2] > 0].T
     lost = np.minimum.accumulate(np.cumsum(wall - compute)[::-1])[::-1]
     return np.column_stack([samples, compute, compute + np.diff(lost.clip(0), prepend=0), np.full(len(wall), epoch)])
@@ -21,7 +21,7 @@ def of_epoch(spans: NDArray[np.float64], epoch: int) -> NDArray[np.float64]:
 def joined(earlier: NDArray[np.float64], later: NDArray[np.float64]) -> NDArray[np.float64]:
     """Above the limit the shortest neighbours are merged, so that spans stay alike in length."""
     spans = np.vstack([earlier, later])
-    while len(spans) > _MOST_SPANS:
+    while len(spans) > _MAX_SPANS:
         at = int(np.argmin(spans[:-1, 2] + spans[1:, 2]))
         spans[at + 1, :3] += spans[at, :3]
         spans = np.delete(spans, at, axis=0)
@@ -38,7 +38,7 @@ def describe(spans: NDArray[np.float64], ranks: int) -> list[Span]:
 
 
 def without_bursts(timeline: list[Span], queued_samples: float = 0) -> list[Span]:
-    """A batch that was waiting was loaded earlier, so a burst joins the span before it.
+    """Merges steps that were served from the prefetch queue into the span before, in which they were loaded.
 
     `queued_samples` is the most that all loaders hold. A faster stretch that outlasts them is real, and stays.
     """

@@ -115,7 +115,7 @@ class File(io.RawIOBase):
 
 
 class Lock:
-    """Keeps other jobs out of a folder. This one does not: it is for a store whose writes cannot mix."""
+    """A folder's lock. This default does nothing, which suits a store with atomic writes."""
 
     def acquire(self, waiting: Callable[[str], None] | None) -> None:
         """Raises `lock.Held` if another job has the lock."""

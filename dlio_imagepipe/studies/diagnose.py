@@ -40,7 +40,7 @@ class Losses:
     copies: float = 0.0  # the part of `synthetic` that went to copies to the GPU
     slow_rank: float = 0.0  # the part of `cold` that one slow rank caused
     client_bound: bool = False  # the CPU limits `cached_bytes`, so its loss is not the storage's
-    starved: bool = False  # the CPU limits the passes that read the storage, so they cannot show its cost
+    cold_passes_cpu_bound: bool = False  # the CPU limits the passes that read the storage, so they cannot show its cost
 
 
 def split(losses: Losses) -> dict[str, float]:
@@ -53,7 +53,7 @@ def split(losses: Losses) -> dict[str, float]:
     reads = max(losses.cold_bytes - losses.synthetic - client, 0.0)
     decodes = max(losses.cached - losses.cached_bytes, 0.0) + client
     decoding = loading * decodes / (reads + decodes) if decodes else 0.0
-    if losses.starved:
+    if losses.cold_passes_cpu_bound:
         decoding = loading
     return {
         "storage": loading - decoding,
@@ -140,7 +140,7 @@ def _copies(summary: Summary) -> float:
 
 
 def _slow_rank(summary: Summary) -> float:
-    """The faster of two equal ranks never waits either, so a difference counts only where the verdict blames it."""
+    """Equal ranks also wait unequally, so a difference counts only if the verdict names a slow rank."""
     *others, slowest = sorted(rank.wait_seconds or 0.0 for rank in summary.ranks)
     blamed = others and summary.verdict.bottleneck == "sync"
     return (slowest - statistics.median(others)) / _steps(summary) if blamed else 0.0
@@ -163,7 +163,7 @@ def _losses(passes: dict[str, list[Summary]], lost: dict[str, float]) -> Losses:
         copies=copies,
         slow_rank=statistics.median(map(_slow_rank, passes["cold"])),
         client_bound=bool(cached_bytes and _typical(cached_bytes).verdict.bottleneck == "cpu"),
-        starved=_typical(passes["cold"]).verdict.contended
+        cold_passes_cpu_bound=_typical(passes["cold"]).verdict.contended
         or _typical(passes.get("bytes-only", passes["cold"])).verdict.bottleneck == "cpu",
     )
 
@@ -171,27 +171,27 @@ def _losses(passes: dict[str, list[Summary]], lost: dict[str, float]) -> Losses:
 def _conclude(passes: dict[str, list[Summary]]) -> Diagnosis:
     lost = {name: statistics.median(map(_loss, summaries)) for name, summaries in passes.items()}
     losses = _losses(passes, lost)
-    parts, cold = split(losses), _typical(passes["cold"])
-    cause = max(parts, key=parts.__getitem__)
+    loss_by_cause, cold = split(losses), _typical(passes["cold"])
+    cause = max(loss_by_cause, key=loss_by_cause.__getitem__)
     bottleneck, subject = _CAUSES[cause]
     if cause == "decoding" and not cold.setup.decode:
         subject = "The loader's own work, counted as decoding,"
     verdict = cold.verdict
-    each = ", ".join(f"{name} {units.duration(seconds)}" for name, seconds in parts.items())
+    each = ", ".join(f"{name} {units.duration(seconds)}" for name, seconds in loss_by_cause.items())
     evidence = [f"Each step of the cold pass loses {units.duration(losses.cold)}: {each}.", *_caveats(passes)]
     unjudged = verdict.too_short or verdict.skipped_much
     if unjudged or verdict.bottleneck == "none":
         bottleneck, headline, override = verdict.bottleneck, verdict.headline, verdict.override
         evidence = verdict.evidence if unjudged else evidence
     else:
-        headline = f"{subject} causes {100 * parts[cause] / losses.cold:.0f}% of the lost time."
+        headline = f"{subject} causes {100 * loss_by_cause[cause] / losses.cold:.0f}% of the lost time."
         override = _override(cause, passes) if verdict.bottleneck != bottleneck else verdict.override
         evidence.insert(1, " ".join(["The cold pass by itself:", verdict.headline, *verdict.evidence]))
         if verdict.contended:
             bottleneck, override = "cpu", verdict.override
             headline = f"{verdict.headline} {headline}" if cause == "decoding" else verdict.headline
     override = None if override == "task=diagnose" else override
-    return Diagnosis(headline, evidence, override, bottleneck, None if unjudged else parts, lost)
+    return Diagnosis(headline, evidence, override, bottleneck, None if unjudged else loss_by_cause, lost)
 
 
 def _override(cause: str, passes: dict[str, list[Summary]]) -> str | None:

@@ -22,16 +22,16 @@ struct Catalog {
   int64_t mean_file_bytes = 0;
 
   Bytes name_blob;
-  Words name_offsets;  // empty: names are computed from the next four
+  Words name_offsets;  // empty: names are computed from prefix, suffix, folders and unused_files
   std::string prefix, suffix;
   int64_t folders = 0;
-  int64_t unused_files = 0;  // they follow the last one used, and count in the names
+  int64_t unused_files = 0;  // generated files beyond those used; the total is part of each name
 
   Words first_ids;                    // empty: one sample a file, and no layouts
   Words layout_words, layout_starts;  // files may share a layout, which tells its own length
-  Bytes patches;
-  View<uint32_t> patch_starts;  // empty: no file's layout is patched
-  View<uint32_t> file_stamps;   // as each file was when its layout was read. May be empty
+  Bytes patches;                      // each file's differences from the layout that it shares
+  View<uint32_t> patch_starts;        // empty: no file's layout is patched
+  View<uint32_t> file_stamps;         // as each file was when its layout was read. May be empty
 
   Words sample_labels;
   View<int32_t> file_labels;

@@ -61,7 +61,7 @@ def test_the_advice_names_the_threads_that_do_the_reading():
 
 
 def test_diagnose_charges_the_storage_nothing_for_passes_that_lacked_cpu():
-    assert split(Losses(0, 0, 0, 9, 9, starved=True))["storage"] == 0
+    assert split(Losses(0, 0, 0, 9, 9, cold_passes_cpu_bound=True))["storage"] == 0
 
 
 def test_a_real_neighbour_is_seen(bench, photos):

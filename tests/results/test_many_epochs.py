@@ -17,7 +17,7 @@ def test_five_times_the_epochs_cost_about_five_times_the_saving(monkeypatch):
         clock = np.zeros(1)
         for name in ("monotonic", "thread_time"):
             monkeypatch.setattr(pacing.time, name, lambda: float(clock[0]))
-        pacer = pacing.Pacer()
+        pacer = pacing.SaveThrottle()
         for epoch in range(epochs):
             clock[0] += 0.002
             pacer.run(lambda epoch=epoch: np.add(clock, 1e-4 * epoch, clock))

@@ -93,7 +93,7 @@ def ensure_dataset(
         raise
     finally:
         lock.release()
-    group.first(lambda: None)  # No rank may list the folder while the lock is in it.
+    group.first(lambda: None)  # A barrier: no rank may list the folder while the lock is in it.
     return target
 
 
@@ -242,12 +242,12 @@ def _finish(content: Content, target: str, shares: list[Progress], started: floa
     written = sum(share.written_bytes for share in shares)
     stored = {split: sum(share.stored_bytes[split] for share in shares) for split in SPLITS}
     with writing_to(target):
-        bulk_writer(target).commit(folders_of(recipe, target))  # Every name must last before the manifest appears.
+        bulk_writer(target).commit(folders_of(recipe, target))  # Syncs the folders before the manifest exists.
         seconds = time.perf_counter() - started
         reader = recipe.reader(options).infer_options(first)
         spec = reader.describe(first).spec or reader.spec
         if type(reader) is not recipe.reader:
-            spec = None  # Without a spec the options are inferred at each start, which chooses this reader again.
+            spec = None  # Each start then repeats the inference, and gets the same subclass of the reader.
         if spec and not content.has_one_shape:
             spec = dataclasses.replace(spec, shape=(None, None)[: len(spec.shape)] + spec.shape[2:])
         write_manifest(target, Manifest(recipe, time.time(), stored, written, seconds, reader.options, spec))

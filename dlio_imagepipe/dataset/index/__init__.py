@@ -14,6 +14,6 @@ Where a step had to guess, name_warnings.py and content_warnings.py word a warni
 from .links import with_hidden_links
 from .splits import eval_folder, training_classes
 from .steps import open_index
-from .table import Index, some_of
+from .table import Index, fixed_random_subset
 
-__all__ = ["Index", "eval_folder", "open_index", "some_of", "training_classes", "with_hidden_links"]
+__all__ = ["Index", "eval_folder", "fixed_random_subset", "open_index", "training_classes", "with_hidden_links"]

@@ -105,7 +105,7 @@ class Cache:
                 self._write(key, pieces)
             for _ in pieces:
                 pass
-            group.each(lambda: None)  # The others wait until it has.
+            group.each(lambda: None)  # A barrier, at which the other ranks wait for that.
             lacking = group.each(cache_that_lacks_it)
         if any(lacking):  # The cache cannot be written, so each of these ranks keeps a copy in its own memory.
             memory = bytearray()

@@ -12,12 +12,12 @@ from ...readers import FORMATS, has_sample_suffix
 from ..names import ListedNames, Names
 from .scan import peek
 from .splits import split_of, training_classes, words_of
-from .table import FileList, Index, some_of
+from .table import FileList, Index, fixed_random_subset
 
 _NAMES_COMPARED = 8192
 _SNIFFED_A_SUFFIX = 8
 _MOST_NAMED = 4
-_MOST_SPLITS = 9
+_MAX_SPLITS = 9
 _UNREAD_FORMAT = re.compile(
     rb"\.(avif|bmp|cbf|dcm|dng|edf|exr|fits?|gif|hei[cf]|j2k|jp2|jxl|mh[ad]|mrcs?|nii|nrrd|p[bgnp]m|tga|tiff?|webp)$"
     rb"|\.(fits|h5|hdf5|jpe?g|nii|np[yz]|png)\.(bz2|gz|xz|zst)$",
@@ -96,7 +96,7 @@ def _is_backup(path: bytes, stem: bytes) -> bool:
 
 def about_mixtures(root: str, names: ListedNames) -> tuple[list[str], list[str]]:
     """Splits, or samples and their labels, that are read as one dataset: as class folders, and anywhere else."""
-    some = sorted({0, len(names) - 1, *some_of(len(names), _NAMES_COMPARED)}) if len(names) else []
+    some = sorted({0, len(names) - 1, *fixed_random_subset(len(names), _NAMES_COMPARED)}) if len(names) else []
     # Numbers do not matter here, so of the paths that differ only in digits, the first stands for all.
     unlike = {_NUMBER.sub("0", path): path for path in map(names.__getitem__, reversed(some))}
     paths = [path.split("/") for path in unlike.values()]
@@ -144,7 +144,7 @@ def _splits_among(level: list[str], are_folders: bool) -> list[str]:
 def _beside_train(level: list[str], are_folders: bool) -> list[str]:
     """The other split may have any name, such as dev or t10k. But among many names, train is a class like the rest."""
     name_of = {tuple(words_of(name)): name for name in reversed(level)}
-    if len(name_of) > _MOST_SPLITS:
+    if len(name_of) > _MAX_SPLITS:
         return []
     places = {words: [place for place, word in enumerate(words) if split_of(word) == "train"] for words in name_of}
     for words, other in permutations(sorted(name_of), 2):

@@ -81,7 +81,7 @@ def open_index(
     if index.reader.spec is None:
         from .describe import infer_options  # late, like the one below, since images need neither
 
-        if label_path and not reader:  # Nothing is to be said of the labels that the label file replaces.
+        if label_path and not reader:  # The label file replaces the files' own labels, so those get no warnings.
             index = _with_label_key(index, "")
         inferred, warnings = group.first(lambda: infer_options(index, skip_damaged))
         index = replace(index, reader=inferred).with_warnings(warnings)

@@ -21,7 +21,7 @@ MOST_FILES_SIZED = 4096  # A `stat` for each of millions of files would take lon
 _PATHS_A_TASK = 64
 
 
-def some_of(count: int, most: int) -> list[int]:
+def fixed_random_subset(count: int, most: int) -> list[int]:
     """All numbers below `count`, or always the same `most` of them, chosen at random."""
     return sorted(np.random.default_rng(0).choice(count, min(most, count), replace=False).tolist())
 
@@ -126,7 +126,7 @@ class Index:
         )
 
     def some_files(self, most: int) -> list[int]:
-        return some_of(self.file_count, most)
+        return fixed_random_subset(self.file_count, most)
 
     def path(self, file: int) -> str:
         return os.path.join(self.root, self.names[file])

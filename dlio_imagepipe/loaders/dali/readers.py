@@ -31,7 +31,7 @@ from ..plan import Block, block_samples, planned_labels
 from .graph import DTYPES, failures
 
 _LIST_SAMPLES = 1 << 14  # a longer epoch is several lists, which bounds memory and the time to the first batch
-_MOST_AT_ONCE = 64
+_MAX_READER_BATCH = 64
 _BATCHES_AHEAD = 6  # more than the reader's queue, its batch in hand and the pipeline's queue hold together
 
 _Span = Sequence[int]
@@ -43,8 +43,8 @@ class OwnReader:
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.at_once = min(block_samples(job), _MOST_AT_ONCE)
-        self.lookahead = (_BATCHES_AHEAD + 1) * self.at_once  # more samples than it can read ahead
+        self.reader_batch_size = min(block_samples(job), _MAX_READER_BATCH)
+        self.lookahead = (_BATCHES_AHEAD + 1) * self.reader_batch_size  # more samples than it can read ahead
 
     def pieces(self, blocks: Iterator[Block]) -> Pieces:
         while listed := _next_list(blocks):
@@ -62,7 +62,7 @@ class OwnReader:
 
     def _read(self, spans: list[_Span], folder: Path) -> Generator[_Sample, None, None]:
         settings = {"dont_use_mmap": True, "prefetch_queue_depth": 1, "random_shuffle": False}
-        pipeline = Pipeline(self.at_once, num_threads=1, device_id=None, prefetch_queue_depth=1)
+        pipeline = Pipeline(self.reader_batch_size, num_threads=1, device_id=None, prefetch_queue_depth=1)
         with failures(), pipeline:
             outputs, origins = self._outputs(spans, folder, self.lookahead, settings)
             if not self.job.decode:  # whole files would otherwise pile up in the pipeline's outputs too
@@ -71,10 +71,10 @@ class OwnReader:
                 )
             pipeline.set_outputs(*outputs)
         try:
-            for start in range(0, len(origins), self.at_once):
+            for start in range(0, len(origins), self.reader_batch_size):
                 with failures():
                     batches = pipeline.run()
-                for slot, origin in enumerate(origins[start : start + self.at_once]):
+                for slot, origin in enumerate(origins[start : start + self.reader_batch_size]):
                     if (found := batches[0][slot].source_info()) != origin:
                         raise RuntimeError(f"DALI's reader gave {found} where the plan has {origin}.")
                     yield self._sample(*(batch.at(slot) for batch in batches))
@@ -129,7 +129,7 @@ class Arrays(OwnReader):
 
 
 class Records(OwnReader):
-    """Each span is a file of the list, with an index of only its records."""
+    """Lists a TFRecord file once for each span, with a DALI index file of that span's records."""
 
     name = "readers.tfrecord"
 
@@ -170,11 +170,11 @@ def choose_reader(job: Job) -> OwnReader | str:
         return "DALI's readers take only mounted files"
     if not _names_are_text(job):
         return "DALI takes only UTF-8 file names"
-    if reader.stock_reader == "file" or (index.layouts is None and not fetches_by_library(job)):
+    if reader.framework_reader == "file" or (index.layouts is None and not fetches_by_library(job)):
         return Files(job)
-    if reader.stock_reader == "numpy":
+    if reader.framework_reader == "numpy":
         return _arrays_reader(job)
-    if reader.stock_reader == "tfrecord":
+    if reader.framework_reader == "tfrecord":
         return _records_reader(job)
     return f"DALI has no {reader.name} reader"
 

@@ -18,7 +18,10 @@ from ..job import Job
 
 
 class Assistants:
-    """The threads, which run until the pipeline closes. A round ends when a stream starts or ends."""
+    """The threads, which run until the pipeline closes.
+
+    They close their cached files whenever a stream starts or ends. The time between two such events is a round.
+    """
 
     def __init__(self, pipeline: _engine.Pipeline, job: Job, counter: Counter, count: int) -> None:
         self._pipeline, self._job, self._counter = pipeline, job, counter

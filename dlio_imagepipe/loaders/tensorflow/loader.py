@@ -110,10 +110,10 @@ def _source_class(job: Job) -> type[Source]:
     reader = job.index.reader
     if job.preprocess_seconds[0] or not job.storage.is_mounted:  # TensorFlow cannot sleep, or use our stores
         return FromPython
-    if reader.stock_reader == "tfrecord" and reader.spec:
+    if reader.framework_reader == "tfrecord" and reader.spec:
         return Records
     whole_files = job.index.layouts is None and not fetches_by_library(job)
-    return Files if whole_files or reader.stock_reader == "file" else FromPython
+    return Files if whole_files or reader.framework_reader == "file" else FromPython
 
 
 def _rows(source: Source, passes: dict[int, _Pass], number: tf.Tensor) -> tf.data.Dataset:

@@ -134,7 +134,7 @@ class Records(Source):
         """Path, compression, offset, and the records to skip and to take."""
         index = self.job.index
         path, layout = os.fsencode(index.path(file)), index.layout(file)
-        if layout is None:  # one record too many is asked for, to notice a file that has more
+        if layout is None:  # read one extra record, to detect a file that has more than expected
             return path, b"GZIP" if index.reader.gzipped else b"", 0, 0, count + 1
         offsets = record_offsets(layout)
         return (path, b"GZIP", 0, first, count) if offsets is None else (path, b"", int(offsets[first]), 0, count)

@@ -71,13 +71,13 @@ def hard_and_external(group: h5py.Group) -> tuple[list[str], list[str]]:
     return names[h5py.h5l.TYPE_HARD], names[h5py.h5l.TYPE_EXTERNAL]
 
 
-def numbered_runs(external_names: list[str]) -> dict[str, list[str]]:
-    """Links such as data_000001 and data_000002, in order, by their stem: together they are one run of frames."""
-    runs: dict[str, list[tuple[int, str]]] = {}
+def numbered_series(external_names: list[str]) -> dict[str, list[str]]:
+    """Links such as data_000001 and data_000002, in order, by their stem: together they are one series of frames."""
+    series: dict[str, list[tuple[int, str]]] = {}
     for name in external_names:
         if found := _NUMBERED.fullmatch(name):
-            runs.setdefault(found[1], []).append((int(found[2]), name))
-    return {stem: [name for _, name in sorted(members)] for stem, members in runs.items()}
+            series.setdefault(found[1], []).append((int(found[2]), name))
+    return {stem: [name for _, name in sorted(members)] for stem, members in series.items()}
 
 
 def follow(file: h5py.File, name: str) -> h5py.HLObject | None:

@@ -16,13 +16,13 @@ from ..base import Findings, ReadOptions, Samples
 from . import links
 
 _NEXUS_FRAMES = "entry/data/data"  # preferred to the masks and angles that a detector stores beside it
-_MOST_LABELS_KEPT = 8192  # 64 KiB, which HDF5 would fetch to read a single one
+_MAX_LABELS_KEPT = 8192  # 64 KiB, which HDF5 would fetch to read a single one
 _MATLAB_GROUPS = ("#refs#/", "#subsystem#/")  # where MATLAB keeps the contents of cells and objects
 _MATLAB_CONTENTS = {b"cell": "a MATLAB cell array", b"char": "strings", b"string": "strings"}
 
 
 class Source:
-    """The samples under one key: a dataset, or a run of linked datasets that continue each other's first axis."""
+    """The samples under one key: a dataset, or a series of linked datasets that continue each other's first axis."""
 
     def __init__(self, file: h5py.File, options: ReadOptions, find_labels: bool) -> None:
         self.findings = Findings()
@@ -67,7 +67,7 @@ class Source:
     def labels(self, first: int, count: int) -> NDArray[np.int64] | None:
         if self._labels is None:
             return None
-        if self.array.count > _MOST_LABELS_KEPT:
+        if self.array.count > _MAX_LABELS_KEPT:
             return self._read_labels(self._labels, first, count)
         if self._all_labels is None:
             self._all_labels = self._read_labels(self._labels, 0, self.array.count)
@@ -115,10 +115,10 @@ def _joined_shape(datasets: list[h5py.Dataset]) -> tuple[int, ...]:
 def _all_datasets(file: h5py.File) -> dict[str, h5py.Dataset | None]:
     """Each dataset under one of its names. Numbered links are listed under their stem, and a broken link is None."""
     hard, external = links.hard_and_external(file)
-    runs = links.numbered_runs(external)
-    in_runs = set(itertools.chain(*runs.values()))
-    found = {stem: links.get(file, names[0]) for stem, names in runs.items()}
-    found |= {name: links.get(file, name) for name in hard + external if name not in in_runs}
+    series = links.numbered_series(external)
+    in_series = set(itertools.chain(*series.values()))
+    found = {stem: links.get(file, names[0]) for stem, names in series.items()}
+    found |= {name: links.get(file, name) for name in hard + external if name not in in_series}
     for name in external:
         if isinstance(group := links.get(file, name), h5py.Group):
             found |= {f"{name}/{inner}": links.get(group, inner) for inner in links.hard_and_external(group)[0]}
@@ -151,7 +151,7 @@ def _content(dataset: h5py.Dataset) -> str | None:
 
 
 def _entry(dataset: h5py.Dataset | None) -> choice.Entry:
-    if dataset is None:  # a candidate, so that the error names the missing file
+    if dataset is None:  # a broken link stays a candidate, so that choosing it reports the missing file
         return choice.Entry((0, 0))
     if content := _content(dataset):
         return entry_of(dataset.shape or (), content)
@@ -164,10 +164,10 @@ def _choose_key(file: h5py.File, label_key: str | None) -> tuple[str, list[str]]
 
 
 def _datasets_at(file: h5py.File, key: str) -> list[h5py.Dataset]:
-    """Empty if the key names neither a dataset nor a run."""
+    """Empty if the key names neither a dataset nor a numbered series of them."""
     if isinstance(found := links.follow(file, key), h5py.Dataset):
         return [found]
-    names = links.numbered_runs(links.hard_and_external(file)[1]).get(key.strip("/"), [])
+    names = links.numbered_series(links.hard_and_external(file)[1]).get(key.strip("/"), [])
     return [dataset for name in names if isinstance(dataset := links.follow(file, name), h5py.Dataset)]
 
 

@@ -32,7 +32,7 @@ class TfRecordReader(Reader):
     engine_parser = "tfrecord"
     reads_urls = True
     has_checksums = True
-    stock_reader = "tfrecord"
+    framework_reader = "tfrecord"
     is_record_stream = True
     buffer_bytes = 128 << 10  # gzip asks for a few KiB at a time
     photo_encoding = "JPEG"

@@ -8,7 +8,7 @@ from .causes import find_cause
 from .slowest_rank import SlowestRank
 
 _QUEUES_AN_EPOCH = 4
-_ENOUGH_STEPS = 32  # an epoch starts with empty queues, so no depth of queue can flatter the whole of it
+_ENOUGH_STEPS = 32  # queues start empty, so from here on prefetching cannot inflate an epoch's utilisation
 _USUAL_PREFETCH = 4  # batches, where the loader does not tell
 
 

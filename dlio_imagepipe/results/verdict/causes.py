@@ -11,7 +11,7 @@ from .slowest_rank import BUSY, NOTABLE, SlowestRank
 
 _EXPLAINS = 0.5  # a cause is named when it accounts for this share of the time in question
 _STRAGGLER_WAIT, _STRAGGLER_COST = 3.0, 1.5
-_IDLE_CORES = 0.7  # below one, so that a loader which is held by the GIL is not taken for an idle one
+_IDLE_CORES = 0.7  # a loader that uses fewer counts as idle; one that is bound by the GIL uses about 1
 _MANY_RETRIES = 0.01  # of the requests
 _DIAGNOSE = "task=diagnose"
 
