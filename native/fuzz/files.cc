@@ -68,6 +68,13 @@ void fetch_samples(const ReadOptions& options, int switches, const Span& span, c
   }
 }
 
+// Only with deflate does a chunk's stored size bound what it may declare.
+bool has_large_chunks(const ArrayLayout& array) {
+  const auto is_unbounded = [](Filter filter) { return filter.kind > Filter::kRawDeflate; };
+  return std::any_of(array.filters.begin(), array.filters.end(), is_unbounded) &&
+         byte_count(array.chunk_shape, array.dtype.size) + array.header_bytes > kLargeBytes;
+}
+
 void unindexed(ReadOptions::Parser parser, int switches, Bytes content) {
   ReadOptions options = options_from(switches);
   options.parser = parser;
@@ -95,9 +102,7 @@ void hdf5(Bytes input) {
   Hdf5File parsed(file);
   for (const char* key : {"x", switches & kLabel ? "y" : "x"}) {
     const ArrayLayout layout = parsed.describe(key);
-    if (std::max(byte_count(layout.shape, layout.dtype.size), byte_count(layout.chunk_shape, layout.dtype.size)) >
-        kLargeBytes)
-      return;
+    if (byte_count(layout.shape, layout.dtype.size) > kLargeBytes || has_large_chunks(layout)) return;
   }
   unindexed(ReadOptions::kHdf5, switches, input);
 }
@@ -118,9 +123,14 @@ void chunks(Bytes input) {
   const Layout layout(view(words));
   if (layout.kind == Layout::kArray) {
     const ArrayLayout array = layout.array();
-    if (ChunkedRead(array, first, count).region_bytes() > kLargeBytes) return;
+    if (ChunkedRead(array, first, count).region_bytes() > kLargeBytes || has_large_chunks(array)) return;
   }
-  if (layout.kind == Layout::kLinked && LinkedRead(layout.linked(), first, count).bytes() > kLargeBytes) return;
+  if (layout.kind == Layout::kLinked) {
+    if (LinkedRead(layout.linked(), first, count).bytes() > kLargeBytes) return;
+    for (const LinkedPart& part : layout.linked().parts(first, count)) {
+      if (has_large_chunks(part.array)) return;
+    }
+  }
   const ReadOptions options = options_from(switches);
   const auto file = std::make_shared<CopyingSource>(input);
   const OtherSources others{[&](const std::string&, uint32_t) { return file; },

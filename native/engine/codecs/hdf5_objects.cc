@@ -6,6 +6,11 @@ namespace dlio::hdf5 {
 namespace {
 
 constexpr int64_t kChecksumBytes = 4;
+#if defined(DLIO_SANITIZED)
+constexpr bool kChecksStructures = false;  // or the fuzzer's changes would never get past a checksum
+#else
+constexpr bool kChecksStructures = true;
+#endif
 
 constexpr uint32_t rotated(uint32_t word, int bits) { return word << bits | word >> (32 - bits); }
 
@@ -83,7 +88,7 @@ int64_t Fields::number(int width) {
 
 Bytes checked(Bytes structure) {
   const Bytes body = structure.slice(0, structure.size - kChecksumBytes);
-  require(lookup3(body) == little_endian<uint32_t>(structure, body.size));
+  require(!kChecksStructures || lookup3(body) == little_endian<uint32_t>(structure, body.size));
   return body;
 }
 
