@@ -241,7 +241,7 @@ class Bench:
 
     def s3_latency(self) -> None:
         with (
-            object_store.serving(object_store.Objects(8000, 110_592, by_cpu=False), self._inputs.folder) as endpoint,
+            object_store.serving(object_store.Objects(4000, 110_592, by_cpu=False), self._inputs.folder) as endpoint,
             object_store.delayed(endpoint, 0.02) as env,
         ):
             overrides = ("accelerator=h100", f"data={object_store.URL}", "workload.train.epochs=1")

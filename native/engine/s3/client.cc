@@ -17,7 +17,8 @@ constexpr size_t kPartsAtOnce = 8;
 // Only this many threads have several parts in flight, so that the sockets fit the usual limit of 1,024 files.
 constexpr int kMostWideLeases = 16;
 constexpr double kFirstBackoffSeconds = 0.05, kLongestBackoffSeconds = 5;  // as in storage/s3/client.py
-constexpr int64_t kCancelCheckNs = 50'000'000;
+// A thread that waits for a slow answer wakes this often. Each wake costs about a tenth of a small request.
+constexpr int64_t kCancelCheckNs = 500'000'000;
 
 // The jitter keeps clients that were throttled together from coming back together.
 int64_t backoff_ns(int failures) {
@@ -115,7 +116,7 @@ class Client::Download {
     std::optional<Monitor::Scope> scope(std::in_place, monitor_, Phase::kRead, url_);
     for (int64_t unfinished = end - next; unfinished > 0;) {
       const int64_t now = monotonic_ns();
-      check_wanted(now);
+      if (cancelled_()) fail<StorageError>("its read was cancelled");
       int64_t wake_ns = now + kCancelCheckNs;
       for (size_t i = 0; i < slots.size(); ++i) {
         Slot& slot = slots[i];
@@ -144,12 +145,6 @@ class Client::Download {
     std::optional<int64_t> due_ns;  // when the next attempt starts, unless one is in flight
     int attempts = 0;
   };
-
-  void check_wanted(int64_t now) {
-    if (now - checked_ns_ < kCancelCheckNs) return;
-    checked_ns_ = now;
-    if (cancelled_()) fail<StorageError>("its read was cancelled");
-  }
 
   HttpGet request_for(const Slot& slot) {
     const Endpoint& endpoint = client_.endpoints_[slot.endpoint];
@@ -222,7 +217,6 @@ class Client::Download {
   const Cancelled& cancelled_;
   std::string bucket_, key_;
   bool bucket_in_path_;
-  int64_t checked_ns_ = monotonic_ns();
 };
 
 // Processes start at different endpoints, so that their first requests spread too.
