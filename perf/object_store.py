@@ -3,6 +3,7 @@
 The server shares the two cores, so it bounds every rate. Only a client's own CPU time is free of that.
 """
 
+import io
 import itertools
 import os
 import sys
@@ -16,7 +17,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
+import boto3
 import numpy as np
+from boto3.s3.transfer import TransferConfig
+from botocore.config import Config
 from interleave import Contender, Measure
 
 from dlio_imagepipe import ImagePipe
@@ -60,7 +64,7 @@ def serving(objects: Objects, folder: Path) -> Iterator[str]:
 
     def put(number: int, key: str) -> None:
         content = np.random.SFC64(number).random_raw(objects.size // 8).tobytes()
-        server.client.put_object(Bucket=s3_server.BUCKET, Key=key, Body=content)
+        client.upload_fileobj(io.BytesIO(content), s3_server.BUCKET, key, Config=TransferConfig(use_threads=False))
 
     own = {name: value for name, value in os.environ.items() if not s3_server.is_aws_setting(name)}
     with (
@@ -68,6 +72,7 @@ def serving(objects: Objects, folder: Path) -> Iterator[str]:
         s3_server.running(Path(data)) as server,
         mock.patch.dict(os.environ, own | server.environment, clear=True),
     ):
+        client = boto3.Session().client("s3")  # it retries while the new server adds its volumes
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(put, itertools.count(), objects.keys))
         os.sync()
@@ -86,7 +91,7 @@ def native(objects: Objects) -> Measure:
     pipe, epochs = ImagePipe(URL, 64 if objects.by_cpu else 1, decode=False, drop_last=False), itertools.count()
 
     def read_all() -> int:
-        for _ in pipe.epoch(next(epochs)):
+        for _ in pipe._stream(next(epochs), 0):  # `epoch` would take the tally itself
             pass
         return pipe._loader.take_tally().bytes_read or 0
 
@@ -101,9 +106,6 @@ def _on_threads(objects: Objects, threads: int, read: Callable[[Any], int], item
 
 def boto3_threads(objects: Objects, threads: int) -> Measure:
     """In ranges of 8 MiB, as boto3's own downloads are, with no HEAD and no checksums."""
-    import boto3
-    from botocore.config import Config
-
     config = Config(
         max_pool_connections=threads, parameter_validation=False, response_checksum_validation="when_required"
     )

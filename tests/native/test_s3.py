@@ -119,7 +119,7 @@ def test_the_time_to_first_byte_is_the_servers_delay(bucket):
 
 
 def test_keys_of_any_characters_are_signed_as_botocore_signs_them(bucket):
-    names = ["a b", "a+b", "a%20b", "a?b=c&d", "a#b", "é漢😀", "a~*'()!$,;:@[]{}|^`\"<>"]
+    names = ["a b", "a+b", "a%20b", "a?b=c&d", "a#b", "a=b", "é漢😀", "a~*'()!$,;:@[]{}|^`\"<>"]
     names = [f"{number}_{name}" for number, name in enumerate(names)]
     np.testing.assert_array_equal(epoch(bucket.loader(bucket.index(names=names))), SAMPLES)
     targets = {f"/{BUCKET}/{quote(bucket.key(name), safe='/~')}.npy" for name in names}
