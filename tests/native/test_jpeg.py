@@ -108,10 +108,11 @@ def test_unusual_files(assert_as_pillow, make):
 
 
 @pytest.mark.parametrize("share", [0.1, 0.3, 0.5, 0.7, 0.9])
-def test_an_invalid_code_is_noticed_in_any_lane(share):
-    data = jpeg((300, 300), quality=95)
+@pytest.mark.parametrize(("mode", "cause"), [("RGB", "scan ends"), ("CMYK", "bad Huffman code")])
+def test_an_invalid_code_is_noticed_anywhere(share, mode, cause):
+    data = jpeg((300, 300), mode=mode, quality=95)
     at = re.compile(b"[^\xff]{3}").search(data, int(share * len(data))).start() + 1
-    with pytest.raises(DataError, match="scan ends"):
+    with pytest.raises(DataError, match=cause):
         _engine.check_image(data[:at] + b"\xff\0" * 6 + data[at:])
 
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csetjmp>
 #include <cstdio>
+#include <optional>
 #include <vector>
 
 // clang-format off: jpeglib.h needs <cstdio>, and jerror.h needs jpeglib.h
@@ -32,6 +33,31 @@ void cmyk_to_rgb(uint8_t* row, int64_t width) {
   }
 }
 
+// With 512 bytes a block at hand, libjpeg takes a quicker path, which reads an invalid Huffman code as zero and does
+// not warn. So it gets the file in smaller pieces.
+struct PiecewiseSource : jpeg_source_mgr {
+  explicit PiecewiseSource(Bytes file) : jpeg_source_mgr{}, end(file.end()) {
+    next_input_byte = next_piece = file.data;
+    init_source = term_source = [](j_decompress_ptr) {};
+    resync_to_restart = jpeg_resync_to_restart;
+    fill_input_buffer = [](j_decompress_ptr state) {
+      auto& source = *static_cast<PiecewiseSource*>(state->src);
+      if (source.next_piece == source.end) ERREXIT(state, JWRN_JPEG_EOF);
+      source.next_input_byte = source.next_piece;
+      source.next_piece += source.bytes_in_buffer = std::min<int64_t>(source.end - source.next_piece, 500);
+      return boolean(TRUE);
+    };
+    skip_input_data = [](j_decompress_ptr state, long count) {
+      auto& source = *static_cast<PiecewiseSource*>(state->src);
+      source.next_input_byte += std::clamp<int64_t>(count, 0, source.end - source.next_input_byte);
+      source.next_piece = source.next_input_byte;
+      source.bytes_in_buffer = 0;
+    };
+  }
+
+  const uint8_t *next_piece, *end;
+};
+
 class LibraryJpeg : public Image {
  public:
   LibraryJpeg() {
@@ -54,7 +80,7 @@ class LibraryJpeg : public Image {
   void read_header(Bytes file) {
     guarded([&] {
       jpeg_create_decompress(&state_);
-      jpeg_mem_src(&state_, file.data, file.size);
+      state_.src = &source_.emplace(file);
       jpeg_read_header(&state_, TRUE);
     });
     check_image_size(height = state_.image_height, width = state_.image_width);
@@ -118,6 +144,7 @@ class LibraryJpeg : public Image {
 
   jpeg_decompress_struct state_{};
   jpeg_error_mgr errors_{};
+  std::optional<PiecewiseSource> source_;
   std::jmp_buf escape_;
 };
 
