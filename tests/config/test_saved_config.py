@@ -5,7 +5,7 @@ from pathlib import Path
 import yaml
 from launch import run_command
 
-from dlio_imagepipe.config import to_yaml
+from dlio_imagepipe.config import Config, to_yaml
 from dlio_imagepipe.config.settings import flatten
 
 FOLDER = Path(__file__).parent / "first_release"
@@ -18,8 +18,9 @@ COMMAND = (
 
 
 def differing(text):
-    """Keys that came later must be unset."""
-    before, now = dict(flatten(SAVED)), dict(flatten(yaml.safe_load(text)))
+    """Keys that came later must have their defaults."""
+    before = dict(flatten(yaml.safe_load(to_yaml(Config())))) | dict(flatten(SAVED))
+    now = dict(flatten(yaml.safe_load(text)))
     return {key for key in before | now if repr(before.get(key)) != repr(now.get(key))}
 
 
