@@ -56,7 +56,7 @@ def test_a_known_key_needs_no_plus_and_a_mistyped_one_is_never_added(parse, erro
         ("--multirn", "Did you mean --multirun?"),
         ("--config-dir", "expected one argument"),
         ("--config-dir=", "needs a folder"),
-        ("storage=s3", "Choose from posix"),
+        ("storage=tape", "Choose from posix"),
         ("hydra/sweeper=optuna", "Add -m"),
         ("--cfg all -p absent", "has no absent"),
         ("--config-dir=/no/such/folder", "not a folder"),
@@ -204,7 +204,8 @@ def test_help_is_short_and_its_examples_parse():
 
 
 def test_every_key_is_documented():
-    ours, theirs = (DOCS / "configuration.md").read_text(), (DOCS / "dlio.md").read_text()
+    ours = (DOCS / "configuration.md").read_text() + (DOCS / "checkpoints.md").read_text()
+    theirs = (DOCS / "dlio.md").read_text()
     names = [key.removesuffix(".mean").removesuffix(".stdev").rpartition(".")[2] for key in TYPES]
     assert [name for name in names if f"{name}`" not in ours] == []
     assert [key for key in (*TRANSLATED, *UNHONOURED) if f"{key.rpartition('.')[2]}`" not in theirs] == []

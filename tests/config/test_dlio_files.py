@@ -193,7 +193,7 @@ def test_a_bad_file_is_named_with_its_fault(error_of, own, content, expected):
 
 
 def test_help_lists_a_users_workloads(own):
-    assert "inception3, mine, resnet50" in parse_command([*own(OLD).split(), "-h"]).text
+    assert "mine, resnet50" in parse_command([*own(OLD).split(), "-h"]).text
 
 
 def test_hydras_flags_for_dlios_own_root_file(parse, own, error_of):
