@@ -1,4 +1,4 @@
-// This uses no vectors. Highway compiles it with BMI2's shifts where the processor has those.
+// This needs no vector operations. Highway compiles it with BMI2's shifts where the processor has those.
 #include <algorithm>
 #include <array>
 
@@ -70,6 +70,7 @@ struct Bits {
     skip(bits);
     return value;
   }
+  int64_t position() const { return 8 * next - count % 64; }
   // The next whole byte.
   int64_t byte_position() const { return next - count % 64 / 8; }
 };
@@ -88,6 +89,7 @@ class Code {
     }
     if (space != 1 << kMaxCodeBits) return false;
     starts_ = next;
+    std::copy_n(lengths, symbols, lengths_.begin());
     for (int i = 0; i < symbols; ++i) {
       if (lengths[i]) words_[next[lengths[i]]++].entry = entry_of(i) | lengths[i];
     }
@@ -106,6 +108,12 @@ class Code {
     return true;
   }
 
+  // The entry for only the first of several literals.
+  HWY_INLINE uint32_t find_single(uint64_t window) const {
+    const uint32_t entry = find_short(window);
+    const uint8_t literal = entry >> kLiteralsShift;
+    return entry & kCountMask ? literal << kLiteralsShift | 1 << kCountShift | lengths_[literal] : entry;
+  }
   // Zero for a long code.
   HWY_INLINE uint32_t find_short(uint64_t window) const { return table_[window % table_.size()]; }
   HWY_INLINE uint32_t find(uint64_t window) const {
@@ -154,6 +162,7 @@ class Code {
   }
 
   std::array<uint32_t, 1 << kLookupBits> table_;
+  std::array<uint8_t, kMaxSymbols> lengths_;
   std::array<Word, kMaxSymbols> words_;           // in the order of their codes
   std::array<int, kMaxCodeBits + 2> starts_;      // in `words_`, by length
   std::array<int, kMaxCodeBits + 1> first_long_;  // the same, by leading ones
@@ -177,6 +186,7 @@ class PhotoInflater {
   }
 
  private:
+  static constexpr int kStretchBytes = 2048, kSymbolsToFallInStep = 12, kAsideBytes = 4 * kStretchBytes;
   enum BlockKind { kStored, kFixed, kDynamic };
 
   bool copy_block() {
@@ -218,10 +228,21 @@ class PhotoInflater {
            distances_.build(lengths + literals, distances, match_distance);
   }
 
-  static HWY_INLINE void put_literals(uint32_t entry, Bits& bits, uint8_t*& to) {
-    bits.skip(entry);
-    store<uint32_t>(to, entry >> kLiteralsShift);
-    to += uint8_t(entry) >> kCountShift;
+  struct Lane {
+    Bits bits;
+    uint8_t* to;
+    uint32_t entry;  // the next; it is looked up before a refill, so that it does not wait for that
+  };
+  struct Match {
+    int32_t start, length, distance;
+  };
+
+  // Four of these and one more lookup take 60 bits, and a refill leaves all 64 of the window right.
+  HWY_INLINE void put_literals(Lane& lane) const {
+    lane.bits.skip(lane.entry);
+    store<uint32_t>(lane.to, lane.entry >> kLiteralsShift);
+    lane.to += uint8_t(lane.entry) >> kCountShift;
+    lane.entry = literals_.find_short(lane.bits.window);
   }
 
   static HWY_INLINE uint32_t take_number(uint32_t entry, Bits& bits) {
@@ -231,40 +252,85 @@ class PhotoInflater {
     return (entry >> kBaseShift) + extra;
   }
 
-  bool read_block() {
-    Bits bits = bits_;
-    uint8_t *to = to_, *const end = end_;
-    bits.refill();
-    // Each entry is looked up before the refill, so that it does not wait for that. Four entries and one more lookup
-    // take 60 bits, and a refill leaves all 64 of the window right.
-    for (uint32_t entry = literals_.find_short(bits.window); to <= end;) {
-      int taken = 0;
-#pragma GCC unroll 4
-      for (; taken < 4; ++taken) {
-        if (HWY_UNLIKELY(!(entry & kCountMask))) break;
-        put_literals(entry, bits, to);
-        entry = literals_.find_short(bits.window);
-      }
-      bits.refill();
-      if (taken == 4) continue;
-      if (HWY_UNLIKELY(!entry)) entry = literals_.find(bits.window);
-      if (HWY_UNLIKELY(entry & kCountMask)) {
-        put_literals(entry, bits, to);
-      } else if (HWY_UNLIKELY(entry & (kEnds | kInvalid))) {
-        bits.skip(entry);
-        bits_ = bits;
-        to_ = to;
-        return entry & kEnds && to <= end;
-      } else {
-        const int64_t length = take_number(entry, bits), distance = take_number(distances_.find(bits.window), bits);
-        if (distance == 0 || distance > to - start_ || length > end - to) return false;
-        copy_match(to, distance, length);
-        to += length;
-      }
-      entry = literals_.find_short(bits.window);
-      bits.refill();
+  // Takes any one entry. False: it ends the block or is invalid, and is left in the lane.
+  template <class OnMatch>
+  HWY_INLINE bool take_entry(Lane& lane, const OnMatch& on_match) const {
+    Bits& bits = lane.bits;
+    if (HWY_UNLIKELY(!lane.entry)) lane.entry = literals_.find(bits.window);
+    if (HWY_UNLIKELY(lane.entry & kCountMask)) {
+      put_literals(lane);
+    } else {
+      if (HWY_UNLIKELY(lane.entry & (kEnds | kInvalid))) return false;
+      const int length = take_number(lane.entry, bits), distance = take_number(distances_.find(bits.window), bits);
+      if (HWY_UNLIKELY(!on_match(lane.to, length, distance))) return lane.entry = kInvalid, false;
+      lane.to += length;
+      lane.entry = literals_.find_short(bits.window);
     }
-    return false;
+    bits.refill();
+    return true;
+  }
+
+  struct CopyMatch {
+    const uint8_t *start, *end;
+    HWY_INLINE bool operator()(uint8_t* to, int length, int distance) const {
+      if (distance == 0 || distance > to - start || length > end - to) return false;
+      copy_match(to, distance, length);
+      return true;
+    }
+  };
+
+  // Each lookup waits for the one before. So a second lane guesses a start further on, and writes aside. Huffman
+  // decoding falls into step by itself: if the first lane later arrives at the very same bit, the second's work counts.
+  bool read_block() {
+    const CopyMatch copy{start_, end_};
+    Lane lane{bits_, to_, 0};
+    lane.bits.refill();
+    for (bool open = true; open && lane.to <= end_;) {
+      Lane ahead{{lane.bits.stream, lane.bits.next + kStretchBytes}, aside_, 0};
+      ahead.bits.refill();
+      for (int i = 0; i < kSymbolsToFallInStep; ++i, ahead.to = aside_) {
+        take_entry(ahead, [](uint8_t*, int, int) { return true; });
+      }
+      const int64_t meeting = ahead.bits.position(), near_meeting = meeting / 8 - 16;
+      Match* last = matches_;
+      const auto note = [&](uint8_t* to, int length, int distance) {
+        *last++ = {int32_t(to - aside_), length, distance};
+        return true;
+      };
+      while (lane.bits.next < near_meeting && lane.to <= copy.end && ahead.to < aside_ + kAsideBytes) {
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; ++i) {
+          if (HWY_UNLIKELY(!(lane.entry & kCountMask) || !(ahead.entry & kCountMask))) break;
+          put_literals(lane);
+          put_literals(ahead);
+        }
+        lane.bits.refill();
+        ahead.bits.refill();
+        if (!(lane.entry & kCountMask) && !take_entry(lane, copy)) break;
+        if (!(ahead.entry & kCountMask) && (last == std::end(matches_) || !take_entry(ahead, note))) break;
+      }
+      while (open && lane.bits.position() < meeting && lane.to <= copy.end) {
+        if (lane.bits.next >= near_meeting && lane.entry & kCountMask)
+          lane.entry = literals_.find_single(lane.bits.window);
+        open = take_entry(lane, copy);
+      }
+      if (!open || lane.bits.position() != meeting) continue;
+      if (ahead.to - aside_ > end_ - lane.to) return false;
+      std::copy(aside_, ahead.to, lane.to);
+      for (const Match* match = matches_; match != last; ++match) {
+        // A match is copied in whole vectors, so the literals after it are put back.
+        uint8_t* const to = lane.to + match->start;
+        if (!copy(to, match->length, match->distance)) return false;
+        std::memcpy(to + match->length, aside_ + match->start + match->length, 16);
+      }
+      ahead.to = lane.to + (ahead.to - aside_);
+      lane = ahead;
+    }
+    if (lane.to > end_ || !(lane.entry & kEnds)) return false;
+    lane.bits.skip(lane.entry);
+    bits_ = lane.bits;
+    to_ = lane.to;
+    return true;
   }
 
   static HWY_INLINE void copy_match(uint8_t* to, int64_t distance, int64_t length) {
@@ -278,6 +344,8 @@ class PhotoInflater {
   uint8_t *const start_, *to_, *const end_;
   Code<12> literals_;
   Code<9> distances_;
+  uint8_t aside_[kAsideBytes + 512];  // the last entry may be a match
+  Match matches_[1024];
 };
 
 int64_t inflate_blocks(Bytes stream, uint8_t* to, int64_t size) { return PhotoInflater(stream, to, size).run(); }
