@@ -20,7 +20,7 @@ Words = NDArray[np.int64]
 # not settings.
 _UNIT_BYTES = 4 << 20
 _UNIT_SAMPLES = 1 << 16
-_GZIP_UNIT_BYTES = 1 << 30  # up to this size a gzip file is one unit, since it can be read only from its start
+_GZIP_UNIT_BYTES = 1 << 32  # up to this size a gzip file is one unit, since it can be read only from its start
 _JOINED_GAP_BYTES = 8 << 10  # the engine reads over a gap this small: see native/engine/codecs/chunks.h
 
 _ARRAY, _RECORDS, _OPAQUE, _LINKED, _GZIP_RECORDS = range(1, 6)
