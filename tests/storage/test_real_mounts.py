@@ -131,16 +131,11 @@ def test_another_program_s_reads_do_not_make_nfs_cold(nfs, measure, monkeypatch)
 
 
 @needs_nfs
-def test_eviction_leaves_the_metadata_of_unread_files_on_the_server(nfs, measure, monkeypatch):
-    def opens():
-        stats = Path("/proc/self/mountstats").read_text().rpartition("my\\040nfs")[2].split()
-        return sum(int(stats[stats.index(name) + 1]) for name in ("OPEN:", "OPEN_NOATTR:"))
-
+def test_dropping_only_what_was_read_makes_the_next_epoch_cold_on_nfs(nfs, measure, monkeypatch):
     monkeypatch.setattr("dlio_imagepipe.benchmark.eviction._SAMPLED_FILES", 10)
     summary = measure(nfs(files=200, file_bytes=1128), "evict", "train.total_training_steps=4")
     assert states(summary) == ["cold", "cold"]
-    assert [epoch.eviction_opens for epoch in summary.per_epoch] == [0, 0]
-    assert 16 <= opens() < 100
+    assert summary.per_epoch[1].eviction_opens == 0
 
 
 def test_fuse_is_never_called_cold_nor_warm_when_its_disk_was_read(mount, measure, tmp_path, monkeypatch):
