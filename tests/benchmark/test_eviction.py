@@ -42,6 +42,7 @@ def evicting(photos, tmp_path, monkeypatch):
     return measure
 
 
+@pytest.mark.slow
 def test_once_the_cache_is_empty_only_what_was_read_is_dropped(evicting):
     summary, dropped = evicting(3)
     assert [(e.cache, e.evicted_percent, e.eviction_opens) for e in summary.per_epoch] == [

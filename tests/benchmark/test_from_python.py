@@ -45,6 +45,7 @@ def summary(folder):
     return json.loads((folder / "summary.json").read_text())
 
 
+@pytest.mark.slow
 def test_ctrl_c(start, tmp_path):
     process = start()
     wait_until(lambda: (tmp_path / "out" / "summary.json").exists() and summary(tmp_path / "out")["per_epoch"], 90)
@@ -54,6 +55,7 @@ def test_ctrl_c(start, tmp_path):
     assert [summary(tmp_path / name)["status"] for name in ("out", "next")] == ["interrupted", "complete"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["read", "flush_command"])
 def test_a_hang(start, tmp_path, own_photos, slow_io, place):
     if place == "read":
@@ -66,6 +68,7 @@ def test_a_hang(start, tmp_path, own_photos, slow_io, place):
     assert [summary(tmp_path / name)["status"] for name in ("out", "next")] == ["failed", "complete"]
 
 
+@pytest.mark.slow
 def test_a_failure_ends_a_study_too(start, tmp_path, own_photos):
     os.truncate(own_photos / "class1" / "0031.jpg", 3000)
     done = finish(start("-m", "workload.reader.read_threads=1,2"))
@@ -74,6 +77,7 @@ def test_a_failure_ends_a_study_too(start, tmp_path, own_photos):
     assert len(list(tmp_path.glob("out/*/summary.json"))) == 1
 
 
+@pytest.mark.slow
 def test_each_kind_of_work_returns_its_public_record(tmp_path, photos, monkeypatch):
     monkeypatch.chdir(tmp_path)
     usual = ["workload=resnet50", "loader=native", "accelerator=none", f"data={photos}", "workload.train.epochs=1"]

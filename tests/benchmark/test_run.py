@@ -186,6 +186,7 @@ def test_real_photos_run_without_a_verdict(bench, shared_data):
     assert (summary["per_epoch"][0]["steps"], summary["result"]["bottleneck"]) == (2, "unknown")
 
 
+@pytest.mark.slow
 def test_runs_in_one_process_leave_no_thread_or_open_file(tmp_path, photos):
     script = f"""
 import os, pathlib, time
@@ -204,6 +205,7 @@ for number in range(3):
     assert later == [first, first]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("format", "per_file"), [("jpeg", 1), ("tfrecord", 3)])
 @pytest.mark.parametrize("listed", [False, True])
 def test_fewer_files_than_the_folder_holds_can_be_asked_for(tmp_path, format, per_file, listed):

@@ -25,6 +25,7 @@ def small(layers=5, **parallelism):
     return Model(num_layers=layers, transformer=Transformer(96, 48, 120, 6, 2), parallelism=Parallelism(**parallelism))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LLAMA)
 def test_the_presets_have_dlios_sizes_whole_in_part_and_shrunk(name):
     ranks, size, count, model_bytes, optimizer_bytes, eight = LLAMA[name]
@@ -96,6 +97,7 @@ def test_other_numbers_of_ranks_are_refused(data, settings, ranks, message):
         plan_for(small(tensor=2, pipeline=2, data=data), settings, ranks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [

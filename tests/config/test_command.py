@@ -93,6 +93,7 @@ def test_values_as_people_type_them(parse):
     assert (workload.train.computation_time.stdev, workload.train.epochs) == (0.01, 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     ["my data", "données", "a[1] (b)", "a,b", "2024_01", "1e6", "true", "${x}", "~old", "it's=#&", "???", "\udcff"],
@@ -165,6 +166,7 @@ def test_a_sweep_refuses_an_impossible_point_but_fails_on_a_mistyped_one(error_o
     assert "Did you mean npy?" in error_of("-m workload=detector format=hdf5,npyy")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [
@@ -196,6 +198,7 @@ def test_parsing_writes_nothing(parse, tmp_path, monkeypatch):
     assert not os.listdir()
 
 
+@pytest.mark.slow
 def test_help_is_short_and_its_examples_parse():
     page = parse_command(["workload=typo", "--help"]).text
     assert len(page.splitlines()) < 50 and "retinanet_b200" in page and "tf_native" in page

@@ -57,6 +57,7 @@ def test_a_file_gets_dlios_defaults(parse, own):
     assert (config.workload.model.model_size_bytes, config.changes, config.warnings) == (2048, {}, ())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "content",
     [
@@ -73,6 +74,7 @@ def test_the_same_workload_saved_another_way_is_the_same_run(parse, own, content
     assert parse(own(content)) == parse(own(OLD))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["workload/unet3d_h100.yaml", "unet3d_h100.yaml", "unet3d_h100.yml"])
 @pytest.mark.parametrize("flag", ["--config-dir {}", "--config-dir={}", "-cd {}"])
 def test_a_users_file_wins_over_a_preset_with_the_flag_anywhere(parse, own, tmp_path, name, flag):
@@ -111,6 +113,7 @@ def test_dlios_loaders_choose_ours(parse, own, override, expected):
     assert (reader.data_loader, reader.cache) == expected
 
 
+@pytest.mark.slow
 def test_an_unhonoured_key_is_an_error_only_where_it_matters(parse, error_of, own):
     line = own(OLD)
     assert parse(line, "++workload.reader.dont_use_mmap=True", "++workload.workflow.profiling=False").warnings == ()

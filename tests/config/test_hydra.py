@@ -48,6 +48,7 @@ def test_cfg_shows_the_job_hydra_or_a_package():
     assert (workload["reader"]["batch_size"], workload["train"]["epochs"]) == (400, 7)
 
 
+@pytest.mark.slow
 def test_info_and_hydras_help():
     assert "family/photos" in answer("workload=resnet50 --info defaults")
     assert "pkg://dlio_imagepipe.conf" in answer("--info")
@@ -90,6 +91,7 @@ def test_experiments_are_changes_to_the_workload(parse, error_of, own, tmp_path)
     assert [point.swept for point in points] == [{"+experiment": "cold"}, {"+experiment": "mine"}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "defaults",
     ["[workload: resnet50, loader: python]", "[config, override workload: resnet50, override loader: python, _self_]"],
@@ -171,6 +173,7 @@ def test_misplaced_hydra_settings_are_named(error_of, own, tmp_path):
     assert "belongs in a file" in error_of('-m workload=detector +hydra.sweeper.params={repeats:"1,2"}')
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "key", "released"),
     [
@@ -193,6 +196,7 @@ def test_a_file_may_hold_the_sweep(own, tmp_path):
     assert command.multirun and [point.swept["loader"] for point in command.points] == ["native", "python"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [

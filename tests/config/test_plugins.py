@@ -19,6 +19,7 @@ def fresh_imports(monkeypatch, tmp_path):
         del sys.modules[name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["format/mine.py", "mine.py", "cwd/mine.py"])
 def test_a_plugin_is_found_and_gets_its_arguments(parse, own, tmp_path, place):
     own("_target_: mine.Mine\nscale: 1e3\ntag: '007'", "format/mine.yaml")
@@ -40,6 +41,7 @@ def test_a_reader_and_a_loader_may_share_a_file_name(parse, own, tmp_path):
     assert [type(each).__name__ for each in made] == ["Reads", "Loads"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "source", "expected"),
     [

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 import yaml
 from launch import run_command
 
@@ -33,6 +34,7 @@ def test_it_serves_as_a_workload(parse):
     assert differing(to_yaml(config)) == {"workload.name", "output", "warnings"}
 
 
+@pytest.mark.slow
 def test_it_repeats_its_run(tmp_path):
     done = run_command("--config-path", FOLDER, "output=again", cwd=tmp_path)
     assert done.returncode == 0, done.stderr

@@ -23,6 +23,7 @@ PUBLISHED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_dlios_presets_have_their_published_figures(parse, name):
     config = parse(f"workload={name}")

@@ -60,6 +60,7 @@ def test_files_are_described_once_until_one_is_rewritten(tree, monkeypatch, on_r
     assert open_index(root).sample_count == 7
 
 
+@pytest.mark.slow
 def test_any_damage_to_the_cache_is_mended(tree, cache_home, scans):
     root = tree("cat/a.jpg", "dog/b.jpg")
     open_index(root)

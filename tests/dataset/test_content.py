@@ -34,6 +34,7 @@ def pixels_and_labels(folder):
     return [(pixels.shape, pixels.tobytes(), int(label)) for pixels, label in found]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "stdev", "count"), [(5000, 0, 100), (20_000, 8000, 100), (2e6, 1, 2)])
 def test_photos_have_the_asked_size(size, stdev, count):
     files = samples(Recipe("jpeg", "photo", count, record_length_bytes=size, record_length_bytes_stdev=stdev), count)
@@ -51,6 +52,7 @@ def test_photos_of_imagenets_size_have_its_dimensions():
     assert np.abs(red - blue).mean() > 5
 
 
+@pytest.mark.slow
 def test_every_format_holds_the_same_pictures_and_labels(tmp_path):
     recipe = Recipe("jpeg", "photo", 10, num_subfolders_train=3, record_length_bytes=5000)
     first, *others = (

@@ -217,6 +217,7 @@ def test_a_gzip_tfrecord_dataset_gets_the_reader_that_settling_chooses(tmp_path)
     assert type(index.reader) is type(reader_class("tfrecord")().infer_options(index.path(0)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "recipe",
     [

@@ -33,6 +33,7 @@ def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*.hdf5")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("compression", "samples"), [*((name, 5) for name in CODES), ("zstd", 1)])
 def test_h5py_and_the_engine_read_what_was_generated(compression, samples, tmp_path):
     recipe = recipe_of(compression, samples)

@@ -37,6 +37,7 @@ def write_records(path, count):
 parts = st.sampled_from([b"a", b"a-b", b"a.b", b"a0", b"B", b"\xc3\xa9", b"\xff\xfe", b"a b", b"a\n"])
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.sets(st.lists(parts, min_size=2, max_size=3).map(lambda path: b"/".join(path) + b".jpg"), min_size=1))
 def test_ids_follow_bytewise_order_and_labels_the_top_folder(paths):
@@ -230,6 +231,7 @@ def test_many_one_sample_files_keep_no_layouts(tmp_path, monkeypatch):
     assert (index.layouts, index.sample_count, index.reader.spec.shape) == (None, 2, (3,))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["npy", "npz", "hdf5", "tfrecord"])
 def test_files_that_are_alike_share_a_layout(tmp_path, format):
     kind, stored = reader_class(format), []

@@ -112,6 +112,7 @@ def index_bytes(index):
     return sum(array.nbytes for array in arrays if array is not None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [2, 6])
 @pytest.mark.parametrize("kind", WRITERS)
 def test_files_that_differ_take_40_bytes_a_sample(tmp_path, kind, count):

@@ -61,6 +61,7 @@ def data(tmp_path):
     return tmp_path / "data"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inside", [False, True])
 @pytest.mark.parametrize("kind", ["link", "virtual", "nested", "raw", "labels"])
 def test_linked_files_are_counted_once(data, kind, inside):

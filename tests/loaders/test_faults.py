@@ -174,6 +174,7 @@ def test_own_readers_read_each_sample_once_and_no_further(name, format, tmp_path
         assert 8 <= (rchar() - before) / size < 8.5
 
 
+@pytest.mark.slow
 def test_pytorch_counts_its_workers_reads_and_survives_leaving_early(tmp_path):
     write_images(tmp_path, "PNG")
     with loader_of("pytorch", tmp_path, 2, cores=2, decode=False, handed_bytes=4) as loader:

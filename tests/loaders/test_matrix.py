@@ -51,6 +51,7 @@ def assert_follows_the_plan(name, folder, samples, labels, most=0, **settings):
     return loader
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("access", ACCESSES)
 @pytest.mark.parametrize("name", LOADERS)
 @pytest.mark.parametrize("format", WRITERS)

@@ -75,6 +75,7 @@ def test_a_reader_that_workers_cannot_get_is_refused(frames, reader, tmp_path):
         make_loader("pytorch", Job(index, 2))
 
 
+@pytest.mark.slow
 def test_the_reader_runs_in_pytorch_workers_under_mpi(frames, tmp_path):
     require("pytorch")
     job = ("workload=detector", "format=raw_frames", "workload.reader.transforms=[]")
@@ -84,6 +85,7 @@ def test_the_reader_runs_in_pytorch_workers_under_mpi(frames, tmp_path):
     assert epoch["order_digest"] == ours["per_epoch"][0]["order_digest"]
 
 
+@pytest.mark.slow
 def test_the_loader_gets_the_plan_and_the_metrics(tmp_path):
     write_images(tmp_path / "data", "JPEG")
     job = ("workload=resnet50", "workload.reader.decode=false")

@@ -54,6 +54,7 @@ def test_each_accelerator_queues_what_a_rank_of_its_own_would(name, frames):
     assert (shared.prefetch, shared.lookahead_samples) == (alone.prefetch, alone.lookahead_samples)
 
 
+@pytest.mark.slow
 def test_pytorch_has_workers_for_each_accelerator(frames):
     with loader_of("pytorch", frames, 50, shards=2, accelerators=2) as loader:
         assert (loader.concurrency.read_threads, loader.concurrency.prefetch) == (2, 2)

@@ -19,6 +19,7 @@ def flip_byte(path, offset):
     path.write_bytes(data)
 
 
+@pytest.mark.slow
 @every
 @pytest.mark.parametrize("suffix", ["jpg", "png"])
 @pytest.mark.parametrize("kept", [0, 1, 30, 700, -20, -1])

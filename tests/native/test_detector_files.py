@@ -51,6 +51,7 @@ def write(path, values, libver=None, **storage):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FILTERS)
 def test_filters_on_every_type_and_length(name, tmp_path):
     for seed, dtype in enumerate(["u1", ">u2", "u4", "f8", "c16"]):
@@ -72,6 +73,7 @@ def test_each_instruction_set_unshuffles_alike(tmp_path, instruction_sets):
             assert run(job_of(path))[0].tobytes() == values.tobytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FILTERS)
 def test_chunks_that_are_cut_or_of_another_length_are_refused(name, tmp_path):
     def stored(length):
@@ -131,6 +133,7 @@ def _cropped(layout, a, b):
     layout[:7, :2, :6] = a[:, 1:3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mapping", "shape"),
     [
@@ -224,6 +227,7 @@ STORAGES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("libver", ["earliest", "v108", "latest"])
 @pytest.mark.parametrize("dtype", ["u1", ">i2", "u4", "i8", "f2", ">f4", "f8"])
 def test_one_sample_files_need_no_library(libver, dtype, tmp_path):
@@ -245,6 +249,7 @@ def test_one_sample_files_need_no_library(libver, dtype, tmp_path):
         assert settings or (tally.reads, tally.bytes_read) == (len(values), index.stored_bytes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", HDF5)
 def test_any_file_of_one_sample_gives_h5pys_values(kind, tmp_path):
     expected = HDF5[kind](tmp_path)
@@ -261,6 +266,7 @@ def test_results_tell_when_the_library_had_to_help(tmp_path):
     assert np.array_equal(samples, values) and "h5py locates" in route and tally.bytes_read is None
 
 
+@pytest.mark.slow
 def test_changed_bytes_never_give_other_values_than_h5pys(tmp_path):
     random, values = np.random.default_rng(0), numbers((4, 6), "u2")
     for libver in ("earliest", "latest"):

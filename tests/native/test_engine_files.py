@@ -23,6 +23,7 @@ from dlio_imagepipe.loaders.job import Job
 both = pytest.mark.parametrize("loader", ["native", "python"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", BUILDERS)
 def test_the_engine_gives_the_stored_values(tmp_path, kind):
     expected = BUILDERS[kind](tmp_path)
@@ -36,6 +37,7 @@ def test_the_engine_gives_the_stored_values(tmp_path, kind):
             assert joined(steps, "labels")[order].tolist() == expected.labels
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("save", ["npy", "npz", "npz_compressed", "h5", "h5_szip"])
 @pytest.mark.parametrize(("dtype", "order", "rows"), [("<u4", "C", 5), (">f8", "F", 5), ("<u4", "C", 400_000)])
@@ -54,6 +56,7 @@ def test_one_sample_files_are_parsed_when_due(tmp_path, loader, save, dtype, ord
         assert np.array_equal(batch.data, samples)
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("access", ["random", "sequential"])
 def test_without_decoding_every_byte_is_fetched(tmp_path, loader, access):
@@ -113,6 +116,7 @@ def test_checksums(size, offset):
     assert masked.to_bytes(4, "little") == masked_crc32c(data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [kind for number, kind in enumerate(BUILDERS) if number % 3 == 0])
 def test_direct_and_tiny_transfers_give_the_same_samples(tmp_path, kind):
     expected = BUILDERS[kind](tmp_path)

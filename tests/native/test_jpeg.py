@@ -50,6 +50,7 @@ def assert_as_pillow(tmp_path, instruction_sets):
     return check
 
 
+@pytest.mark.slow
 @settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     size=st.tuples(*[st.integers(1, 40) | st.integers(1, 400)] * 2),
@@ -70,6 +71,7 @@ def test_any_baseline_image(assert_as_pillow, size, content, mode, options, shri
     assert_as_pillow(jpeg(size, content, mode, seed, **options), [max(side // shrink, 1) for side in size], seed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("size", "content", "options"),
     [
@@ -124,6 +126,7 @@ def test_real_photos(shared_data):
     assert np.array_equal(ours[0].data, pillow[0].data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", [90, 700])
 @pytest.mark.parametrize("options", [{}, {"subsampling": 0, "quality": 95}, {"restart_marker_rows": 4}])
 def test_data_that_ends_before_its_end_marker_whatever_the_crop(tmp_path, side, options):

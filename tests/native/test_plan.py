@@ -138,6 +138,7 @@ def test_pixels_do_not_depend_on_threads_or_ranks(tmp_path):
     assert np.array_equal(alone, joined([batch for step in zip(*ranks, strict=True) for batch in step], "data"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loader", ["native", "tf_native", "python"])
 @pytest.mark.parametrize("drop_last", [True, False])
 @pytest.mark.parametrize("access", ["random", "sequential"])

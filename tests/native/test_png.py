@@ -19,6 +19,7 @@ seeded = settings(max_examples=80, suppress_health_check=[HealthCheck.function_s
 LAYOUTS = [(0, 8, 1), (4, 8, 2), (2, 8, 3), (6, 8, 4), (2, 16, 6), (6, 16, 8)]
 
 
+@pytest.mark.slow
 @seeded
 @given(size=st.tuples(st.integers(1, 100), st.integers(1, 70)), layout=st.sampled_from(LAYOUTS), seed=st.integers(0, 9))
 def test_any_mix_of_row_filters(tmp_path, instruction_sets, size, layout, seed):
@@ -48,6 +49,7 @@ def grey_rows(side, spread, seed):
     return rows
 
 
+@pytest.mark.slow
 @seeded
 @given(
     side=st.integers(1, 30) | st.integers(200, 500),
@@ -65,6 +67,7 @@ def test_any_deflate_stream(tmp_path, instruction_sets, side, spread, level, mem
         assert np.array_equal(batches(tmp_path, batch_size=1)[0].data[0, ..., 0], rows[:, 1:]), name
 
 
+@pytest.mark.slow
 def test_a_changed_bit_or_a_cut_in_the_stream_is_noticed(tmp_path):
     stream, rng = zlib.compress(grey_rows(300, 6, 0).tobytes()), np.random.default_rng(0)
     for at in (*range(2, 40), *rng.integers(40, len(stream) - 8, 30), len(stream) - 1):

@@ -7,6 +7,7 @@ import pytest
 from native.datasets import write_dataset
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("route", "suffix", "epochs"), [("image", ".jpg", 500), ("indexed", ".h5", 250), ("indexed", ".hdf5", 100)]
 )

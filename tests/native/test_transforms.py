@@ -21,6 +21,7 @@ def pillow_resize(image, height, width):
     return np.asarray(Image.fromarray(image).resize((width, height), Image.Resampling.BILINEAR))
 
 
+@pytest.mark.slow
 @settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(size=st.tuples(sides, sides), new_size=st.tuples(sides, sides), channels=st.sampled_from([1, 3, 4]))
 def test_every_instruction_set_resizes_alike_and_as_pillow(tmp_path, instruction_sets, size, new_size, channels):
@@ -57,6 +58,7 @@ def test_wide_integers_lose_no_bit(tmp_path, loader, dtype):
     assert (transformed(tmp_path, flat, [T.Resize((7, 40))], loader=loader) == top - 1).all()
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("dtype", REAL)
 @pytest.mark.parametrize("interpolation", ["nearest", "bilinear"])
@@ -86,6 +88,7 @@ def test_projective_matches_tensorflow(tmp_path):
     np.testing.assert_allclose(transformed(tmp_path, images, [T.Projective(matrix, fill=5)]), expected, atol=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", REAL)
 def test_the_engine_and_numpy_agree_on_a_long_list(tmp_path, dtype):
     samples = np.stack([picture(33, 41, seed) // 2 for seed in range(6)]).astype(dtype)
@@ -104,6 +107,7 @@ def test_the_engine_and_numpy_agree_on_a_long_list(tmp_path, dtype):
     np.testing.assert_allclose(native, python, atol=1.001 if np.dtype(dtype).kind != "f" else 0.07)
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("dtype", ["f2", "f4", None])
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
@@ -116,6 +120,7 @@ def test_normalize(tmp_path, loader, dtype, layout, stored):
     np.testing.assert_array_equal(found, expected.transpose(0, 3, 1, 2) if layout == "NCHW" else expected, strict=True)
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("stored", ["u1", "i2", "u4", "i8", "f2", "f8"])
 @pytest.mark.parametrize("dtype", ["u1", "i4", "f2", "f4"])
@@ -163,6 +168,7 @@ def test_crop_boxes_have_the_distribution_of_torchvision(shape):
     assert stats.ks_2samp(ours, theirs, method="asymp").pvalue.min() > 0.001
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mode", "options"),
     [("RGB", {"subsampling": s, "progressive": p}) for s in (0, 1, 2) for p in (False, True)]

@@ -130,6 +130,7 @@ print(os.wait()[1], len(list(begun)))
         pickle.dumps(pipe)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", ["train_keras.py", "train_torch.py"])
 def test_the_examples_learn_from_the_labels(photos, monkeypatch, capsys, script):
     keras.utils.set_random_seed(0)

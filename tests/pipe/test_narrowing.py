@@ -32,6 +32,7 @@ def test_the_library_warns_once(tmp_path, stored, dtype, transforms, count):
     assert [f"dtype={dtype} " in str(each.message) for each in caught] == [True] * count
 
 
+@pytest.mark.slow
 def test_the_command_warns_once(frames, tmp_path):
     settings = ("loader=native", "accelerator=none", "workload.reader.batch_size=4", "workload.reader.transforms=[]")
     done = run_command(

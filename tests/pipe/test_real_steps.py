@@ -25,6 +25,7 @@ def summary_in(folder):
     return json.loads((folder / "out" / "summary.json").read_text())
 
 
+@pytest.mark.slow
 def test_without_a_gpu_the_feed_is_the_host_and_cuda_is_refused(photos, tmp_path):
     try:
         gpu_count()
@@ -91,6 +92,7 @@ def test_a_real_model_reports_its_own_step_time_and_the_ratio(photos, python, tm
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("override", "message"),
     [("workload.model.name=unet3d", "resnet50 or inception3"), ("accelerators_per_rank=2", "one model a rank")],
@@ -109,6 +111,7 @@ def test_a_real_model_needs_images_of_one_size(photos, options, message):
         check_input("keras", "resnet50", pipe._job)
 
 
+@pytest.mark.slow
 # Parameters and multiply-adds are those that torchvision publishes.
 @pytest.mark.parametrize(
     ("name", "side", "parameters", "operations"),
@@ -130,6 +133,7 @@ def test_the_torch_models_are_the_published_ones_and_take_a_step(name, side, par
     assert all(not torch.equal(old, new) for old, new in zip(before, model.parameters(), strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "layout", "shape", "training"),
     [("resnet50", "NHWC", (2, 32, 32, 3), True), ("inception3", "NCHW", (2, 3, 75, 75), False)],

@@ -47,6 +47,7 @@ def test_each_way_to_leave_an_epoch_warns(folder, told, loader):
     assert told()[-1].startswith("Epoch 2 replaced")
 
 
+@pytest.mark.slow
 def test_each_pass_over_a_tf_dataset_warns_once(folder, told):
     with skipping(folder) as pipe:
         dataset = pipe.as_tf_dataset(start_epoch=3)

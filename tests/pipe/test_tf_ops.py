@@ -40,6 +40,7 @@ def agree(found, expected):
     return np.allclose(found, expected, rtol=4 * np.finfo(expected.dtype).eps, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interpolation", ["nearest", "bilinear"])
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_tensorflows_kernel_is_used_exactly_where_it_agrees_with_the_engine(tmp_path, dtype, interpolation):
@@ -94,6 +95,7 @@ def test_one_graph_tells_ranks_apart(dtype):
             tf_ops.rotate(np.zeros(shape, dtype), 1.0)
 
 
+@pytest.mark.slow
 def test_in_a_dataset_after_decode_image(photos):
     def augment(number, path):
         image = tf.io.decode_image(tf.io.read_file(path))

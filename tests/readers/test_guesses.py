@@ -127,6 +127,7 @@ def test_serialized_tensor(tmp_path):
         assert_warns_once(path, "a serialized tensor", key="x")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", NAMED)
 @pytest.mark.parametrize(
     ("labels", "words"),
@@ -183,6 +184,7 @@ def test_labels_only_in_a_later_record(tmp_path):
     assert_warns_once(path, "labels in later records", label_key="")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [*NAMED, "tfrecord"])
 def test_labels_that_override_class_folders(suffix, tmp_path):
     def write(labels):
@@ -199,6 +201,7 @@ def test_labels_that_override_class_folders(suffix, tmp_path):
         assert set(batch.labels.tolist()) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["npy", *NAMED])
 @pytest.mark.parametrize(
     ("shape", "files", "axis"),

@@ -52,6 +52,7 @@ def test_every_loader_refuses_a_short_chunk(name, way, tmp_path):
         read(name, path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["native", "python"])
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("shuffle", [False, True])
@@ -100,6 +101,7 @@ def test_lzf_stream_that_points_outside_its_buffers(stream):
         _engine.decode_chunk(_engine.hdf5_filters([(h5py.h5z.FILTER_LZF, ())], 1), 1, 0, stream, bytearray(100))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(30))
 def test_checked_reads_equal_those_of_h5py(seed, tmp_path):
     rng = np.random.default_rng(seed)

@@ -39,6 +39,7 @@ def test_every_loader_gives_the_generated_frames(loader, compression, tmp_path):
     assert_same(by_id(read(loader, folder)), frames_of(tmp_path, "uint32"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loader", ["native", "python", "tensorflow"])
 @pytest.mark.parametrize(
     ("dtype", "dims"),
@@ -89,6 +90,7 @@ def test_label_that_would_wrap_is_an_error_when_its_file_is_due(loader, tmp_path
         read(loader, tmp_path, options={"sample_axis": None})
 
 
+@pytest.mark.slow
 def test_detector_workload_runs_on_records(tmp_path):
     small = ["workload.dataset.record_dims=[16,16]", "workload.dataset.num_files_train=2"]
     done = run_command("workload=detector", "format=tfrecord", *small, "output=out", cwd=tmp_path)

@@ -82,6 +82,7 @@ def test_images(loader, reader, access, tmp_path):
     assert labels_by_id(batches) == labels
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("access", ["random", "sequential"])
 @pytest.mark.parametrize(
     ("dtype", "shape"), [("u1", (None,)), ("<u2", (3, 4)), (">f4", (None, 3)), (">c8", (2, None)), (">i8", ())]

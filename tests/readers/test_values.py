@@ -18,6 +18,7 @@ from dlio_imagepipe.readers import FORMATS, format_of, is_sample_name, reader_cl
 from dlio_imagepipe.readers.base import Reader, ReadOptions, SampleSpec
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BUILDERS)
 def test_library_reads_any_range(name, tmp_path):
     expected = BUILDERS[name](tmp_path)
@@ -39,6 +40,7 @@ def test_library_reads_any_range(name, tmp_path):
                 assert samples.labels.dtype == np.int64 and samples.labels.tolist() == expected.labels[first:end]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BUILDERS)
 def test_file_in_an_object_store(name, tmp_path, monkeypatch):
     expected, store = BUILDERS[name](tmp_path), MemoryStorage()
@@ -57,6 +59,7 @@ def test_file_in_an_object_store(name, tmp_path, monkeypatch):
     np.testing.assert_array_equal(remote.layout.words(), local.layout.words())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checksum", [True, False])
 @pytest.mark.parametrize("name", ARRAYS | HDF5)
 def test_layout_points_at_the_values(name, checksum, tmp_path):
@@ -109,6 +112,7 @@ def test_vanished_file_is_named(name, tmp_path):
         read(0, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*_ONE_OF_EACH, "npz_deflated_plain", "hdf5_edge_chunks", "jpeg_progressive"])
 def test_damage_gives_a_data_error_or_samples(name, tmp_path):
     path = BUILDERS[name](tmp_path).path

@@ -39,6 +39,7 @@ def own_workload(folder, text, name="own"):
     return "--config-dir", str(folder / "conf"), f"workload={name}"
 
 
+@pytest.mark.slow
 def test_shrinking_is_known_from_a_preset_a_users_file_and_a_saved_config(tmp_path):
     quick = config_of("workload=unet3d_h100", "size=quick")
     saved = own_workload(tmp_path, to_yaml(quick), "saved")
@@ -52,6 +53,7 @@ def test_shrinking_is_known_from_a_preset_a_users_file_and_a_saved_config(tmp_pa
         assert unshrunk_length(config) == 146_600_628
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [
@@ -65,6 +67,7 @@ def test_real_samples_and_a_users_own_are_not_shrunken(line):
     assert unshrunk_length(config_of(*line.split())) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["task=run", "task=scale", "task=diagnose", "repeats=2"])
 def test_a_shrunken_run_claims_no_accelerators_and_states_the_real_need(tmp_path, task):
     workload = own_workload(tmp_path, SHRUNKEN)
@@ -141,6 +144,7 @@ def test_an_evaluation_alone_that_skipped_much_does_not_pass(bench, photos):
     assert done.returncode == 3 and "skipped as damaged" in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["task=run", "task=scale"])
 def test_a_shrunken_dataset_claims_nothing_when_it_is_read_again(tmp_path, task):
     workload = (

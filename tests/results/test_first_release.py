@@ -47,6 +47,7 @@ def keys(path):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_value_is_read_and_the_report_is_written(tmp_path, name):
     for file, read in (("summary.json", read_summary), ("results.json", read_results)):

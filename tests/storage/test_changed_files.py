@@ -21,6 +21,7 @@ def change(path, kind, in_place):
     os.utime(path, ns=(before, before + 10**9))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("epochs_before", "in_place", "decode"), [(0, True, True), (1, False, True), (1, True, False)])
 @pytest.mark.parametrize("kind", INDEXED)
 @pytest.mark.parametrize("name", LOADERS)

@@ -10,6 +10,7 @@ from storage_helpers import pixels, read_direct, write
 ALIGNMENT = 64 << 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("told_by", ["statx", "page"])
 def test_reads_keep_to_the_alignment(told_by, strict_process, tmp_path):
     if told_by == "statx" and "STATX_DIOALIGN" not in Path("/usr/include/linux/stat.h").read_text():

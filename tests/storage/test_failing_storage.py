@@ -39,6 +39,7 @@ def assert_stopped(found, faults, path):
         assert str(path) in str(error) and f"{os.strerror(getattr(errno, symbol))} ({symbol})" in str(error)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("decode", [True, False])
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("name", ["native", "python"])
@@ -91,6 +92,7 @@ class CarelessReader(Reader):
         yield read
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["native", "python"])
 def test_what_a_plug_in_lets_through(name, tmp_path):
     for file in ("a.raw", "b.raw"):

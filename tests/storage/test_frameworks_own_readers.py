@@ -39,6 +39,7 @@ def through_the_op(switch, paths):
             switch.unlink()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["png", "tfrecord"])
 @pytest.mark.parametrize("fault", [("read", "EIO", 0), ("open", "ESTALE", 0)])
 def test_tensorflows_readers(failing, tmp_path, kind, fault):
@@ -54,6 +55,7 @@ def test_the_op_in_a_graph(failing, tmp_path):
     assert kind == "FailedPreconditionError" and str(paths[1]) in message and "(EIO)" in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("message", "expected"),
     [

@@ -8,6 +8,7 @@ from storage_helpers import pixels, write
 from dlio_imagepipe import transforms as T
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transforms", [(), (T.Resize(20),)])
 @pytest.mark.parametrize("access", ["random", "sequential"])
 @pytest.mark.parametrize("kind", ["png", "npz", "deflated npz", "gzip hdf5", "tfrecord"])
