@@ -40,7 +40,6 @@ class Losses:
     copies: float = 0.0  # the part of `synthetic` that went to copies to the GPU
     slow_rank: float = 0.0  # the part of `cold` that one slow rank caused
     client_bound: bool = False  # the CPU limits `cached_bytes`, so its loss is not the storage's
-    cold_passes_cpu_bound: bool = False  # the CPU limits the passes that read the storage, so they cannot show its cost
 
 
 def split(losses: Losses) -> dict[str, float]:
@@ -53,8 +52,6 @@ def split(losses: Losses) -> dict[str, float]:
     reads = max(losses.cold_bytes - losses.synthetic - client, 0.0)
     decodes = max(losses.cached - losses.cached_bytes, 0.0) + client
     decoding = loading * decodes / (reads + decodes) if decodes else 0.0
-    if losses.cold_passes_cpu_bound:
-        decoding = loading
     return {
         "storage": loading - decoding,
         "decoding": decoding,
@@ -163,9 +160,15 @@ def _losses(passes: dict[str, list[Summary]], lost: dict[str, float]) -> Losses:
         copies=copies,
         slow_rank=statistics.median(map(_slow_rank, passes["cold"])),
         client_bound=bool(cached_bytes and _typical(cached_bytes).verdict.bottleneck == "cpu"),
-        cold_passes_cpu_bound=_typical(passes["cold"]).verdict.contended
-        or _typical(passes.get("bytes-only", passes["cold"])).verdict.bottleneck == "cpu",
     )
+
+
+def _lacked_cpu(passes: dict[str, list[Summary]]) -> str | None:
+    """The pass that reads the storage but cannot show its cost, because the CPU limited it."""
+    if _typical(passes["cold"]).verdict.contended:
+        return "cold"
+    name = "bytes-only" if "bytes-only" in passes else "cold"
+    return name if _typical(passes[name]).verdict.bottleneck == "cpu" else None
 
 
 def _conclude(passes: dict[str, list[Summary]]) -> Diagnosis:
@@ -176,17 +179,25 @@ def _conclude(passes: dict[str, list[Summary]]) -> Diagnosis:
     bottleneck, subject = _CAUSES[cause]
     if cause == "decoding" and not cold.setup.decode:
         subject = "The loader's own work, counted as decoding,"
-    verdict = cold.verdict
-    each = ", ".join(f"{name} {units.duration(seconds)}" for name, seconds in loss_by_cause.items())
+    verdict, limited = cold.verdict, _lacked_cpu(passes)
+    names = {"storage": "storage at most"} if limited else {}
+    each = ", ".join(f"{names.get(name, name)} {units.duration(seconds)}" for name, seconds in loss_by_cause.items())
     evidence = [f"Each step of the cold pass loses {units.duration(losses.cold)}: {each}.", *_caveats(passes)]
+    by_itself = " ".join(["The cold pass by itself:", verdict.headline, *verdict.evidence])
     unjudged = verdict.too_short or verdict.skipped_much
     if unjudged or verdict.bottleneck == "none":
         bottleneck, headline, override = verdict.bottleneck, verdict.headline, verdict.override
         evidence = verdict.evidence if unjudged else evidence
+    elif limited and cause == "storage":  # a slow store and a lack of CPU both explain that loss
+        unjudged, limit = True, _typical(passes[limited]).verdict
+        bottleneck, override = ("cpu", verdict.override) if verdict.bottleneck == "cpu" else ("unknown", None)
+        headline = f"The storage's share was not measured: the CPU limited the {limited} pass. {limit.headline}"
+        each = ", ".join(f"{name} {units.duration(seconds)}" for name, seconds in lost.items())
+        evidence[:1] = [f"A step loses, in each pass: {each}.", by_itself]
     else:
         headline = f"{subject} causes {100 * loss_by_cause[cause] / losses.cold:.0f}% of the lost time."
         override = _override(cause, passes) if verdict.bottleneck != bottleneck else verdict.override
-        evidence.insert(1, " ".join(["The cold pass by itself:", verdict.headline, *verdict.evidence]))
+        evidence.insert(1, by_itself)
         if verdict.contended:
             bottleneck, override = "cpu", verdict.override
             headline = f"{verdict.headline} {headline}" if cause == "decoding" else verdict.headline

@@ -13,7 +13,7 @@ from dlio_imagepipe.core.cgroup import memory_limit, throttled_seconds
 from dlio_imagepipe.mpi import machine
 from dlio_imagepipe.mpi.world import World
 from dlio_imagepipe.results.rank import RankRecord, as_table
-from dlio_imagepipe.studies.diagnose import Losses, split
+from dlio_imagepipe.studies.diagnose import _conclude
 from dlio_imagepipe.studies.starting_state import cache_room
 
 # Ten seconds, of which eight were spent waiting, with 32 threads that were inside reads for 20 s in all.
@@ -60,8 +60,28 @@ def test_the_advice_names_the_threads_that_do_the_reading():
     assert "More ranks can" in locked.evidence[-1]
 
 
-def test_diagnose_charges_the_storage_nothing_for_passes_that_lacked_cpu():
-    assert split(Losses(0, 0, 0, 9, 9, cold_passes_cpu_bound=True))["storage"] == 0
+def diagnosis_of(bytes_only_percent, contended):
+    """Of an object store, whose cold pass is busy for 20% of the time. Other programs took the CPU in one pass."""
+    passes = {}
+    for name, busy in {"synthetic": 100, "bytes-only": bytes_only_percent, "cold": 20}.items():
+        passes[name] = [summary := summary_of(1, 1)]
+        summary.result.au_percent = busy
+        summary.verdict = verdict_on(replace(WAITING, cores_busy=10, queued=12) if name == contended else WAITING)
+    return _conclude(passes)
+
+
+@pytest.mark.parametrize(("contended", "bottleneck"), [("cold", "cpu"), ("bytes-only", "unknown")])
+def test_diagnose_gives_no_shares_where_slow_reads_lacked_cpu(contended, bottleneck):
+    found = diagnosis_of(20, contended)
+    assert (found.bottleneck, found.lost_seconds_per_step) == (bottleneck, None)
+    assert "not measured" in found.headline and "other programs" in found.headline
+    assert "ecoding" not in found.headline + found.evidence[0]
+
+
+def test_diagnose_charges_decoding_only_what_it_adds():
+    assert diagnosis_of(20, None).headline == "Storage causes 100% of the lost time."
+    found = diagnosis_of(50, "bytes-only")  # it loses one step time, and the cold pass four
+    assert found.headline == "Decoding causes 75% of the lost time." and "storage at most" in found.evidence[0]
 
 
 def test_a_real_neighbour_is_seen(bench, photos):
