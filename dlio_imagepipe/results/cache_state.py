@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from ..core import units
 from ..core.communicator import Communicator
 from ..storage.base import Fetched, Witness
-from .summary import Pass, Summary
+from .summary import Checkpoints, Pass, Summary
 
 # A full study has a dataset of this many times the hosts' memory, and epochs of this many steps.
 MEMORY_MULTIPLE = 5
@@ -56,6 +56,20 @@ def witness_names(summary: Summary) -> str:
     return ", ".join(dict.fromkeys(host.witness.name for host in summary.hosts))
 
 
+def is_in_memory(summary: Summary) -> bool:
+    return any(host.witness.in_memory for host in summary.hosts)
+
+
+def _cannot_tell(witnesses: str, file_system: str, subject: str) -> str:
+    reason = "no counter here can tell" if witnesses == "none" else f"the witness ({witnesses}) cannot tell"
+    return f"Not proved: {reason} whether {file_system} or the clients' caches served {subject}."
+
+
+def checkpoint_doubt(done: Checkpoints) -> str | None:
+    names = ", ".join(dict.fromkeys(each.witness for each in done.per_read if each.cache == "unknown"))
+    return _cannot_tell(names, done.file_system, "the recovery of checkpoints") if names else None
+
+
 def _is_partly_cached(epoch: Pass) -> bool:
     return epoch.fetched_bytes_max is not None and epoch.fetched_bytes_max < _COLD * (epoch.bytes_read or 0)
 
@@ -70,8 +84,7 @@ def doubt(summary: Summary) -> str | None:
     if any(_is_partly_cached(epoch) for epoch in unknown):
         found = f"No storage result: the witness ({names}) proves that the clients' caches served a part of the reads."
     else:
-        reason = "no counter here can tell" if names == "none" else f"the witness ({names}) cannot tell"
-        found = f"Not proved: {reason} whether {kind} or the clients' caches served the reads."
+        found = _cannot_tell(names, kind, "the reads")
     if summary.rules.fits_in_memory:
         return f"{found} The dataset fits in the clients' memory."
     times = units.number(round(summary.rules.dataset_over_memory, 1))

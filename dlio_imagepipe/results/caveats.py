@@ -5,7 +5,7 @@ from msgspec.structs import asdict
 
 from ..core import units
 from . import wording
-from .cache_state import MEMORY_MULTIPLE, STEPS_AN_EPOCH, doubt
+from .cache_state import MEMORY_MULTIPLE, STEPS_AN_EPOCH, doubt, is_in_memory
 from .summary import ShortSummary, Summary
 
 _EVICTED_ENOUGH = 99.0
@@ -86,6 +86,8 @@ def _page_cache_notes(summary: Summary) -> list[str]:
 
 
 def _storage_notes(summary: Summary) -> list[str]:
+    if is_in_memory(summary):
+        return [f"No storage result on {summary.dataset.file_system['type']}. {wording.MOVE_THE_DATA}"]
     rules, found = summary.rules, []
     states = {epoch.cache for epoch in summary.per_epoch}
     if rules.fits_in_memory and not states <= {"cold", "bypassed"}:

@@ -49,7 +49,21 @@ def dataset_notes(points: Sequence[Point]) -> list[str]:
     warnings = [f"Warning: {text}" for point in points for run in point.runs for text in run.warnings]
     unknown = (run for point in points for run in point.runs if run.cache == "unknown")
     doubts = [run.doubt or "Not proved: the clients' caches may have served the reads." for run in unknown]
-    return list(dict.fromkeys(shrunk + doubts + warnings))
+    return list(dict.fromkeys(shrunk + doubts + _retries(points) + warnings))
+
+
+def _retries(points: Sequence[Point]) -> list[str]:
+    if not (retries := sum(point.retries or 0 for point in points)):
+        return []
+    throttled = sum(point.throttled or 0 for point in points)
+    return [f"The figures include {units.count(retries, 'retried request')}, {throttled:,} of them throttled."]
+
+
+def how_to_read_storage(points: Sequence[Point]) -> str:
+    """The advice for points whose reads memory served."""
+    if any(run.in_memory for point in points for run in point.runs):
+        return wording.MOVE_THE_DATA
+    return "workload.reader.cache=evict reads storage."
 
 
 def within_noise(first: Sequence[float], second: Sequence[float]) -> bool | None:
@@ -113,7 +127,7 @@ def _caveats(points: Sequence[Point], figure: str) -> list[str]:
     if len({point.decode for point in points} - {None}) > 1:
         found.append("Some points decode and others only fetch bytes, so they do different work.")
     if states == {"warm"}:
-        found.append("No storage result: all of it was read from memory. workload.reader.cache=evict reads storage.")
+        found.append(f"No storage result: all of it was read from memory. {how_to_read_storage(points)}")
     elif len(states) > 1:
         found.append(f"The cache states differ: {', '.join(sorted(states))}.")
     if len(points) > 1 and figure == RATE and all(point.bottleneck == "none" for point in points):

@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from ..core import units
-from .cache_state import witness_names
+from .cache_state import checkpoint_doubt, witness_names
 from .summary import Checkpoints, Requests, Summary
 from .wording import AFTER_FIRST_STEP, WHOLE_EPOCHS, as_typed, megabytes, per_second, percent
 
@@ -67,8 +67,10 @@ def figures(summary: Summary) -> list[Figure]:
 
 def checkpoint_figures(done: Checkpoints) -> list[Figure]:
     place = f"over all ranks, on {done.file_system}" if done.writes or done.reads else "none was due"
-    written = f"{units.count(done.writes, 'checkpoint')} in {units.duration(done.write_seconds)}, with fsync"
+    durable = "until the store confirmed each object" if done.requests else "with fsync"
+    written = f"{units.count(done.writes, 'checkpoint')} in {units.duration(done.write_seconds)}, {durable}"
     recovered = f"{units.count(done.reads, 'checkpoint')}, cache {done.cache}, verified"
+    recovered += f". {doubt.removesuffix('.')}" if (doubt := checkpoint_doubt(done)) else ""
     method = (
         f"{units.count(done.streams, 'stream')} a rank"
         + ", direct" * done.direct

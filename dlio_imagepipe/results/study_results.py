@@ -6,7 +6,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import UNSET, Struct, UnsetType, field
 
-from .cache_state import common_state, doubt, witness_names
+from .cache_state import checkpoint_doubt, common_state, doubt, is_in_memory, witness_names
 from .overview import checkpoint_limits
 from .summary import SCHEMA_VERSION, Conclusion, ShortSummary, Summary
 
@@ -59,6 +59,9 @@ class StudyRun(Figures[float]):
     warnings: list[str] = field(default_factory=list)
     witness: str | None = None
     doubt: str | None = None  # what is known, where the cache state is not
+    in_memory: bool = False  # the storage itself is memory, so no setting can make a read cold
+    retries: int | None = None  # this and `throttled` count timed requests to an object store
+    throttled: int | None = None
 
     @classmethod
     def of(cls, summary: ShortSummary, folder: str) -> "StudyRun":
@@ -74,10 +77,16 @@ class StudyRun(Figures[float]):
             cache=result.cache,
             bottleneck=result.bottleneck if summary.per_epoch else None,
         )
+        timed = [*summary.per_epoch, *(summary.per_eval if isinstance(summary, Summary) else ()), summary.checkpoint]
+        if requests := [each.requests for each in timed if each and each.requests]:
+            run.retries, run.throttled = (
+                sum(each.retries for each in requests),
+                sum(each.throttled for each in requests),
+            )
         if checkpoint := summary.checkpoint:
             run.checkpoint_write_bytes_per_second = checkpoint.write_bytes_per_second
             run.checkpoint_read_bytes_per_second = checkpoint.read_bytes_per_second
-            run.cache = run.cache or checkpoint.cache
+            run.cache, run.doubt = run.cache or checkpoint.cache, checkpoint_doubt(checkpoint)
             run.warnings = [f"Checkpoints: {limits}."] if (limits := checkpoint_limits(checkpoint)) else []
         if isinstance(summary, Summary):
             setup, dataset = summary.setup, summary.dataset
@@ -89,7 +98,8 @@ class StudyRun(Figures[float]):
             )
             run.stored_bytes_per_sample, run.warnings = dataset.stored_bytes_per_sample, run.warnings + dataset.warnings
             run.cache = run.cache if run.reads_storage else None
-            run.witness, run.doubt = witness_names(summary), doubt(summary)
+            run.witness, run.doubt = witness_names(summary), doubt(summary) or run.doubt
+            run.in_memory = is_in_memory(summary)
         return run
 
 
@@ -144,6 +154,14 @@ class Point(Figures[Range]):
     @property
     def shrunk_by(self) -> float | None:
         return next(iter(self.values("shrunk_by")), None)
+
+    @property
+    def retries(self) -> int | None:
+        return sum(found) if (found := self.values("retries")) else None
+
+    @property
+    def throttled(self) -> int | None:
+        return sum(found) if (found := self.values("throttled")) else None
 
     @property
     def skipped_much(self) -> bool:

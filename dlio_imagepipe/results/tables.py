@@ -84,6 +84,8 @@ def of_points(points: Sequence[Point]) -> list[Column]:
         *column("one accelerator needs", (point.needed_bytes_per_second for point in points), per_second),
         *figure("checkpoint write", CHECKPOINT_WRITE, per_second),
         *figure("checkpoint read", CHECKPOINT_READ, per_second),
+        *column("retried", (point.retries for point in points), "{:,}".format),
+        *column("throttled", (point.throttled for point in points), "{:,}".format),
         *column("cache", (point.cache for point in points)),
         *column("access", (point.access for point in points)),
         *figure("stored/sample", "stored_bytes_per_sample", units.size),
@@ -116,7 +118,7 @@ def _csv_row(point: Point, keys: list[str]) -> dict[str, Any]:
         found = point.figure(name)
         row |= {name: found and found.median, f"{name}_min": found and found.min, f"{name}_max": found and found.max}
     row["spread_percent"] = point.spread_percent(main_figure([point]))
-    for name in (*TRAITS, "outcome", "reason", "needed_bytes_per_second", "shrunk_by"):
+    for name in (*TRAITS, "outcome", "reason", "needed_bytes_per_second", "shrunk_by", "retries", "throttled"):
         if (value := getattr(point, name)) is not UNSET:
             row.setdefault(name, value)  # a swept key of the same name keeps its column
     return row

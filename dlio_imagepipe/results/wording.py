@@ -8,6 +8,7 @@ from .summary import Host, Pass
 
 AFTER_FIRST_STEP = "after each epoch's first step"
 WHOLE_EPOCHS = "over whole epochs"
+MOVE_THE_DATA = "The file system itself is memory: put the dataset on the storage under test."
 
 
 def per_second(count: float) -> str:

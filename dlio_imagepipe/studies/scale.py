@@ -13,7 +13,7 @@ from ..core import units
 from ..core.errors import ConfigError, DataError
 from ..mpi.machine import memory_of_all_hosts
 from ..mpi.world import World
-from ..results.comparison import dataset_notes, demand_of, in_brief
+from ..results.comparison import dataset_notes, demand_of, how_to_read_storage, in_brief
 from ..results.study_results import Point, Scaling
 from ..results.summary import Summary
 from .study import Study
@@ -167,7 +167,7 @@ def _conclude(study: Study, met: Point | None, unmet: Point | None, config: Conf
     if met and not met.reads_storage:
         evidence.append("No storage result: the synthetic loader reads nothing.")
     elif met and any(run.cache in ("warm", "mixed") for run in met.runs):
-        evidence.append("No storage result: memory served the reads. workload.reader.cache=evict reads storage.")
+        evidence.append(f"No storage result: memory served the reads. {how_to_read_storage([met])}")
     return Scaling(
         headline,
         [*evidence, *needs, *dataset_notes(points)],
