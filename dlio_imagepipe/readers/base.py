@@ -108,6 +108,8 @@ class Reader(ABC):
     # the files that the parser does not know.
     engine_parser: ClassVar[str | None] = None
     described_when_due: ClassVar[bool] = False
+    # The parser fetches a small file whole, in one read, unless the file holds much else.
+    sample_fills_file: bool = True
 
     # Which of the frameworks' own readers can read the files, and what that reader must know.
     framework_reader: ClassVar[Literal["file", "numpy", "tfrecord"] | None] = None

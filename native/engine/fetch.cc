@@ -61,9 +61,10 @@ bool Fetch::read_unindexed(Source& file, int64_t transfer_bytes, const Shortcut&
     loaded.owners.push_back(content.owner);
     add_bytes(content.bytes, true);
   } else {
-    // A small file takes one request, not one for each of its headers.
+    // A small file takes one request, not one for each of its headers, unless other arrays would come with it.
     std::optional<MemorySource> whole;
-    Source& source = file.size() <= transfer_bytes ? whole.emplace(file.read(0, file.size())) : file;
+    const bool in_one_read = options_.sample_fills_file && file.size() <= transfer_bytes;
+    Source& source = in_one_read ? whole.emplace(file.read(0, file.size())) : file;
     if (options_.parser == ReadOptions::kHdf5) return read_hdf5(source, shortcut);
     const bool zipped = options_.parser == ReadOptions::kNpz;
     ArrayLayout layout = zipped ? describe_npz(source, options_.key, options_.checksum) : describe_npy(source);

@@ -22,6 +22,7 @@ struct ReadOptions : ExampleKeys {
   Parser parser = kImage;
   std::optional<int> sample_axis;
   bool encoded = false;  // an Example's byte string is an image file
+  bool sample_fills_file = true;
   bool checksum = true;
   bool decode = true;
   int64_t handed_bytes = 0;  // of each sample, when not decoding

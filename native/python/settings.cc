@@ -44,6 +44,7 @@ ReadOptions read_options_of(nb::handle job) {
   if (field<bool>(reader, "holds_arrays")) {
     options.array_dtype = dtype_of(spec.attr("dtype"));
   }
+  options.sample_fills_file = field<bool>(reader, "sample_fills_file");
   options.decode = field<bool>(job, "decode");
   options.checksum = field<bool>(job, "checks_checksums");
   options.handed_bytes = field<int64_t>(job, "handed_bytes");

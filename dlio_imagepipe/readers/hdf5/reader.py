@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .source import Source
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_HEADER_BYTES = 32 << 10  # more than this beside a sample is taken for other arrays
 _RAW_FILE_FAILED = "external raw data file"
 _UNCHECKED_CHUNKS = (
     "has compressed chunks that only HDF5 can read, for a scale-offset, n-bit or unusual filter, or an irregular "
@@ -61,7 +62,10 @@ class Hdf5Reader(Reader):
         with self._source(path) as source, reading_hdf5(path):
             if any(map(has_unchecked_chunks, source.datasets)):
                 source.findings.guesses.append(_UNCHECKED_CHUNKS)
-            return Hdf5Reader(source.options, source.array.dataset_spec).with_findings(path, source.findings)
+            reader, first = Hdf5Reader(source.options, source.array.dataset_spec), source.datasets[0]
+            stored = first.id.get_storage_size()
+            reader.sample_fills_file = first.file.id.get_filesize() <= stored * 1.1 + _HEADER_BYTES
+            return reader.with_findings(path, source.findings)
 
     def describe(self, path: str) -> Description:
         from .locate import details
