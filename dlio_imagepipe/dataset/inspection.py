@@ -36,7 +36,6 @@ class Inspection:
 
     def lines(self) -> list[str]:
         index, options = self.index, self.index.reader.options
-        estimate = "about {}, estimated from some files" if index.stored_bytes_estimated else "{}"
         opened = self._of_some(self.opened, index.file_count)
         rows = [
             ("Path", index.path(0) if index.file_count == 1 else index.root),
@@ -44,7 +43,7 @@ class Inspection:
             ("Files", f"{index.file_count:,}"),
             ("Linked files", _linked_in_words(index)),
             ("Samples", _samples_in_words(index)),
-            ("Stored", estimate.format(units.size(index.stored_bytes))),
+            ("Stored", self._stored()),
             ("File sizes", _spread(self.file_sizes) + self._of_some(len(self.file_sizes), index.touched_count)),
             ("Classes", _classes_in_words(index)),
             ("Key", options.key),
@@ -59,6 +58,17 @@ class Inspection:
         rows += [("Warning", guess) for guess in index.guesses]
         width = max(len(name) for name, text in rows if text) + 2
         return [name.ljust(width) + text for name, text in rows if text]
+
+    def _stored(self) -> str:
+        index, indexed = self.index, units.size(self.index.stored_bytes)
+        estimate = f"about {indexed}, estimated from some files" if index.stored_bytes_estimated else None
+        if not isinstance(index.names, NumberedNames) or index.layouts is not None:
+            return estimate or indexed
+        # The index has the manifest's figure, which does not follow the files.
+        if index.touched_count > MOST_FILES_SIZED:
+            return estimate or f"{indexed} when generated"
+        now = units.size(sum(self.file_sizes))
+        return now if estimate or now == indexed else f"{now}, but {indexed} when generated"
 
     @staticmethod
     def _of_some(looked_at: int, files: int) -> str:

@@ -53,3 +53,14 @@ def test_failing_files_are_listed_in_order_on_every_rank(tree, on_ranks):
     for messages in on_ranks(2, lambda group: failing_files(index, group)):
         assert len(messages) == 2 and "b.jpg" in messages[0] and "c.jpg" in messages[1]
     assert inspect_dataset(index).lines()[-1].split()[:2] == ["Failing", "2"]
+
+
+def test_the_stored_bytes_of_a_generated_dataset_follow_its_files(tmp_path, monkeypatch):
+    folder = ensure_dataset(Recipe("npy", "noise", 3, record_length_bytes=4), tmp_path)
+    files = sorted(tmp_path.rglob("*.npy"))
+    before = sum(file.stat().st_size for file in files)
+    assert rows(folder)["Stored"] == f"{before} B"
+    files[1].write_bytes(files[1].read_bytes()[:-30])
+    assert rows(folder)["Stored"] == f"{before - 30} B, but {before} B when generated"
+    monkeypatch.setattr(inspection, "MOST_FILES_SIZED", 2)
+    assert rows(folder)["Stored"] == f"{before} B when generated"
