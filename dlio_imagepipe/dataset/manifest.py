@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..core.errors import DataError
+from ..core.errors import ConfigError, DataError
 from ..readers.base import ReadOptions, SampleSpec, WriteOptions
 from ..storage import exists, is_file, open_file, storage_for
 from ..storage.failures import raise_unless_forbidden
@@ -98,6 +98,8 @@ def _read(path: str, parse: Callable[[dict[str, Any]], T]) -> T | None:
     except OSError as error:
         raise_unless_forbidden(path, error)
         raise DataError(f"{path} cannot be read: {error.strerror}. Mend its permissions.") from error
+    except ConfigError:  # it is a ValueError, but blames the store's settings
+        raise
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise DataError(f"{path} is damaged ({error!r}). Remove it to have the folder read as any other.") from error
 

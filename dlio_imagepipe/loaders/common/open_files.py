@@ -35,9 +35,10 @@ def check_unchanged(index: Index, file: int, status: Status | None = None) -> No
 
 def check_stamp(status: Status, stamp: int) -> None:
     if status.stamp != stamp:
+        saved = " If storage.listings or DLIO_IMAGEPIPE_LISTINGS is set, first remove the saved listing in that folder."
         raise BadFile(
             "has changed since it was indexed: its size, modification time or ETag differs. "
-            "Start again to index it anew."
+            f"Start again to index it anew.{saved if status.tag else ''}"
         )
 
 

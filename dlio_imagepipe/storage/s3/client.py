@@ -47,6 +47,7 @@ _ADVICE = {
     "RequestTimeTooSkewed": "This host's clock differs from the server's by more than 15 minutes. Set the clock",
     "AccessDenied": "These credentials may not do that. Check them, and the bucket's policy",
     "403": "These credentials may not do that. Check them, and the bucket's policy",
+    "404": "That is not how S3 answers a listing. Check that the endpoint and its port are those of an S3 server",
     "NoSuchUpload": "The upload was aborted by another process",
 }
 _WRONG_REGION = ("PermanentRedirect", "TemporaryRedirect", "AuthorizationHeaderMalformed", "301", "307")
@@ -123,7 +124,7 @@ class Client:
                 return self._attempt(log, getattr(client, operation), arguments)
             except exceptions.ClientError as error:
                 status, code = error.response["ResponseMetadata"]["HTTPStatusCode"], _code(error.response)
-                if code in _MISSING:
+                if code in _MISSING and (code, operation) != ("404", "list_objects_v2"):
                     raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path) from None
                 if not (status == 429 or (status >= 500 and status != 501) or code in _PASSING):
                     refusal = Refused(f"{failed}: {code} (HTTP {status}). {self._advice(error.response)}.")

@@ -165,7 +165,9 @@ Destination Object::accept(const Part& part, const Answer& answer) {
   const int64_t size = is_range ? answer.object_size : answer.content_length;
   if (size < 0) fail<StorageError>("the store's answer does not tell its size. Check AWS_ENDPOINT_URL, and any proxy");
   if (stamp_ && *stamp_ != etag_stamp(answer.etag)) {
-    fail("it has changed since it was indexed: its ETag differs. Start again to index it anew");
+    fail(
+        "it has changed since it was indexed: its ETag differs. Start again to index it anew. If storage.listings or "
+        "DLIO_IMAGEPIPE_LISTINGS is set, first remove the saved listing in that folder");
   }
   {
     std::lock_guard lock(mutex_);
