@@ -165,6 +165,10 @@ class Storage(ABC):
 
     least_read_threads: ClassVar[int] = 0  # the least default for each accelerator, where requests are slow
 
+    def refresh_settings(self) -> None:
+        """Called before a dataset is opened, for a store that takes settings from the environment."""
+        return None
+
     @abstractmethod
     def status(self, path: str) -> Status | None:
         """None if nothing is there. A failing store raises `StorageError`, and is never taken for an empty one."""

@@ -14,6 +14,7 @@ from ..benchmark.run import run
 from ..config.schema import Config
 from ..core import units
 from ..core.errors import ConfigError, DataError
+from ..dataset.index import listing_once
 from ..mpi.world import World
 from ..results import comparison, dlio, tables
 from ..results.folder import read_summary
@@ -58,7 +59,8 @@ class Study:
                 for point in world.first(lambda: resume.finished_points(self.folder, self._kind)):
                     self._earlier.setdefault(frozenset(point.settings.items()), []).append(point)
             try:
-                yield self
+                with listing_once():
+                    yield self
             except (ConfigError, DataError):
                 if not (self.earlier_settings or any(trial.runs for trial in self.trials)):
                     self._files.withdraw()

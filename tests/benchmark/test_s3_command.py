@@ -3,6 +3,7 @@
 import json
 import math
 import signal
+from collections import Counter
 
 import pytest
 import s3_proxy
@@ -10,7 +11,7 @@ from launch import finish, run_command, start_command, wait_until
 from s3_fixtures import keys_below, uploads_below
 from s3_server import ACCESS_KEY, SECRET_KEY
 
-from dlio_imagepipe import run_benchmark
+from dlio_imagepipe import run_benchmark, storage
 
 pytestmark = pytest.mark.slow
 PART = 5 << 20
@@ -130,3 +131,20 @@ def test_an_aborted_job_leaves_no_parts(small, s3, s3_server, proxy, tmp_path, t
     assert ("AccessDenied" if end == "failure" else "Interrupted") in done.stderr
     assert not uploads_below(s3_server, s3)
     assert task == "generate" or end != "failure" or done.returncode == 1
+
+
+def test_a_study_on_two_ranks_lists_once_and_the_next_job_again(small, s3, proxy, tmp_path):
+    run_benchmark([*small, "task=generate"])
+    words = [word for word in small if "workload.dataset" not in word]
+    words += [f"data={s3}/data", "storage=s3", f"storage.endpoint_url={proxy.url}", "loader=native"]
+    storage.storage_for(s3).remove(f"{s3}/data/dlio_imagepipe.json")
+
+    def listed():
+        pages = (each.target for each in proxy.requests if "max-keys=1000" in each.target and "train" in each.target)
+        return set(Counter(pages).values())
+
+    done = run_command("-m", *words, "workload.reader.read_threads=2,4", ranks=2, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert listed() == {1}
+    run_benchmark([*words, "task=diagnose"])
+    assert listed() == {2}

@@ -16,7 +16,7 @@ from s3_server import BUCKET, SECRET_KEY
 from dlio_imagepipe import ImagePipe, storage
 from dlio_imagepipe.core.errors import ConfigError, DataError, StorageError, TransientError
 from dlio_imagepipe.dataset.generate.ensure import ensure_dataset
-from dlio_imagepipe.dataset.manifest import MANIFEST_NAME
+from dlio_imagepipe.dataset.manifest import MANIFEST_NAME, read_manifest
 from dlio_imagepipe.dataset.recipe import Recipe
 from dlio_imagepipe.readers.base import WriteOptions
 from dlio_imagepipe.storage.requests import READS
@@ -146,7 +146,10 @@ def test_a_saved_listing_spares_the_next_and_a_changed_object_is_found(s3, proxy
     with pytest.warns(UserWarning, match=r"listing saved on .* remove .*listings/s3_local_"):
         np.testing.assert_equal(epoch(s3, loader, sample_axis=None), first)
     put(f"{s3}/1/3.npy", np.full((4, 4), 8))  # of the same size, and maybe within the same second
-    with pytest.raises(DataError, match=r"3\.npy.* changed") as raised, pytest.warns(UserWarning):
+    with (
+        pytest.raises(DataError, match=r"3\.npy.* changed.* remove the saved listing") as raised,
+        pytest.warns(UserWarning),
+    ):
         epoch(s3, loader, sample_axis=None)
     assert not isinstance(raised.value, StorageError)
     [saved] = (tmp_path / "listings").iterdir()
@@ -269,3 +272,44 @@ def test_a_login_in_an_endpoint_is_refused_and_not_shown(s3, s3_server, monkeypa
     with pytest.raises(ConfigError, match="credentials in it") as raised:
         use().status(s3)
     assert SECRET_KEY not in f"{raised.value}{raised.value.__context__}"
+
+
+def test_wrong_settings_are_not_blamed_on_the_manifest(monkeypatch):
+    monkeypatch.setenv("AWS_NO_SIGN_REQUEST", "true")
+    with storage.restoring_stores(), pytest.raises(ConfigError, match="needs its server"):
+        use(endpoint_url="s3_local")
+        read_manifest("s3://bucket/data")
+
+
+@slow
+def test_a_new_pipe_takes_up_a_changed_secret_and_endpoint(s3, proxy, monkeypatch):
+    ensure_dataset(recipe_of("png"), s3)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with pytest.raises(StorageError, match="secret key is wrong"):
+        epoch(s3)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET_KEY)
+    first, client = epoch(s3), storage.storage_for(s3).client
+    assert epoch(s3) and storage.storage_for(s3).client is client
+    monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+    with pytest.warns(UserWarning, match=f"endpoint has changed from .* to {proxy.url}"):
+        np.testing.assert_equal(epoch(s3, "native"), first)
+    assert len({each.target for each in proxy.requests if each.method == "GET" and each.target.endswith(".png")}) == 4
+
+
+@slow
+def test_a_saved_listing_inside_the_dataset_is_neither_a_sample_nor_a_class(s3):
+    for number, name in enumerate(("cat", "zebra")):
+        put(f"{s3}/{name}/{number}.npy", np.full((4, 4), number))
+    use(listings=f"{s3}/saved/listings")
+    first = epoch(s3, sample_axis=None)
+    use()
+    assert storage.is_folder(f"{s3}/saved")
+    np.testing.assert_equal(epoch(s3, sample_axis=None), first)
+
+
+@slow
+def test_an_endpoint_that_is_not_s3_is_named(s3, proxy):
+    proxy.inject(lambda each: each.client.sendall(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n"), math.inf)
+    use(endpoint_url=proxy.url)
+    with pytest.raises(StorageError, match=f"at {proxy.url}: .* those of an S3 server"):
+        ImagePipe(s3, 1)

@@ -7,13 +7,23 @@
 3. Describe them, by opening those whose samples must be found before the run: describe.py, with links.py.
 4. Put the results into a table of flat arrays, which the engine reads as they are: table.py, with layouts.py.
 5. Cache the results of steps 1 to 3 until their inputs change: cache.py, with the two fingerprint modules.
+   A study keeps an object store's listing for all its runs: kept.py.
 
 Where a step had to guess, name_warnings.py and content_warnings.py word a warning for `Index.guesses`.
 """
 
+from .kept import listing_once
 from .links import with_hidden_links
 from .splits import eval_folder, training_classes
 from .steps import open_index
 from .table import Index, fixed_random_subset
 
-__all__ = ["Index", "eval_folder", "fixed_random_subset", "open_index", "training_classes", "with_hidden_links"]
+__all__ = [
+    "Index",
+    "eval_folder",
+    "fixed_random_subset",
+    "listing_once",
+    "open_index",
+    "training_classes",
+    "with_hidden_links",
+]

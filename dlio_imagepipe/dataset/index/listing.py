@@ -20,6 +20,8 @@ from ..names import ListedNames
 from . import name_warnings
 from .cache import Cache
 from .fingerprint import fingerprint_paths
+from .kept import kept
+from .saved_listing import SUFFIX
 from .scan import Tree
 from .splits import train_folder
 from .table import FileList, statuses_of
@@ -57,7 +59,8 @@ class Listing:
 
 def locate(source: str | os.PathLike[str] | Iterable[str | os.PathLike[str]], group: Group) -> Source:
     if isinstance(source, str | bytes | os.PathLike):
-        return group.first(lambda: _locate_path(os.fsdecode(source)))
+        path = os.fsdecode(source)
+        return kept(path, "source", group, lambda: group.first(lambda: _locate_path(path)))
     files = tuple(absolute(os.fsdecode(file)) for file in source)
     if not files:
         raise DataError("The list of files is empty. Give at least one file, or a folder.")
@@ -113,20 +116,21 @@ def _is_fresh(root: str, listing: Listing) -> bool:
 
 def _list_folder(root: str, kind: type[Reader] | None) -> Listing:
     tree = Tree(root)
-    every = tree.files.names
+    found, folders = _without_saved_listings(tree)
+    every = found.names
     format_name = _format_name(root, root, every, kind)
     is_sample = _sample_mask(root, every, kind or reader_class(format_name))
     if not is_sample.any():
         raise _no_samples(root, every, format_name)
     others = every.select(~is_sample)
-    dangling = [file for path in sorted(tree.dangling) if is_sample[file := every.position(path)]]
+    links = sorted(path for path in tree.dangling if not path.lower().endswith(SUFFIX.encode()))
+    dangling = [file for path in links if is_sample[file := every.position(path)]]
     is_sample[dangling] = False
-    folders = [os.fsencode(folder[:-1]) for folder in tree.folders if folder.count("/") == 1]
     # DLIO keeps the indexes of its record files in index/, which is then no class.
     indexes = range(every.position(b"index/"), every.position(b"index0"))
     if indexes and all(every[file].endswith(".idx") for file in indexes):
         folders.remove(b"index")
-    files = _with_classes(tree.files.select(is_sample), folders)
+    files = _with_classes(found.select(is_sample), folders)
     class_warnings, warnings = name_warnings.about_mixtures(root, files.names)
     if kind is None:  # Beside class folders, a picture is a logo or a plot.
         left_out = (path for path in others.encoded() if b"/" in path or not files.classes)
@@ -141,6 +145,18 @@ def _list_folder(root: str, kind: type[Reader] | None) -> Listing:
         tuple(class_warnings),
         tuple(name_warnings.about_class_folders(root, files)),
     )
+
+
+def _without_saved_listings(tree: Tree) -> tuple[FileList, list[bytes]]:
+    """The files and the top folders. One that holds only saved listings is no class, or it would shift the labels."""
+    folders = [os.fsencode(folder[:-1]) for folder in tree.folders if folder.count("/") == 1]
+    is_saved = tree.files.names.ends_with((SUFFIX,))
+    if not is_saved.any():
+        return tree.files, folders
+    files = tree.files.select(~is_saved)
+    holders = {path.partition(b"/")[0] for path in tree.files.names.select(is_saved).encoded()}
+    emptied = {name for name in holders if files.names.position(name + b"/") == files.names.position(name + b"0")}
+    return files, [folder for folder in folders if folder not in emptied]
 
 
 def _list_files(source: Source, kind: type[Reader] | None) -> Listing:

@@ -13,6 +13,8 @@ from ...storage import absolute, open_file, status_of, storage_for
 from ..names import ListedNames
 from .table import FileList
 
+SUFFIX = ".listing"
+
 
 @dataclass(frozen=True)
 class SavedListing:
@@ -26,7 +28,7 @@ class SavedListing:
             return None
         digest = hashlib.sha256(os.fsencode(f"{root} {store.describe(root)['source']}")).hexdigest()[:12]
         name = re.sub(r"[^\w-]+", "_", root, flags=re.ASCII)[:100]
-        return cls(os.path.join(absolute(str(store.saved_listings)), f"{name}-{digest}.listing"))
+        return cls(os.path.join(absolute(str(store.saved_listings)), f"{name}-{digest}{SUFFIX}"))
 
     def load(self) -> tuple[FileList, list[str], str] | None:
         """The files, the folders, and a warning that tells the listing's age. None if nothing is saved yet."""

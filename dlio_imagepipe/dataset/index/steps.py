@@ -5,14 +5,16 @@ import os
 import platform
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from ...core.errors import ConfigError, DataError
 from ...core.group import SOLO, Group
 from ...readers import reader_class
 from ...readers.base import Reader, ReadOptions
-from ...storage import absolute, exists, storage_for
+from ...storage import absolute, exists, storage_for, stores_in_use
 from . import generated, name_warnings
 from .cache import Cache
+from .kept import kept
 from .labels import checked_classes, label_files
 from .links import shows_links
 from .listing import list_source, locate
@@ -47,6 +49,8 @@ def open_index(
     chosen = reader(options) if reader else reader_class(format)(options) if format else None
     classes = None if classes is None else checked_classes(classes)
     label_path = absolute(os.fsdecode(label_file)) if label_file else None
+    for store in stores_in_use():
+        store.refresh_settings()
     results = Cache(group, cache, type(chosen) if chosen else None)
     place = locate(source, group)
     if chosen and not chosen.reads_urls:
@@ -61,9 +65,11 @@ def open_index(
     if manifest and split and not (place.files or classes or label_path):
         index = generated.index_from_manifest(place.root, split, manifest, options, results)
     else:
-        listing = list_source(place, type(chosen) if chosen else None, results, skip_damaged)
+        find = partial(list_source, place, type(chosen) if chosen else None, results, skip_damaged)
+        listing = kept(place.root, (key[:2], manifest and manifest.generated_at), group, find)
         files, label_warnings = label_files(place.root, listing, classes, label_path, results, key)
-        beside = group.first(lambda: list(name_warnings.about_samples_beside_train(place.above) if place.above else ()))
+        about_beside = name_warnings.about_samples_beside_train(place.above) if place.above else ()
+        beside = kept(place.root, ("beside", place.above), group, lambda: group.first(lambda: list(about_beside)))
         folder_warnings = listing.label_warnings
         index = Index(
             place.root,

@@ -4,6 +4,7 @@ import errno
 import math
 import os
 import threading
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import fields, replace
@@ -25,6 +26,14 @@ _WHOLE_URIS = "Read those with storage=s3 storage.whole_uri_keys=true."
 _connecting = threading.Lock()
 
 
+def _environment_hash() -> int:
+    """Covers the variables and the files that botocore reads only once."""
+    variables = sorted(each for each in os.environ.items() if each[0].startswith(("AWS_", "S3_")))
+    defaults = {"AWS_CONFIG_FILE": "~/.aws/config", "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials"}
+    files = (os.path.expanduser(os.environ.get(name, default)) for name, default in defaults.items())
+    return hash((*variables, *(os.path.getmtime(file) for file in files if os.path.isfile(file))))
+
+
 class _Responses(Witness):
     def fetched_bytes(self, pid: int) -> float:
         return READS.all_received_bytes if pid == os.getpid() else math.nan
@@ -41,6 +50,8 @@ class S3Storage(Storage):
             raise ConfigError(f"There is no key storage.{name}. {suggestion(name, known)}")
         self.settings = S3Settings(**settings)
         self._clients: dict[int, Client] = {}  # by process, since a forked child must not share the connections
+        self._environment = 0  # as it was at the last connection
+        self._endpoints: list[str] = []
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_clients": {}}
@@ -50,12 +61,30 @@ class S3Storage(Storage):
 
     @property
     def client(self) -> "Client":
-        if os.getpid() not in self._clients:
-            from .client import Client
+        if os.getpid() not in (clients := self._clients):
+            return self._connect()
+        return clients[os.getpid()]
 
-            with _connecting:
-                self._clients[os.getpid()] = self._clients.get(os.getpid()) or Client(self.settings)
-        return self._clients[os.getpid()]
+    def _connect(self) -> "Client":
+        from .client import Client
+
+        with _connecting:
+            if existing := self._clients.get(os.getpid()):
+                return existing
+            self._environment = _environment_hash()
+            self._clients[os.getpid()] = client = Client(self.settings)
+            before, self._endpoints = self._endpoints, client.endpoints
+        if before and before != client.endpoints:
+            warnings.warn(
+                f"The S3 endpoint has changed from {','.join(before)} to {','.join(client.endpoints)}. A process has "
+                "one at a time, so close any pipe that was made before: it may now read from the new one.",
+                stacklevel=1,
+            )
+        return client
+
+    def refresh_settings(self) -> None:
+        if self._environment != _environment_hash():
+            self._clients = {}
 
     @property
     def saved_listings(self) -> str | None:
