@@ -138,7 +138,9 @@ class Epochs:
             )
         if loop is (self.train or self.evaluation) and not loop.counted_reads(record.tally):
             self.summary.setup.bytes_counted = "rchar" if record.tally.requests is None else "responses"
-            self.summary.setup.route = loop.loader.route  # a library may have had to step in
+            if (route := loop.loader.route) != self.summary.setup.route:  # a library has had to step in
+                self.summary.setup.route = route
+                self.recorder.warn(f"The route has changed: {route}. A library's reads never bypass the page cache.")
         if resident:
             record.least_fetched, record.most_fetched = 0, 0 if "warm" in loop.witness.proves else math.inf
         if self.cache.mode == "evict":

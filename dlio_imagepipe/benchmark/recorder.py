@@ -67,6 +67,10 @@ class Recorder:
                 with suppress(OSError):
                     (self._folder / name).unlink()
 
+    def warn(self, warning: str) -> None:
+        self._warnings = (*self._warnings, warning)
+        self._world.say(f"Warning: {warning}", "yellow")
+
     def adopt(self, summary: Summary, cores: float, warnings: Sequence[str]) -> None:
         """Go on with a full summary, into which the run writes what it measures outside its epochs."""
         self._host, self._cores = self._world.host.first(lambda: self._world.rank), cores

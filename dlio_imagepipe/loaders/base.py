@@ -126,8 +126,9 @@ class Loader(ABC):
             )
         if job.direct and not self.can_read_direct:
             raise ConfigError(
-                f"The loader {self.name} cannot read these files with O_DIRECT: only the engine's own reads can. "
-                "Use the loader native on a layout that it reads itself, or turn direct I/O off "
+                f"The loader {self.name} cannot read {job.index.root} with O_DIRECT: only the engine's own reads can. "
+                + "".join(f"A library reads files with: {reason}. " for reason in job.index.library_reasons)
+                + "Use the loader native on a layout that it reads itself, or turn direct I/O off "
                 "(direct=False; for the command, reader.cache=evict)."
             )
         self.job = job
