@@ -75,10 +75,10 @@ class Bench:
         self._against(folder, rivals, {"fastest": target}, transforms=CROP)
 
     def jpeg(self) -> None:
-        self._images(self._inputs.jpeg(), 1.4)
+        self._images(self._inputs.jpeg(), 2.5)
 
     def png(self) -> None:
-        self._images(self._inputs.png(), 2)
+        self._images(self._inputs.png(), 3.5)
 
     def tensorflow(self) -> None:
         """Whether our tf.data loader is fair to tf.data."""
