@@ -60,6 +60,22 @@ HWY_INLINE U8 narrow(I16 a, I16 b) {
 HWY_INLINE I16 widen_lower(U8 bytes) { return BitCast(i16, InterleaveLower(u8, bytes, Zero(u8))); }
 HWY_INLINE I16 widen_upper(U8 bytes) { return BitCast(i16, InterleaveUpper(u8, bytes, Zero(u8))); }
 
+// Interleaves the bytes of all rows, within each block. With 16 rows, that transposes each block's 16 x 16 bytes.
+template <class D, int kRows>
+HWY_INLINE void interleave_rows(D d, Vec<D> (&rows)[kRows]) {
+#pragma GCC unroll 4
+  for (int joined = 1; joined < kRows; joined *= 2) {
+    Vec<D> mixed[kRows];
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows / 2; ++i) {
+      mixed[2 * i] = InterleaveLower(d, rows[i], rows[i + kRows / 2]);
+      mixed[2 * i + 1] = InterleaveUpper(d, rows[i], rows[i + kRows / 2]);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < kRows; ++i) rows[i] = mixed[i];
+  }
+}
+
 // Block i comes from address(first + i).
 template <class D, class Address>
 HWY_INLINE Vec<D> load_blocks(D d, const Address& address, int first = 0) {

@@ -29,19 +29,10 @@ HWY_INLINE void swap_bit_squares(U8* rows, uint8_t low_bits) {
 // Writes the bytes of `kRows` rows lane by lane. Each 16 bytes of a block's result go `step` after the last.
 template <int kRows>
 HWY_INLINE void store_interleaved(const U8* from, uint8_t* to, int64_t step, int64_t block_step) {
-  U8 rows[kRows], mixed[kRows];
+  U8 rows[kRows];
 #pragma GCC unroll 16
   for (int i = 0; i < kRows; ++i) rows[i] = from[i];
-#pragma GCC unroll 4
-  for (int joined = 1; joined < kRows; joined *= 2) {
-#pragma GCC unroll 8
-    for (int i = 0; i < kRows / 2; ++i) {
-      mixed[2 * i] = InterleaveLower(u8, rows[i], rows[i + kRows / 2]);
-      mixed[2 * i + 1] = InterleaveUpper(u8, rows[i], rows[i + kRows / 2]);
-    }
-#pragma GCC unroll 16
-    for (int i = 0; i < kRows; ++i) rows[i] = mixed[i];
-  }
+  interleave_rows(u8, rows);
 #pragma GCC unroll 16
   for (int i = 0; i < kRows; ++i) store_blocks(rows[i], u8, to + i * step, block_step);
 }

@@ -22,19 +22,7 @@ constexpr int kBandRows = MaxLanes(band);
 constexpr int kTile = 16;
 constexpr int kMaxPixelBytes = 8;
 
-HWY_INLINE void transpose(Column (&tile)[kTile]) {
-#pragma GCC unroll 4
-  for (int round = 0; round < 4; ++round) {
-    Column mixed[kTile];
-#pragma GCC unroll 8
-    for (int i = 0; i < kTile / 2; ++i) {
-      mixed[2 * i] = InterleaveLower(band, tile[i], tile[i + kTile / 2]);
-      mixed[2 * i + 1] = InterleaveUpper(band, tile[i], tile[i + kTile / 2]);
-    }
-#pragma GCC unroll 16
-    for (int i = 0; i < kTile; ++i) tile[i] = mixed[i];
-  }
-}
+HWY_INLINE void transpose(Column (&tile)[kTile]) { interleave_rows(band, tile); }
 
 HWY_INLINE Column distance(Column a, Column b) { return Or(SaturatedSub(a, b), SaturatedSub(b, a)); }
 
