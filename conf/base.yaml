@@ -14,14 +14,14 @@ accelerator: ${workload.accelerator}
 workload:
   reader:
     data_loader: native
-    batch_size: ${oc.select:workload.accelerators.${accelerator}.batch_size,${oc.select:workload.accelerators.${workload.accelerator}.batch_size,1}}
-    batch_size_eval: ${oc.select:workload.accelerators.${accelerator}.batch_size_eval,${oc.select:workload.accelerators.${workload.accelerator}.batch_size_eval,1}}
+    batch_size: ${dlio_imagepipe.batch:batch_size}
+    batch_size_eval: ${dlio_imagepipe.batch:batch_size_eval}
   train:
     computation_time:
-      mean: ${oc.select:workload.accelerators.${accelerator}.computation_time,0.0}
+      mean: ${dlio_imagepipe.seconds:computation_time}
   evaluation:
     eval_time:
-      mean: ${oc.select:workload.accelerators.${accelerator}.eval_time,0.0}
+      mean: ${dlio_imagepipe.seconds:eval_time}
 
 # Either folder stands in for `output`. Without one, rank 0 makes a new folder under ./results.
 hydra:

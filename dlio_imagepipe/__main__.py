@@ -12,6 +12,7 @@ from .core.build_check import check_engine_is_built
 from .core.errors import ConfigError, DataError
 
 _BAD_INPUT = 2
+_OBJECTS_BEFORE_FIRST_COLLECTION = 500_000
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
@@ -20,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Nothing here multiplies matrices, and OpenBLAS's idle threads spin on every core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make some 300,000 objects that live to the end. Searching them for cycles took a fifth of a short run.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(_OBJECTS_BEFORE_FIRST_COLLECTION)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -46,7 +47,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
             arguments = list(sys.argv[1:] if argv is None else argv)
             with holding_claims(world):
-                return perform(world.first(lambda: parse_command(arguments)), world)
+                command = world.first(lambda: parse_command(arguments))
+                gc.freeze()
+                gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+                return perform(command, world)
         except (ConfigError, DataError) as error:
             if not world.aborter.all_arrive():
                 world.aborter.abort(Failure(str(error), exit_status=_BAD_INPUT))
