@@ -50,8 +50,11 @@ class Composition:
 
     @cached_property
     def preset(self) -> Values:
-        """The checked values that no user's file states."""
-        return self.resolved({key: self.values[key] for key in (self.values.keys() & KINDS) - self.origins.keys()}, {})
+        """The checked values that no user's file states. `resolve` applies an accelerator that such a file names."""
+        unstated = {key: self.values[key] for key in (self.values.keys() & KINDS) - self.origins.keys()}
+        return self.resolved(
+            unstated, {"accelerator": "${workload.accelerator}"} if "accelerator" in self.origins else {}
+        )
 
     def resolved(self, values: Values, above: Values, warnings: list[str] | None = None) -> Values:
         """`values`, resolved and checked. Their references see this config, with `above` laid over it."""

@@ -40,7 +40,8 @@ def resolve(base: Composition, workload: Values, given: Values, warnings: list[s
     stated = {*in_files, *given}
     for layer in _file_layers(base, workload):
         workload = _with_implied(workload | layer, layer, composer)
-    values = _with_implied(overridden(workload, given), given, composer)
+    table = {ACCELERATORS: workload[ACCELERATORS] | given.get(ACCELERATORS, {})}  # a row replaces an earlier one whole
+    values = _with_implied(overridden(workload, given) | table, given, composer)
     values |= dlio.translate_merged(values, stated)
     workload |= dlio.translate_merged(workload, in_files)
     loader, notes = dlio.loader_for_odirect(values, given)

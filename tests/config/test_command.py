@@ -192,6 +192,14 @@ def test_the_printed_config_of_ones_own_accelerator_repeats_the_run(parse, own):
     assert again.workload.train == config.workload.train
 
 
+def test_a_row_of_accelerators_replaces_the_presets_whole(parse, own):
+    in_file = own("defaults: [resnet50]\naccelerators: {h100: {computation_time: 0.3}}\naccelerator: h100\n")
+    typed = "workload=resnet50 workload.accelerators={h100:{computation_time:0.3}} accelerator=h100"
+    for workload in (parse(in_file).workload, parse(typed).workload):
+        assert workload.reader.batch_size == 64
+        assert (workload.train.computation_time.mean, workload.evaluation.eval_time.mean) == (0.3, 0)
+
+
 def test_parsing_writes_nothing(parse, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert parse("workload=resnet50 hydra.run.dir=logs").output == "logs"
