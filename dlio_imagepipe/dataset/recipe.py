@@ -64,10 +64,13 @@ class Recipe:
         stem, suffix = os.path.splitext(path)
         return [f"{stem}_data_{number + 1:06}{suffix}" for number in range(self.data_files_each)]
 
+    def side_files(self, split: str, position: int = 0) -> tuple[str, ...]:
+        return self.reader.side_files(f"{split}/{self.names(split)[position]}", self.write)
+
     def names(self, split: str) -> NumberedNames:
         count = self.num_files_train if split == "train" else self.num_files_eval
         folders = self.num_subfolders_train if split == "train" else self.num_subfolders_eval
-        return NumberedNames(self.file_prefix, count, folders, self.reader.suffixes[0])
+        return NumberedNames(self.file_prefix, count, folders, self.reader.generated_suffix(self.write))
 
     def labels(self, split: str, first_id: int, count: int) -> NDArray[np.int64]:
         """The class folders that these samples would lie in with one sample a file, so that all formats agree."""

@@ -144,6 +144,10 @@ class Loader(ABC):
         """The path that samples really take, in a few words for the results."""
 
     @property
+    def full_route(self) -> str:
+        return "; ".join(filter(None, (self.route, self.job.index.reader.route_note)))
+
+    @property
     def bytes_counted(self) -> Literal["reads", "rchar"]:
         """Whether `Tally.bytes_read` is whole, or the kernel's count for this process and its workers must serve."""
         return "rchar"

@@ -22,7 +22,8 @@ def has_sample_suffix(name: str) -> bool:
 
 
 def _format_by_suffix(path: str) -> str | None:
-    return next((name for name in FORMATS if path.lower().endswith(reader_class(name).suffixes)), None)
+    named = (name for name in FORMATS if path.lower().endswith(reader_class(name).suffixes))
+    return next((name for name in named if not reader_class(name).has_common_suffix), None)
 
 
 def format_of(path: str) -> str | None:

@@ -66,7 +66,7 @@ class Description:
     library_reason: str | None = None  # why the engine cannot read this file by itself, such as "szip filter"
     details: Mapping[str, str] = field(default_factory=dict)  # for `task=inspect`, such as chunking
     linked_files: tuple[str, ...] = ()  # real paths of other files whose samples this file presents as its own
-    label_files: tuple[str, ...] = ()  # real paths of other files that hold this file's labels
+    side_files: tuple[str, ...] = ()  # real paths of other files that hold this file's labels or its index
     warning: str | None = None  # worded to follow the file's name
 
 
@@ -91,8 +91,10 @@ class Reader(ABC):
     """
 
     name: ClassVar[str]
-    suffixes: ClassVar[tuple[str, ...]]  # lower case, with the dot; generated files get the first
+    suffixes: ClassVar[tuple[str, ...]]  # lower case, with the dot
     other_names: ClassVar[str | None] = None  # a pattern for names that are samples too, but do not tell the format
+    # Such files, as labels.csv, also lie beside the samples of other formats. They are samples only where they prevail.
+    has_common_suffix: ClassVar[bool] = False
 
     # What the files are like.
     one_sample_a_file: ClassVar[bool] = False
@@ -118,6 +120,7 @@ class Reader(ABC):
     # How Python reads them.
     reads_urls: ClassVar[bool] = False  # every method opens files through `storage`, and so needs no local path
     library: ClassVar[str | None] = None  # the name that results give it, such as h5py
+    route_note: ClassVar[str | None] = None  # results add it to the loader's route
     uses_opener: ClassVar[bool] = True  # false where the library opens files itself, so that reads cannot be counted
     has_global_lock: ClassVar[bool] = False  # the library serves one thread at a time, so its whole calls are timed
     buffer_bytes: ClassVar[int] = io.DEFAULT_BUFFER_SIZE  # for a library whose reads are too small to time one by one
@@ -183,8 +186,10 @@ class Reader(ABC):
     def open(self, path: str, opener: Opener, layout: Words | None) -> AbstractContextManager[ReadSamples]:
         """Read a file with the format's usual library, on one thread. `layout` is None for a one-sample file."""
 
-    def write(self, file: BinaryIO, samples: Iterable[NDArray | bytes], labels: NDArray, options: WriteOptions) -> None:
-        """Write one file of the generator, with a sample for each label."""
+    def write(
+        self, file: BinaryIO, samples: Iterable[NDArray | bytes], labels: NDArray, options: WriteOptions
+    ) -> Sequence[bytes] | None:
+        """Write one file of the generator, with a sample for each label. Returns the contents of its `side_files`."""
         raise ConfigError(f"The format {self.name} cannot be generated. Give an existing dataset with data=FOLDER.")
 
     def write_master(self, file: BinaryIO, data_files: Sequence[str], labels: NDArray) -> None:
@@ -192,10 +197,10 @@ class Reader(ABC):
         raise NotImplementedError
 
     @classmethod
-    def writes_index(cls, options: WriteOptions) -> bool:
-        """Whether each generated file gets an index file, index/SPLIT/NAME.idx, as in DLIO."""
-        return False
+    def generated_suffix(cls, options: WriteOptions) -> str:
+        return cls.suffixes[0]
 
-    def index_text(self, file: BinaryIO) -> str:
-        """The content of that index file. `file` is the one that `write` has just filled."""
-        raise NotImplementedError
+    @classmethod
+    def side_files(cls, path: str, options: WriteOptions) -> tuple[str, ...]:
+        """The index files that a generated file gets. All these paths are relative to the folder that holds train/."""
+        return ()

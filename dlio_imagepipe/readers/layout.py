@@ -246,6 +246,13 @@ def record_offsets(words: Words) -> Words | None:
     return words[_BODY + 2 : _BODY + 3 + words[_COUNT]]
 
 
+def record_borders(words: Words, first: int, count: int) -> Words:
+    """Where these samples start, and where the last one ends. The file's samples lie back to back from its start."""
+    if words[_KIND] == _ARRAY:
+        return np.arange(first, first + count + 1) * words[_SAMPLE_BYTES]
+    return np.asarray(words[_BODY + 2 + first :][: count + 1])
+
+
 def labels_checksum(words: Words) -> int:
     return int(words[_BODY]) if words[_KIND] in (_OPAQUE, _LINKED) else 0
 

@@ -34,7 +34,7 @@ def test_the_same_bytes_for_any_ranks_and_threads(tmp_path, on_ranks, format):
     alone = contents(ensure_dataset(recipe, tmp_path / "alone", threads=1))
     on_ranks(3, lambda group: ensure_dataset(recipe, tmp_path / "ranks", group=group, threads=2))
     assert contents(tmp_path / "ranks") == alone
-    assert len(alone) == (14 if format == "tfrecord" else 7)
+    assert len(alone) == 7 * (1 + len(recipe.side_files("train")))
     samples = {data for name, data in alone.items() if not name.endswith(".idx")}
     reseeded = contents(ensure_dataset(replace(recipe, seed=1), tmp_path / "reseeded"))
     assert len(samples) == 7 and not samples & set(reseeded.values())

@@ -16,7 +16,7 @@ from dlio_imagepipe.core.errors import DataError
 from dlio_imagepipe.dataset.index import describe, open_index, scan, table
 from dlio_imagepipe.dataset.index.splits import eval_folder, train_folder
 from dlio_imagepipe.dataset.names import ListedNames
-from dlio_imagepipe.readers import FORMATS, reader_class
+from dlio_imagepipe.readers import reader_class
 from dlio_imagepipe.readers.base import Reader, ReadOptions, Samples, WriteOptions
 
 
@@ -276,7 +276,7 @@ def test_a_plug_in_chooses_its_files(tree):
     assert (type(index.reader), names(index), index.sample_count) == (TextReader, ["a/one.txt", "b/two.TXT"], 2)
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", ["hdf5", "jpeg", "npy", "npz", "png", "tfrecord"])
 def test_dlio_datasets(shared_data, format):
     index = open_index(shared_data / "dlio" / format)
     assert (index.reader.name, index.file_count, index.classes) == (format, 4, ("0", "1"))

@@ -19,10 +19,10 @@ def offsets(path):
 
 
 def test_index_lines_give_each_frame(tmp_path):
-    records = [{"values": [1] * count} for count in (2, 9)]
-    first, second = (len(frame(example(features))) for features in records)
-    with open(write_records(tmp_path / "a", records), "rb") as file:
-        assert TfRecordReader().index_text(file) == f"0 {first}\n{first} {second}\n"
+    first, second = (len(frame(example({"image": bytes(size), "size": [size]}))) for size in (2, 9))
+    with open(tmp_path / "a", "wb") as file:
+        written = TfRecordReader().write(file, [bytes(2), bytes(9)], [0, 0], WriteOptions(dlio_layout=True))
+    assert written == [f"0 {first}\n{first} {second}\n".encode()]
 
 
 @pytest.mark.parametrize("place", ["train/0/{name}.idx", "train/0/{stem}.idx", "index/train/{name}.idx"])

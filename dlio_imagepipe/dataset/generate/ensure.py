@@ -171,9 +171,7 @@ def _check_room(recipe: Recipe, target: str, group: Group) -> None:
     def check() -> None:
         with writing_to(target):
             needed = estimated_bytes(recipe) * missing // recipe.file_count
-            check_room(
-                target, needed, missing * (1 + recipe.reader.writes_index(recipe.write) + recipe.data_files_each)
-            )
+            check_room(target, needed, missing * (1 + len(recipe.side_files("train")) + recipe.data_files_each))
 
     counts = group.first(is_begun) and not storage_for(target).counts_requests  # a bucket tells no free space
     missing = sum(group.each(count_missing)) if counts else recipe.file_count

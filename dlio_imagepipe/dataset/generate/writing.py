@@ -46,7 +46,7 @@ def folders_of(recipe: Recipe, folder: str) -> Iterator[str]:
         if len(names := recipe.names(split)):
             yield os.path.join(folder, split)
             yield from (os.path.join(folder, split, names.folder_name(number)) for number in range(names.folders))
-            if recipe.reader.writes_index(recipe.write):
+            if any(name.startswith("index/") for name in recipe.side_files(split)):
                 yield from (os.path.join(folder, "index"), os.path.join(folder, "index", split))
 
 
@@ -146,14 +146,11 @@ class WriterThreads:
                 self._make_data_files(data_files, samples, labels)
                 self._reader.write_master(file, list(map(os.path.basename, data_files)), labels)
             else:
-                self._reader.write(file, samples, labels, self._recipe.write)
-            size = file.seek(0, os.SEEK_END) + self._data_bytes(task)
-            if self._reader.writes_index(self._recipe.write):
-                path = os.path.join(self._folder, "index", task.split, os.path.basename(task.path) + ".idx")
-                with self._writer.create(path, sidecar=True) as index:
-                    file.seek(0)
-                    index.write(self._reader.index_text(file).encode())
-        return size
+                contents = self._reader.write(file, samples, labels, self._recipe.write) or ()
+                for name, content in zip(self._recipe.side_files(task.split, task.position), contents, strict=True):
+                    with self._writer.create(os.path.join(self._folder, name), sidecar=True) as side_file:
+                        side_file.write(content)
+            return file.seek(0, os.SEEK_END) + self._data_bytes(task)
 
     def _make_data_files(self, paths: list[str], samples: Iterator[NDArray | bytes], labels: NDArray) -> None:
         each = self._recipe.write.samples_per_data_file or 0

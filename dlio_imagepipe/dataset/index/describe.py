@@ -49,7 +49,7 @@ class _OpenedFile:
     labels: NDArray[np.int64] | None = None
     library_reason: str | None = None
     linked_files: tuple[str, ...] = ()
-    label_files: tuple[str, ...] = ()
+    side_files: tuple[str, ...] = ()
     warning: str | None = None
     opened_paths: tuple[str, ...] = ()  # by which the engine opens the linked files
 
@@ -156,7 +156,7 @@ def _open(index: Index, file: int) -> _OpenedFile:
         labels=told.labels,
         library_reason=told.library_reason,
         linked_files=tuple(other for other in told.linked_files if other != real_path(path)),
-        label_files=told.label_files,
+        side_files=told.side_files,
         warning=told.warning,
         opened_paths=tuple(one.path for one in told.layout.arrays) if isinstance(told.layout, LinkedLayout) else (),
     )
@@ -181,7 +181,7 @@ def _combine(index: Index, opened: list[_OpenedFile], skip_damaged: bool, own_la
     if not kept:
         raise _no_samples(index)
     files = [one.file for one in kept]
-    linked = find_linked_files(map(index.path, files), (one.linked_files + one.label_files for one in kept))
+    linked = find_linked_files(map(index.path, files), (one.linked_files + one.side_files for one in kept))
     reasons = tuple(sorted({one.library_reason for one in kept if one.library_reason}))
     stored_bytes = sum(one.size for one in kept) + (linked.stored_bytes if linked else 0)
     columns: dict[str, Any] = {"stored_bytes": stored_bytes, "library_reasons": reasons, "file_stamps": None}
@@ -210,11 +210,11 @@ def _combine(index: Index, opened: list[_OpenedFile], skip_damaged: bool, own_la
 def _without_linked(index: Index, opened: list[_OpenedFile]) -> list[_OpenedFile]:
     """Drop the files whose samples a master file presents, and those that only hold the labels of others."""
     linked = {path for one in opened for path in one.linked_files}
-    labelling = {path for one in opened for path in one.label_files}
-    if not linked and not labelling:
+    beside = {path for one in opened for path in one.side_files}
+    if not linked and not beside:
         return opened
     real = ((one, real_path(index.path(one.file))) for one in opened)
-    return [one for one, path in real if path not in linked and (one.count or path not in labelling)]
+    return [one for one, path in real if path not in linked and (one.count or path not in beside)]
 
 
 def _labels(index: Index, one: _OpenedFile) -> NDArray[np.int64]:

@@ -31,6 +31,7 @@ class Fingerprint:
     def of(cls, path: str, status: Status) -> "Fingerprint":
         # The change time also catches a tool that puts the modification time back, as `cp -p` and rsync do.
         facts = b"%b\0%d %d %d" % (os.fsencode(path), status.size, status.modified_ns, status.changed_ns)
+        facts += status.tag.encode()  # An object's time has whole seconds.
         return cls(int.from_bytes(hashlib.blake2b(facts, digest_size=8).digest()), status.size, status.changed_ns)
 
     def outwait_tick(self) -> None:

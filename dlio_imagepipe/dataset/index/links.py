@@ -78,4 +78,4 @@ def _targets(index: Index, file: int) -> tuple[str, ...]:
     except (DataError, OSError) as error:
         raise_if_storage_failed(index.path(file), error)
         return ()  # The run reports a damaged file when it is due.
-    return description.linked_files + description.label_files
+    return description.linked_files + description.side_files

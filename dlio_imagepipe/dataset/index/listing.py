@@ -27,6 +27,7 @@ from .splits import train_folder
 from .table import FileList, statuses_of
 
 _SNIFFED_A_SUFFIX = 32
+_SUFFIXES_OF_NOTES = (b"", b"idx", b"json", b"md", b"txt")
 
 
 @dataclass(frozen=True)
@@ -208,7 +209,8 @@ def _is_built_in_image(format_name: str | None) -> bool:
 def _count_formats(root: str, names: ListedNames) -> dict[str, int]:
     """The commonest comes first. Files of one unknown suffix are taken to be alike, so only a few are opened."""
     counts, unknown = Counter[str](), np.ones(len(names), bool)
-    for name in FORMATS:
+    common = [name for name in FORMATS if reader_class(name).has_common_suffix]
+    for name in (name for name in FORMATS if name not in common):
         named_so = unknown & names.ends_with(reader_class(name).suffixes)
         counts[name], unknown = int(named_so.sum()), unknown & ~named_so
     totals, last_format = Counter[bytes](), dict[bytes, str]()
@@ -221,6 +223,10 @@ def _count_formats(root: str, names: ListedNames) -> dict[str, int]:
             last_format[suffix] = found
     for suffix, found in last_format.items():
         counts[found] += max(totals[suffix] - _SNIFFED_A_SUFFIX, 0)
+    if not +counts:  # A common suffix counts only if no other is commoner: labels.csv may lie beside GIF files.
+        most = max((total for suffix, total in totals.items() if suffix not in _SUFFIXES_OF_NOTES), default=0)
+        named = {name: int(names.ends_with(reader_class(name).suffixes).sum()) for name in common}
+        counts.update({name: count for name, count in named.items() if count >= most})
     return dict((+counts).most_common())
 
 

@@ -82,7 +82,7 @@ class Hdf5Reader(Reader):
                 reason,
                 details(source.datasets[0]),
                 source.linked_files,
-                label_files=source.label_files,
+                side_files=source.label_files,
                 warning=_narrowing_warning(source),
             )
 

@@ -1,7 +1,6 @@
 """TFRecord files of `tf.train.Example`, plain or gzip."""
 
 import gzip
-import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -109,22 +108,24 @@ class TfRecordReader(Reader):
                 cursor = _Cursor(Frames(file, self.options.checksum, known_plain=offsets is not None), offsets)
             yield read
 
-    def write(self, file: BinaryIO, samples: Iterable[NDArray | bytes], labels: NDArray, options: WriteOptions) -> None:
+    def write(
+        self, file: BinaryIO, samples: Iterable[NDArray | bytes], labels: NDArray, options: WriteOptions
+    ) -> list[bytes]:
+        offset, index = 0, bytearray()  # a line "offset length" a record, as DLIO and DALI read it
         with ExitStack() as stack:
             stream: BinaryIO | gzip.GzipFile = file
             if options.compression == "gzip":
                 stream = stack.enter_context(gzip.GzipFile("", "wb", options.compression_level, file, mtime=0))
             for sample, label in zip(samples, labels, strict=True):
-                stream.write(framed_example(_features_of(sample, int(label), options.dlio_layout)))
+                length = stream.write(framed_example(_features_of(sample, int(label), options.dlio_layout)))
+                index += b"%d %d\n" % (offset, length)
+                offset += length
+        return [bytes(index)] if _has_index(options) else []
 
     @classmethod
-    def writes_index(cls, options: WriteOptions) -> bool:
-        return options.dlio_layout and options.compression == "none"
-
-    def index_text(self, file: BinaryIO) -> str:
-        """A line "offset length" a record, as DLIO and DALI read it."""
-        offsets = Frames(file, checksum=True).walk().tolist()
-        return "".join(f"{start} {end - start}\n" for start, end in itertools.pairwise(offsets))
+    def side_files(cls, path: str, options: WriteOptions) -> tuple[str, ...]:
+        split, *_, name = path.split("/")
+        return (f"index/{split}/{name}.idx",) if _has_index(options) else ()
 
     def _parse(self, record: memoryview) -> tuple[NDArray | bytes, int]:
         """A record's sample and label."""
@@ -179,6 +180,10 @@ class _Cursor:
         self._frames.seek(self._offset)
         for _ in range(self._number, number):
             self._frames.skip()
+
+
+def _has_index(options: WriteOptions) -> bool:
+    return options.dlio_layout and options.compression == "none"
 
 
 def _next_records(frames: Frames) -> Iterator[memoryview]:
