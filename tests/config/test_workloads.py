@@ -20,6 +20,7 @@ PUBLISHED = {
     "cosmoflow_a100": (*COSMOFLOW, 1, 0.00551, 4, 5, 0.7, True, False),
     "cosmoflow_h100": (*COSMOFLOW, 1, 0.0035, 4, 5, 0.7, True, False),
     "retinanet_b200": ("jpeg", 1170301, 1, 322957, 0, 0, 24, 0.04755, 8, 8, 0.85, True, False),
+    "retinanet_mi355": ("jpeg", 1170301, 1, 322957, 0, 0, 32, 0.0634, 8, 8, 0.85, True, False),
 }
 
 
@@ -36,7 +37,7 @@ def test_dlios_presets_have_their_published_figures(parse, name):
     )
     assert reader.sample_shuffle == reader.file_shuffle
     assert (reader.decode, dataset.dlio_layout, config.workload.workflow.generate_data) == (False, True, False)
-    assert (config.accelerator, config.size, config.changes, config.warnings) == (name[-4:], None, {}, ())
+    assert (config.accelerator, config.size, config.changes, config.warnings) == (name.split("_")[1], None, {}, ())
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
