@@ -16,6 +16,8 @@ from .base import Description, Findings, Opener, Reader, ReadSamples, Samples, W
 from .layout import ArrayLayout, Filter, Words
 from .npz_archive import LIBRARY_ERRORS, LOCAL_SIGNATURE, Archive, Member, write_archive
 
+_LABEL_BYTES = 1 << 10  # more than this beside a sample is taken for other arrays
+
 
 class NpzReader(Reader):
     name = "npz"
@@ -95,7 +97,11 @@ class NpzReader(Reader):
             names = [label_key] if label_key else choice.label_like(key, archive.infos)
             findings.guessed_shape = array.shape_if_guessed(archive.header(name).shape for name in names)
         options = replace(self.options, key=key, label_key=label_key, sample_axis=array.resolved_axis(axis))
-        return NpzReader(options, array.dataset_spec).with_findings(path, findings)
+        reader, stored = NpzReader(options, array.dataset_spec), archive.infos[key].compress_size
+        reader.sample_fills_file = (
+            sum(info.compress_size for info in archive.infos.values()) <= stored * 1.1 + _LABEL_BYTES
+        )
+        return reader.with_findings(path, findings)
 
     def _find(self, archive: Archive) -> tuple[Member, SampledArray, NDArray[np.int64] | None]:
         assert self.options.key is not None

@@ -179,6 +179,14 @@ def test_arrays_that_are_never_read_are_not_needed(bench, files):
     assert result["read_amplification"] == pytest.approx(1, rel=0.1)
 
 
+def test_the_other_members_of_small_npz_files_are_not_needed(bench):
+    (bench.folder / "own").mkdir()
+    for number in range(40):
+        np.savez(bench.folder / "own" / f"{number}.npz", wanted=np.zeros((200, 100), np.uint8), other=np.zeros(30_000))
+    summary = bench.measure("workload=detector", "data=own", dataset__key="wanted", dataset__sample_axis="null")
+    assert 1 <= summary["result"]["needed_bytes_per_second"] / (2 * 20_000 / 0.002) < 1.3  # with the ZIP directory
+
+
 def test_one_large_file_left_out_counts_by_its_bytes(bench):
     (bench.folder / "own").mkdir()
     for number in range(31):
