@@ -1,10 +1,14 @@
 """The facts about a run that are known before its first epoch: settings, dataset, hosts and versions."""
 
 import importlib.metadata
+import os
 import platform
+import socket
 import sys
 import time
 from typing import Any
+
+from msgspec.structs import asdict, replace
 
 from ..config.fitting import too_large_for_quick, unshrunk_length
 from ..config.schema import Config
@@ -14,10 +18,10 @@ from ..dataset.index import Index
 from ..dataset.index.generated import manifest_above
 from ..loaders.base import Loader
 from ..loaders.native import build_facts
-from ..mpi.machine import host_facts
+from ..mpi.machine import host_facts, installed_memory_bytes
 from ..mpi.world import World
-from ..results import wording
-from ..results.summary import Dataset, Host, HostWitness, Setup, Summary
+from ..results import dlio, wording
+from ..results.summary import Dataset, Host, HostWitness, Setup, ShortSummary, Summary
 from ..storage import storage_for
 from ..storage.base import Witness
 
@@ -26,8 +30,32 @@ _MUCH_SMALLER = 2  # size=quick shrinks samples by at least this factor
 _LIBRARIES = ("numpy", "PIL", "h5py", "tensorflow", "torch", "nvidia.dali", "mpi4py")
 
 
+def describe_job(config: Config, world: World) -> ShortSummary:
+    """What is known without a dataset. All ranks call it. Each describes its own host, and rank 0 lists them all."""
+    start, memory, workflow = dlio.timestamp(), installed_memory_bytes() / 2**30, config.workload.workflow
+    hosts = [each for each in world.gather((memory, os.cpu_count()) if world.host.rank == 0 else None) if each]
+    return ShortSummary(
+        start=start,
+        num_accelerators=world.size * (config.accelerators_per_rank if workflow.train or workflow.evaluation else 1),
+        num_hosts=len(hosts),
+        host_memory_GB=[size for size, _ in hosts],
+        host_cpu_count=[count for _, count in hosts],
+        hostname=socket.gethostname(),
+        host_processor_name=platform.machine(),
+        host_cpuinfo=dlio.proc_listing("cpuinfo"),
+        host_meminfo=dlio.proc_listing("meminfo"),
+    )
+
+
 def describe_run(
-    config: Config, world: World, loader: Loader, witness: Witness, feed: str, cores: float, eval_files: int, start: str
+    config: Config,
+    world: World,
+    loader: Loader,
+    witness: Witness,
+    feed: str,
+    cores: float,
+    eval_files: int,
+    job: ShortSummary,
 ) -> Summary:
     """All ranks call it. Only rank 0's summary lists the hosts."""
     index, leads = loader.job.index, world.host.rank == 0
@@ -44,19 +72,19 @@ def describe_run(
     hosts = [each for each in world.gather(host if leads else None) if each]
     shrunk_by = world.first(lambda: _shrunk_by(config, index))
     per_file = index.sample_count / index.file_count
+    with_files = replace(
+        job,
+        num_files_train=index.file_count if config.workload.workflow.train else 0,
+        num_files_eval=eval_files,
+        num_samples_per_file=int(per_file) if per_file.is_integer() else per_file,
+        data_size_per_host_GB=index.stored_bytes * world.host.size / world.size / 2**30,
+    )
     return Summary(
-        start=start,
+        **asdict(with_files),
         setup=_setup(config, loader, feed, world.size, round(world.total(cores), 3), shrunk_by),
         dataset=_dataset(config, index, file_system, is_shrunken=bool(shrunk_by)),
         hosts=hosts,
         versions=_versions(world),
-        num_accelerators=world.size * config.accelerators_per_rank,
-        num_hosts=len(hosts),
-        host_memory_GB=[each.memory_bytes / 2**30 for each in hosts],
-        host_cpu_count=[each.cpu_count for each in hosts],
-        num_files_train=index.file_count if config.workload.workflow.train else 0,
-        num_files_eval=eval_files,
-        num_samples_per_file=int(per_file) if per_file.is_integer() else per_file,
     )
 
 

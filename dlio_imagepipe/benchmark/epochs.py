@@ -4,6 +4,7 @@ import math
 import time
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from ..config.schema import Evaluation, Train
@@ -97,7 +98,7 @@ class Epochs:
         for epoch in range(1, settings.epochs + 1):
             self._epoch(loop, epoch)
             if self.checkpointer and self.checkpointer.schedule.due_after_epoch(epoch):
-                self.checkpointer.write(f"epoch-{epoch}")
+                self.checkpointer.write(f"epoch-{epoch}", epoch)
             if self.evaluation and self._evaluation_is_due(epoch):
                 self._pass(self.evaluation, epoch, "Evaluation")
             if settings.duration is not None and self.world.any(self.seconds >= settings.duration):
@@ -111,7 +112,7 @@ class Epochs:
             epoch,
             f"Epoch {epoch}/{settings.epochs}",
             seconds=None if settings.duration is None else settings.duration - self.seconds,
-            checkpoint=self._checkpoint_if_due if self.checkpointer else None,
+            checkpoint=partial(self._checkpoint_if_due, epoch) if self.checkpointer else None,
         )
         self.steps += record.steps
         self.seconds += record.wall
@@ -157,13 +158,13 @@ class Epochs:
             return is_resident(loop.loader.job.index, self.world)
         return evicted == 0
 
-    def _checkpoint_if_due(self, steps_of_epoch: int, start: float, fed: float, end: float) -> bool:
+    def _checkpoint_if_due(self, epoch: int, steps_of_epoch: int, start: float, fed: float, end: float) -> bool:
         assert self.checkpointer
         if steps_of_epoch > 1:  # the first step waits for empty queues to fill
             self.checkpointer.count_step(start, end - start, fed - start)
         if not self.checkpointer.schedule.due_after_step(step := self.steps + steps_of_epoch):
             return False
-        self.checkpointer.write(f"step-{step}")
+        self.checkpointer.write(f"step-{step}", epoch)
         return True
 
     def _evaluation_is_due(self, epoch: int) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
+from ..config import Config
 from ..core.errors import ConfigError
 from ..mpi.abort import Failure
 from ..mpi.machine import installed_memory_bytes
@@ -26,11 +27,9 @@ _MAX_RANKS_WITH_FILES = 256
 class Recorder:
     """All ranks make the same calls, except for `abandon`. Only rank 0 adds up figures and saves the summary."""
 
-    def __init__(
-        self, world: World, folder: Path, *, epochs: int, per_rank_files: bool | None, trace: bool, quiet: bool
-    ) -> None:
-        self.summary = ShortSummary(start=dlio.timestamp())  # what the run has told; a save derives the other figures
-        self._world, self._folder, self._planned_epochs, self._quiet = world, folder, epochs, quiet
+    def __init__(self, config: Config, world: World, folder: Path, job: ShortSummary, *, quiet: bool) -> None:
+        self.summary = job  # what the run has told; a save derives the other figures
+        self._world, self._folder, self._workload, self._quiet = world, folder, config.workload, quiet
         self._epochs: Totals | None = None
         self._warnings: Sequence[str] = ()
         self._host, self._cores = 0, 0.0
@@ -38,9 +37,9 @@ class Recorder:
         self._saving = threading.Lock()
         self._pacer = SaveThrottle()
         self._abandoned = False
-        wanted = world.size <= _MAX_RANKS_WITH_FILES if per_rank_files is None else per_rank_files
+        wanted = world.size <= _MAX_RANKS_WITH_FILES if config.per_rank_files is None else config.per_rank_files
         self._rank_files = dlio.RankFiles(world.rank, installed_memory_bytes()) if wanted else None
-        self._trace = Trace(world) if trace else None
+        self._trace = Trace(world) if config.trace else None
 
     @property
     def steps_wanted(self) -> int:
@@ -100,20 +99,22 @@ class Recorder:
                 if training:
                     self._epochs = self._epochs + done if self._epochs else done
             self._pacer.run(self._save)
-            name = f"Epoch {epoch}/{self._planned_epochs}" if training else "Evaluation"
+            name = f"Epoch {epoch}/{self._workload.train.epochs}" if training else "Evaluation"
             self._show([(terminal.pass_line(name, entry), "")])
 
     def complete(self) -> ShortSummary:
-        if isinstance(self.summary, Summary):
-            if self._rank_files:
-                self._rank_files.write(self._folder)
-            if self._trace and not self._trace.write(self._folder):
-                self.summary.notes.append("trace.json is full: it lacks the later events.")
+        if self._rank_files:
+            self._rank_files.write(self._folder, self.summary)
+        if isinstance(self.summary, Summary) and self._trace and not self._trace.write(self._folder):
+            self.summary.notes.append("trace.json is full: it lacks the later events.")
         self._world.barrier()
         self.summary.status, self.summary.end = "complete", dlio.timestamp()
         final = self.summary
         if self._world.rank == 0:
             final = self._save()
+            dlio.log(self._folder, metric_lines := dlio.metric_lines(final))
+            if self._workload.dataset.dlio_layout and not self._quiet:  # the mark of DLIO's workloads
+                self._world.say(f"\n{metric_lines}")
             self._show(terminal.closing(final, self._warnings, self._world.console.width))
         return self._world.first(lambda: final)
 

@@ -14,7 +14,7 @@ from ..results.summary import ShortSummary
 from ..storage import storage_for
 from .compute.accelerator import Accelerators, Emulated
 from .compute.models import RealAccelerator, check_input
-from .context import describe_run
+from .context import describe_job, describe_run
 from .data import locate
 from .epochs import CachePolicy, Epochs
 from .eviction import Evictor
@@ -30,10 +30,8 @@ def run(config: Config, world: World, folder: Path, *, quiet: bool = False) -> S
     What is found before the run raises `ConfigError` or `DataError` on all ranks together, and leaves no results.
     A failure or an interruption during it ends the job, and does not return.
     """
-    workflow, planned = config.workload.workflow, config.workload.train.epochs
-    recorder = Recorder(
-        world, folder, epochs=planned, per_rank_files=config.per_rank_files, trace=config.trace, quiet=quiet
-    )
+    workflow = config.workload.workflow
+    recorder = Recorder(config, world, folder, describe_job(config, world), quiet=quiet)
     with world.on_abort(recorder.abandon), ExitStack() as stack:
         started = False
         try:
@@ -88,9 +86,7 @@ def _prepare(config: Config, world: World, recorder: Recorder, stack: ExitStack)
         train, evaluation = loops.get("train"), loops.get("eval")
         eval_files = evaluation.loader.job.index.file_count if evaluation else 0
         loop = train or loops["eval"]
-        summary = describe_run(
-            config, world, loop.loader, loop.witness, gpu.feed, cores, eval_files, recorder.summary.start
-        )
+        summary = describe_run(config, world, loop.loader, loop.witness, gpu.feed, cores, eval_files, recorder.summary)
         recorder.adopt(summary, cores, config.warnings)
     cache = CachePolicy(reader.cache, reader.flush_command, Evictor(world, skip_damaged=reader.on_error == "skip"))
     return Epochs(

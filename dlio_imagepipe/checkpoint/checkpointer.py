@@ -16,6 +16,7 @@ from ..mpi.abort import Failure, give_up_after
 from ..mpi.machine import memory_of_host
 from ..mpi.world import World
 from ..results.cache_state import Watch, cache_state, common_state
+from ..results.dlio import timestamp
 from ..results.figures import ratio, whole
 from ..results.summary import CheckpointRead, Checkpoints, CheckpointWrite
 from ..results.totals import collect_requests
@@ -47,6 +48,7 @@ def checkpoint_only(settings: Checkpoint, model: Model, world: World) -> Checkpo
 class _Started(NamedTuple):
     """The times at which a checkpoint was due, its snapshot began, and its writes began."""
 
+    epoch: int
     due: float
     snapshot: float
     writing: float
@@ -92,7 +94,7 @@ class Checkpointer:
         if self._background:
             self._background[0].raise_failure()
 
-    def write(self, label: str) -> None:
+    def write(self, label: str, epoch: int = 1) -> None:
         """Returns when training may go on."""
         called, folder, world = time.monotonic(), self._folder, self._world
         with world.watchdog.untimed("writing a checkpoint to", folder.path):
@@ -108,7 +110,7 @@ class Checkpointer:
             shards, snapshot_began = self._shards(len(folder.labels) - 1, world.rank), time.monotonic()
             shards = self._snapshot.take(shards) if self._snapshot else shards
             world.barrier()
-            started = _Started(due, snapshot_began, time.monotonic())
+            started = _Started(epoch, due, snapshot_began, time.monotonic())
             if self._settings.asynchronous:
                 self._background = BackgroundWrite(self._writer, shards), started
             else:
@@ -206,6 +208,8 @@ class Checkpointer:
                 snapshot_seconds=snapshot if self._snapshot else 0.0,
                 stall_seconds=before_writes + (0.0 if self._settings.asynchronous else seconds),
                 durable_seconds=before_writes + seconds,
+                start=timestamp(started.writing),
+                epoch=started.epoch,
             )
         )
 
@@ -227,7 +231,8 @@ class Checkpointer:
         verify()
         size, bounds = self._folder.size, Fetched(*map(world.total, fetched))
         label, cache = self._folder.labels[number], cache_state(size, bounds, direct=self._settings.direct)
-        return CheckpointRead(label, seconds, size / seconds, whole(world.total(charged)), cache, witness.name)
+        charged_to_all = whole(world.total(charged))
+        return CheckpointRead(label, seconds, size / seconds, charged_to_all, cache, witness.name, timestamp(start))
 
     def _make_snapshot(self) -> Snapshot | None:
         settings, world = self._settings, self._world

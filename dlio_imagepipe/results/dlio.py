@@ -1,20 +1,39 @@
 """DLIO's result files and keys, filled with measured figures."""
 
+import itertools
 import math
 import os
 import statistics
 import time
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 from .figures import ratio
 from .folder import LOG, unwritable, write_json
 from .rank import RankRecord
-from .summary import Pass, ShortSummary, Summary
+from .summary import CheckpointRead, CheckpointWrite, Pass, ShortSummary, Summary
 
 _MOST_STEPS_LISTED = 50_000
+_MOST_MEMORY_LISTINGS = 1000
+_HOST_KEYS = ("hostname", "host_processor_name", "host_cpuinfo", "host_meminfo")
+
+# Sites' scripts match these labels exactly. Each has a key of `metric`, with {} for mean or stdev, and its decimals.
+_METRIC_LINES = (
+    ("Training Accelerator Utilization [AU] (%)", "train_au_{}_percentage", 4),
+    ("Training Throughput (samples/second)", "train_throughput_{}_samples_per_second", 4),
+    ("Training I/O Throughput (MB/second)", "train_io_{}_MB_per_second", 4),
+    ("train_au_meet_expectation", "train_au_meet_expectation", None),
+    ("Checkpoint save duration (seconds)", "save_checkpoint_duration_{}_seconds", 4),
+    ("Checkpoint save I/O Throughput (GB/second)", "save_checkpoint_io_{}_GB_per_second", 4),
+    ("Checkpoint load duration (seconds)", "load_checkpoint_duration_{}_seconds", 4),
+    ("Checkpoint load I/O Throughput (GB/second)", "load_checkpoint_io_{}_GB_per_second", 4),
+    ("Eval Accelerator Utilization [AU] (%)", "eval_au_{}_percentage", 4),
+    ("Eval Throughput (samples/second)", "eval_throughput_{}_samples_per_second", 6),
+    ("Eval Throughput (MB/second)", "eval_io_{}_MB_per_second", 6),
+    ("eval_au_meet_expectation", "eval_au_meet_expectation", None),
+)
 
 
 def timestamp(monotonic: float | None = None) -> str:
@@ -29,6 +48,29 @@ def log(folder: Path, *lines: str) -> None:
             file.writelines(f"{timestamp()} {line}\n" for line in lines)
     except OSError as error:
         raise unwritable(folder / LOG, error) from error
+
+
+def proc_listing(name: str) -> dict[str, str]:
+    """The `key: value` lines of a file in /proc. Of cpuinfo, those of the first processor."""
+    with open(f"/proc/{name}", errors="backslashreplace") as file:
+        pairs = [line.partition(":") for line in itertools.takewhile(str.strip, file)]
+    return {key.strip(): value.strip() for key, _, value in pairs if key.strip() != "processor"}
+
+
+def may_cache(summary: ShortSummary, memory_gb: float) -> int:
+    """DLIO's `potential_caching`: 1 if a host's share of the dataset fits in its memory."""
+    return int(summary.data_size_per_host_GB < memory_gb)
+
+
+def metric_lines(summary: ShortSummary) -> str:
+    """The block that ends DLIO's log. A figure that was not measured is `nan`, which parses as a number."""
+    figures = {key: math.nan if value is None else value for key, value in summary.metric.items()}
+    lines = [f"Number of Simulated Accelerators: {summary.num_accelerators} "]
+    for label, key, decimals in _METRIC_LINES:
+        if key.format("mean") in figures:
+            mean, stdev = figures[key.format("mean")], figures[key.format("stdev")]
+            lines.append(f"{label}: {mean:.{decimals}f} ({stdev:.{decimals}f})" if decimals else f"{label}: {mean}")
+    return "\n[METRIC] ".join(["Averaged metric over all steps/epochs", "=" * 58, *lines, "=" * 58])
 
 
 def metric(summary: ShortSummary) -> dict[str, Any]:
@@ -76,8 +118,8 @@ class RankFiles:
     """One rank's `<rank>_output.json` and `<rank>_per_epoch_stats.json`. An epoch is one block."""
 
     def __init__(self, rank: int, memory_bytes: int) -> None:
-        self._rank = rank
-        self._output: dict[str, Any] = {"host_memory_GB": memory_bytes / 2**30, "host_cpu_count": os.cpu_count()}
+        self._rank, self._memory_gb = rank, memory_bytes / 2**30
+        self._output: dict[str, dict[str, Any]] = {}
         self._stats: dict[str, dict[str, Any]] = {}
         self.steps_wanted = _MOST_STEPS_LISTED
 
@@ -94,10 +136,36 @@ class RankFiles:
             "throughput": record.samples / record.wall,
         }.items():
             output.setdefault(key, {})[block] = value
+        if epoch <= _MOST_MEMORY_LISTINGS:
+            output["host_meminfo"] = proc_listing("meminfo")
         span = {"start": timestamp(began), "end": timestamp(began + record.wall), "duration": f"{record.wall:.2f}"}
         self._stats.setdefault(str(epoch), dict(span))[block] = span
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, summary: ShortSummary) -> None:
+        if not self._stats:  # DLIO gives a run of checkpoints alone one epoch, without steps
+            self._stats["1"] = span = {"start": summary.start, "end": timestamp()}
+            self._output["1"] = span | {key: {} for key in ("load", "compute", "proc", "au", "throughput")}
+        stats, stats_of_dlio_2 = ({epoch: dict(each) for epoch, each in self._stats.items()} for _ in range(2))
+        if checkpoint := summary.checkpoint:
+            for epoch, writes in itertools.groupby(checkpoint.per_write, lambda each: str(each.epoch)):
+                for number, span in enumerate(map(_checkpoint_span, writes), 1):
+                    stats[epoch][f"save_ckpt{number}"] = span
+                    stats_of_dlio_2[epoch][f"ckpt{number}"] = span | {"duration": f"{span['duration']:.2f}"}
+            for number, span in enumerate(map(_checkpoint_span, checkpoint.per_read), 1):
+                stats[next(reversed(stats))][f"load_ckpt{number}"] = span
+        host = {key: getattr(summary, key) for key in _HOST_KEYS} | {
+            "host_memory_GB": self._memory_gb,
+            "host_cpu_count": os.cpu_count(),
+            "potential_caching": may_cache(summary, self._memory_gb),
+        }
         folder.mkdir(parents=True, exist_ok=True)  # hosts need not share it
-        write_json(folder / f"{self._rank}_output.json", self._output)
-        write_json(folder / f"{self._rank}_per_epoch_stats.json", self._stats)
+        write_json(folder / f"{self._rank}_output.json", host | self._output)
+        write_json(folder / f"{self._rank}_per_epoch_stats.json", stats)
+        if self._rank == 0:
+            write_json(folder / "per_epoch_stats.json", stats_of_dlio_2)
+
+
+def _checkpoint_span(done: CheckpointWrite | CheckpointRead) -> dict[str, Any]:
+    end = datetime.fromisoformat(str(done.start)) + timedelta(seconds=done.seconds)
+    span = {"start": done.start, "end": end.isoformat(timespec="microseconds")}
+    return span | {"duration": done.seconds, "throughput": done.bytes_per_second / 2**30}

@@ -91,6 +91,7 @@ def summarise(so_far: ShortSummary, epochs: Totals | None, warnings: Sequence[st
         summary.result.bottleneck = summary.verdict.bottleneck
         summary.notes = [*warnings, *notes(summary), *summary.notes]
     summary.metric = dlio.metric(summary)
+    summary.potential_caching = [dlio.may_cache(summary, memory) for memory in summary.host_memory_GB]
     summary.unavailable = unavailable(summary) | summary.unavailable
     return summary
 

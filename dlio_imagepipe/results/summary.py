@@ -268,6 +268,8 @@ class CheckpointWrite(Struct):
     snapshot_seconds: float | None = None
     stall_seconds: float | None = None
     durable_seconds: float | None = None
+    start: str | None = None
+    epoch: int | None = None  # in or after which it was due
 
 
 class CheckpointRead(Struct):
@@ -277,6 +279,7 @@ class CheckpointRead(Struct):
     storage_bytes_read: int | None
     cache: str
     witness: str = "none"
+    start: str | None = None
 
 
 class StepTimes(Struct):
@@ -326,8 +329,23 @@ class ShortSummary(Struct, kw_only=True):
     result: Result = field(default_factory=Result)
     per_epoch: list[Pass] = field(default_factory=list)
     checkpoint: Checkpoints | None = None
-    metric: dict[str, Any] = field(default_factory=dict)  # DLIO's keys
     unavailable: dict[str, str] = field(default_factory=dict)
+    # The rest are DLIO's keys. Those that are no lists describe rank 0's host.
+    metric: dict[str, Any] = field(default_factory=dict)
+    epochs: int = 0
+    num_accelerators: int = 0
+    num_hosts: int = 0
+    num_files_train: int = 0
+    num_files_eval: int = 0
+    num_samples_per_file: int | float = 0
+    data_size_per_host_GB: float = 0.0
+    potential_caching: list[int] = field(default_factory=list)
+    host_memory_GB: list[float] = field(default_factory=list)
+    host_cpu_count: list[int | None] = field(default_factory=list)
+    hostname: str = ""
+    host_processor_name: str = ""
+    host_cpuinfo: dict[str, str] = field(default_factory=dict)
+    host_meminfo: dict[str, str] = field(default_factory=dict)
 
 
 class Summary(ShortSummary, kw_only=True):
@@ -344,15 +362,6 @@ class Summary(ShortSummary, kw_only=True):
     histograms: Histograms = field(default_factory=Histograms)
     timeline: list[Span] = field(default_factory=list)
     versions: dict[str, Any]
-    # The rest are DLIO's keys.
-    num_accelerators: int
-    num_hosts: int
-    host_memory_GB: list[float]
-    host_cpu_count: list[int | None]
-    num_files_train: int
-    num_files_eval: int
-    num_samples_per_file: int | float
-    epochs: int = 0
 
     @property
     def seconds(self) -> float:
