@@ -1,14 +1,9 @@
-"""`ImagePipe`: the one place where storage, reader, index, plan, loader and the copy to the GPU are put together.
-
-The benchmark drives this class too. What it needs beyond the public arguments is `BenchmarkIndexing`, the methods
-under "The benchmark's interface", and the counters of `_loader` and `_copier`.
-"""
+"""`ImagePipe`: checks a user's arguments, makes an index and a loader's job of them, and hands out the epochs."""
 
 import operator
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import numpy as np
@@ -18,20 +13,19 @@ from .core.argument_checks import check_choice, check_type, whole_number
 from .core.communicator import Communicator
 from .core.cores import core_budget, usable_cores
 from .core.errors import ConfigError
-from .core.group import Group
 from .core.launch_environment import first_number, launched_ranks
 from .cuda.named_device import gpu_named
-from .dataset.index import open_index, with_hidden_links
+from .dataset.index import open_index
 from .loaders import LOADER_NAMES, make_loader
-from .loaders.base import Batch, Loader, Stream
+from .loaders.assembly import Assembly
+from .loaders.base import Batch
 from .loaders.job import Job
-from .readers.base import Reader, ReadOptions, SampleSpec
-from .transforms import Normalize, Transform
+from .readers.base import ReadOptions
+from .transforms import Transform, narrowing_warnings
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from .loaders.common.gpu_copier import Copier
     from .loaders.tf_native import TfNativeLoader
 
 _Path = str | os.PathLike[str]
@@ -40,18 +34,6 @@ _ONE_PROCESS = (
     "An ImagePipe works only in the process that made it, where its threads are. Make it in the process that reads "
     "from it; under a PyTorch DataLoader, set num_workers=0."
 )
-
-
-@dataclass(frozen=True)
-class BenchmarkIndexing:
-    """How the benchmark indexes. A pipe that is given one warns of nothing, and has no loader until `_start`."""
-
-    group: Group  # the ranks that share a copy of the dataset
-    reader_plugin: Callable[[ReadOptions], Reader] | None = None
-    one_sample_a_file: bool = False  # so no file needs to be opened
-    keep_cold: bool = False  # look into no file that indexing does not need
-    find_hidden_links: bool = False
-    max_files: int | None = None
 
 
 class ImagePipe:
@@ -90,7 +72,6 @@ class ImagePipe:
         label_file: _Path | None = None,
         device: str | None = None,
         comm: Any = None,
-        _benchmark: BenchmarkIndexing | None = None,
     ) -> None:
         check_type("source", source, (os.PathLike, Iterable), "a folder, a file or a list of files")
         check_type("label_file", label_file, (os.PathLike, str, bytes, type(None)), "the path of a file")
@@ -107,24 +88,18 @@ class ImagePipe:
         world_size = whole_number("world_size", world_size, 1)
         self._rank = whole_number("rank", rank, 0, world_size - 1)
         ranks = _ranks_of(comm)
-        self._gpu = ranks.together(lambda: gpu_named(device))
-        indexing = _benchmark or BenchmarkIndexing(ranks)
+        gpu = ranks.together(lambda: gpu_named(device))
         index = open_index(
             source,
             format=format,
-            reader=indexing.reader_plugin,
             options=ReadOptions(key, label_key, sample_axis, bool(checksum)),
-            one_sample_a_file=indexing.one_sample_a_file,
             classes=classes,
             label_file=label_file,
             skip_damaged=on_error == "skip",
-            group=indexing.group,
-            keep_cold=indexing.keep_cold,
+            group=ranks,
         )
-        index = with_hidden_links(index, indexing.group) if indexing.find_hidden_links else index
-        index = index.first_files(indexing.max_files) if indexing.max_files else index
-        if not any(isinstance(transform, Normalize) for transform in checked_transforms):
-            index = replace(index, guesses=(*index.guesses, *_narrowing_warnings(index.reader.spec, checked_dtype)))
+        stored = index.reader.spec.dtype if index.reader.spec else None
+        index = index.with_warnings(narrowing_warnings(stored, checked_transforms, checked_dtype))
         self._job = Job(
             index,
             batch_size=whole_number("batch_size", batch_size, 1),
@@ -144,20 +119,18 @@ class ImagePipe:
             prefetch=_optional_count("prefetch", prefetch, 65536),
             direct=bool(direct),
             cores=usable_cores() if comm is None else max(int(core_budget(ranks)), 1),
-            gpu=self._gpu.driver.ordinal if self._gpu else None,
+            gpu=gpu.driver.ordinal if gpu else None,
         )
-        self._loader_name = loader
-        self._copier: Copier | None = None
         self._tf_loader: TfNativeLoader | None = None
         self._closed = False
         self._last_epoch: int | None = None  # that was begun
         self._owner = os.getpid()
-        if not _benchmark:
-            _warn_of_unsharded_ranks(world_size, ranks.size)
-            if ranks.rank == 0:
-                for message in (*index.guesses, *(f"Left out: {damage}" for damage in index.damaged)):
-                    warnings.warn(message, stacklevel=2)
-            self._open_loader()
+        _warn_of_unsharded_ranks(world_size, ranks.size)
+        if ranks.rank == 0:
+            for message in (*index.guesses, *(f"Left out: {damage}" for damage in index.damaged)):
+                warnings.warn(message, stacklevel=2)
+        self._loader = make_loader(loader, self._job)
+        self._assembly = Assembly(self._loader, self._rank)
 
     @property
     def classes(self) -> list[str]:
@@ -194,15 +167,13 @@ class ImagePipe:
     def close(self) -> None:
         """Stop all threads and workers. Batches that were delivered stay valid."""
         self._closed = True
-        if os.getpid() != self._owner or not hasattr(self, "_loader"):
+        if os.getpid() != self._owner:
             return
-        self._loader.close()
-        if self._copier:
-            self._copier.close()
+        self._assembly.close()
         if self._tf_loader:
             self._tf_loader.close()
         if self._last_epoch is not None:
-            self._loader.warn_of_skipped(self._last_epoch, stacklevel=2)
+            self._loader.warn_of_skips_and_retries(self._last_epoch, stacklevel=2)
 
     def __enter__(self) -> "ImagePipe":
         return self
@@ -212,59 +183,6 @@ class ImagePipe:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(_ONE_PROCESS)
-
-    # The benchmark's interface
-
-    def _start(self, accelerators: int, loader_plugin: Callable[[Job], Loader] | None, **job_fields: Any) -> None:
-        """Start the loader, with one shard for each of this rank's accelerators on one pool of threads.
-
-        As in DLIO, where each accelerator is a rank, the thread counts hold for each. A batch is handed over only once
-        it is on the GPU, so that the step loop sees what the copy costs.
-        """
-        job = self._job
-        self._job = replace(
-            job,
-            accelerators=accelerators,
-            shards=job.shards * accelerators,
-            read_threads=job.read_threads and job.read_threads * accelerators,
-            decode_threads=job.decode_threads and job.decode_threads * accelerators,
-            **job_fields,
-        )
-        self._open_loader(loader_plugin, wait_for_copies=True)
-
-    @property
-    def _shards(self) -> range:
-        return range(self._rank * self._job.accelerators, (self._rank + 1) * self._job.accelerators)
-
-    def _stream(self, epoch: int, shard: int, start_step: int = 0) -> Stream:
-        """The batches that `epoch` hands out. Reading starts at once."""
-        stream = self._loader.stream(epoch, shard, start_step)
-        return self._copier.wrap(stream) if self._copier else stream
-
-    def _without_io(self, steps: int) -> "ImagePipe":
-        """A pipe with the first `steps` of this one's plan and batches of the same shape, which reads nothing."""
-        twin = object.__new__(ImagePipe)  # `copy.copy` would call `__reduce__`
-        vars(twin).update(vars(self))
-        twin._loader_name = "synthetic"
-        twin._job = replace(
-            self._job,
-            max_steps=min(steps, len(self)),
-            on_error="stop",
-            direct=False,
-            trace=False,
-            preprocess_seconds=(0.0, 0.0),
-        )
-        twin._open_loader(wait_for_copies=True)
-        return twin
-
-    # Internal
-
-    def _open_loader(self, plugin: Callable[[Job], Loader] | None = None, *, wait_for_copies: bool = False) -> None:
-        self._loader = make_loader(self._loader_name, self._job, plugin)
-        if self._gpu:
-            from .loaders.common import gpu_copier
-
-            self._copier = gpu_copier.Copier(self._gpu, self._loader, wait=wait_for_copies)
 
     def _check_process(self) -> None:
         """A forked child would wait for ever for threads that it does not have."""
@@ -279,20 +197,20 @@ class ImagePipe:
     def _batches(self, epoch: int, start_step: int) -> Iterator[Batch]:
         self._check_open()
         self._last_epoch = epoch
-        stream = self._stream(epoch, self._rank, start_step)
+        stream = self._assembly.stream(epoch, self._rank, start_step)
         try:
             for step in range(start_step, len(self)):
                 batch = None if self._closed else next(stream, None)
                 if batch is None:
                     raise ValueError("The ImagePipe was closed during an epoch.")
                 if step == len(self) - 1:  # a caller that counts its steps never asks for more
-                    self._loader.warn_of_skipped(epoch, stacklevel=2)
+                    self._loader.warn_of_skips_and_retries(epoch, stacklevel=2)
                 yield batch
                 self._check_process()
         finally:
             if os.getpid() == self._owner:  # in a forked child, a lock that a thread held is never released
                 stream.close()
-                self._loader.warn_of_skipped(epoch, stacklevel=2)
+                self._loader.warn_of_skips_and_retries(epoch, stacklevel=2)
 
 
 def _check_switches(**switches: bool) -> None:
@@ -315,18 +233,6 @@ def _checked_dtype(dtype: DTypeLike | None) -> np.dtype | None:
         return None if dtype is None else np.dtype(dtype)
     except TypeError:
         raise ConfigError(f"dtype is {dtype!r}, but must be a NumPy type or its name, such as 'float32'.") from None
-
-
-def _narrowing_warnings(stored: SampleSpec | None, dtype: np.dtype | None) -> Iterator[str]:
-    """float32 is taken to hold any real data, so that the usual cast from float64 is quiet."""
-    if stored is None or dtype is None or dtype == np.float32 or not {stored.dtype.kind, dtype.kind} <= set("iuf"):
-        return
-    source, target = (np.finfo(each) if each.kind == "f" else np.iinfo(each) for each in (stored.dtype, dtype))
-    if int(source.min) < int(target.min) or int(source.max) > int(target.max):
-        yield (
-            f"dtype={dtype} holds only {int(target.min):,} to {int(target.max):,}, but the samples are stored as "
-            f"{stored.dtype.name}. Values beyond that range will be wrong. If there are any, choose a wider dtype."
-        )
 
 
 def _optional_count(name: str, value: int | None, most: int) -> int | None:

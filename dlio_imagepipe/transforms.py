@@ -6,11 +6,12 @@ radians, anticlockwise.
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .core.argument_checks import check_choice, numbers, sizes, span
 from .core.errors import ConfigError, suggestion
@@ -171,6 +172,23 @@ class Normalize(Transform):
         if {len(mean), len(std)} - {1, channels} or not all(std):
             raise ConfigError(f"Normalize has mean {self.mean} and std {self.std}; give as many of each, and no std 0.")
         return _Packed(7, numbers=tuple(np.concatenate([np.resize(mean, channels), np.resize(std, channels)]).tolist()))
+
+
+def narrowing_warnings(
+    stored: np.dtype | None, transforms: Iterable[Transform], cast: DTypeLike | None
+) -> Iterator[str]:
+    """float32 is taken to hold any real data, so that the usual cast from float64 is quiet."""
+    if stored is None or cast is None or any(isinstance(transform, Normalize) for transform in transforms):
+        return
+    if (dtype := np.dtype(cast)) == np.float32 or not {stored.kind, dtype.kind} <= set("iuf"):
+        return
+    kinds: tuple[np.dtype, ...] = (stored, dtype)
+    source, target = (np.finfo(each) if each.kind == "f" else np.iinfo(each) for each in kinds)
+    if int(source.min) < int(target.min) or int(source.max) > int(target.max):
+        yield (
+            f"dtype={dtype} holds only {int(target.min):,} to {int(target.max):,}, but the samples are stored as "
+            f"{stored.name}. Values beyond that range will be wrong. If there are any, choose a wider dtype."
+        )
 
 
 def from_config(entries: Iterable[Mapping[str, Any]]) -> tuple[Transform, ...]:

@@ -25,13 +25,12 @@ from dlio_imagepipe import Batch, ImagePipe
 from dlio_imagepipe import transforms as T
 from dlio_imagepipe.benchmark.compute.models import RealAccelerator
 from dlio_imagepipe.core.errors import ConfigError
-from dlio_imagepipe.core.group import SOLO
 from dlio_imagepipe.cuda import driver
 from dlio_imagepipe.cuda.device_memory import open_gpu
 from dlio_imagepipe.cuda.utilisation import Utilisation
 from dlio_imagepipe.dataset.generate.ensure import ensure_dataset
 from dlio_imagepipe.dataset.recipe import Recipe
-from dlio_imagepipe.pipe import BenchmarkIndexing
+from dlio_imagepipe.loaders.assembly import Assembly
 
 SIDES = {"resnet50": 224, "inception3": 299}
 MODEL_TARGET, LINK_TARGET = 96, 90  # percent
@@ -64,7 +63,7 @@ def check_link(folder: Path, batch_size: int, steps: int) -> bool:
         for epoch in range(math.ceil(steps / len(pipe))):
             for _ in pipe.epoch(epoch):
                 pass
-        tally = pipe._copier.tally
+        tally = pipe._assembly.copier.tally
     rate, link = tally.bytes / tally.seconds, link_rate(frames[:batch_size].nbytes)
     details = f"{rate / 1e9:.1f} of {link / 1e9:.1f} GB/s; {tally.page_locked} of {tally.copies} copies page-locked"
     return judge("copy rate", 100 * rate / link, LINK_TARGET, details)
@@ -103,10 +102,8 @@ def check_model(framework: str, name: str, photos: str, batch_size: int, steps: 
         return True
     nvml, resident, fed = Utilisation(gpu.driver.bus_id), [], []
     transforms = [T.RandomResizedCrop(SIDES[name]), T.RandomFlip()]
-    with ImagePipe(
-        photos, batch_size, transforms=transforms, device="cuda", _benchmark=BenchmarkIndexing(SOLO)
-    ) as pipe:
-        pipe._start(accelerators=1, loader_plugin=None)  # as in the benchmark, the wait for each copy is timed
+    with ImagePipe(photos, batch_size, transforms=transforms, device="cuda") as pipe:
+        pipe._assembly = Assembly(pipe._loader, 0, wait_for_copies=True)  # as in the benchmark, each wait is timed
         kept = next(pipe.epoch(0))
         for epoch in range(ROUNDS):
             resident.append(step_seconds(model, repeat(kept), steps))
@@ -114,7 +111,7 @@ def check_model(framework: str, name: str, photos: str, batch_size: int, steps: 
             with closing(pipe.epoch(epoch)) as batches:
                 fed.append(step_seconds(model, batches, steps))
             nvml.active = False
-        tally = pipe._copier.tally
+        tally = pipe._assembly.copier.tally
     nvml.close()
     details = (
         f"{batch_size / statistics.median(fed):,.0f} images/s; resident step {statistics.median(resident):.4f} s; "

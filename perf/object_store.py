@@ -91,7 +91,7 @@ def native(objects: Objects) -> Measure:
     pipe, epochs = ImagePipe(URL, 64 if objects.by_cpu else 1, decode=False, drop_last=False), itertools.count()
 
     def read_all() -> int:
-        for _ in pipe._stream(next(epochs), 0):  # `epoch` would take the tally itself
+        for _ in pipe._loader.stream(next(epochs), 0):  # `epoch` would take the tally itself
             pass
         return pipe._loader.take_tally().bytes_read or 0
 

@@ -77,7 +77,8 @@ class Epochs:
             )
 
     def _record_gpu(self) -> None:
-        copiers = [loop.pipe._copier for loop in (self.train, self.evaluation) if loop and loop.loader.reads_storage]
+        loops = (self.train, self.evaluation)
+        copiers = [loop.assembly.copier for loop in loops if loop and loop.loader.reads_storage]
         self.recorder.set_gpu(*self.gpu.figures(copier.tally for copier in copiers if copier))
 
     def _measure_models(self) -> None:
@@ -145,7 +146,7 @@ class Epochs:
         if resident:
             record.least_fetched, record.most_fetched = 0, 0 if "warm" in loop.witness.proves else math.inf
         if self.cache.mode == "evict":
-            remember_reads(loop.loader.job, epoch - 1, loop.pipe._shards)
+            remember_reads(loop.loader.job, epoch - 1, loop.assembly.shards)
         if self.summary.result.startup_seconds is None:
             since_first_batch = time.monotonic() - record.began - record.first_wait
             self.summary.result.startup_seconds = process_age_seconds() - since_first_batch

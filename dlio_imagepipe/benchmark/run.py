@@ -7,9 +7,9 @@ from pathlib import Path
 from ..config import Config, to_yaml
 from ..core.cores import core_budget
 from ..core.errors import ConfigError, DataError
+from ..loaders.base import Loader
 from ..mpi.processes import kill_tree
 from ..mpi.world import World
-from ..pipe import ImagePipe
 from ..results.summary import ShortSummary
 from ..storage import storage_for
 from .compute.accelerator import Accelerators, Emulated
@@ -19,8 +19,9 @@ from .data import locate
 from .epochs import CachePolicy, Epochs
 from .eviction import Evictor
 from .gpu import RankGpu
-from .pipes import Split, make_pipe, splits_of, start_pipe
+from .pipes import assemble, job_of
 from .recorder import Recorder
+from .splits import Split, index_split, splits_of
 from .steps import StepLoop
 
 
@@ -73,16 +74,17 @@ def _prepare(config: Config, world: World, recorder: Recorder, stack: ExitStack)
     with world.watchdog.untimed("preparing to read", root):
         loops = {}
         for split in accelerators:
-            pipe = stack.enter_context(make_pipe(config, world, root, split, gpu.ordinal))
+            index = index_split(config, world, root, split)
+            job = job_of(config, index, training=split == "train", ranks=world.size, cores=cores, gpu=gpu.ordinal)
             if config.compute != "emulated":
-                check_input(config.compute, workload.model.name, pipe._job)
+                check_input(config.compute, workload.model.name, job)
             with world.watchdog.starting_up():
-                world.together(partial(start_pipe, pipe, config, split, cores))
-                stack.enter_context(world.on_abort(partial(_kill_workers, pipe)))
-                world.together(pipe._loader.prepare)
-            place = pipe._job.index.place_of_data
+                assembly = world.together(partial(assemble, job, reader, world.rank, stack))
+                stack.enter_context(world.on_abort(partial(_kill_workers, assembly.loader)))
+                world.together(assembly.loader.prepare)
+            place = index.place_of_data
             witness = world.together(partial(storage_for(place).witness, place))
-            loops[split] = StepLoop(world, pipe, accelerators[split], witness)
+            loops[split] = StepLoop(world, assembly, accelerators[split], witness)
         train, evaluation = loops.get("train"), loops.get("eval")
         eval_files = evaluation.loader.job.index.file_count if evaluation else 0
         loop = train or loops["eval"]
@@ -107,7 +109,7 @@ def _accelerators(config: Config, rank: int, gpu: int | None, split: Split) -> A
     return RealAccelerator(config.compute, workload.model.name, workload.reader.layout, gpu, training)
 
 
-def _kill_workers(pipe: ImagePipe, failure: object) -> None:
+def _kill_workers(loader: Loader, failure: object) -> None:
     """When the job is aborted nothing else ends them."""
-    for pid in pipe._loader.worker_pids():
+    for pid in loader.worker_pids():
         kill_tree(pid)

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from ..core.errors import DataError
 from ..core.usage import Meter, peak_rss_bytes
+from ..loaders.assembly import Assembly
 from ..loaders.base import Batch, Loader, Stream, Tally
 from ..loaders.common.counting import add_requests
 from ..loaders.plan import order_digest
 from ..mpi.world import World
-from ..pipe import ImagePipe
 from ..results.cache_state import Watch
 from ..results.rank import RankRecord, Step
 from ..storage.base import Witness
@@ -39,16 +39,16 @@ def _carried(step: int, slowest_overshoot: float) -> float:
 
 @dataclass(frozen=True)
 class StepLoop:
-    """Feeds a rank's accelerators from its pipe, with a barrier after each step as in data-parallel training."""
+    """Feeds a rank's accelerators from its loader, with a barrier after each step as in data-parallel training."""
 
     world: World
-    pipe: ImagePipe
+    assembly: Assembly
     accelerators: Accelerators
     witness: Witness
 
     @property
     def loader(self) -> Loader:
-        return self.pipe._loader
+        return self.assembly.loader
 
     def run(
         self,
@@ -72,7 +72,7 @@ class StepLoop:
             self.world.barrier()
             record.began = time.monotonic()
             watchdog.waiting = ("batch", record.began)
-            opened = (self.pipe._stream(epoch, shard) for shard in self.pipe._shards)
+            opened = (self.assembly.stream(epoch, shard) for shard in self.assembly.shards)
             streams = [stack.enter_context(closing(stream)) for stream in opened]
             self._steps(record, streams, most, seconds, advance, checkpoint)
             # Before the streams close, since workers may end with them.
@@ -88,7 +88,7 @@ class StepLoop:
         return record
 
     def _copy_wait_seconds(self) -> float:
-        return self.pipe._copier.tally.held_seconds if self.pipe._copier else 0.0
+        return self.assembly.copier.tally.held_seconds if self.assembly.copier else 0.0
 
     def _steps(
         self,
@@ -162,7 +162,7 @@ class StepLoop:
     def _book(self, record: RankRecord, unbooked: list[tuple]) -> None:
         job = self.loader.job
         for start, fed, due, computed, synchronised, end, compute, idle, slowest_overshoot, ids, ready in unbooked:
-            for shard, of_shard, depth in zip(self.pipe._shards, ids, ready, strict=True):
+            for shard, of_shard, depth in zip(self.assembly.shards, ids, ready, strict=True):
                 position = (record.steps * job.shards + shard) * job.batch_size
                 record.digest = (record.digest + order_digest(of_shard, position)) % 2**64
                 record.peak_ready = max(record.peak_ready, depth or 0)

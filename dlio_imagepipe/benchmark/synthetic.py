@@ -1,10 +1,13 @@
 """The rate at which the same ranks and barriers step when nothing has to be loaded."""
 
-import dataclasses
 import math
+from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
+from ..loaders import make_loader
+from ..loaders.assembly import Assembly
 from .steps import StepLoop
 
 _SECONDS = 1.0
@@ -35,10 +38,19 @@ def _steps_for(step_seconds: float) -> int:
     return min(max(math.ceil(_SECONDS / step_seconds), _LEAST_STEPS), _MOST_STEPS) if step_seconds else _MOST_STEPS
 
 
+def _without_io(real: Assembly, steps: int) -> Assembly:
+    """The first `steps` of the same plan, with batches of the same shape, for which nothing is read."""
+    job = replace(
+        real.loader.job, max_steps=steps, on_error="stop", direct=False, trace=False, preprocess_seconds=(0.0, 0.0)
+    )
+    return Assembly(make_loader("synthetic", job), real.rank, wait_for_copies=True)
+
+
 def _mean_step(loop: StepLoop, steps: int) -> tuple[float, float]:
     """The seconds that a step takes, and those that it computes."""
-    with loop.world.together(lambda: loop.pipe._without_io(steps)) as pipe:
-        figures, steps = dataclasses.replace(loop, pipe=pipe).run(0), len(pipe)
+    steps = min(steps, loop.loader.job.steps)
+    with closing(loop.world.together(lambda: _without_io(loop.assembly, steps))) as assembly:
+        figures = replace(loop, assembly=assembly).run(0)
     # Starting up would weigh far more on so few steps than on an epoch, and flatter the real loader.
     mine = (figures.running, figures.running_compute) if steps > 1 else (figures.wall, figures.compute)
     seconds, compute = loop.world.sum(np.array(mine)) / loop.world.size / max(steps - 1, 1)

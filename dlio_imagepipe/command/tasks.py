@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ..benchmark import data, output, pipes, strict
+from ..benchmark import data, output, splits, strict
 from ..config import Command, Config
 from ..config.plugins import use_storage
 from ..core import units
@@ -99,7 +99,7 @@ def _inspect(config: Config, world: World) -> int:
 
     folder = data.locate(config, world, may_generate=False)
     workload = replace(config.workload, reader=replace(config.workload.reader, on_error="skip"))  # to list all damage
-    index = pipes.index_of(replace(config, workload=workload, data=folder), world)
+    index = splits.index_of(replace(config, workload=workload, data=folder), world)
     with world.watchdog.untimed("inspecting", index.root):
         world.say("\n".join(world.first(lambda: inspect_dataset(index).lines())))
         if not config.verify:

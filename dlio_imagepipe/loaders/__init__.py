@@ -1,7 +1,5 @@
 """The loaders. Each is a module or folder here, named by a file in conf/loader, and is imported when it is chosen."""
 
-from collections.abc import Callable
-
 from ..core import registry
 from .base import Loader
 from .common.thread_limits import check_can_start
@@ -14,9 +12,7 @@ def loader_class(name: str) -> type[Loader]:
     return registry.target("loader", name)
 
 
-def make_loader(name: str, job: Job, plugin: Callable[[Job], Loader] | None = None) -> Loader:
-    if plugin:
-        return plugin(job)
+def make_loader(name: str, job: Job) -> Loader:
     chosen = loader_class(name)
     check_can_start(job, chosen.threads_needed(job))
     return chosen(job)

@@ -183,7 +183,7 @@ class Loader(ABC):
     def take_tally(self) -> Tally:
         return Tally()
 
-    def warn_of_skipped(self, epoch: int, stacklevel: int = 1) -> None:
+    def warn_of_skips_and_retries(self, epoch: int, stacklevel: int = 1) -> None:
         """Tells a library user of the samples replaced and the requests retried since the last call."""
         is_remote = self.job.storage.counts_requests
         if self.job.on_error != "skip" and not is_remote:

@@ -183,7 +183,7 @@ class TfNativeLoader(NativeLoader):
     def _warn_of_last_pass(self, current_epoch: int | None = None) -> None:
         epoch, self._graph_epoch = self._graph_epoch, current_epoch
         if epoch is not None:
-            self.warn_of_skipped(epoch)
+            self.warn_of_skips_and_retries(epoch)
 
     def _lock_pages(self, shard: int, epoch: int) -> None:
         if self._page_locks:

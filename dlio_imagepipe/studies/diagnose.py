@@ -4,7 +4,7 @@ import statistics
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..benchmark.pipes import index_of
+from ..benchmark.splits import index_of
 from ..config.schema import Config, Seconds
 from ..core import units
 from ..core.errors import ConfigError

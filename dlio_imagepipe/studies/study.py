@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Literal
 
 from ..benchmark import output, strict
-from ..benchmark.pipes import indexes_of
 from ..benchmark.run import run
+from ..benchmark.splits import indexes_of
 from ..config.schema import Config
 from ..core import units
 from ..core.errors import ConfigError, DataError

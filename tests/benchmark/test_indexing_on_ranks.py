@@ -5,7 +5,7 @@ import os
 import h5py
 import numpy as np
 
-from dlio_imagepipe.benchmark.pipes import make_pipe
+from dlio_imagepipe.benchmark.splits import index_split
 from dlio_imagepipe.config import parse_command
 from dlio_imagepipe.mpi.world import World
 
@@ -26,7 +26,7 @@ def test_evaluation_keeps_the_labels_of_training(tmp_path):
         (tmp_path / folder).mkdir(parents=True)
         (tmp_path / folder / "a.jpg").touch()
     config = parse_command(["workload=resnet50", f"data={tmp_path}"]).points[0].config
-    index = make_pipe(config, World(), str(tmp_path), "eval")._job.index
+    index = index_split(config, World(), str(tmp_path), "eval")
     assert (index.classes, index.folder_label(0), index.guesses) == (("ant", "cat"), 1, ())
 
 

@@ -51,8 +51,8 @@ class Simulation(Loader, Stream):
         world = World()
         if self.peer:
             world.step_barrier = lambda: nullcontext(self.meet_peer)
-        pipe = SimpleNamespace(_loader=self, _stream=self.stream, _shards=[0], _copier=None)
-        loop = StepLoop(world, pipe, Emulated(Seconds(STEP), [0]), Witness())
+        assembly = SimpleNamespace(loader=self, stream=self.stream, shards=[0], copier=None)
+        loop = StepLoop(world, assembly, Emulated(Seconds(STEP), [0]), Witness())
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(time, "monotonic", lambda: self.now)
             patch.setattr(time, "sleep", self.sleep)

@@ -69,7 +69,7 @@ def test_the_real_bindings_accept_every_call(cuda, frames):
         pytest.skip("a real driver would follow the fake's handles")
     with ImagePipe(frames[0], 4, device="cuda") as pipe:
         consume(cuda, pipe, epochs=1)
-        assert pipe._copier._gpu.driver.bus_id == "0000:00:00.0"
+        assert pipe._assembly.copier._gpu.driver.bus_id == "0000:00:00.0"
     calls = {name: arguments for name, arguments, _ in cuda.calls}
     assert calls.keys() == {name for name in dir(cuda) if name.startswith("cu")}
     for name, arguments in calls.items():  # the bindings convert the arguments before they look for the driver
@@ -79,7 +79,7 @@ def test_the_real_bindings_accept_every_call(cuda, frames):
 
 def test_the_next_copy_is_queued_a_step_ahead_and_the_host_does_not_wait(cuda, frames):
     with ImagePipe(frames[0], 4, device="cuda") as pipe:
-        stream = pipe._copier.wrap(pipe._loader.stream(0, 0))
+        stream = pipe._assembly.copier.wrap(pipe._loader.stream(0, 0))
         while stream.ready() < 2:
             time.sleep(0.01)
         next(stream)
@@ -147,7 +147,7 @@ def test_small_batches_that_share_a_buffer_all_count_as_page_locked(cuda, frames
     with ImagePipe(frames[0], 2, loader="tf_native", access="sequential", device="cuda") as pipe:
         assert pipe._loader.steps_together > 1
         ids, seen = consume(cuda, pipe, epochs=1)
-        tally = pipe._copier.tally
+        tally = pipe._assembly.copier.tally
     np.testing.assert_array_equal(seen, frames[1][ids])
     assert all(locked for _, _, locked in cuda.copies) and tally.page_locked == tally.copies > 16
 
@@ -182,7 +182,7 @@ def test_an_error_comes_at_its_own_step(cuda, photos, tmp_path):
     (tmp_path / "z.jpg").write_bytes(b"\xff\xd8\xff broken")
     (tmp_path / "a.jpg").write_bytes(next(photos.glob("*/*.jpg")).read_bytes())
     with ImagePipe(tmp_path, 1, transforms=[T.CenterCrop(8)], shuffle=False, device="cuda") as pipe:
-        stream = pipe._copier.wrap(pipe._loader.stream(0, 0))
+        stream = pipe._assembly.copier.wrap(pipe._loader.stream(0, 0))
         while stream.ready() < 2:
             time.sleep(0.01)
         assert next(stream).ids.tolist() == [0]

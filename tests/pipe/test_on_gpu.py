@@ -68,7 +68,7 @@ class OnGpu(unittest.TestCase):
                     seen.append((batch.ids, images.clone()))
             torch.cuda.synchronize()
             self.assert_pixels([(ids, images.cpu().numpy()) for ids, images in seen])
-            tally = pipe._copier.tally
+            tally = pipe._assembly.copier.tally
             self.assertTrue(tally.page_locked == tally.copies > 0 and tally.seconds > 0)
 
     def test_torch_kernels_that_run_at_once_wait_for_the_copy(self):
@@ -115,7 +115,7 @@ class OnGpu(unittest.TestCase):
             for batch in pipe.epoch(0):
                 red = torch.from_dlpack(batch.data)[..., 0].cpu().numpy()
                 self.assertTrue(np.array_equal(red, self.values[batch.ids, :64, :64]))
-            self.assertEqual(pipe._copier.tally.copies, 0)
+            self.assertEqual(pipe._assembly.copier.tally.copies, 0)
 
     def test_cupy_on_streams_that_are_then_destroyed(self):
         cupy, seen = needs("cupy"), []

@@ -65,12 +65,11 @@ def test_another_loader_is_reported_as_not_page_locked(photos, python, tmp_path)
 
 def test_copies_that_finish_during_the_step_count_as_hidden(cuda, frames):
     from dlio_imagepipe import ImagePipe
-    from dlio_imagepipe.core.group import SOLO
-    from dlio_imagepipe.pipe import BenchmarkIndexing
+    from dlio_imagepipe.loaders.assembly import Assembly
 
-    with ImagePipe(frames[0], 4, prefetch=16, device="cuda", _benchmark=BenchmarkIndexing(SOLO)) as pipe:
-        pipe._start(accelerators=1, loader_plugin=None)
-        copier, stream = pipe._copier, pipe._stream(0, 0)
+    with ImagePipe(frames[0], 4, prefetch=16, device="cuda") as pipe:
+        pipe._assembly = waiting = Assembly(pipe._loader, 0, wait_for_copies=True)
+        copier, stream = waiting.copier, waiting.stream(0, 0)
         while stream.ready() < 16:
             os.sched_yield()
         for _ in stream:

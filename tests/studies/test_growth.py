@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from dlio_imagepipe.benchmark.pipes import indexes_of
+from dlio_imagepipe.benchmark.splits import indexes_of
 from dlio_imagepipe.config import parse_command
 from dlio_imagepipe.mpi.abort import Failure
 from dlio_imagepipe.mpi.world import World
