@@ -14,6 +14,7 @@ import dlio_peer
 import object_store
 import ours
 import peers
+import shards
 from fio import fio_reads, fio_writes
 from inputs import RECORD_BYTES, STEPS, VOLUME_BYTES, Inputs
 from interleave import Contender, fastest, interleave, ratio, warm_up
@@ -79,6 +80,15 @@ class Bench:
 
     def png(self) -> None:
         self._images(self._inputs.png(), 3.5)
+
+    def webdataset(self) -> None:
+        folder = shards.photo_shards(self._inputs)
+        rivals = {
+            "webdataset": partial(shards.library_images, folder, PEER_SECONDS),
+            "DALI": partial(shards.dali_images, folder, PEER_SECONDS, False),
+            "DALI, antialias": partial(shards.dali_images, folder, PEER_SECONDS, True),
+        }
+        self._against(folder, rivals, dict.fromkeys(rivals, 2), transforms=CROP, access="sequential")
 
     def tensorflow(self) -> None:
         """Whether our tf.data loader is fair to tf.data."""

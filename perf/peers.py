@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from interleave import Measure
@@ -80,15 +80,28 @@ def tf_images(folder: Path, seconds: float, antialias: bool) -> Measure:
     )
 
 
+def dali_crop(stored: Any, antialias: bool) -> Any:
+    from nvidia.dali import fn
+
+    crops = fn.decoders.image_random_crop(stored, random_area=AREA, random_aspect_ratio=RATIO, num_attempts=10)
+    return fn.flip(fn.resize(crops, size=(SIDE, SIDE), antialias=antialias), horizontal=fn.random.coin_flip())
+
+
 def dali_images(folder: Path, seconds: float, antialias: bool) -> Measure:
     from nvidia.dali import Pipeline, fn
 
     with Pipeline(BATCH, CORES, device_id=None) as pipeline:
         stored, _ = fn.readers.file(files=files_of(folder), random_shuffle=True)
-        crops = fn.decoders.image_random_crop(stored, random_area=AREA, random_aspect_ratio=RATIO, num_attempts=10)
-        resized = fn.resize(crops, size=(SIDE, SIDE), antialias=antialias)
-        pipeline.set_outputs(fn.flip(resized, horizontal=fn.random.coin_flip()))
+        pipeline.set_outputs(dali_crop(stored, antialias))
     return steady_rate((pipeline.run() for _ in itertools.count()), BATCH, seconds, QUEUED_BATCHES)
+
+
+def pillow_crop(file: str | BinaryIO) -> np.ndarray:
+    from PIL import Image, ImageOps
+
+    photo = Image.open(file).convert("RGB")
+    crop = photo.resize((SIDE, SIDE), Image.Resampling.BILINEAR, random_box(photo.height, photo.width))
+    return np.array(ImageOps.mirror(crop) if random.getrandbits(1) else crop)
 
 
 class _PillowPhotos:
@@ -99,11 +112,7 @@ class _PillowPhotos:
         return 100 * len(self._paths)
 
     def __getitem__(self, number: int) -> np.ndarray:
-        from PIL import Image, ImageOps
-
-        photo = Image.open(self._paths[number % len(self._paths)]).convert("RGB")
-        crop = photo.resize((SIDE, SIDE), Image.Resampling.BILINEAR, random_box(photo.height, photo.width))
-        return np.array(ImageOps.mirror(crop) if random.getrandbits(1) else crop)
+        return pillow_crop(self._paths[number % len(self._paths)])
 
 
 def torch_images(folder: Path, seconds: float) -> Measure:

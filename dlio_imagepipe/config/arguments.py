@@ -5,7 +5,7 @@ import glob
 import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
@@ -14,6 +14,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, QuotedString
 from hydra.errors import HydraException
 
+from ..core.braces import with_braces
 from ..core.errors import ConfigError, suggestion
 from .composer import Composer, hydra_flags
 from .keys import DEFAULTS, LOADER, Values
@@ -25,6 +26,7 @@ MAX_POINTS = 10_000
 MAX_VALUE_LENGTH = 8192
 MAX_BRACKETS = 64
 
+_COMMA_OUTSIDE_BRACES = re.compile(r",(?![^{}]*\})")
 _HYDRA_IGNORED = ("verbose", "job.name", "job.chdir", "sweep.subdir", "job_logging", "hydra_logging")
 _NOT_SWEPT = ("task", "output", "repeats", "resume", "storage")
 
@@ -81,7 +83,7 @@ def read_flags(argv: Sequence[str]) -> argparse.Namespace:
 def read_overrides(words: Sequence[str], multirun: bool, composer: Composer) -> Overrides:
     """A key that is typed twice takes its last value, as in Hydra. Values come out in OmegaConf's syntax."""
     overrides, texts = Overrides(multirun, words), {}
-    for word in words:
+    for word in _with_shards_joined(words, overrides.warnings):
         typed, equals, text = word.partition("=")
         key = typed.lstrip("+")
         if key.startswith("~") and (ours := canonical(key[1:])) in DEFAULTS:
@@ -114,6 +116,18 @@ def read_overrides(words: Sequence[str], multirun: bool, composer: Composer) -> 
     return overrides
 
 
+def _with_shards_joined(words: Sequence[str], warnings: list[str]) -> Iterator[str]:
+    """A shell makes a word for each shard of an unquoted data=a-{0..9}.tar, and only the last would count."""
+    for is_data, group in itertools.groupby(words, lambda word: word.startswith("data=")):
+        run = list(group)
+        if is_data and len(set(run)) > 1:
+            if run[0].endswith(".tar") and len({re.sub(r"\d+", "0", word) for word in run}) == 1:
+                run = [with_braces(run)]
+            else:
+                warnings.append(f"data= is given {len(run):,} times, and only the last counts. Quote a brace range.")
+        yield from run
+
+
 def _folders(text: str) -> list[str]:
     """One folder as typed where there is such a folder, else a list of folders or patterns."""
     if os.path.exists(with_home(text)):
@@ -139,7 +153,9 @@ def _values(key: str, text: str, multirun: bool, composer: Composer) -> list[Any
         raise _needs_multirun(key, text)
     else:
         several = multirun and canonical(key) != "output" and not key.endswith("flush_command")
-        values = [None if each == "null" else each for each in (text.split(",") if several else [text])]
+        values = [
+            None if each == "null" else each for each in (_COMMA_OUTSIDE_BRACES.split(text) if several else [text])
+        ]
     return [value if _has_reference(str(value)) else escaped(value) for value in values]
 
 

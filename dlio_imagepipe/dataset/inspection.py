@@ -124,7 +124,7 @@ def _samples(index: Index, file: int) -> Iterator[NDArray | bytes]:
 
 def _look_into(index: Index, file: int, found: Inspection) -> None:
     path = index.path(file)
-    description = index.reader.describe(path)
+    description = index.reader.describe_start(path)
     spec = description.spec
     if spec and None not in spec.shape:
         shape, kind = spec.shape, spec.dtype.name

@@ -95,11 +95,13 @@ class Reader(ABC):
     other_names: ClassVar[str | None] = None  # a pattern for names that are samples too, but do not tell the format
     # Such files, as labels.csv, also lie beside the samples of other formats. They are samples only where they prevail.
     has_common_suffix: ClassVar[bool] = False
+    companion_suffixes: ClassVar[tuple[str, ...]] = ()  # NAME with such a suffix holds notes on the sample file NAME
 
     # What the files are like.
     one_sample_a_file: ClassVar[bool] = False
     is_image_file: ClassVar[bool] = False  # a file is one JPEG or PNG image; all such formats read each other's files
     is_record_stream: ClassVar[bool] = False  # stock loaders read several files at once, each from front to back
+    is_archive: ClassVar[bool] = False  # it holds files, which may also lie unpacked beside it
     may_link: ClassVar[bool] = False  # a file may present the samples of other files as its own
     has_checksums: ClassVar[bool] = False
     checksum_needs_decoding: ClassVar[bool] = False  # it covers the decoded bytes, so fetching alone cannot check it
@@ -114,7 +116,7 @@ class Reader(ABC):
     sample_fills_file: bool = True
 
     # Which of the frameworks' own readers can read the files, and what that reader must know.
-    framework_reader: ClassVar[Literal["file", "numpy", "tfrecord"] | None] = None
+    framework_reader: ClassVar[Literal["file", "numpy", "tfrecord", "tar"] | None] = None
     gzipped: ClassVar[bool] = False
 
     # How Python reads them.
@@ -181,6 +183,10 @@ class Reader(ABC):
     def describe(self, path: str) -> Description:
         """Find the samples of a file, without reading them where the format allows."""
         return Description(OpaqueLayout(count=1))
+
+    def describe_start(self, path: str) -> Description:
+        """For `task=inspect`. It may cover only the first samples, where finding all takes a pass over the file."""
+        return self.describe(path)
 
     @abstractmethod
     def open(self, path: str, opener: Opener, layout: Words | None) -> AbstractContextManager[ReadSamples]:

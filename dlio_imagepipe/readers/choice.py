@@ -50,7 +50,7 @@ def _words(name: str) -> list[str]:
     return re.findall(r"[a-z0-9]+", name.lower())
 
 
-def _listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str]) -> str:
     ordered = sorted(names)
     rest = f" and {len(ordered) - _MOST_LISTED:,} more" if len(ordered) > _MOST_LISTED else ""
     return ", ".join(ordered[:_MOST_LISTED]) + rest or "nothing"
@@ -99,12 +99,12 @@ def choose_key(
     remarks = [name for name in unreadable if data[name].is_text and data[name].is_minor and not only_labels]
     lost = [name for name in unreadable if _is_named_as_samples(name) or not (plausible or name in remarks)]
     if not numeric or (lost and not (has_arrays or preferred)):
-        advice = f" To read {_listed(numeric)} all the same, name it with key." if numeric else ""
+        advice = f" To read {listed(numeric)} all the same, name it with key." if numeric else ""
         found = _described(entries, lost if numeric else entries)
         raise BadFile(f"holds no numeric samples: it has {found}. Only numbers and images can be read.{advice}")
     candidates = plausible or named_as_data or numeric
     if len(candidates) > 1:
-        raise BadFile(f"has several candidates for the samples: {_listed(candidates)}. Name one with key.")
+        raise BadFile(f"has several candidates for the samples: {listed(candidates)}. Name one with key.")
     (key,) = candidates
     if rivals := [name for name in entries if name != key and _rivals(name, key, entries, name in data)]:
         doubt = f"but it also has {_described(entries, rivals)}"
@@ -130,7 +130,7 @@ def _rivals(name: str, key: str, entries: Mapping[str, Entry], could_be_data: bo
 
 
 def _described(entries: Mapping[str, Entry], names: Iterable[str]) -> str:
-    return _listed(f"{name} ({entries[name].content})" if entries[name].content else name for name in names)
+    return listed(f"{name} ({entries[name].content})" if entries[name].content else name for name in names)
 
 
 def _labels_key(name: str, key: str) -> bool:
@@ -164,12 +164,12 @@ def choose_label(
         if len(fitting) == 1:
             return chosen, []
         return chosen, [
-            f"gives its labels from {chosen!r}, but it also has {_listed(set(fitting) - {chosen})}. "
+            f"gives its labels from {chosen!r}, but it also has {listed(set(fitting) - {chosen})}. "
             f"Set {option('label_key', chosen)} if that is right, or another label_key."
         ]
     if usable:
         return None, [
-            f"has {_listed(usable)}, but no name that is surely the labels of {key!r}, so a sample gets its folder's "
+            f"has {listed(usable)}, but no name that is surely the labels of {key!r}, so a sample gets its folder's "
             f"label or -1. Set {option('label_key', min(usable))} to use them, or {NO_LABELS} to go without."
         ]
     unusable = [
@@ -190,9 +190,9 @@ def _nearest(key: str, names: list[str]) -> str:
     shared = {name: len(set(_words(name)) & set(_words(key))) for name in names}
     nearest = [name for name in names if shared[name] == max(shared.values())]
     if len(nearest) > 1:
-        raise BadFile(f"has several candidates for the labels: {_listed(nearest)}. Name one with label_key.")
+        raise BadFile(f"has several candidates for the labels: {listed(nearest)}. Name one with label_key.")
     return nearest[0]
 
 
 def missing(setting: str, name: str, names: Iterable[str]) -> BadFile:
-    return BadFile(f"has no {name!r}: it has {_listed(names)}. Every file must have the {setting}; name one that does.")
+    return BadFile(f"has no {name!r}: it has {listed(names)}. Every file must have the {setting}; name one that does.")

@@ -173,6 +173,7 @@ class RecordLayout:
     dtype: DTypeLike | None = None  # with the stored byte order
     shape: tuple[int | None, ...] = (None,)  # one side may be None, and then follows from each record's size
     framing: Framing = Framing.NONE
+    by_library: bool = False  # the engine can fetch the records, but only the reader can decode them
 
     def __post_init__(self) -> None:
         if self.sizes is not None and np.shape(self.sizes) != np.shape(self.offsets):
@@ -192,9 +193,25 @@ class RecordLayout:
             sizes = np.asarray(self.sizes, np.int64)
             gaps = np.diff(offsets) - sizes[:-1]
             ranges, fetched_bytes = [offsets, sizes], sizes.sum() + gaps[(gaps > 0) & (gaps <= _JOINED_GAP_BYTES)].sum()
-        header = _header(_RECORDS, self.count, 1, int(fetched_bytes) // max(self.count, 1), False)
+        header = _header(_RECORDS, self.count, 1, int(fetched_bytes) // max(self.count, 1), self.by_library)
         head = np.array([*header, self.framing, self.sizes is not None], np.int64)
         return np.concatenate([head, *ranges, np.array(self._content_words(), np.int64)])
+
+    @classmethod
+    def from_words(cls, words: Words) -> "RecordLayout":
+        """Only of a layout that has sizes and no framing."""
+        end = _BODY + 2 + 2 * words[_COUNT]
+        offsets, sizes = words[_BODY + 2 : end].reshape(2, -1)
+        if not words[end]:
+            return cls(offsets, sizes, by_library=bool(words[_BY_LIBRARY]))
+        kind, size, is_swapped, axes = words[end : end + 4].tolist()
+        shape = tuple(None if side < 0 else side for side in words[end + 4 :][:axes].tolist())
+        return cls(offsets, sizes, np.dtype(f"{chr(kind)}{size}").newbyteorder("S" if is_swapped else "="), shape)
+
+    def ranges(self, first: int, count: int) -> list[tuple[int, int]]:
+        """The offset and the size of each of these records. Only of a layout that has sizes."""
+        offsets, sizes = (np.asarray(each)[first : first + count].tolist() for each in (self.offsets, self.sizes))
+        return list(zip(offsets, sizes, strict=True))
 
     def _content_words(self) -> list[int]:
         if self.framing != Framing.NONE:

@@ -184,6 +184,10 @@ class Storage(ABC):
         """`open_raw` for a caller who will read this range first, so that opening need cost no request of its own."""
         return self.open_raw(path)
 
+    def cheap_gap_bytes(self, path: str) -> int:
+        """Reading over a gap of this size costs less than another request to a server."""
+        return 512 << 10
+
     def open(self, path: str) -> BinaryIO:
         """Seekable and buffered, as the built-in `open(path, "rb")`."""
         file = self.open_raw(path)

@@ -9,6 +9,7 @@ import queue
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,9 +17,10 @@ from . import durable, mounts, page_cache
 from .base import BulkWriter, Entry, File, FreeSpace, Kind, Status, Storage, Witness
 from .failures import raise_if_storage_failed
 from .lock import Lock
-from .witnesses import witness_of
+from .witnesses import LOCAL_TYPES, witness_of
 
 _KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder"}
+_LOCAL_GAP_BYTES = 16 << 10
 _WRITE_BUFFER_BYTES = 2 << 20  # gathers records into large writes
 
 
@@ -47,6 +49,9 @@ class PosixStorage(Storage):
 
     def open_raw(self, path: str) -> File:
         return _PosixFile(path)
+
+    def cheap_gap_bytes(self, path: str) -> int:
+        return _LOCAL_GAP_BYTES if _is_local(os.path.dirname(self.real_path(path))) else super().cheap_gap_bytes(path)
 
     def open(self, path: str) -> BinaryIO:
         return open(path, "rb")
@@ -122,6 +127,11 @@ class PosixStorage(Storage):
 
     def cached_pages(self, path: str) -> tuple[int, int]:
         return page_cache.cached_pages(path)
+
+
+@lru_cache(1024)
+def _is_local(folder: str) -> bool:
+    return mounts.mount_under(folder)["type"] in LOCAL_TYPES
 
 
 def _status(found: os.stat_result) -> Status:

@@ -15,6 +15,7 @@ from .base import Counters, Fetched, Witness
 _ALL = frozenset({"cold", "mixed", "warm"})
 _IN_MEMORY = ("tmpfs", "ramfs")
 _ON_A_DEVICE = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "vfat", "exfat", "squashfs", "erofs")
+LOCAL_TYPES = (*_IN_MEMORY, *_ON_A_DEVICE, "overlay", "zfs")
 _COMPRESSED = ("squashfs", "erofs")
 _NO_REAL_DEVICE = re.compile(r"/dev/(loop|z?ram|zd)\d|/dev/zvol/")  # memory may serve what is read from these
 # The ways by which each one's data enters a host. GPFS may reach its disks directly, and FUSE may do anything.

@@ -3,12 +3,13 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice, pairwise
 
 import numpy as np
 
+from ...core.braces import expand_braces, has_braces
 from ...core.errors import DataError
 from ...core.group import Group
 from ...readers import FORMATS, format_of, is_sample_name, reader_class
@@ -62,13 +63,24 @@ def locate(source: str | os.PathLike[str] | Iterable[str | os.PathLike[str]], gr
     if isinstance(source, str | bytes | os.PathLike):
         path = os.fsdecode(source)
         return kept(path, "source", group, lambda: group.first(lambda: _locate_path(path)))
-    files = tuple(absolute(os.fsdecode(file)) for file in source)
+    return _locate_files(map(os.fsdecode, source))
+
+
+def _is_range(path: str) -> bool:
+    """A file or a folder that really has braces in its name comes first."""
+    return has_braces(path) and not exists(absolute(path))
+
+
+def _locate_files(typed: Iterable[str]) -> Source:
+    files = tuple(absolute(file) for path in typed for file in (expand_braces(path) if _is_range(path) else [path]))
     if not files:
         raise DataError("The list of files is empty. Give at least one file, or a folder.")
     return Source(os.path.dirname(os.path.commonprefix(files)), files)  # noqa: RUF071, as commonpath spoils a URL
 
 
 def _locate_path(typed: str) -> Source:
+    if _is_range(typed):
+        return _locate_files([typed])
     path = absolute(typed)
     try:
         status = status_of(path) if typed else None
@@ -118,6 +130,7 @@ def _is_fresh(root: str, listing: Listing) -> bool:
 def _list_folder(root: str, kind: type[Reader] | None) -> Listing:
     tree = Tree(root)
     found, folders = _without_saved_listings(tree)
+    found = found if kind else found.select(~_companions(found.names))
     every = found.names
     format_name = _format_name(root, root, every, kind)
     is_sample = _sample_mask(root, every, kind or reader_class(format_name))
@@ -136,6 +149,7 @@ def _list_folder(root: str, kind: type[Reader] | None) -> Listing:
     if kind is None:  # Beside class folders, a picture is a logo or a plot.
         left_out = (path for path in others.encoded() if b"/" in path or not files.classes)
         warnings += name_warnings.about_left_out(root, left_out, format_name, lambda path: _format_of(root, path))
+        warnings += _about_more_archives(root, others, format_name, len(files.names))
     return Listing(
         format_name,
         files,
@@ -146,6 +160,26 @@ def _list_folder(root: str, kind: type[Reader] | None) -> Listing:
         tuple(class_warnings),
         tuple(name_warnings.about_class_folders(root, files)),
     )
+
+
+def _companions(names: ListedNames) -> np.ndarray:
+    """Files such as 00000.parquet beside 00000.tar, which would else be taken for the samples."""
+    found = np.zeros(len(names), bool)
+    for kind in map(reader_class, FORMATS):
+        for file in np.flatnonzero(names.ends_with(kind.companion_suffixes)).tolist():
+            main = os.path.splitext(names[file])[0] + kind.suffixes[0]
+            found[file] |= names[min(names.position(os.fsencode(main)), len(names) - 1)] == main
+    return found
+
+
+def _about_more_archives(root: str, others: ListedNames, format_name: str, samples: int) -> Iterator[str]:
+    """One preview picture is enough to decide the format of a folder of archives."""
+    for kind in map(reader_class, FORMATS):
+        if kind.is_archive and (count := int(others.ends_with(kind.suffixes).sum())) > samples:
+            yield (
+                f"{root} is read as {samples:,} {format_name} files, and its {count:,} archives are left out. Give "
+                f"format={kind.name} to read those, or format={format_name} to accept this."
+            )
 
 
 def _without_saved_listings(tree: Tree) -> tuple[FileList, list[bytes]]:

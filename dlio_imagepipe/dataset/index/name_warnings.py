@@ -116,7 +116,7 @@ def about_mixtures(root: str, names: ListedNames) -> tuple[list[str], list[str]]
                 else:
                     elsewhere.append(
                         f"{start} all read as samples of one dataset. Give the files that you mean: a list of them "
-                        "as source=, or one file or a folder of links as data=."
+                        "as source=, or one file, a brace range or a folder of links as data=."
                     )
                 break
     return as_classes, elsewhere

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
-from nvidia.dali import Pipeline, fn, tfrecord
+from nvidia.dali import Pipeline, __version__, fn, tfrecord
 
 from ...dataset.names import ListedNames
-from ...readers.layout import have_byte_ranges, record_offsets
+from ...readers.layout import RecordLayout, have_byte_ranges, record_offsets
 from ...readers.tfrecord import framed_example
 from ...storage import open_file
 from ...storage.failures import reading
@@ -32,6 +32,7 @@ from .graph import DTYPES, failures
 
 _LIST_SAMPLES = 1 << 14  # a longer epoch is several lists, which bounds memory and the time to the first batch
 _MAX_READER_BATCH = 64
+_MOST_OPEN_SHARDS = 64
 _BATCHES_AHEAD = 6  # more than the reader's queue, its batch in hand and the pipeline's queue hold together
 
 _Span = Sequence[int]
@@ -161,6 +162,34 @@ class Records(OwnReader):
         return super()._sample(data, label)
 
 
+class Shards(OwnReader):
+    """Lists a tar file once for each span, with a DALI index file of that span's images."""
+
+    name = "readers.webdataset"
+
+    def _read(self, spans: list[_Span], folder: Path) -> Generator[_Sample, None, None]:
+        """This reader holds all the files of its list open."""
+        for start in range(0, len(spans), _MOST_OPEN_SHARDS):
+            yield from super()._read(spans[start : start + _MOST_OPEN_SHARDS], folder)
+
+    def _outputs(self, spans: list[_Span], folder: Path, fillers: int, settings: Any) -> tuple[list[Any], list[str]]:
+        for file in {file for file, _, _ in spans}:
+            check_unchanged(self.job.index, file)
+        (folder / "filler").write_bytes(b"\0")
+        paths, members = [*self._paths(spans), str(folder / "filler")], [self._members(*span) for span in spans]
+        origins = [f"{path}:{at}:image" for path, each in zip(paths, members, strict=False) for at, _ in each]
+        index_paths = [folder / f"{number}.idx" for number in range(len(paths))]
+        for path, each in zip(index_paths, [*members, [(0, 1)] * fillers], strict=True):
+            path.write_text(f"v1.2 {len(each)}\n" + "".join(f"image {at} {size} image\n" for at, size in each))
+        images = fn.readers.webdataset(paths=paths, index_paths=list(map(str, index_paths)), ext=["image"], **settings)
+        return [images], origins
+
+    def _members(self, file: int, first: int, count: int) -> list[tuple[int, int]]:
+        layout = self.job.index.layout(file)
+        assert layout is not None
+        return RecordLayout.from_words(layout).ranges(first, count)
+
+
 def choose_reader(job: Job) -> OwnReader | str:
     """DALI's reader for this job, or why there is none."""
     index, reader = job.index, job.index.reader
@@ -176,6 +205,8 @@ def choose_reader(job: Job) -> OwnReader | str:
         return _arrays_reader(job)
     if reader.framework_reader == "tfrecord":
         return _records_reader(job)
+    if reader.framework_reader == "tar":
+        return _shards_reader(job)
     return f"DALI has no {reader.name} reader"
 
 
@@ -203,6 +234,17 @@ def _records_reader(job: Job) -> OwnReader | str:
     if not is_plain or spec is None or spec.dtype != np.uint8:
         return "readers.tfrecord is used only for uncompressed byte strings"
     return Records(job)
+
+
+def _shards_reader(job: Job) -> OwnReader | str:
+    spec = job.index.reader.spec
+    if job.index.layouts is None or job.access == "random":
+        return "readers.webdataset needs indexed files in sequential access"
+    if spec is None or not spec.encoded:
+        return "readers.webdataset is used only for images"
+    if tuple(map(int, __version__.split(".")[:2])) < (2, 4):
+        return "readers.webdataset may map files into memory before DALI 2.4, which hides its reads"
+    return Shards(job)
 
 
 def _offsets(job: Job, file: int) -> NDArray[np.int64]:

@@ -1,0 +1,115 @@
+"""How a shard's members form samples, and which of their fields holds the data."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from ...storage.failures import BadFile
+from .. import choice, npy_stream
+from .tar import Archive, Member
+
+IMAGES = ("jpg", "jpeg", "jpe", "jfif", "png")
+_METADATA_FOLDER = re.compile(r"(\./)?__[^/]*__/")
+
+
+@dataclass
+class Sample:
+    name: str
+    fields: dict[str, Member]
+    label: int | None = None
+    header: npy_stream.Header | None = None
+
+    def member(self, key: str) -> Member | None:
+        """`key` lists alternatives as the webdataset library does: "jpg;png"."""
+        return next(filter(None, map(self.fields.get, key.split(";"))), None)
+
+
+def walk(archive: Archive) -> Iterator[tuple[Sample, str]]:
+    """Each field as it is met, with its sample: the consecutive members of one name."""
+    sample = None
+    for member in archive.members():
+        folder, slash, base = member.name.rpartition("/")
+        stem, _, field = base.partition(".")
+        if not (stem and field) or _METADATA_FOLDER.match(member.name):  # no stem: hidden, such as macOS's ._NAME
+            continue
+        name, field = (folder + slash + stem).removeprefix("./"), field.lower()
+        if sample is None or sample.name != name:
+            sample = Sample(name, {})
+        if field in sample.fields:
+            raise BadFile(f"has the member {member.name!r} twice in a row. Give each sample a name of its own.")
+        sample.fields[field] = member
+        yield sample, field
+
+
+def runs(archive: Archive) -> Iterator[Sample]:
+    """Each sample once it has all its consecutive members."""
+    last = None
+    for sample, _ in walk(archive):
+        if last and sample is not last:
+            yield last
+        last = sample
+    if last:
+        yield last
+
+
+def joined(runs: Iterable[Sample]) -> list[Sample]:
+    """`tar` without --sort=name scatters a sample's members. A name that comes again with a field is a new sample."""
+    samples, latest = [], dict[str, Sample]()
+    for run in list(runs):
+        earlier = latest.get(run.name)
+        if earlier and earlier.fields.keys().isdisjoint(run.fields):
+            earlier.fields |= run.fields
+            earlier.label = earlier.label if run.label is None else run.label
+            earlier.header = earlier.header or run.header
+        else:
+            samples.append(run)
+            latest[run.name] = run
+    return samples
+
+
+def fields_of(samples: Iterable[Sample]) -> set[str]:
+    return {field for sample in samples for field in sample.fields}
+
+
+def field_names(key: str) -> str:
+    return ";".join(name.strip().lstrip(".") for name in key.lower().split(";"))
+
+
+def suffix_of(name: str) -> str:
+    return name.rpartition(".")[2].lower()
+
+
+def is_data(field: str) -> bool:
+    return suffix_of(field) in (*IMAGES, "npy")
+
+
+def holds_array(key: str) -> bool:
+    return all(suffix_of(field) == "npy" for field in key.split(";"))
+
+
+def choose_key(samples: list[Sample]) -> str:
+    """A field that is named only by an image's suffix comes first, and then stands for all such suffixes."""
+    fields = fields_of(samples)
+    plain = [
+        sample.fields.keys() & IMAGES for sample in joined(replace(one, fields=dict(one.fields)) for one in samples)
+    ]
+    if max(map(len, plain)) == 1:
+        return ";".join(IMAGES)
+    candidates = fields.intersection(IMAGES) or set(filter(is_data, fields))
+    if not candidates:
+        raise BadFile(
+            f"has no JPEG, PNG or NPY field, only {choice.listed(fields)}. Convert the samples, or name a field with "
+            "key to take its bytes."
+        )
+    if len(candidates) > 1:
+        raise BadFile(
+            f"has several candidates for the samples: {choice.listed(candidates)}. Name one with key. A member's "
+            "field is all that follows the first dot of its name."
+        )
+    return candidates.pop()
+
+
+def stored(member: Member) -> Member:
+    if member.offset < 0:
+        raise BadFile(f"has a link in place of the data of {member.name!r}. Pack it again with tar --dereference.")
+    return member
