@@ -35,6 +35,7 @@ def describe_job(config: Config, world: World) -> ShortSummary:
     start, memory, workflow = dlio.timestamp(), installed_memory_bytes() / 2**30, config.workload.workflow
     hosts = [each for each in world.gather((memory, os.cpu_count()) if world.host.rank == 0 else None) if each]
     return ShortSummary(
+        tag=config.tag,
         start=start,
         num_accelerators=world.size * (config.accelerators_per_rank if workflow.train or workflow.evaluation else 1),
         num_hosts=len(hosts),

@@ -78,13 +78,18 @@ def _tell_retries(world: World) -> None:
 
 def _run(config: Config, world: World) -> int:
     from ..benchmark.run import run
+    from ..studies.baseline import Baseline
 
+    baseline = Baseline(config, world, "sweep")
+    baseline.expect([{}])
     folder = output.new_folder(config, world)
     with output.removed_if_refused(folder, config, world):
         summary = run(config, world, folder)
+    baseline.compare([folder], folder)
     output.write_report([folder], folder, world)
+    regressed = baseline.judge()
     world.say(f"{'Results':<13}{folder}")
-    return strict.judge_run(world, summary) if config.strict else 0
+    return (config.strict and strict.judge_run(world, summary)) or regressed
 
 
 def _generate(config: Config, world: World) -> int:
@@ -114,8 +119,14 @@ def _inspect(config: Config, world: World) -> int:
 
 def _report(config: Config, world: World) -> int:
     """Without `results`, the report of `output` is rebuilt in place."""
+    from ..studies.baseline import Baseline
+
+    baseline = Baseline(config, world)
     folder = output.new_folder(config, world) if config.results else Path(config.output or "").absolute()
+    sources = [Path(name) for name in config.results] or [folder]
     with output.removed_if_refused(folder, config, world):
-        output.write_report([Path(name) for name in config.results] or [folder], folder, world)
+        baseline.compare(sources, folder)
+        output.write_report(sources, folder, world)
+    regressed = baseline.judge()
     world.say(f"The report is {folder / REPORT}")
-    return 0
+    return regressed

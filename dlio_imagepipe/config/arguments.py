@@ -28,7 +28,8 @@ MAX_BRACKETS = 64
 
 _COMMA_OUTSIDE_BRACES = re.compile(r",(?![^{}]*\})")
 _HYDRA_IGNORED = ("verbose", "job.name", "job.chdir", "sweep.subdir", "job_logging", "hydra_logging")
-_NOT_SWEPT = ("task", "output", "repeats", "resume", "storage")
+_NOT_SWEPT = {"task", "output", "repeats", "resume", "storage", "fail_on_regression"}
+_NOT_SWEPT |= {"baseline", "tolerance_percent", "latency_tolerance_percent"}
 
 
 @dataclass
@@ -145,14 +146,16 @@ def _values(key: str, text: str, multirun: bool, composer: Composer) -> list[Any
     is_free = is_text(KINDS.get(canonical(key))) and canonical(key) not in GROUP_KEYS.values()
     if not ((is_free and key != "workload.model") or (key == "workload" and not text.startswith("glob("))):
         return _parsed(key, text, multirun, composer)
-    if len(text) > 1 and text[0] in "'\"" and text[-1] == text[0] and text[0] not in text[1:-1]:
-        values: list[Any] = [text[1:-1]]
+    if key == "tag":  # its quotes and commas are a part of it
+        values: list[Any] = [None if text == "null" else text]
+    elif len(text) > 1 and text[0] in "'\"" and text[-1] == text[0] and text[0] not in text[1:-1]:
+        values = [text[1:-1]]
     elif multirun and "," in text and (text.startswith("choice(") or text[0] in "'\"" or text[-1] in "'\""):
         values = _parsed(key, text, multirun, composer)
     elif key == "workload" and "," in text and not multirun:
         raise _needs_multirun(key, text)
     else:
-        several = multirun and canonical(key) != "output" and not key.endswith("flush_command")
+        several = multirun and canonical(key) not in ("output", "baseline") and not key.endswith("flush_command")
         values = [
             None if each == "null" else each for each in (_COMMA_OUTSIDE_BRACES.split(text) if several else [text])
         ]

@@ -11,7 +11,8 @@ from .schema import Checkpoint, Config, Dataset, Model, Transformer, Workload
 
 
 def check_together(config: Config) -> None:
-    for key, folder in (("output", config.output or ""), *(("results", each) for each in config.results)):
+    folders = [("output", config.output or ""), ("baseline", config.baseline or "")]
+    for key, folder in (*folders, *(("results", each) for each in config.results)):
         if is_url(folder):
             raise ConfigError(f"{key}={folder} is a URL, but results are kept on a mounted file system. Give a folder.")
     if config.task == "report":

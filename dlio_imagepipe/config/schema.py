@@ -197,6 +197,11 @@ class Config:
     results: tuple[str, ...] = ()  # task=report: the folders to compare
     verify: bool = False  # task=inspect: read everything
     strict: bool = False
+    tag: str | None = None  # a free label
+    baseline: str | None = None  # an earlier result to compare with
+    tolerance_percent: float = 5
+    latency_tolerance_percent: float | None = 100  # None: latency is not compared
+    fail_on_regression: bool = False
     trace: bool = False
     repeats: Annotated[int, Range(1, 1000)] = 1
     resume: bool = False

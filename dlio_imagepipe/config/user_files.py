@@ -25,7 +25,7 @@ _PRESETS = Path(__file__).resolve().parents[1] / "conf" / "workload"
 _PRESET, _OWN = "workload/.", "own"
 _LATER = "later"  # the group of a preset that overrides earlier defaults, and so counts as a user's file
 _HYDRAS = {"defaults", "hydra"}
-_NOT_REPLAYED = ("changes", "warnings", "output", "resume")
+_NOT_REPLAYED = ("changes", "warnings", "output", "resume", "tag")
 
 
 class UserFiles(ConfigSource):

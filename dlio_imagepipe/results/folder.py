@@ -15,7 +15,8 @@ from .summary import SCHEMA_VERSION, ShortSummary, Summary
 
 SUMMARY, SETTINGS, LOG, REPORT, TRACE = "summary.json", "config.yaml", "dlio.log", "report.html", "trace.json"
 RESULTS, RESULTS_CSV = "results.json", "results.csv"  # of a study
-ALL_FILES = (SUMMARY, SETTINGS, LOG, REPORT, TRACE, RESULTS, RESULTS_CSV)
+COMPARISON = "comparison.json"
+ALL_FILES = (SUMMARY, SETTINGS, LOG, REPORT, TRACE, RESULTS, RESULTS_CSV, COMPARISON)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -50,14 +51,14 @@ def unwritable(path: Path, error: OSError) -> OSError:
 
 def read_summary(folder: Path) -> ShortSummary:
     """A `Summary`, if the run opened a dataset."""
-    return _read(folder / SUMMARY, lambda content: Summary if "setup" in content else ShortSummary)
+    return read_record(folder / SUMMARY, lambda content: Summary if "setup" in content else ShortSummary)
 
 
 def read_results(folder: Path) -> StudyResults:
-    return _read(folder / RESULTS, lambda content: RESULTS_OF_KIND.get(str(content.get("kind")), StudyResults))
+    return read_record(folder / RESULTS, lambda content: RESULTS_OF_KIND.get(str(content.get("kind")), StudyResults))
 
 
-def _read(path: Path, record_type: Callable[[dict[str, Any]], Any]) -> Any:
+def read_record(path: Path, record_type: Callable[[dict[str, Any]], Any]) -> Any:
     try:
         content = json.loads(path.read_bytes())
     except OSError as error:
@@ -66,7 +67,7 @@ def _read(path: Path, record_type: Callable[[dict[str, Any]], Any]) -> Any:
         raise DataError(f"{path} is not valid JSON ({error}). Restore it, or leave its folder out.") from error
     version = content.get("schema_version") if isinstance(content, dict) else None
     if not isinstance(version, int):
-        raise DataError(f"{path} was not written by dlio_imagepipe. Leave its folder out.")
+        raise DataError(f"{path} was not written by dlio_imagepipe. Leave its folder out, or give DLIO's as baseline=.")
     if version > SCHEMA_VERSION:
         raise DataError(f"{path} has schema_version {version}, newer than {SCHEMA_VERSION}. Upgrade dlio_imagepipe.")
     try:

@@ -24,6 +24,7 @@ def settings(summary: Summary) -> dict[str, str]:
     counts = f"{units.count(dataset.samples, 'sample')} in {units.count(dataset.files, 'file')}"
     size = ("about " if dataset.stored_bytes_estimated else "") + units.size(dataset.stored_bytes)
     return {
+        "Tag": summary.tag or "",
         "Workload": f"{setup.workload}: {accelerators}, batch {setup.batch_size:,}, {step}",
         "Data": f"{dataset.path} on {dataset.file_system['type']}",
         "Format": f"{dataset.format}: {counts}, {size}",

@@ -8,7 +8,7 @@ from msgspec import UNSET, Struct, UnsetType, field
 
 from .cache_state import checkpoint_doubt, common_state, doubt, is_in_memory, witness_names
 from .overview import checkpoint_limits
-from .summary import SCHEMA_VERSION, Conclusion, ShortSummary, Summary
+from .summary import SCHEMA_VERSION, Conclusion, Histograms, ShortSummary, Summary
 
 T = TypeVar("T")
 C = TypeVar("C", bound=Conclusion)
@@ -16,6 +16,8 @@ C = TypeVar("C", bound=Conclusion)
 RATE, EFFICIENCY = "samples_per_second", "samples_per_cpu_second"
 CHECKPOINT_WRITE, CHECKPOINT_READ = "checkpoint_write_bytes_per_second", "checkpoint_read_bytes_per_second"
 TRAITS = ("loader", "access", "decode", "cache", "bottleneck")
+LATENCIES = {f"{name}_{part}_seconds": (name, part) for name in Histograms.__struct_fields__ for part in ("p50", "p99")}
+LABELS = ("tag", "workload", "ranks", "hosts")
 
 
 class Figures(Struct, Generic[T], kw_only=True):
@@ -33,6 +35,14 @@ class Figures(Struct, Generic[T], kw_only=True):
     decode: bool | str | None = None
     cache: str | None = None
     bottleneck: str | None = None
+    wait_p50_seconds: T | None = None
+    wait_p99_seconds: T | None = None
+    open_p50_seconds: T | None = None
+    open_p99_seconds: T | None = None
+    read_p50_seconds: T | None = None
+    read_p99_seconds: T | None = None
+    first_byte_p50_seconds: T | None = None
+    first_byte_p99_seconds: T | None = None
 
     @property
     def reads_storage(self) -> bool:
@@ -42,7 +52,7 @@ class Figures(Struct, Generic[T], kw_only=True):
         return getattr(self, name)
 
 
-FIGURES = [name for name in Figures.__struct_fields__ if name not in TRAITS]
+FIGURES = [name for name in Figures.__struct_fields__ if name not in (*TRAITS, *LATENCIES)]
 
 
 def main_figure(rows: Sequence[Figures]) -> str:
@@ -62,6 +72,11 @@ class StudyRun(Figures[float]):
     in_memory: bool = False  # the storage itself is memory, so no setting can make a read cold
     retries: int | None = None  # this and `throttled` count timed requests to an object store
     throttled: int | None = None
+    start: str | None = None
+    tag: str | None = None
+    workload: str | None = None
+    ranks: int | None = None
+    hosts: int | None = None
 
     @classmethod
     def of(cls, summary: ShortSummary, folder: str) -> "StudyRun":
@@ -76,6 +91,9 @@ class StudyRun(Figures[float]):
             samples_per_cpu_second=1 / result.cpu_seconds_per_sample if result.cpu_seconds_per_sample else None,
             cache=result.cache,
             bottleneck=result.bottleneck if summary.per_epoch else None,
+            start=summary.start,
+            tag=summary.tag,
+            hosts=summary.num_hosts or None,
         )
         timed = [*summary.per_epoch, *(summary.per_eval if isinstance(summary, Summary) else ()), summary.checkpoint]
         if requests := [each.requests for each in timed if each and each.requests]:
@@ -87,6 +105,7 @@ class StudyRun(Figures[float]):
             run.checkpoint_write_bytes_per_second = checkpoint.write_bytes_per_second
             run.checkpoint_read_bytes_per_second = checkpoint.read_bytes_per_second
             run.cache, run.doubt = run.cache or checkpoint.cache, checkpoint_doubt(checkpoint)
+            run.ranks = checkpoint.ranks
             run.warnings = [f"Checkpoints: {limits}."] if (limits := checkpoint_limits(checkpoint)) else []
         if isinstance(summary, Summary):
             setup, dataset = summary.setup, summary.dataset
@@ -100,6 +119,9 @@ class StudyRun(Figures[float]):
             run.cache = run.cache if run.reads_storage else None
             run.witness, run.doubt = witness_names(summary), doubt(summary) or run.doubt
             run.in_memory = is_in_memory(summary)
+            run.workload, run.ranks = setup.workload, setup.ranks
+            for name, (call, part) in LATENCIES.items():
+                setattr(run, name, getattr(getattr(summary.histograms, call), f"{part}_seconds", None))
         return run
 
 
@@ -119,7 +141,7 @@ class Point(Figures[Range]):
     @classmethod
     def of(cls, settings: dict[str, str], runs: list[StudyRun], status: str, reason: str | None = None) -> "Point":
         point = cls(settings, status, reason, runs)
-        for name in FIGURES:
+        for name in (*FIGURES, *LATENCIES):
             if found := point.values(name):
                 setattr(point, name, Range(statistics.median(found), min(found), max(found)))
         for name in TRAITS:
@@ -131,6 +153,11 @@ class Point(Figures[Range]):
     def values(self, name: str) -> list[Any]:
         """A field of each run that has it."""
         return [value for run in self.runs if (value := getattr(run, name)) is not None]
+
+    def label(self, name: str) -> Any:
+        """A field that its runs share, unless the study was resumed with another value."""
+        found = list(dict.fromkeys(self.values(name)))
+        return " or ".join(map(str, found)) if found[1:] else next(iter(found), None)
 
     def median(self, name: str) -> float | None:
         return found.median if (found := self.figure(name)) else None
@@ -146,6 +173,15 @@ class Point(Figures[Range]):
         """Of two in the middle, the slower."""
         figure = main_figure(self.runs)
         return sorted(self.runs, key=lambda run: run.figure(figure) or 0)[(len(self.runs) - 1) // 2]
+
+    @property
+    def date(self) -> str | None:
+        """When its first run started, to the second."""
+        return min(found)[:19].replace("T", " ") if (found := self.values("start")) else None
+
+    @property
+    def folder(self) -> str | None:
+        return self.median_run.folder if self.runs else None
 
     @property
     def needed_bytes_per_second(self) -> float | None:
@@ -192,6 +228,7 @@ class StudyResults(Struct, Generic[C], kw_only=True):
     error: str | None = None
     conclusion: C | None = None
     kind: Literal["sweep", "diagnose", "scale"]
+    tag: str | None = None
     start: str
     workload: str
     ranks: int

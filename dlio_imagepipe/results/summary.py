@@ -324,6 +324,7 @@ class ShortSummary(Struct, kw_only=True):
     schema_version: int = SCHEMA_VERSION
     status: str = "failed"  # until the run ends, so that a killed job leaves a true file
     error: str | None = None
+    tag: str | None = None
     start: str
     end: str | None = None
     result: Result = field(default_factory=Result)

@@ -10,7 +10,18 @@ from msgspec import UNSET
 
 from ..core import units
 from .comparison import short_key
-from .study_results import CHECKPOINT_READ, CHECKPOINT_WRITE, EFFICIENCY, FIGURES, RATE, TRAITS, Point, main_figure
+from .study_results import (
+    CHECKPOINT_READ,
+    CHECKPOINT_WRITE,
+    EFFICIENCY,
+    FIGURES,
+    LABELS,
+    LATENCIES,
+    RATE,
+    TRAITS,
+    Point,
+    main_figure,
+)
 from .summary import Host, Pass
 from .wording import fetched_range, per_second, percent
 
@@ -68,20 +79,39 @@ def swept_keys(points: Sequence[Point]) -> list[str]:
     return list(dict.fromkeys(key for point in points for key in point.settings))
 
 
+def _settings(points: Sequence[Point]) -> list[Column]:
+    swept = (column(short_key(key), [point.settings.get(key) for point in points]) for key in swept_keys(points))
+    return [each for columns in swept for each in columns]
+
+
+def of_origins(points: Sequence[Point]) -> list[Column]:
+    """When and where each point ran. As a part of `of_points` it would not fit a terminal."""
+    keys = swept_keys(points)
+    labels = (column(name, [point.label(name) for point in points]) for name in LABELS if name not in keys)
+    return [
+        *_settings(points),
+        *column("date", (point.date for point in points)),
+        *(each for columns in labels for each in columns),
+        *column("folder", (point.folder for point in points)),
+    ]
+
+
 def of_points(points: Sequence[Point]) -> list[Column]:
     def figure(heading: str, name: str, show: Callable[[float], str]) -> list[Column]:
         spreads = [point.spread_percent(name) for point in points if name == main]
         return column(heading, (point.median(name) for point in points), show) + column("spread", spreads, percent)
 
     main, statuses = main_figure(points), [point.status for point in points]
-    swept = (column(short_key(key), [point.settings.get(key) for point in points]) for key in swept_keys(points))
     return [
-        *(each for columns in swept for each in columns),
+        *_settings(points),
         *column("status", [] if set(statuses) == {"complete"} else statuses),
         *figure("samples/s", RATE, units.number),
         *figure("utilisation", "au_percent", percent),
         *figure("read", "read_bytes_per_second", per_second),
         *column("one accelerator needs", (point.needed_bytes_per_second for point in points), per_second),
+        *figure("wait p99", "wait_p99_seconds", units.duration),
+        *figure("read p50", "read_p50_seconds", units.duration),
+        *figure("read p99", "read_p99_seconds", units.duration),
         *figure("checkpoint write", CHECKPOINT_WRITE, per_second),
         *figure("checkpoint read", CHECKPOINT_READ, per_second),
         *column("retried", (point.retries for point in points), "{:,}".format),
@@ -121,7 +151,9 @@ def _csv_row(point: Point, keys: list[str]) -> dict[str, Any]:
     for name in (*TRAITS, "outcome", "reason", "needed_bytes_per_second", "shrunk_by", "retries", "throttled"):
         if (value := getattr(point, name)) is not UNSET:
             row.setdefault(name, value)  # a swept key of the same name keeps its column
-    return row
+    later = {name: point.median(name) for name in LATENCIES} | {name: point.label(name) for name in LABELS}
+    later |= {"date": point.date, "folder": point.folder}
+    return row | {name: value for name, value in later.items() if name not in row}
 
 
 def _inert(cell: Any) -> Any:

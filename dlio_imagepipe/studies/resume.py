@@ -1,6 +1,5 @@
 """What `resume=true` takes over from an earlier job: its finished runs, provided that they measured the same thing."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +9,11 @@ from ..config import Config, to_yaml
 from ..core.errors import ConfigError
 from ..dataset.index.table import Index
 from ..results.folder import REPORT, RESULTS, RESULTS_CSV, SETTINGS, read_summary
+from ..results.settings import NO_EFFECT, flat
 from ..results.study_results import Point
 from ..results.summary import Summary
 from .files import read_with_journal
 
-_FREE_TO_CHANGE = ("output", "resume", "repeats", "strict", "max_accelerators_per_rank", "changes", "warnings")
 _FIX = "Repeat the earlier command, or start afresh with another output=FOLDER."
 
 
@@ -36,11 +35,11 @@ def left_out(folder: Path, name: str) -> ConfigError:
 def check_same(folder: Path, config: Config, ranks: int, hosts: int) -> None:
     """`folder` is a finished run's."""
     try:
-        before = dict(_flat(yaml.safe_load((folder / SETTINGS).read_bytes())))
+        before = dict(flat(yaml.safe_load((folder / SETTINGS).read_bytes())))
     except (OSError, yaml.YAMLError) as error:
         raise ConfigError(f"The settings of {folder} cannot be read ({error}). {_FIX}") from error
     # A setting that was added after the earlier run had, in effect, its default there.
-    defaults, now = (dict(_flat(yaml.safe_load(to_yaml(each)))) for each in (Config(), config))
+    defaults, now = (dict(flat(yaml.safe_load(to_yaml(each)))) for each in (Config(), config))
     if not config.workload.model.has_layers or not config.workload.workflow.checkpoint:
         defaults |= {key: now[key] for key in now if key.startswith("workload.model.")}  # they have no effect
     before = {key: value for key, value in defaults.items() if key in now} | before
@@ -60,16 +59,8 @@ def check_same_dataset(folder: Path, index: Index) -> None:
 
 def _compare(folder: Path, before: dict[str, Any], now: dict[str, Any]) -> None:
     for key in before | now:
-        if key.split(".")[0] not in _FREE_TO_CHANGE and before.get(key) != now.get(key):
+        if key.split(".")[0] not in NO_EFFECT and before.get(key) != now.get(key):
             raise ConfigError(
                 f"resume=true would mix unlike runs: {key} is {now.get(key)}, but was {before.get(key)} in {folder}. "
                 + _FIX
             )
-
-
-def _flat(settings: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    if not isinstance(settings, dict):
-        yield prefix.removesuffix("."), settings
-        return
-    for key, value in settings.items():
-        yield from _flat(value, f"{prefix}{key}.")

@@ -82,7 +82,8 @@ def _job(sweep: PluginSweep, node: DictConfig) -> float:
     trial = Trial(point.swept, point.config, point.refusal)
     if point.config:
         use_storage(point.config.storage, point.config.credentials)
-        config, watchdog = replace(point.config, output=str(folder), strict=False), world.watchdog
+        config = replace(point.config, output=str(folder), strict=False, baseline=None, fail_on_regression=False)
+        watchdog = world.watchdog
         with (
             world.aborter.listening(),
             holding_claims(world),

@@ -21,6 +21,7 @@ from ..results.folder import read_summary
 from ..results.study_results import Point, StudyResults, StudyRun
 from ..results.summary import MOST_SKIPPED_PERCENT, Conclusion, Summary
 from . import resume
+from .baseline import Baseline
 from .files import StudyFiles
 from .starting_state import release_memory, set_cache
 from .trial import Trial, folder_name
@@ -29,15 +30,27 @@ Settings = frozenset[tuple[str, str]]
 
 
 class Study:
-    def __init__(self, kind: Literal["sweep", "diagnose", "scale"], config: Config, world: World) -> None:
+    def __init__(
+        self,
+        kind: Literal["sweep", "diagnose", "scale"],
+        config: Config,
+        world: World,
+        baseline: Baseline | None = None,
+    ) -> None:
         if config.resume and config.output is None:
             raise ConfigError("resume=true needs the folder of the job to resume: output=FOLDER.")
         self.trials: list[Trial] = []
+        self._baseline = baseline or Baseline(config, world, kind)
         self.folder = output.new_folder(config, world)
         self._kind, self._config, self._world = kind, config, world
         self._hosts = int(world.total(world.host.rank == 0))
         results: StudyResults = StudyResults(
-            kind=kind, start=dlio.timestamp(), workload=config.workload.name, ranks=world.size, points=[]
+            kind=kind,
+            tag=config.tag,
+            start=dlio.timestamp(),
+            workload=config.workload.name,
+            ranks=world.size,
+            points=[],
         )
         self._files = StudyFiles(self.folder, results, self.points)
         self._earlier: dict[Settings, list[Point]] = {}  # finished points that no trial has taken over yet
@@ -110,20 +123,24 @@ class Study:
         """Returns the exit status. `missed` says why the threshold counts as missed, if it does."""
         world, points = self._world, self.points()
         world.first(lambda: self._files.save(conclusion))
+        self._baseline.compare([self.folder], self.folder)
         output.write_report([self.folder], self.folder, world)
-        world.say("\n".join(["", *tables.as_lines(tables.of_points(points)), ""]))
+        for table in (tables.of_origins(points), tables.of_points(points)):
+            world.say("\n".join(["", *tables.as_lines(table)]))
+        world.say()
         world.say(conclusion.headline, "bold")
         for sentence in conclusion.evidence:
             if sentence.removeprefix("Warning: ") not in self._warned:
                 world.say(sentence)
         if conclusion.override:
             world.say(f"{'Best' if self._kind == 'sweep' else 'Try':<13}{conclusion.override}", "bold")
+        regressed = self._baseline.judge()
         world.say(f"{'Results':<13}{self.folder}")
         message = missed and f"strict=true demands the utilisation threshold, but {missed}."
         if skipping := "; ".join(comparison.label(point.settings) for point in points if point.skipped_much):
             message = f"strict=true cannot pass: over {MOST_SKIPPED_PERCENT}% was skipped as damaged by {skipping}."
         shrunken = any(point.shrunk_by for point in points)
-        return strict.exit_status(world, message, shrunken=shrunken) if self._config.strict else 0
+        return (self._config.strict and strict.exit_status(world, message, shrunken=shrunken)) or regressed
 
     def _warn(self, warnings: Sequence[str]) -> None:
         """The runs print nothing, so the study gives each of their warnings once."""
@@ -166,7 +183,9 @@ class Study:
         repeat = f"repeat{len(trial.runs) + 1}" if self._config.repeats > 1 else ""
         folder = world.first(lambda: self._new_run_folder(trial, repeat))
         with output.removed_if_refused(folder, config, world):
-            return StudyRun.of(run(config, world, folder, quiet=True), folder.name)
+            done = StudyRun.of(run(config, world, folder, quiet=True), folder.name)
+        done.workload = config.workload.name  # a summary of checkpoints alone lacks it
+        return done
 
     def _new_run_folder(self, trial: Trial, suffix: str) -> Path:
         """A run that an earlier job did not finish keeps its folder."""

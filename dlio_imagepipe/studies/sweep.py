@@ -9,6 +9,7 @@ from ..config import Config, Point
 from ..core.errors import ConfigError
 from ..mpi.world import World
 from ..results import comparison
+from .baseline import Baseline
 from .study import Study
 from .trial import Trial, folder_name
 
@@ -16,7 +17,9 @@ from .trial import Trial, folder_name
 def sweep(points: Sequence[Point], config: Config, world: World) -> int:
     """`config` is that of the first point that can run."""
     trials = [Trial(point.swept, point.config, point.refusal) for point in points]
-    with Study("sweep", config, world).running() as study:
+    baseline = Baseline(config, world, "sweep")
+    baseline.expect([point.swept for point in points])
+    with Study("sweep", config, world, baseline).running() as study:
         study.add(trials)
         study.measure(trials)
         return conclude(study, [trial.label for trial in trials if missed(trial)])
@@ -43,7 +46,10 @@ def each_by_itself(
     points: Sequence[Point], config: Config, world: World, perform: Callable[[Config, World], int]
 ) -> int:
     """Tasks other than `run` have no common table. Those with results get a subfolder a point."""
-    folder = new_folder(config, world) if config.task in ("diagnose", "scale") else None
+    are_studies = config.task in ("diagnose", "scale")
+    if are_studies and config.baseline:
+        raise ConfigError(f"One baseline cannot serve a sweep of task={config.task}. Compare each with task=report.")
+    folder = new_folder(config, world) if are_studies else None
     statuses = []
     for place, point in enumerate(points):
         world.say(f"\n{comparison.label(point.swept)}", "bold")

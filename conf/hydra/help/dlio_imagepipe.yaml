@@ -19,6 +19,8 @@ template: |
   size=             quick for a laptop; full for 5 times the hosts' memory, in workload.dataset.data_folder
   data=             An existing dataset, which is never written to
   output=           The folder for the results
+  tag=              A label for them
+  baseline=         An earlier result, ours or DLIO's; fail_on_regression=true fails the job if this one is worse
 
   -m, --multirun    Sweep the keys that have several values: a,b,c or range(1,5)
   --config-dir DIR  Your own workloads (DLIO's too), experiments, and plug-ins in format/ and loader/

@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from ...core import units
 from ...core.text import printable
 from .. import cache_state, comparison, overview, tables, wording
-from ..folder import write_text
+from ..changes import Changes
+from ..folder import COMPARISON, read_record, write_text
+from ..sources import Run, Study, find_sources
 from ..study_results import Diagnosis, Point, Ranking, Scaling, StudyRun
 from ..summary import Conclusion, Summary
 from . import run_charts, study_charts
-from .sources import Run, Study, find_sources
 
 _STUDY_TITLES = {"sweep": "Sweep", "diagnose": "Diagnosis", "scale": "Scaling"}
 _SYSTEM_HEADINGS = ("results", "workload", "accelerators", "hosts", "format", "loader", "file system", "data")
@@ -24,6 +25,8 @@ def write_report(folders: Sequence[Path], destination: Path) -> None:
     """`destination` is the file. A folder without readable results is a `DataError`."""
     first, *others = sources = find_sources(folders)
     content = _comparison(sources) if others else _run(first) if isinstance(first, Run) else _study(first)
+    if (compared := destination.with_name(COMPARISON)).exists():
+        content["changes"] = read_record(compared, lambda _: Changes)
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -120,7 +123,14 @@ def _comparison(sources: Sequence[Run | Study]) -> dict[str, Any]:
 def _points_of(source: Run | Study) -> list[Point]:
     name = {"run": source.name}
     if isinstance(source, Study):
-        return [replace(point, settings=name | point.settings) for point in source.results.points]
+        return [
+            replace(
+                point,
+                settings=name | point.settings,
+                runs=[replace(run, folder=f"{source.name}/{run.folder}") for run in point.runs],
+            )
+            for point in source.results.points
+        ]
     return [Point.of(name, [StudyRun.of(source.summary, source.name)], source.summary.status, source.summary.error)]
 
 

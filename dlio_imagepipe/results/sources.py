@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...core.errors import DataError
-from ..folder import RESULTS, SUMMARY, read_results, read_summary
-from ..study_results import Point, StudyResults
-from ..summary import ShortSummary
+from ..core.errors import DataError
+from .folder import RESULTS, SUMMARY, read_results, read_summary
+from .study_results import Point, StudyResults
+from .summary import ShortSummary
 
 
 @dataclass(frozen=True)
 class Run:
     name: str
+    folder: Path
     summary: ShortSummary
 
 
@@ -35,7 +36,9 @@ def find_sources(paths: Sequence[Path]) -> list[Run | Study]:
     found = {folder.resolve(): folder for path in paths for folder in _results_folders(path.expanduser())}
     folders = [Path(os.path.abspath(folder)) for folder in found.values()]
     return [
-        Study(name, folder, read_results(folder)) if (folder / RESULTS).exists() else Run(name, read_summary(folder))
+        Study(name, folder, read_results(folder))
+        if (folder / RESULTS).exists()
+        else Run(name, folder, read_summary(folder))
         for name, folder in zip(_short_names(folders), folders, strict=True)
     ]
 
