@@ -11,10 +11,6 @@ class StorageError(DataError):
     """The storage failed on a file that may be sound. It is never skipped. The message names the file and the errno."""
 
 
-class TransientError(StorageError):
-    """A failure of the storage that may pass, such as a timeout. It is the only kind that a store may retry."""
-
-
 class ConfigError(ValueError):
     """A setting is invalid, or settings cannot work together. The message gives the value, the rule and the fix."""
 

@@ -1,7 +1,6 @@
-"""Turns what goes wrong in a file into an error that names it, of one of three kinds.
+"""Turns what goes wrong in a file into an error that names it.
 
-A `DataError` blames the file, and only it may be skipped. A `StorageError` blames the storage, and a
-`TransientError` is one that may pass.
+A `DataError` blames the file, and only it may be skipped. A `StorageError` blames the storage.
 """
 
 import errno
@@ -10,7 +9,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..core.errors import ConfigError, DataError, StorageError, TransientError
+from ..core.errors import ConfigError, DataError, StorageError
 from ..core.limits import MAX_DEFLATE_RATIO, MAX_EXTENT_BYTES
 
 # The file has vanished, or it holds an offset or a link that cannot be followed. Any other errno says nothing about
@@ -18,7 +17,6 @@ from ..core.limits import MAX_DEFLATE_RATIO, MAX_EXTENT_BYTES
 _ERRNOS_OF_THE_FILE = frozenset(
     (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL, errno.EOVERFLOW)
 )
-_ERRNOS_THAT_PASS = frozenset((errno.EAGAIN, errno.EBUSY, errno.ETIMEDOUT, errno.ECONNRESET, errno.ECONNABORTED))
 _ADVICE = {
     errno.EMFILE: "Raise `ulimit -n`, or lower reader.read_threads",
     errno.EACCES: "The file may be sound, so it is never skipped. Check its permissions and your credentials",
@@ -88,8 +86,7 @@ def raise_unless_forbidden(path: str | bytes | os.PathLike[str], error: Exceptio
 def storage_error(path: str, number: int) -> StorageError:
     name = errno.errorcode.get(number, f"errno {number}")
     advice = _ADVICE.get(number, "The file may be sound, so it is never skipped. Check the storage and this host")
-    kind = TransientError if number in _ERRNOS_THAT_PASS else StorageError
-    return kind(f"{path} cannot be read: {os.strerror(number)} ({name}). {advice}.")
+    return StorageError(f"{path} cannot be read: {os.strerror(number)} ({name}). {advice}.")
 
 
 def _errno_of(error: BaseException) -> int | None:

@@ -10,7 +10,7 @@ import pytest
 from memory_storage import MemoryStorage
 
 from dlio_imagepipe import storage
-from dlio_imagepipe.core.errors import ConfigError, DataError, StorageError, TransientError
+from dlio_imagepipe.core.errors import ConfigError, DataError, StorageError
 from dlio_imagepipe.storage import exists, is_file, is_folder, open_file, status_of, storage_for
 from dlio_imagepipe.storage.failures import reading
 
@@ -180,9 +180,9 @@ def test_an_unknown_scheme_is_refused_and_a_colon_in_a_name_is_not():
 
 
 @pytest.mark.parametrize(
-    ("number", "kind"), [(errno.ENOENT, DataError), (errno.ETIMEDOUT, TransientError), (errno.EIO, StorageError)]
+    ("number", "kind"), [(errno.ENOENT, DataError), (errno.ETIMEDOUT, StorageError), (errno.EIO, StorageError)]
 )
-def test_an_errno_gives_one_of_three_kinds_of_error(number, kind):
+def test_an_errno_blames_the_file_or_the_storage(number, kind):
     with pytest.raises(DataError, match="some/file") as raised, reading("some/file"):
         raise OSError(number, os.strerror(number))
     assert type(raised.value) is kind

@@ -14,7 +14,7 @@ from s3_fixtures import keys_below, uploads_below
 from s3_server import BUCKET, SECRET_KEY
 
 from dlio_imagepipe import ImagePipe, storage
-from dlio_imagepipe.core.errors import ConfigError, DataError, StorageError, TransientError
+from dlio_imagepipe.core.errors import ConfigError, DataError, StorageError
 from dlio_imagepipe.dataset.generate.ensure import ensure_dataset
 from dlio_imagepipe.dataset.manifest import MANIFEST_NAME, read_manifest
 from dlio_imagepipe.dataset.recipe import Recipe
@@ -189,7 +189,7 @@ def test_a_passing_failure_is_retried_and_counted_until_the_attempts_are_spent(s
     assert (counts.requests, counts.retries, counts.throttled) == (len(proxy.requests), 2, 2 * (fault == "slow_down"))
     assert counts.received_bytes == 5000 and counts.backoff_seconds > 0 and len(proxy.requests) == 3
     proxy.inject(getattr(s3_proxy, fault), math.inf)
-    with pytest.raises(TransientError, match=r"in 3 attempts: .*storage\.max_attempts"):
+    with pytest.raises(StorageError, match=r"in 3 attempts: .*storage\.max_attempts"):
         get(path)
 
 

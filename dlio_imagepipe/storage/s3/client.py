@@ -22,7 +22,7 @@ from botocore.parsers import ResponseParserError
 from botocore.utils import parse_timestamp
 from urllib3.exceptions import HTTPError
 
-from ...core.errors import ConfigError, StorageError, TransientError
+from ...core.errors import ConfigError, StorageError
 from ..requests import READS, WRITES, RequestLog
 from .settings import S3Settings, checked_endpoint
 
@@ -148,7 +148,7 @@ class Client:
             log.count_retry(pause)
             time.sleep(pause)
         advice = "The server throttles: use fewer threads" if throttled else "Check the endpoint and the network"
-        raise TransientError(f"{failed} in {attempt} attempts: {cause}. {advice}, or raise storage.max_attempts.")
+        raise StorageError(f"{failed} in {attempt} attempts: {cause}. {advice}, or raise storage.max_attempts.")
 
     def _attempt(self, log: RequestLog, call: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
         answer: dict[str, Any] = call(**arguments)
