@@ -81,5 +81,6 @@ def recipe_of(dataset: Dataset, files: int) -> Recipe:
             chunk_shape=dataset.chunk_shape,
             dlio_layout=dataset.dlio_layout,
             samples_per_data_file=dataset.samples_per_data_file,
+            num_dset_per_record=dataset.num_dset_per_record,
         ),
     )

@@ -10,6 +10,7 @@ from ..core.group import Group
 from ..dataset.index import Index, eval_folder, open_index, training_classes, with_hidden_links
 from ..mpi.world import World
 from ..readers.base import ReadOptions
+from ..readers.hdf5.parts import key_of_parts
 from ..transforms import narrowing_warnings
 from .data import locate, on_each_copy
 from .pipes import plugin_of, transforms_of
@@ -45,7 +46,12 @@ def index_split(config: Config, world: World, root: str, split: Split) -> Index:
             folder,
             format=None if plugin else dataset.format,
             reader=plugin,
-            options=ReadOptions(dataset.key, dataset.label_key, dataset.sample_axis, reader.checksum),
+            options=ReadOptions(
+                dataset.key or key_of_parts(dataset.num_dset_per_record),
+                dataset.label_key,
+                dataset.sample_axis,
+                reader.checksum,
+            ),
             one_sample_a_file=dataset.num_samples_per_file == 1,
             classes=classes,
             label_file=dataset.label_file,

@@ -24,6 +24,7 @@ SPELLINGS: Mapping[str, str] = {
     DATASET + "record_length": DATASET + "record_length_bytes",
     DATASET + "record_length_stdev": DATASET + "record_length_bytes_stdev",
     DATASET + "record_length_resize": DATASET + "record_length_bytes_resize",
+    DATASET + "hdf5.num_dset_per_record": DATASET + "num_dset_per_record",
     DATASET + "batch_size": READER + "batch_size",
     DATASET + "batch_size_eval": READER + "batch_size_eval",
     **{time: time + ".mean" for time in _TIMES},
@@ -50,6 +51,7 @@ _SHARD_KEYS = (
 _SHUFFLES = {"seed": True, "random": True}
 _OUR_VALUES: Mapping[str, Mapping[str, Any]] = {
     DATASET + "compression": {"zip": "gzip", "null": "none"},
+    DATASET + "num_dset_per_record": {"null": 1},
     READER + "data_loader": {"native_dali": "dali"},
     READER + "file_shuffle": _SHUFFLES,
     READER + "sample_shuffle": _SHUFFLES,
@@ -102,7 +104,6 @@ UNHONOURED: Mapping[str, Unhonoured] = {
     DATASET + "data_gen_method": Unhonoured("the generator has its own source of random bytes"),
     DATASET + "record_element_bytes": Unhonoured("record_element_type gives an element's size"),
     DATASET + "hdf5.max_shape": Unhonoured("generated arrays never grow"),
-    DATASET + "hdf5.num_dset_per_record": Unhonoured("a sample lies in one array", "always", (1,)),
     READER + "dont_use_mmap": Unhonoured("files are read, never mapped, so that bytes can be counted", ours=(True,)),
     **_each(READER, "multiprocessing_context pin_memory persistent_workers data_loader_sampler", _BY_LOADER),
     **_each(READER, "reader_classname data_loader_classname", _PLUGIN),
@@ -168,6 +169,9 @@ def _chunking(values: Values) -> Values:
     samples, shape = DATASET + "chunk_samples", DATASET + "chunk_shape"
     axes = len(values[DATASET + "record_dims"]) or 2
     if dims := values.get(DATASET + "hdf5.chunk_dims"):
+        parts = values[DATASET + "num_dset_per_record"]
+        if parts > 1 and values[DATASET + "record_dims"][:1] == (parts,) and len(dims) == axes:
+            dims = (dims[0], 1, *dims[1:])  # such parts lack the sample's first axis
         return {samples: dims[0], shape: dims[1:]} if len(dims) > axes else {samples: 1, shape: dims}
     if not values.get(DATASET + "enable_chunking"):
         return {}

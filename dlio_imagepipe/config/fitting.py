@@ -19,7 +19,14 @@ FILES = DATASET + "num_files_train"
 EVAL_FILES = DATASET + "num_files_eval"
 PER_FILE = DATASET + "num_samples_per_file"
 LENGTH = DATASET + "record_length_bytes"
-_STORAGE_SETTINGS = ("compression", "byte_shuffle", "chunk_samples", "chunk_shape", "samples_per_data_file")
+_STORAGE_SETTINGS = (
+    "compression",
+    "byte_shuffle",
+    "chunk_samples",
+    "chunk_shape",
+    "samples_per_data_file",
+    "num_dset_per_record",
+)
 
 
 def fit_to_data(values: Values, given: Values) -> list[str]:
@@ -31,6 +38,7 @@ def fit_to_data(values: Values, given: Values) -> list[str]:
         raise ConfigError(f"data={values['data']} and {folder}={given[folder]} name two datasets. Give only one.")
     values.update({WORKFLOW + "generate_data": False, folder: None, FILES: None, EVAL_FILES: 0})
     values.update({key: given.get(key) for key in (PER_FILE, "size")})
+    values[DATASET + "num_dset_per_record"] = given.get(DATASET + "num_dset_per_record", 1)
     if FORMAT not in given and values[DATASET + "reader"] is None:
         values[FORMAT] = None
     unused = [key for key in (FILES, EVAL_FILES) if given.get(key)]

@@ -96,6 +96,7 @@ class Dataset:
     chunk_samples: Count | None = None
     chunk_shape: tuple[Count, ...] | None = None
     samples_per_data_file: Count | None = None  # each file is then a master, which links to data files of this many
+    num_dset_per_record: Count = 1  # HDF5 datasets among which a sample's first axis is divided
     dlio_layout: bool = False
     key: str | None = None
     label_key: str | None = None

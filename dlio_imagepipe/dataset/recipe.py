@@ -50,8 +50,9 @@ class Recipe:
     def as_json(self) -> dict[str, Any]:
         """A setting that the first release lacked is left out unless it is used, so that its digests still hold."""
         fields = asdict(self)
-        if self.write.samples_per_data_file is None:
-            del fields["write"]["samples_per_data_file"]
+        for name in ("samples_per_data_file", "num_dset_per_record"):
+            if getattr(self.write, name) == getattr(WriteOptions, name):
+                del fields["write"][name]
         return fields
 
     @property

@@ -33,6 +33,7 @@ class WriteOptions:
     chunk_shape: tuple[int, ...] | None = None  # a chunk's extent within a sample; None: all of it
     dlio_layout: bool = False  # DLIO's array names, sample axis and raw records
     samples_per_data_file: int | None = None  # each file is then a master, which links to data files of this many
+    num_dset_per_record: int = 1  # HDF5 datasets among which a sample's first axis is divided
 
 
 @dataclass(frozen=True)

@@ -122,6 +122,8 @@ def _check(recipe: Recipe) -> None:
         )
     if recipe.data_files_each and not reader.may_link:
         raise ConfigError(f"A {recipe.format} file cannot link to data files. Leave samples_per_data_file out.")
+    if recipe.write.num_dset_per_record > 1:
+        _check_parts(recipe)
     axes = 3 if recipe.content == "photo" else len(recipe.record_dims) or 2
     if reader.writes_chunks and (chunk := recipe.write.chunk_shape) and len(chunk) != axes:
         raise ConfigError(f"The chunk shape {list(chunk)} does not fit samples of {axes} axes. Give a side for each.")
@@ -129,6 +131,17 @@ def _check(recipe: Recipe) -> None:
         raise ConfigError(
             f"A sample of {units.size(size)} is past the limit of {units.size(MAX_EXTENT_BYTES)}. Ask for less."
         )
+
+
+def _check_parts(recipe: Recipe) -> None:
+    parts, dims = recipe.write.num_dset_per_record, recipe.record_dims
+    if not dims or dims[0] % parts:
+        raise ConfigError(
+            f"num_dset_per_record={parts} divides a sample's first side, but record_dims is {list(dims)}. "
+            f"Give record_dims that start with a multiple of {parts}."
+        )
+    if recipe.data_files_each:
+        raise ConfigError("A master file presents one dataset. Leave out samples_per_data_file or num_dset_per_record.")
 
 
 def _check_pictures(recipe: Recipe) -> None:

@@ -1,6 +1,7 @@
-"""The layout of a master file: which box of which linked dataset goes where in its samples."""
+"""The layout of samples that lie in several datasets: those that a master file links to, or DLIO's parts."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -47,6 +48,24 @@ def joined_layout(source: Source) -> LinkedLayout | str:
         parts.append(LinkedPart(linked, first, samples, tuple(side.start for side in box)))
     together = samples_together(source.datasets[0], array)
     return LinkedLayout(native(array.dtype), array.count, array.sample_shape, tuple(parts), together, fill)
+
+
+def stacked_layout(source: Source) -> ArrayLayout | str:
+    """Parts that are stored alike are one array, whose chunks have the side 1 on the axis that counts the parts."""
+    if source.linked_files:
+        return "parts in other files"
+    layouts = []
+    for part in source.datasets:
+        layout, reason = layout_of(part, SampledArray(part.dtype.base, part.shape, 0))
+        if reason or not isinstance(layout, ArrayLayout):
+            return str(reason)
+        layouts.append(layout)
+    if len({(layout.chunk_shape, layout.filters, layout.fill) for layout in layouts}) > 1:
+        return "parts that are stored in different ways"
+    together, *within = layouts[0].chunk_shape
+    rows = max(-(-source.array.count // together), 1)
+    chunks = np.concatenate([layout.chunks.reshape(rows, -1) for layout in layouts], axis=1).reshape(-1, 3)
+    return replace(layouts[0], shape=source.array.shape, chunk_shape=(together, 1, *within), chunks=chunks)
 
 
 def _boxes(source: Source) -> Iterator[tuple[h5py.Dataset, Box, Box]]:

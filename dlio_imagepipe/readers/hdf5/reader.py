@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, BinaryIO, NoReturn, get_args
+from typing import TYPE_CHECKING, BinaryIO, ClassVar, NoReturn, get_args
 
 from numpy.typing import NDArray
 
@@ -34,7 +34,7 @@ class Hdf5Reader(Reader):
     name = "hdf5"
     suffixes = (".hdf5", ".h5", ".hdf", ".he5", ".nxs", ".cxi")
     other_names = r"(?is).*\.(nc|nc4|mat|nx|nx5)"
-    engine_parser = "hdf5"
+    engine_parser: ClassVar[str | None] = "hdf5"
     described_when_due = True
     may_link = True
     reads_urls = True
@@ -62,7 +62,8 @@ class Hdf5Reader(Reader):
         with self._source(path) as source, reading_hdf5(path):
             if any(map(has_unchecked_chunks, source.datasets)):
                 source.findings.guesses.append(_UNCHECKED_CHUNKS)
-            reader, first = Hdf5Reader(source.options, source.array.dataset_spec), source.datasets[0]
+            kind = _PartsReader if source.has_parts else Hdf5Reader
+            reader, first = kind(source.options, source.array.dataset_spec), source.datasets[0]
             stored = first.id.get_storage_size()
             reader.sample_fills_file = first.file.id.get_filesize() <= stored * 1.1 + _HEADER_BYTES
             return reader.with_findings(path, source.findings)
@@ -131,14 +132,20 @@ class Hdf5Reader(Reader):
             yield source
 
 
+class _PartsReader(Hdf5Reader):
+    engine_parser = None  # it finds one dataset
+
+
 def _layout_of(source: "Source") -> tuple[Layout, str | None]:
-    from .joined import joined_layout
+    from .joined import joined_layout, stacked_layout
     from .locate import layout_of, opaque_layout
 
     first = source.datasets[0]
-    if not (first.is_virtual or len(source.datasets) > 1 or (source.linked_files and not first.external)):
+    is_joined = source.has_parts or first.is_virtual or len(source.datasets) > 1
+    if not (is_joined or (source.linked_files and not first.external)):
         return layout_of(first, source.array)
-    joined = "array element type" if first.dtype.shape else joined_layout(source)
+    join = stacked_layout if source.has_parts else joined_layout
+    joined = "array element type" if first.dtype.shape else join(source)
     return (opaque_layout(first, source.array), joined) if isinstance(joined, str) else (joined, None)
 
 

@@ -14,6 +14,7 @@ from .. import choice
 from ..arrays import SampledArray, as_labels, entry_of, has_dlio_name, non_numeric
 from ..base import Findings, ReadOptions, Samples
 from . import links
+from .parts import count_parts, key_of_parts, part_names
 
 _NEXUS_FRAMES = "entry/data/data"  # preferred to the masks and angles that a detector stores beside it
 _MAX_LABELS_KEPT = 8192  # 64 KiB, which HDF5 would fetch to read a single one
@@ -22,18 +23,21 @@ _MATLAB_CONTENTS = {b"cell": "a MATLAB cell array", b"char": "strings", b"string
 
 
 class Source:
-    """The samples under one key: a dataset, or a series of linked datasets that continue each other's first axis."""
+    """The samples under one key: a dataset, linked datasets that continue each other's first axis, or parts."""
 
     def __init__(self, file: h5py.File, options: ReadOptions, find_labels: bool) -> None:
         self.findings = Findings()
         path, key = file.filename, options.key
         if not key:
             key, self.findings.guesses = _choose_key(file, options.label_key)
-        self.datasets = _find_datasets(file, key)
+        parts = _find_parts(file, key)
+        self.has_parts = bool(parts)
+        self.datasets = parts or _find_datasets(file, key)
         self.linked_files = links.other_files(self.datasets, path)
-        self.array = SampledArray.checked(
-            self.datasets[0].dtype.base, _joined_shape(self.datasets), options.sample_axis
-        )
+        shape = _stacked_shape(parts) if parts else _joined_shape(self.datasets)
+        self.array = SampledArray.checked(self.datasets[0].dtype.base, shape, options.sample_axis)
+        if parts and self.array.axis != 0:
+            raise BadFile("has its samples in parts, which count them on their first axis. Leave sample_axis unset.")
         if self.array.axis is not None and self.array.axis >= self.datasets[0].ndim:
             raise BadFile(f"has arrays as elements, and sample_axis={options.sample_axis} lies in them. Choose 0.")
         label_key = options.label_key or None
@@ -79,7 +83,9 @@ class Source:
 
     def read(self, first: int, count: int) -> Samples:
         selection = self.array.selection(first, count)
-        if len(self.datasets) == 1:
+        if self.has_parts:
+            selected = np.stack([dataset[selection] for dataset in self.datasets], axis=1)
+        elif len(self.datasets) == 1:
             selected = self.datasets[0][selection]
         elif self.array.axis == 0:
             selected = np.concatenate(list(self._frames(first, first + count)))
@@ -110,6 +116,17 @@ def _joined_shape(datasets: list[h5py.Dataset]) -> tuple[int, ...]:
                 f"and {dataset.dtype} of shape {dataset.shape} in {dataset.file.filename}. Name one link with key."
             )
     return (sum(map(len, datasets)), *shape[1:])
+
+
+def _stacked_shape(parts: list[h5py.Dataset]) -> tuple[int, ...]:
+    first = parts[0]
+    for part in parts:
+        if not part.shape or (part.shape, part.dtype) != (first.shape, first.dtype):
+            raise BadFile(
+                f"has parts that cannot be stacked: {first.name!r} is {first.dtype} of shape {first.shape}, and "
+                f"{part.name!r} is {part.dtype} of shape {part.shape}. Name one with key."
+            )
+    return (len(first), len(parts), *_shape(first)[1:])
 
 
 def _all_datasets(file: h5py.File) -> dict[str, h5py.Dataset | None]:
@@ -160,6 +177,11 @@ def _entry(dataset: h5py.Dataset | None) -> choice.Entry:
 
 def _choose_key(file: h5py.File, label_key: str | None) -> tuple[str, list[str]]:
     entries = {name: _entry(item) for name, item in _all_datasets(file).items() if not name.startswith(_MATLAB_GROUPS)}
+    if key := key_of_parts(count := count_parts(entries)):
+        return key, [
+            f"gives each sample from all {count} of its datasets {key}, as DLIO does with num_dset_per_record={count}. "
+            f"Set workload.dataset.num_dset_per_record={count} or key={key!r} if that is right, or another key."
+        ]
     return choice.choose_key(entries, label_key and label_key.strip("/"), entries.keys() & {_NEXUS_FRAMES})
 
 
@@ -169,6 +191,17 @@ def _datasets_at(file: h5py.File, key: str) -> list[h5py.Dataset]:
         return [found]
     names = links.numbered_series(links.hard_and_external(file)[1]).get(key.strip("/"), [])
     return [dataset for name in names if isinstance(dataset := links.follow(file, name), h5py.Dataset)]
+
+
+def _find_parts(file: h5py.File, key: str) -> list[h5py.Dataset]:
+    parts = []
+    for name in part_names(key):
+        if not isinstance(part := links.follow(file, name), h5py.Dataset):
+            if not parts and key in file:  # the braces belong to a dataset's name
+                break
+            raise choice.missing("key", name, _all_datasets(file))
+        parts.append(part)
+    return parts
 
 
 def _find_datasets(file: h5py.File, key: str) -> list[h5py.Dataset]:

@@ -59,21 +59,43 @@ class _DeferringFile:
 
 def write_file(file: BinaryIO, samples: Iterable[NDArray | bytes], labels: NDArray, options: WriteOptions) -> None:
     head, arrays = uniform_samples(samples, len(labels), "hdf5")
-    storage = _storage(head, len(labels), options)
+    keys = _keys(options)
+    storage = _storage(head[: len(head) // len(keys)] if len(keys) > 1 else head, len(labels), options)
+    shape = _part_shape(head.shape, len(keys))
+    if storage and len(shape) < head.ndim:
+        storage["chunks"] = storage["chunks"][:1] + storage["chunks"][2:]
     # Whole chunks, since HDF5 would compress a partly written one again for each write.
     together = storage["chunks"][0] if storage else 1
     slab = max(min(_SLAB_BYTES // max(head.nbytes, 1), _SLAB_SAMPLES) // together, 1) * together
     deferring = _DeferringFile(file)
     with h5py.File(deferring, "w") as output:
-        key = _FRAMES if options.samples_per_data_file else "records_0" if options.dlio_layout else "data"
-        dataset = output.create_dataset(key, (len(labels), *head.shape), head.dtype, track_times=False, **storage)
+        parts = [
+            output.create_dataset(key, (len(labels), *shape), head.dtype, track_times=False, **storage) for key in keys
+        ]
         first = 0
         while taken := list(itertools.islice(arrays, slab)):
-            dataset[first : first + len(taken)] = taken[0][np.newaxis] if len(taken) == 1 else np.array(taken)
+            stacked = (taken[0] if len(taken) == 1 else np.array(taken)).reshape(len(taken), len(parts), *shape)
+            for number, part in enumerate(parts):
+                part[first : first + len(taken)] = stacked[:, number]
             first += len(taken)
             deferring.raise_failure()
         output.create_dataset("labels", data=np.asarray(labels, np.int64), track_times=False)
     deferring.raise_failure()
+
+
+def _keys(options: WriteOptions) -> list[str]:
+    if options.samples_per_data_file:
+        return [_FRAMES]
+    if options.dlio_layout or options.num_dset_per_record > 1:
+        return [f"records_{number}" for number in range(options.num_dset_per_record)]
+    return ["data"]
+
+
+def _part_shape(sample: tuple[int, ...], parts: int) -> tuple[int, ...]:
+    """DLIO divides the first side among the parts, and drops it if that leaves 1."""
+    if parts == 1:
+        return sample
+    return sample[1:] if sample[0] == parts else (sample[0] // parts, *sample[1:])
 
 
 def write_master(file: BinaryIO, data_files: Sequence[str], labels: NDArray) -> None:
