@@ -162,10 +162,9 @@ def test_on_s3(format, s3, tmp_path):
 
 @pytest.mark.slow
 def test_the_command_says_how_it_read_the_files(tmp_path):
-    write("mmap_indexed_binary", tmp_path, sequences([4096] * 16))
-    done = run_command(
-        "workload=detector", f"data={tmp_path}", "output=out", "workload.reader.batch_size=2", cwd=tmp_path
-    )
+    (data := tmp_path / "data").mkdir()
+    write("mmap_indexed_binary", data, sequences([4096] * 16))
+    done = run_command("workload=detector", f"data={data}", "output=out", "workload.reader.batch_size=2", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     summary = json.loads((tmp_path / "out/summary.json").read_text())
     assert summary["dataset"]["format"] == "mmap_indexed_binary"
