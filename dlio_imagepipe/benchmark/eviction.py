@@ -6,6 +6,7 @@ drops the files that it has read, and opens the others only if a sample shows th
 
 import random
 import subprocess
+import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -14,10 +15,12 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core import units
 from ..core.errors import ConfigError, DataError
 from ..dataset.index import Index, with_hidden_links
 from ..loaders.job import Job
 from ..loaders.plan import blocks
+from ..mpi.machine import memory_bytes
 from ..mpi.processes import kill_tree
 from ..mpi.world import World
 from ..results.summary import Evicted
@@ -117,6 +120,25 @@ def warm(index: Index, world: World) -> None:
 
     with world.watchdog.untimed("warming the cache with", index.root):
         world.together(on_host)
+
+
+def load_into_memory(indexes: Sequence[Index], world: World) -> str:
+    """For `read_type=memory`. Returns a note on the time that it took, which no epoch includes."""
+    setting, size = "workload.reader.read_type=memory", sum(index.stored_bytes for index in indexes)
+    if storage_for(root := indexes[0].root).counts_requests:
+        raise ConfigError(f"{setting} needs a mounted file system, since no host caches {root}. Use on_demand.")
+    if size > (memory := min(world.each(memory_bytes))):
+        raise ConfigError(
+            f"{setting} keeps the dataset's {units.size(size)} on each host, but one has {units.size(memory)} of "
+            "memory. Use on_demand, or less data."
+        )
+    began = time.monotonic()
+    for index in indexes:
+        warm(index, world)
+    took = units.duration(time.monotonic() - began)
+    return (
+        f"read_type=memory: each host loaded {units.size(size)} in {took}, before the first epoch and outside its time."
+    )
 
 
 def _in_threads(index: Index, files: Sequence[int], threads: int, work: Callable[[Iterable[str]], T]) -> list[T]:

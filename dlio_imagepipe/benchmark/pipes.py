@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ..config.schema import Config, Reader
+from ..config.schema import Config, Reader, Seconds
+from ..config.times import draw
 from ..dataset.index import Index
 from ..loaders import make_loader
 from ..loaders.assembly import Assembly
 from ..loaders.job import Job
 from ..transforms import Transform, from_config
+
+_PREPROCESS_DRAWS = 1 << 16  # the standard error of their mean is 0.4% of the stdev
 
 
 def transforms_of(reader: Reader, training: bool) -> tuple[Transform, ...]:
@@ -44,6 +47,7 @@ def job_of(config: Config, index: Index, *, training: bool, ranks: int, cores: f
         decode=reader.decode,
         handed_bytes=config.workload.dataset.record_length_bytes_resize or Job.handed_bytes,
         preprocess_seconds=(reader.preprocess_time.mean, reader.preprocess_time.stdev),
+        preprocess_draws=_preprocess_draws(reader.preprocess_time, train.seed),
         on_error=reader.on_error,
         direct=reader.cache == "direct",
         transfer_bytes=reader.transfer_size,
@@ -55,6 +59,11 @@ def job_of(config: Config, index: Index, *, training: bool, ranks: int, cores: f
         gpu=gpu,
         accelerators=accelerators,
     )
+
+
+def _preprocess_draws(time: Seconds, seed: int) -> tuple[float, ...]:
+    """Drawn here, so that neither the engine nor any other loader needs to know the distributions."""
+    return tuple(draw(time, np.random.default_rng(seed), _PREPROCESS_DRAWS).tolist()) if time.stdev else ()
 
 
 def assemble(job: Job, reader: Reader, rank: int, stack: ExitStack) -> Assembly:

@@ -100,7 +100,7 @@ class Recorder:
                     self._epochs = self._epochs + done if self._epochs else done
             self._pacer.run(self._save)
             name = f"Epoch {epoch}/{self._workload.train.epochs}" if training else "Evaluation"
-            self._show([(terminal.pass_line(name, entry), "")])
+            self._show([(terminal.pass_line(name, entry, self.summary.setup), "")])
 
     def complete(self) -> ShortSummary:
         if self._rank_files:

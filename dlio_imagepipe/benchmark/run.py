@@ -17,7 +17,7 @@ from .compute.models import RealAccelerator, check_input
 from .context import describe_job, describe_run
 from .data import locate
 from .epochs import CachePolicy, Epochs
-from .eviction import Evictor
+from .eviction import Evictor, load_into_memory
 from .gpu import RankGpu
 from .pipes import assemble, job_of
 from .recorder import Recorder
@@ -84,16 +84,30 @@ def _prepare(config: Config, world: World, recorder: Recorder, stack: ExitStack)
                 world.together(assembly.loader.prepare)
             place = index.place_of_data
             witness = world.together(partial(storage_for(place).witness, place))
-            loops[split] = StepLoop(world, assembly, accelerators[split], witness)
+            loops[split] = StepLoop(world, assembly, accelerators[split], witness, workload.metric)
         train, evaluation = loops.get("train"), loops.get("eval")
+        if train:
+            _check_counted_steps(train)
         eval_files = evaluation.loader.job.index.file_count if evaluation else 0
         loop = train or loops["eval"]
         summary = describe_run(config, world, loop.loader, loop.witness, gpu.feed, cores, eval_files, recorder.summary)
+        if reader.read_type == "memory" and reader.cache == "keep" and loop.loader.reads_storage:
+            summary.notes.append(load_into_memory([each.loader.job.index for each in loops.values()], world))
         recorder.adopt(summary, cores, config.warnings)
     cache = CachePolicy(reader.cache, reader.flush_command, Evictor(world, skip_damaged=reader.on_error == "skip"))
     return Epochs(
         world, recorder, summary, gpu, cache, workload.train, workload.evaluation, train, evaluation, checkpointer
     )
+
+
+def _check_counted_steps(loop: StepLoop) -> None:
+    """An epoch of one step may run with the default exclusion, although it has no utilisation."""
+    start, end = loop.metric.exclude_start_steps, loop.metric.exclude_end_steps
+    if not loop.counted_steps and (start, end) != (1, 0):
+        raise ConfigError(
+            f"workload.metric.exclude_start_steps={start} and exclude_end_steps={end} leave no step for utilisation, "
+            f"since an epoch has {loop.loader.job.steps:,}. Exclude fewer, or use more data."
+        )
 
 
 def _accelerators(config: Config, rank: int, gpu: int | None, split: Split) -> Accelerators:

@@ -4,8 +4,9 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from ..config.schema import Metric
 from ..core.errors import DataError
 from ..core.usage import Meter, peak_rss_bytes
 from ..loaders.assembly import Assembly
@@ -28,13 +29,13 @@ _BATCHES_BOOKED_TOGETHER, _SAMPLES_BOOKED_TOGETHER = 16, 8192
 CheckpointHook = Callable[[int, float, float, float], bool]
 
 
-def _carried(step: int, slowest_overshoot: float) -> float:
+def _carried(step: int, slowest_overshoot: float, counted: range) -> float:
     """How much shorter the sleep after this step is, to make up for a late wake-up.
 
-    Only the slowest rank's overshoot is made up for, never a wait for data. The first step's is not either, since
-    utilisation leaves that step out.
+    Only the slowest rank's overshoot is made up for, never a wait for data. Nor is that of an excluded step, since
+    the first counted step would gain from it.
     """
-    return min(slowest_overshoot, _MAX_CORRECTION_SECONDS) if step else 0.0
+    return min(slowest_overshoot, _MAX_CORRECTION_SECONDS) if step + 1 != counted.start else 0.0
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,15 @@ class StepLoop:
     assembly: Assembly
     accelerators: Accelerators
     witness: Witness
+    metric: Metric = field(default_factory=Metric)
 
     @property
     def loader(self) -> Loader:
         return self.assembly.loader
+
+    @property
+    def counted_steps(self) -> range:
+        return range(self.metric.exclude_start_steps, self.loader.job.steps - self.metric.exclude_end_steps)
 
     def run(
         self,
@@ -61,7 +67,7 @@ class StepLoop:
     ) -> RankRecord:
         """All ranks stop at the first step after `seconds`."""
         loader, watchdog = self.loader, self.world.watchdog
-        record = RankRecord(loader.job.steps, logged_steps)
+        record = RankRecord(loader.job.steps, logged_steps, self.counted_steps)
         loader.take_tally()
         READS.start_timed_work()
         copy_wait_before = self._copy_wait_seconds()
@@ -119,7 +125,7 @@ class StepLoop:
 
             watchdog.waiting = None
             if emulated and step:
-                emulated.due -= _carried(step - 1, overshoot)
+                emulated.due -= _carried(step - 1, overshoot, record.counted)
             ids = [batch.ids for batch in batches]
             batches.clear()
             if len(unbooked) >= together:
@@ -168,7 +174,8 @@ class StepLoop:
                 record.peak_ready = max(record.peak_ready, depth or 0)
             record.ready += math.nan if None in ready else sum(ready) / len(ready)
             # The wait for another rank's late wake-up is paid back, so it is no barrier time.
-            repaid = min(_carried(record.steps, slowest_overshoot) - (computed - due), synchronised - computed)
+            carried = _carried(record.steps, slowest_overshoot, record.counted)
+            repaid = min(carried - (computed - due), synchronised - computed)
             idle -= max(repaid, 0.0)
             record.add_step(Step(start, fed, computed, synchronised, end, compute, idle, sum(map(len, ids))))
         unbooked.clear()

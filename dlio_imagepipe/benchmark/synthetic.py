@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..config.schema import Metric
 from ..loaders import make_loader
 from ..loaders.assembly import Assembly
 from .steps import StepLoop
@@ -50,7 +51,7 @@ def _mean_step(loop: StepLoop, steps: int) -> tuple[float, float]:
     """The seconds that a step takes, and those that it computes."""
     steps = min(steps, loop.loader.job.steps)
     with closing(loop.world.together(lambda: _without_io(loop.assembly, steps))) as assembly:
-        figures = replace(loop, assembly=assembly).run(0)
+        figures = replace(loop, assembly=assembly, metric=Metric()).run(0)
     # Starting up would weigh far more on so few steps than on an epoch, and flatter the real loader.
     mine = (figures.running, figures.running_compute) if steps > 1 else (figures.wall, figures.compute)
     seconds, compute = loop.world.sum(np.array(mine)) / loop.world.size / max(steps - 1, 1)

@@ -6,7 +6,7 @@ from pathlib import PurePath
 from ..core.errors import ConfigError
 from ..core.limits import MAX_AXES, MAX_EXTENT_BYTES
 from ..storage import is_url, real_path
-from .keys import CHECKPOINT, DATASET, ELEMENT_BYTES, MODEL, WORKFLOW
+from .keys import CHECKPOINT, DATASET, ELEMENT_BYTES, MODEL, READER, WORKFLOW
 from .schema import Checkpoint, Config, Dataset, Model, Transformer, Workload
 
 
@@ -44,6 +44,11 @@ def _check_phases(workload: Workload) -> None:
     workflow, checkpoint = workload.workflow, workload.checkpoint
     if not (workflow.train or workflow.evaluation or workflow.checkpoint):
         raise ConfigError(f"There is nothing to do. Set {WORKFLOW}train, evaluation or checkpoint to true.")
+    if workload.reader.read_type == "memory" and workload.reader.cache != "keep":
+        raise ConfigError(
+            f"{READER}read_type=memory reads from the page cache, which cache={workload.reader.cache} prevents. "
+            f"Set {READER}cache=keep, or read_type=on_demand."
+        )
     if not workflow.checkpoint:
         return
     _check_model(workload.model, checkpoint)

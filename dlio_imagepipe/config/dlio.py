@@ -3,15 +3,14 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from ..core.errors import ConfigError
 from . import dlio_storage
 from .keys import CHECKPOINT, DATASET, DEFAULTS, ELEMENT_BYTES, EVALUATION, MODEL, READER, TRAIN, WORKFLOW, Values
-from .schema import Count, ElementType
+from .schema import Count, ElementType, Range
+from .times import TIMES
 from .values import shown
-
-_TIMES = (TRAIN + "computation_time", EVALUATION + "eval_time", READER + "preprocess_time")
 
 SPELLINGS: Mapping[str, str] = {
     "workload.model": MODEL + "name",
@@ -27,8 +26,10 @@ SPELLINGS: Mapping[str, str] = {
     DATASET + "hdf5.num_dset_per_record": DATASET + "num_dset_per_record",
     DATASET + "batch_size": READER + "batch_size",
     DATASET + "batch_size_eval": READER + "batch_size_eval",
-    **{time: time + ".mean" for time in _TIMES},
-    **{time + "_stdev": time + ".stdev" for time in _TIMES},
+    CHECKPOINT + "num_checkpoints": CHECKPOINT + "num_checkpoints_write",
+    **{f"workload.output.metric.exclude_{x}_steps": f"workload.metric.exclude_{x}_steps" for x in ("start", "end")},
+    **{time: time + ".mean" for time in TIMES},
+    **{time + "_stdev": time + ".stdev" for time in TIMES},
 }
 
 # Keys that `translate_merged` and `translate_setting` turn into ours.
@@ -39,8 +40,12 @@ TRANSLATED: Mapping[str, Any] = {
     DATASET + "chunk_size": int,
     DATASET + "hdf5.chunk_dims": tuple[Count, ...],
     READER + "odirect": bool,
+    READER + "file_access": Literal["multi", "shared", "collective", "mpio", "posix"],
     READER + "transformed_record_dims": tuple[Count, ...],
     READER + "transformed_record_element_type": ElementType,
+    CHECKPOINT + "num_layers": Annotated[int, Range(0, 10_000)],
+    CHECKPOINT + "layer_parameters": tuple[int, ...],
+    CHECKPOINT + "optimization_groups": tuple[int, ...],
 }
 
 _SHARD_KEYS = (
@@ -48,6 +53,8 @@ _SHARD_KEYS = (
     *(MODEL + name for name in ("layer_parameters", "optimization_groups")),
     *(CHECKPOINT + name for name in ("mode", "time_between_checkpoints")),
 )
+_OLD_MODEL_KEYS = ("num_layers", "layer_parameters", "optimization_groups")
+_OLD_SAVERS = {"rank_zero": 0, "all_ranks": 3}  # the ZeRO stage in which the same ranks save listed tensors
 _SHUFFLES = {"seed": True, "random": True}
 _OUR_VALUES: Mapping[str, Mapping[str, Any]] = {
     DATASET + "compression": {"zip": "gzip", "null": "none"},
@@ -66,6 +73,7 @@ _OUR_VALUES: Mapping[str, Mapping[str, Any]] = {
     CHECKPOINT + "num_checkpoints_read": {"-1": 0},
     **{key: dict.fromkeys(("null", "-1"), DEFAULTS[key]) for key in DEFAULTS if key.startswith(_SHARD_KEYS)},
     MODEL + "num_layers": {"-1": None, "0": None},
+    CHECKPOINT + "num_layers": {"-1": 0},
 }
 
 
@@ -84,17 +92,18 @@ _OLD_SHARDS = "DLIO 2.0 shards a model otherwise than its later versions and we 
 _PROFILING = Unhonoured("no outside profiler is started; trace=true writes a trace", ours=(False,))
 _PLUGIN = Unhonoured("DLIO's classes cannot run here; a plug-in is chosen with format= or loader=", "always")
 _BY_LOADER = Unhonoured("each loader decides this for itself")
-_FIRST_STEP = "utilisation leaves out the first step, and no other"
+_UNREAD = "DLIO ignores it too"
 
 UNHONOURED: Mapping[str, Unhonoured] = {
     WORKFLOW + "profiling": _PROFILING,
     WORKFLOW + "debug": Unhonoured("there is no debug log", ours=(False,)),
     **_each("workload.profiling.", "profiler iostat_devices", _PROFILING),
     "workload.output.log_file": Unhonoured("the log is always dlio.log", ours=("dlio.log",)),
-    "workload.output.metric.exclude_start_steps": Unhonoured(_FIRST_STEP, "always", (1,)),
-    "workload.output.metric.exclude_end_steps": Unhonoured(_FIRST_STEP, "always", (0,)),
-    "workload.metric.exclude_start_steps": Unhonoured(_FIRST_STEP, "always", (1,)),
-    "workload.metric.exclude_end_steps": Unhonoured(_FIRST_STEP, "always", (0,)),
+    WORKFLOW + "do_eval": Unhonoured(f"{_UNREAD}; {WORKFLOW}evaluation turns evaluation on", ours=(False,)),
+    DATASET + "eval_num_samples_per_file": Unhonoured(f"{_UNREAD}; every file has num_samples_per_file"),
+    TRAIN + "total_eval_steps": Unhonoured(f"{_UNREAD}; an evaluation reads every sample"),
+    EVALUATION + "steps_between_evals": Unhonoured(f"{_UNREAD}; evaluation runs between epochs"),
+    CHECKPOINT + "recovery_after_steps": Unhonoured("DLIO has replaced it with num_checkpoints_read", ours=(-1,)),
     dlio_storage.TYPE: Unhonoured("only file systems and S3 are read", "always", ("local_fs", "parallel_fs", "s3")),
     dlio_storage.OPTIONS: Unhonoured("only storage_type=s3 has options"),
     "workload.storage.storage_library": Unhonoured("the loader chooses the S3 client"),
@@ -107,15 +116,6 @@ UNHONOURED: Mapping[str, Unhonoured] = {
     READER + "dont_use_mmap": Unhonoured("files are read, never mapped, so that bytes can be counted", ours=(True,)),
     **_each(READER, "multiprocessing_context pin_memory persistent_workers data_loader_sampler", _BY_LOADER),
     **_each(READER, "reader_classname data_loader_classname", _PLUGIN),
-    READER + "read_type": Unhonoured("every sample is read when it is due", "always", ("on_demand",)),
-    READER + "file_access": Unhonoured("ranks share out the samples of all files", "always", ("multi",)),
-    **{time + ".type": Unhonoured("times are constant or normal", "always", ("normal",)) for time in _TIMES},
-    **{
-        f"{time}.{name}": Unhonoured("times have a mean and a stdev", "always")
-        for time in _TIMES
-        for name in ("min", "max", "shape", "scale", "lam")
-    },
-    **_each(CHECKPOINT, "num_layers layer_parameters optimization_groups", Unhonoured(_OLD_SHARDS, "checkpointing")),
     **_each(CHECKPOINT, "tensor_parallelism pipeline_parallelism", Unhonoured(_OLD_SHARDS, "checkpointing", (1,))),
     CHECKPOINT + "type": Unhonoured(_OLD_SHARDS, "checkpointing", ("all_ranks",)),
     CHECKPOINT + "checkpoint_mechanism_classname": Unhonoured(
@@ -154,6 +154,16 @@ def cache_for_odirect(values: Values, stated_together: Collection[str]) -> Value
     return {cache: "direct" if odirect else "keep"}
 
 
+def access_for_shared_files(values: Values, stated_together: Collection[str]) -> Values:
+    """With `file_access: shared` each rank reads a part of every file, which is how random access deals samples."""
+    access, kind = READER + "access", values[READER + "file_access"]
+    if kind not in ("shared", "collective"):
+        return {}
+    if access in stated_together and values[access] == "sequential":
+        raise ConfigError(f"{READER}file_access={kind} and {access}=sequential disagree. Give only one.")
+    return {access: "random"}
+
+
 def translate_merged(values: Values, stated: Collection[str]) -> Values:
     """Our settings for DLIO's keys that only mean something together. The user gave the keys in `stated`."""
     ours = _chunking(values) | dlio_storage.folders(values)
@@ -163,6 +173,27 @@ def translate_merged(values: Values, stated: Collection[str]) -> Values:
         element = ELEMENT_BYTES[values.get(READER + "transformed_record_element_type", "uint8")]
         ours[DATASET + "record_length_bytes_resize"] = math.prod(dims) * element
     return ours
+
+
+def model_of_old_keys(values: Values) -> tuple[Values, list[str]]:
+    """DLIO 2.0 describes the model under `checkpoint`. Rank 0, or each rank, saves all of it."""
+    layers, tensors, groups = (values.get(CHECKPOINT + name) for name in _OLD_MODEL_KEYS)
+    layers = 1 if layers is None and tensors else layers
+    if not values[WORKFLOW + "checkpoint"] or not (layers or groups):
+        return {}, []
+    if values[MODEL + "num_layers"] or values[MODEL + "optimization_groups"]:
+        raise ConfigError(f"{MODEL[:-1]} and DLIO 2.0's keys under {CHECKPOINT[:-1]} both describe a model. Give one.")
+    ours: Values = {MODEL + "optimization_groups": groups or ()}
+    warnings = []
+    if layers and tensors:
+        ours |= {MODEL + "num_layers": layers, MODEL + "layer_parameters": tensors}
+        warnings.append("A rank's layers are saved in one file. DLIO 2.0 writes the same bytes in a file for each.")
+    elif layers:
+        warnings.append(f"{CHECKPOINT}num_layers={layers} is ignored: without layer_parameters, a layer is empty.")
+    if (saver := str(values.get(CHECKPOINT + "type") or "rank_zero").lower()) in _OLD_SAVERS and any(ours.values()):
+        ours |= {MODEL + "type": "listed", MODEL + "parallelism.zero_stage": _OLD_SAVERS[saver]}
+        ours[CHECKPOINT + "type"] = None
+    return ours, warnings
 
 
 def _chunking(values: Values) -> Values:
@@ -202,6 +233,8 @@ def only_generates(values: Values, stated: Collection[str], given: Collection[st
 def review_unhonoured(values: Values) -> list[str]:
     """Warn of each key that is ignored, and refuse those that would change the result."""
     warnings = []
+    if (access := values.get(READER + "file_access")) in ("collective", "mpio"):
+        warnings.append(f"{READER}file_access={access} makes no MPI-IO calls, here or in DLIO: each rank reads alone.")
     refused: dict[str, list[str]] = {}  # settings by reason
     checkpointing = values[WORKFLOW + "checkpoint"] and values["task"] != "generate"
     for key, rule in UNHONOURED.items():

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from ..core.errors import ConfigError
 from .composer import Composer
-from .keys import CHECKPOINT, DATASET, DEFAULTS, FORMAT, MODEL, READER, WORKFLOW, Values
+from .keys import CHECKPOINT, DATASET, DEFAULTS, FORMAT, MODEL, READER, TRAIN, WORKFLOW, Values
 from .schema import Config
 from .values import shown
 
@@ -13,6 +13,7 @@ QUICK_STEPS = 32
 QUICK_BYTES = 2 * 10**9
 QUICK_CHECKPOINT_BYTES = 64 << 20
 QUICK_BATCHES_A_FILE = 4
+QUICK_MODEL_EPOCHS = 3
 EVAL_STEPS = 8
 
 FILES = DATASET + "num_files_train"
@@ -122,6 +123,10 @@ def _shrink_checkpoints(values: Values, kept: Collection[str]) -> None:
     _limit(values, {CHECKPOINT + "time_between_checkpoints": 0}, kept)
     if not (values[MODEL + "num_layers"] or values[MODEL + "optimization_groups"]):
         return _limit(values, {MODEL + "model_size_bytes": QUICK_CHECKPOINT_BYTES}, kept)
+    # Such a model trains for thousands of steps between two checkpoints, so a quick run would write none.
+    _limit(values, {CHECKPOINT + "steps_between_checkpoints": QUICK_STEPS, TRAIN + "epochs": QUICK_MODEL_EPOCHS}, kept)
+    if values[replicas := MODEL + "parallelism.data"] == 1 and replicas not in kept:
+        values[replicas] = None  # the same job, unless there are more ranks than one replica has
     quick = {CHECKPOINT + "mode": "subset", CHECKPOINT + "shrink_to_bytes": QUICK_CHECKPOINT_BYTES}
     values.update({key: value for key, value in quick.items() if key not in kept and values[key] == DEFAULTS[key]})
 

@@ -4,10 +4,11 @@
 """
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from ..core.errors import ConfigError
-from . import dlio, dlio_storage, fitting
+from . import dlio, dlio_storage, fitting, times
 from .composer import Composer, Composition
 from .conflicts import check_together
 from .fitting import EVAL_FILES
@@ -30,7 +31,7 @@ from .settings import flatten, has_interpolation, overridden, translate
 from .values import shown
 
 _BATCH = READER + "batch_size"
-_STEP = TRAIN + "computation_time.mean"
+_STEP, _STEP_TYPE = TRAIN + "computation_time.mean", TRAIN + "computation_time.type"
 _COLUMN_SECTIONS = {"batch_size": READER, "batch_size_eval": READER, "eval_time": EVALUATION}
 _PLUGINS = (("format", FORMAT, DATASET + "reader"), ("loader", LOADER, READER + "loader"))
 
@@ -45,7 +46,13 @@ def resolve(base: Composition, workload: Values, given: Values, warnings: list[s
     values |= dlio.translate_merged(values, stated)
     workload |= dlio.translate_merged(workload, in_files)
     loader, notes = dlio.loader_for_odirect(values, given)
-    values |= loader
+    model, about_model = dlio.model_of_old_keys(values)
+    values |= loader | model
+    notes += about_model
+    notes += times.derive_means(values)
+    with suppress(ConfigError):  # the command may mend what the workload lacks
+        workload |= dlio.model_of_old_keys(workload)[0]
+        times.derive_means(workload)
     _attach_plugins(values, composer)
     _choose_phases(values, stated, given)
     if values["data"] is None:
@@ -83,7 +90,7 @@ def _file_layers(base: Composition, merged: Values) -> Iterator[Values]:
 
 
 def _with_implied(values: Values, layer: Collection[str], composer: Composer) -> Values:
-    """Adds what odirect, the accelerator, the size and transforms imply, where they are among the keys `layer`.
+    """Adds what the keys in `layer` imply for others, as an accelerator does for the step time.
 
     Those are the keys of one file or of the command line, and they keep their values.
     """
@@ -97,8 +104,14 @@ def _with_implied(values: Values, layer: Collection[str], composer: Composer) ->
     if "accelerator" in layer and (name := values["accelerator"]):
         if name == "none" and _STEP in layer and values[_STEP]:
             raise ConfigError(f"accelerator=none and a computation_time of {values[_STEP]} disagree. Give only one.")
+        if name == "none" and _STEP_TYPE in layer and (kind := values[_STEP_TYPE]) != "normal":
+            raise ConfigError(f"accelerator=none and a computation_time of type {kind} disagree. Give only one.")
         if values[ACCELERATORS] or _STEP not in layer:
-            imply(_figures(name, values[ACCELERATORS], composer))
+            figures = _figures(name, values[ACCELERATORS], composer)
+            imply(times.replaced_distributions(values | figures, figures) | figures)
+    imply(times.replaced_distributions(values, layer))
+    if READER + "file_access" in layer:
+        imply(dlio.access_for_shared_files(values, layer))
     if "size" in layer and values["size"]:
         direct = {READER + "cache": "direct"} if values[READER + "cache"] == "direct" else {}
         imply(member_values("size", values["size"], composer) | direct)
@@ -121,10 +134,9 @@ def _figures(accelerator: str, table: Values, composer: Composer) -> Values:
             f"This workload has no step time for accelerator={accelerator}. Choose from {', '.join([*table, 'none'])}, "
             f"or set {TRAIN}computation_time in its place."
         )
-    row = table[accelerator].items()
-    return (
-        no_time | translate((_COLUMN_SECTIONS.get(name.removesuffix("_stdev"), TRAIN) + name, x) for name, x in row)[0]
-    )
+    row = table[accelerator]
+    sections = {name: _COLUMN_SECTIONS.get(name.removesuffix("_stdev").partition(".")[0], TRAIN) for name in row}
+    return no_time | translate((sections[name] + name, figure) for name, figure in row.items())[0]
 
 
 def _attach_plugins(values: Values, composer: Composer) -> None:

@@ -15,6 +15,7 @@ class Range:
 Count = Annotated[int, Range(1)]
 Parallel = Annotated[int, Range(1, 4096)]  # threads or accelerators of one rank
 Duration = Annotated[float, Range(0.001)]  # seconds
+Parameter = Annotated[float, Range(0, 10**9)]  # of a distribution
 ElementType = Literal[
     "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64", "float16", "float32", "float64"
 ]
@@ -23,8 +24,14 @@ TensorType = Literal["int8", "uint8", "fp16", "bf16", "fp32", "fp64"]
 
 @dataclass(frozen=True)
 class Seconds:
-    mean: float = 0.0
+    mean: float = 0.0  # this and `stdev` are derived, unless the distribution is normal
     stdev: float = 0.0
+    type: Literal["normal", "uniform", "gamma", "exponential", "poisson"] = "normal"
+    min: Parameter | None = None
+    max: Parameter | None = None
+    shape: Parameter | None = None
+    scale: Parameter | None = None
+    lam: Parameter | None = None
 
 
 @dataclass(frozen=True)
@@ -122,6 +129,7 @@ class Reader:
     decode: bool = True
     checksum: bool = False
     cache: Literal["keep", "evict", "direct"] = "keep"
+    read_type: Literal["on_demand", "memory"] = "on_demand"  # memory: each host first caches the whole dataset
     flush_command: str | None = None  # run untimed by rank 0 before each epoch
     layout: Literal["NHWC", "NCHW"] = "NHWC"
     dtype: ElementType | None = None
@@ -171,6 +179,8 @@ class Checkpoint:
 @dataclass(frozen=True)
 class Metric:
     au: Annotated[float, Range(0, 1)] = 0.9
+    exclude_start_steps: int = 1  # of each pass, which utilisation leaves out
+    exclude_end_steps: int = 0
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ class Job:
     decode: bool = True
     handed_bytes: int = 4096  # the size of each delivered sample when `decode` is off
     preprocess_seconds: tuple[float, float] = (0.0, 0.0)  # mean and deviation of a sleep for each sample
+    preprocess_draws: tuple[float, ...] = ()  # draws of that sleep, of which each sample takes one by its id
     on_error: Literal["stop", "skip"] = "stop"
     direct: bool = False  # O_DIRECT
     transfer_bytes: int = 4 << 20
@@ -61,6 +62,12 @@ class Job:
     @property
     def storage(self) -> Storage:
         return storage_for(self.index.path(0))
+
+    @property
+    def preprocess_sleeps(self) -> tuple[float, ...]:
+        """Empty if samples take no time."""
+        mean = self.preprocess_seconds[0]
+        return (self.preprocess_draws or (mean,)) if mean else ()
 
     @property
     def head_bytes(self) -> int:

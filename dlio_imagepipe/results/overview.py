@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..core import units
 from .cache_state import checkpoint_doubt, witness_names
 from .summary import Checkpoints, Requests, Summary
-from .wording import AFTER_FIRST_STEP, WHOLE_EPOCHS, as_typed, megabytes, per_second, percent
+from .wording import WHOLE_EPOCHS, as_typed, counted_steps, megabytes, per_second, percent
 
 
 class Figure(NamedTuple):
@@ -58,7 +58,7 @@ def figures(summary: Summary) -> list[Figure]:
         Figure("Read", _say(result.read_bytes_per_second, "{}", per_second), cache + decoded),
         _requests(result.requests),
         Figure("Needed", _say(result.needed_bytes_per_second, "{}", megabytes), f"{user}{read}"),
-        Figure("Utilisation", _say(result.au_percent, "{}", percent), f"{outcome}, {AFTER_FIRST_STEP}"),
+        Figure("Utilisation", _say(result.au_percent, "{}", percent), f"{outcome}, {counted_steps(setup)}"),
         Figure("Data wait", _say(result.wait_p99_seconds, "p99 {}"), waits + WHOLE_EPOCHS + first_batch),
         Figure("CPU", _say(result.cpu_seconds_per_sample, "{}"), "for each sample"),
         Figure("Memory", _say(result.peak_rss_bytes, "{}", units.size), "the peak of the largest rank"),

@@ -34,6 +34,7 @@ class RankRecord:
 
     planned_steps: int = 1
     logged_steps: int = 0  # how many steps are also kept one by one
+    counted: range = range(1, 2**63 - 1)  # the steps that utilisation covers
     steps: int = 0
     digest: int = 0
     host: float = 0.0  # the lowest rank on this rank's host
@@ -46,7 +47,8 @@ class RankRecord:
     checkpoint: float = 0.0
     transfer: float = 0.0  # the part of `wait` that went to copies to the GPU
     first_wait: float = 0.0
-    running: float = 0.0  # `wall` without the first step; the next three leave it out too
+    uncounted_wait: float = 0.0
+    running: float = 0.0  # the part of `wall` in the counted steps; so are the next three
     running_compute: float = 0.0
     running_barrier: float = 0.0
     running_checkpoint: float = 0.0
@@ -90,12 +92,14 @@ class RankRecord:
         self.compute += compute
         self.barrier += barrier
         self.checkpoint += end - synchronised
-        if self.steps:
+        if self.steps in self.counted:
             self.running += end - start
             self.running_compute += compute
             self.running_barrier += barrier
             self.running_checkpoint += end - synchronised
         else:
+            self.uncounted_wait += wait
+        if not self.steps:
             self.first_wait = wait
         self.waits[bucket_of(wait)] += 1
         span = self.steps * SPANS_A_PASS // self.planned_steps

@@ -152,7 +152,7 @@ def _time_parts(ranks: np.ndarray) -> dict[str, Any]:
     parts = {name: ranks[name] for name in ("wait", *names)}
     parts["other"] = ranks["wall"] - sum(parts.values())
     running = {f"running_{name}": ranks[f"running_{name}"] for name in names}
-    running["running_wait"] = ranks["wait"] - ranks["first_wait"]
+    running["running_wait"] = ranks["wait"] - ranks["uncounted_wait"]
     running["running_other"] = ranks["running"] - sum(running.values())
     return {f"{name}_seconds": max(float(seconds.mean()), 0.0) for name, seconds in (parts | running).items()}
 

@@ -42,6 +42,8 @@ class Setup(Struct, kw_only=True):
     transfer_size: int | None
     cores: float
     au_threshold_percent: float
+    exclude_start_steps: int = 1
+    exclude_end_steps: int = 0
     shrunk_by: float | None = None
     real_sample_bytes: float | None = None
     changes: dict[str, tuple[Any, Any]]
@@ -87,7 +89,7 @@ class TimeParts(Struct, kw_only=True):
     running_other_seconds: float | None = None
 
     def time_parts(self, *, running: bool) -> dict[str, float]:
-        """Seconds by name. `running` leaves out each epoch's first step."""
+        """Seconds by name. `running` keeps to the steps that utilisation covers."""
         return {name: getattr(self, f"{'running_' * running}{name}_seconds") or 0.0 for name in TIME_PARTS}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ..core import units
 from . import overview, wording
-from .summary import Pass, ShortSummary, Summary
+from .summary import Pass, Setup, ShortSummary, Summary
 
 Line = tuple[str, str]  # text, and its style on a terminal
 
@@ -32,12 +32,12 @@ def opening(summary: Summary, warnings: Sequence[str], width: int | None) -> lis
     return [*lines, *((f"Warning: {warning}", "yellow") for warning in warnings), ("", "")]
 
 
-def pass_line(name: str, done: Pass) -> str:
+def pass_line(name: str, done: Pass, setup: Setup) -> str:
     parts = [f"{units.number(done.samples_per_second)} samples/s"]
     if done.read_bytes_per_second:
         parts.append(f"{wording.per_second(done.read_bytes_per_second)} {done.cache}")
     if done.au_percent is not None:
-        parts.append(f"utilisation {done.au_percent:.1f}% after the first step")
+        parts.append(f"utilisation {done.au_percent:.1f}% {wording.counted_steps(setup, 'the')}")
     steps = f"{units.count(done.steps, 'step')} in {units.duration(done.seconds)}"
     return f"{name.ljust(_LABEL_WIDTH - 1)} {steps}: {', '.join(parts)}"
 
@@ -70,5 +70,5 @@ def _time_rows(summary: Summary) -> list[tuple[str, str, str]]:
         for name, found in (("open", summary.histograms.open), ("read", summary.histograms.read))
         if found
     ]
-    steps = wording.AFTER_FIRST_STEP if running else wording.WHOLE_EPOCHS
+    steps = wording.counted_steps(summary.setup) if running else wording.WHOLE_EPOCHS
     return [("Time", f"{shares} ({steps})", ""), ("Latency", "; ".join(latencies), "")]

@@ -17,7 +17,7 @@ struct Options {
   std::optional<DType> stored_dtype;  // every sample must have it, unless the renderer casts
   DType empty_dtype;                  // the type and shape of a batch without samples
   Shape empty_shape;
-  double preprocess_mean = 0, preprocess_deviation = 0;  // seconds of sleep for each sample
+  std::vector<double> preprocess_sleeps;  // seconds; each sample draws one
   bool skip_damaged = false;
   bool direct = false;
   bool trace = false;

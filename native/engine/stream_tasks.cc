@@ -129,7 +129,7 @@ Fetch::Shortcut Stream::shortcut_for(Work& work) {
 
 uint8_t* Stream::direct_slots(Work& work, DType dtype, const Shape& shape) {
   const Placement& placement = work.placements[0];
-  if (placement.count != work.span.count || options_.preprocess_mean > 0 ||
+  if (placement.count != work.span.count || !options_.preprocess_sleeps.empty() ||
       !options_.renderer.leaves_unchanged(dtype, shape.size())) {
     return nullptr;
   }

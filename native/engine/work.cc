@@ -1,7 +1,6 @@
 #include "engine/work.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 #include <thread>
 
@@ -20,10 +19,9 @@ void append(Work& work, Placement placement, int64_t from, int64_t batch_size) {
 }
 
 void emulate_preprocessing(const Options& options, const SampleKey& key) {
-  const double radius = std::sqrt(-2 * std::log(1 - key.draw(kPreprocessTime, 0)));
-  const double normal = radius * std::cos(2 * M_PI * key.draw(kPreprocessTime, 1));
-  std::this_thread::sleep_for(
-      std::chrono::duration<double>(options.preprocess_mean + options.preprocess_deviation * normal));
+  const std::vector<double>& sleeps = options.preprocess_sleeps;
+  const auto chosen = size_t(key.draw(kPreprocessTime, 0) * sleeps.size());
+  std::this_thread::sleep_for(std::chrono::duration<double>(sleeps[chosen]));
 }
 
 // Fills one delivery's slots.
@@ -67,7 +65,7 @@ class Filler {
     if (item.error) std::rethrow_exception(item.error);
     tag(placement, item.label);
     const SampleKey key{options_.plan.seed, epoch_, uint64_t(first_id_ + placement.index)};
-    if (options_.preprocess_mean > 0) emulate_preprocessing(options_, key);
+    if (!options_.preprocess_sleeps.empty()) emulate_preprocessing(options_, key);
     if (!options_.read.decode) {
       copy_head(item.sample.array, placement.position);
       return 0;
@@ -146,7 +144,7 @@ int64_t Delivery::sample_count() const {
 }
 
 std::optional<int64_t> plain_copy_bytes(const Options& options, const Work& work) {
-  if (work.error || options.preprocess_mean > 0) return std::nullopt;
+  if (work.error || !options.preprocess_sleeps.empty()) return std::nullopt;
   const Loaded& loaded = work.fetch.loaded;
   if (loaded.in_batch) return 0;
   if (!options.read.decode) return options.read.head_bytes;

@@ -136,9 +136,7 @@ Options options_of(nb::handle job, int64_t steps_together) {
   const auto empty_shape = field<Shape>(empty, "shape");
   options.empty_dtype = dtype_of(empty.attr("dtype"));
   options.empty_shape = {empty_shape.begin() + 1, empty_shape.end()};
-  const auto preprocess = field<std::vector<double>>(job, "preprocess_seconds");
-  options.preprocess_mean = preprocess[0];
-  options.preprocess_deviation = preprocess[1];
+  options.preprocess_sleeps = field<std::vector<double>>(job, "preprocess_sleeps");
   options.skip_damaged = field<std::string>(job, "on_error") == "skip";
   options.direct = field<bool>(job, "direct");
   options.trace = field<bool>(job, "trace");

@@ -126,7 +126,7 @@ def test_a_slow_loader_is_not_hung_between_two_calls_or_in_emulated_preprocessin
         patch.setattr(time, "monotonic_ns", lambda: int(clock[0] * 1e9))
         patch.setattr(time, "sleep", look_after)
         watchdog.waiting = ("batch", 0)
-        counter.preprocess((1.0, 0.0), samples=30)
+        counter.preprocess(30.0)
         with counter.timed("read", "a.jpg"):
             look_after(9)
         look_after(2)

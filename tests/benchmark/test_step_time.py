@@ -9,7 +9,7 @@ import pytest
 
 from dlio_imagepipe.benchmark.compute.accelerator import Emulated
 from dlio_imagepipe.benchmark.steps import StepLoop
-from dlio_imagepipe.config.schema import Seconds
+from dlio_imagepipe.config.schema import Metric, Seconds
 from dlio_imagepipe.loaders.base import Batch, Loader, Stream
 from dlio_imagepipe.mpi.world import World
 from dlio_imagepipe.results import timeline
@@ -47,12 +47,12 @@ class Simulation(Loader, Stream):
         self.now += max(peer_due + late - woke, 0)
         return max(woke, peer_due + late), max(due, peer_due), elapsed
 
-    def record(self):
+    def record(self, **metric):
         world = World()
         if self.peer:
             world.step_barrier = lambda: nullcontext(self.meet_peer)
         assembly = SimpleNamespace(loader=self, stream=self.stream, shards=[0], copier=None)
-        loop = StepLoop(world, assembly, Emulated(Seconds(STEP), [0]), Witness())
+        loop = StepLoop(world, assembly, Emulated(Seconds(STEP), [0]), Witness(), Metric(**metric))
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(time, "monotonic", lambda: self.now)
             patch.setattr(time, "sleep", self.sleep)
@@ -63,6 +63,23 @@ def test_overshoot_is_carried_but_a_wait_never_is():
     figures = Simulation(late=lambda step: 0.0005, wait=lambda step: 0.01 * (step == 500)).record()
     assert figures.running == pytest.approx(999 * STEP + 0.01 + 0.0005)
     assert (figures.running_compute, figures.wait, figures.peak_wait) == pytest.approx((999 * STEP, 0.01, 0.01))
+
+
+@pytest.mark.parametrize(("start", "end"), [(0, 0), (1, 0), (3, 0), (0, 2), (4, 3)])
+def test_utilisation_covers_the_steps_that_are_not_excluded(start, end):
+    waits = [1.0 / (1 + min(step, STEPS - 0.5 - step)) for step in range(STEPS)]
+    figures = Simulation(wait=waits.__getitem__).record(exclude_start_steps=start, exclude_end_steps=end)
+    counted = waits[start : STEPS - end]
+    assert figures.running_compute == pytest.approx(len(counted) * STEP)
+    assert figures.running == pytest.approx(len(counted) * STEP + sum(counted))
+    assert figures.wait - figures.uncounted_wait == pytest.approx(sum(counted))
+    assert (figures.wall, figures.samples) == pytest.approx((STEPS * STEP + sum(waits), STEPS))
+    assert figures.first_wait == waits[0]
+
+
+def test_an_excluded_steps_overshoot_does_not_raise_utilisation():
+    figures = Simulation(late=lambda step: 0.003 * (step == 9)).record(exclude_start_steps=10)
+    assert figures.running == pytest.approx(figures.running_compute, abs=1e-9)
 
 
 def test_repaid_overshoot_is_no_peak_in_the_timeline():

@@ -119,10 +119,9 @@ def test_an_unhonoured_key_is_an_error_only_where_it_matters(parse, error_of, ow
     assert parse(line, "++workload.reader.dont_use_mmap=True", "++workload.workflow.profiling=False").warnings == ()
     assert "pin_memory" in parse(line, "++workload.reader.pin_memory=False").warnings[0]
     assert "storage_type=s3" in error_of(line, "++workload.storage.storage_type=s3")
-    assert "type=gamma" in error_of(line, "++workload.train.computation_time={type:gamma,shape:2}")
-    layers = "++workload.checkpoint.num_layers=44"
-    assert "DLIO 2.0" in error_of(line, layers)
-    assert "checkpoint.num_layers" in parse(line, layers, "++workload.workflow.checkpoint=False").warnings[0]
+    stages = "++workload.checkpoint.pipeline_parallelism=4"
+    assert "DLIO 2.0" in error_of(line, stages)
+    assert "pipeline_parallelism" in parse(line, stages, "++workload.workflow.checkpoint=False").warnings[0]
 
 
 def test_a_transformers_keys_can_be_unset_for_a_plain_size(parse, own):

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from ...config.schema import Seconds
+from ...config.times import draw
 from ...loaders.base import Batch
 
 
@@ -33,7 +34,7 @@ class Emulated:
     def start(self, batches: Sequence[Batch]) -> None:
         now = time.monotonic()
         if self.takes_time and self._step_time.stdev:
-            drawn = self._random.normal(self._step_time.mean, self._step_time.stdev, len(batches)).clip(0)
+            drawn = draw(self._step_time, self._random, len(batches))
             self._seconds = (float(drawn.mean()), float(drawn.max() - drawn.mean()))
         self.due = now + sum(self._seconds)
 

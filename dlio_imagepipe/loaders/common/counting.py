@@ -4,7 +4,6 @@ import dataclasses
 import io
 import math
 import os
-import random
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -49,7 +48,6 @@ class Counter:
         # A library such as h5py serves one thread at a time. Threads queue here, so that the wait is not timed as I/O.
         self.library_lock = threading.Lock()
         self._active: dict[int, tuple[str, str, int]] = {}  # by thread: phase, path, start
-        self._random = random.Random(0)
         self._reset()
 
     def open(self, path: str, least_buffer_bytes: int | None = None) -> BinaryIO:
@@ -68,15 +66,14 @@ class Counter:
         """The body of the `with` appends to the list the bytes that it read or decoded."""
         return _Timing(self, phase, path)
 
-    def preprocess(self, seconds: tuple[float, float], samples: int) -> None:
+    def preprocess(self, sleep: float) -> None:
         """Emulates preprocessing by a sleep. The watchdog counts only the time past its planned end."""
-        if seconds[0]:
-            thread, sleep = threading.get_ident(), sum(max(self._random.gauss(*seconds), 0) for _ in range(samples))
-            self._active[thread] = ("decode", "a sample", time.monotonic_ns() + int(sleep * 1e9))
-            try:
-                time.sleep(sleep)
-            finally:
-                del self._active[thread]
+        thread = threading.get_ident()
+        self._active[thread] = ("decode", "a sample", time.monotonic_ns() + int(sleep * 1e9))
+        try:
+            time.sleep(sleep)
+        finally:
+            del self._active[thread]
 
     def count_skipped(self, sample_id: int, reason: str) -> None:
         with self._lock:

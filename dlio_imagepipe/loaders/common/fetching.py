@@ -22,6 +22,7 @@ from .open_files import OpenFiles, check_stamp, check_unchanged
 from .rendering import Misfit, Renderer
 
 _NEVER_SKIPPED = (Misfit, StorageError)
+_PREPROCESS_TIME = (1 << 16) + 3  # the purpose of that draw in native/engine/random.h
 
 
 def fetches_by_library(job: Job) -> bool:
@@ -67,9 +68,9 @@ class Fetcher:
             return Batch(chosen, labels, ids)
         return Batch(np.stack(chosen, out=np.empty((len(chosen), *chosen[0].shape), chosen[0].dtype)), labels, ids)
 
-    def load_encoded(self, block: Block) -> Batch:
+    def load_encoded(self, block: Block, epoch: int) -> Batch:
         """The block's images as the bytes of their files, for a framework that decodes them."""
-        self._counter.preprocess(self._job.preprocess_seconds, len(block.ids))
+        self._preprocess(epoch, block.ids)
         spans = [self.stored(*span) for span in block.spans.tolist()]
         images = [image for span in spans for image in span.data]
         labels = np.concatenate([np.asarray(span.labels) for span in spans])
@@ -90,12 +91,18 @@ class Fetcher:
             return Samples(samples.data, np.full(count, index.folder_label(file), np.int64))
         return samples
 
+    def _preprocess(self, epoch: int, ids: NDArray[np.int64]) -> None:
+        """Each sample sleeps as long as it would in the engine."""
+        if sleeps := self._job.preprocess_sleeps:
+            draws = _engine.draws(self._job.seed, epoch, ids, _PREPROCESS_TIME)[:, 0]
+            self._counter.preprocess(sum(sleeps[int(draw * len(sleeps))] for draw in draws))
+
     def _span(self, epoch: int, file: int, first: int, count: int) -> Batch:
         job, path = self._job, self._job.index.path(file)
         ids = np.arange(count, dtype=np.int64) + job.index.first_id(file) + first
         samples = self.stored(file, first, count)
         assert samples.labels is not None
-        self._counter.preprocess(job.preprocess_seconds, count)
+        self._preprocess(epoch, ids)
         if not job.decode:
             return Batch(_heads(samples.data, job), samples.labels, ids)
         with self._counter.timed("decode", path) as decoded_sizes:

@@ -80,7 +80,7 @@ class FrameworkLoader(ThreadedLoader):
         job = self.job
         plain = replace(job, transforms=(), layout="NHWC", dtype=None if job.transforms else job.dtype)
         fetchers = [Fetcher(plain, self.counter) for _ in range(self.stream_readers)]
-        load: Any = Fetcher.load_encoded if self.spec.encoded else partial(Fetcher.load, epoch=epoch)
+        load = partial(Fetcher.load_encoded if self.spec.encoded else Fetcher.load, epoch=epoch)
         return Prefetcher(planned_blocks(job, epoch, shard, start_step), self.stream_readers + 1, fetchers, load)
 
     def _check_transforms(self, takes: Callable[[Transform, np.dtype], bool]) -> None:

@@ -33,7 +33,7 @@ def over_time(summary: Summary) -> Iterator[Chart]:
 
 def time_spent(summary: Summary) -> Iterator[Chart]:
     running, total = summary.result.shows_running_time, summary.setup.ranks
-    steps = wording.AFTER_FIRST_STEP if running else wording.WHOLE_EPOCHS
+    steps = wording.counted_steps(summary.setup) if running else wording.WHOLE_EPOCHS
     mean = summary.result.time_parts(running=running)
     parts = {rank.rank: rank.time_parts(running=running) for rank in summary.ranks}
     slowest = sorted(summary.ranks, key=lambda rank: -parts[rank.rank]["wait"])[:_MOST_RANKS]

@@ -24,7 +24,8 @@ def judge(summary: Summary, epochs: Totals | None) -> Verdict:
     if epochs is None:
         return summary.verdict
     slow = SlowestRank(summary, epochs)
-    steps, needed = max(epoch.steps for epoch in summary.per_epoch), _steps_needed(slow)
+    more_excluded = max(summary.setup.exclude_start_steps + summary.setup.exclude_end_steps - 1, 0)
+    steps, needed = max(epoch.steps for epoch in summary.per_epoch), _steps_needed(slow) + more_excluded
     if steps < needed:
         return Verdict(
             f"No verdict: an epoch of {units.count(steps, 'step')} is too short to outlast the prefetch queue.",
@@ -38,7 +39,7 @@ def _steps_needed(slow: SlowestRank) -> int:
     setup = slow.setup
     queue = max(setup.prefetch_size or _USUAL_PREFETCH, round(slow.ranks.peak_ready.max()))
     if slow.result.au_meets_threshold and 100 * slow.row.compute / slow.row.wall < setup.au_threshold_percent:
-        # The run passes only without its first step, so all that can be read ahead during that step counts as queue.
+        # The run passes only without its excluded steps, so all that can be read ahead during them counts as queue.
         return _QUEUES_AN_EPOCH * max(queue, -(-setup.lookahead_samples // setup.batch_size))
     return min(_QUEUES_AN_EPOCH * queue, _ENOUGH_STEPS)
 

@@ -19,7 +19,7 @@ class SlowestRank:
     def __init__(self, summary: Summary, epochs: Totals) -> None:
         self.summary, self.setup, self.result = summary, summary.setup, summary.result
         self.ranks = ranks = epochs.ranks
-        self.waits = ranks.wait - ranks.first_wait
+        self.waits = ranks.wait - ranks.uncounted_wait
         # A busy host makes opens and reads wait for a core too, so this is the least that each waited for the storage.
         self.blocked = np.maximum(ranks.io - np.nan_to_num(ranks.io_cpu) - ranks.queued, 0)
         self.rank = int(np.argmax(self.waits))
@@ -44,7 +44,7 @@ class SlowestRank:
         who = f"Rank {self.rank} on {self.host.name}" if len(self.ranks) > 1 else "The rank"
         if self.result.au_percent is None:
             return f"{who} waited for data for {self.share_of_wall(self.row.wait)} of the time."
-        return f"{who} waited for data for {self.share(self.wait)} of the time {wording.AFTER_FIRST_STEP}."
+        return f"{who} waited for data for {self.share(self.wait)} of the time {wording.counted_steps(self.setup)}."
 
     def cpu_use(self) -> str:
         used = f"It used {units.number(self.row.cpu / self.row.wall)} of {units.count(self.row.cores, 'core')}"
