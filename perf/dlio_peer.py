@@ -63,6 +63,12 @@ def environment(folder: Path) -> Path:
     return python
 
 
+def variables() -> dict[str, str]:
+    """DLIO must find our MPI. Its profiler is on unless it is switched off, and would slow it."""
+    libraries = filter(None, (f"{sys.prefix}/lib", os.environ.get("LD_LIBRARY_PATH")))
+    return {**os.environ, "LD_LIBRARY_PATH": os.pathsep.join(libraries), "DFTRACER_ENABLE": "0"}
+
+
 def dataset(workload: Workload, parent: Path) -> Path:
     folder = parent / workload.name
     if not folder.exists():
@@ -85,12 +91,11 @@ def dlio(python: Path, workload: Workload, folder: Path, rounds: int) -> Callabl
     settings = [f"dataset.data_folder={folder}", f"dataset.num_files_train={workload.files}"]
     settings += ["train.computation_time=0", f"train.epochs={rounds + 2}", "workflow.checkpoint=false"]
     command = [python, Path(__file__).with_name("dlio_epochs.py"), f"workload={workload.name}", "hydra.run.dir=."]
-    libraries = (f"{sys.prefix}/lib", os.environ.get("LD_LIBRARY_PATH"))  # so that it finds our MPI
     with open(output / "errors.txt", "w") as errors:
         process = subprocess.Popen(
             command + [f"++workload.{setting}" for setting in settings],
             cwd=output,
-            env={**os.environ, "LD_LIBRARY_PATH": os.pathsep.join(filter(None, libraries))},
+            env=variables(),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,
