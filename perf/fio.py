@@ -8,13 +8,17 @@ from pathlib import Path
 
 from interleave import Measure
 
+_HUGE_PAGES = "glibc.malloc.hugetlb=1"
+
 
 def run_fio(jobs: str, direction: str) -> float:
     with tempfile.NamedTemporaryFile("w") as file:
-        # With its default, unaligned buffers the kernel's copy is five times slower on some processors.
-        file.write(f"[global]\nioengine=psync\nmem=mmap\nthread\ngroup_reporting\n{jobs}")
+        # fio gets buffers like ours. With its default, unaligned ones the kernel's copy is five times slower on some
+        # processors. Without huge pages, which glibc gives since 2.35, direct I/O needs several times the requests.
+        file.write(f"[global]\nioengine=psync\nmem=malloc\niomem_align=2m\nthread\ngroup_reporting\n{jobs}")
         file.flush()
-        answer = subprocess.run(["fio", "--output-format=json", file.name], check=True, capture_output=True).stdout
+        command, env = ["fio", "--output-format=json", file.name], {**os.environ, "GLIBC_TUNABLES": _HUGE_PAGES}
+        answer = subprocess.run(command, env=env, check=True, capture_output=True).stdout
     return json.loads(answer)["jobs"][0][direction]["bw_bytes"]
 
 
