@@ -41,6 +41,11 @@ def test_usual_library_reads_what_we_write(format, dlio_layout, compression, cou
     assert_same(read_all(path, sample_axis=axis if format == "npy" else "auto")[0], samples)
 
 
+def test_hdf5_samples_also_have_the_name_that_dlio_2_reads(tmp_path):
+    with h5py.File(write(tmp_path / "img_0_of_1.hdf5", SAMPLES, LABELS, dlio_layout=True)) as file:
+        np.testing.assert_array_equal(file["records"], SAMPLES)
+
+
 @pytest.mark.parametrize("format", ["npy", "npz", "hdf5"])
 def test_samples_of_one_number(format, tmp_path):
     assert_same(read_all(write(tmp_path / f"a.{format}", SAMPLES[:, 0, 0]))[0], SAMPLES[:, 0, 0])

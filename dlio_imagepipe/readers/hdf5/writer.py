@@ -79,6 +79,8 @@ def write_file(file: BinaryIO, samples: Iterable[NDArray | bytes], labels: NDArr
                 part[first : first + len(taken)] = stacked[:, number]
             first += len(taken)
             deferring.raise_failure()
+        if keys == ["records_0"]:
+            output["records"] = h5py.SoftLink("/records_0")  # the name that DLIO 2.0 reads
         output.create_dataset("labels", data=np.asarray(labels, np.int64), track_times=False)
     deferring.raise_failure()
 
