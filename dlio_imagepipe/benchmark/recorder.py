@@ -102,6 +102,10 @@ class Recorder:
             name = f"Epoch {epoch}/{self._workload.train.epochs}" if training else "Evaluation"
             self._show([(terminal.pass_line(name, entry, self.summary.setup), "")])
 
+    def tell(self, line: str) -> None:
+        if self._world.rank == 0:
+            self._show([(line, "")])
+
     def complete(self) -> ShortSummary:
         if self._rank_files:
             self._rank_files.write(self._folder, self.summary)

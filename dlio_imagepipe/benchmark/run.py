@@ -46,7 +46,8 @@ def run(config: Config, world: World, folder: Path, *, quiet: bool = False) -> S
 
                 for warning in () if quiet or workflow.evaluation else config.warnings:
                     world.say(f"Warning: {warning}", "yellow")
-                recorder.summary.checkpoint = checkpoint_only(config.workload.checkpoint, config.workload.model, world)
+                settings, model = config.workload.checkpoint, config.workload.model
+                recorder.summary.checkpoint = checkpoint_only(settings, model, world, recorder.tell)
             return recorder.complete()
         except (Exception, KeyboardInterrupt) as error:
             if not started and isinstance(error, ConfigError | DataError):

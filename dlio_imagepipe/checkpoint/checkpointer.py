@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from ..core.usage import Meter
 from ..mpi.abort import Failure, give_up_after
 from ..mpi.machine import memory_of_host
 from ..mpi.world import World
+from ..results import wording
 from ..results.cache_state import Watch, cache_state, common_state
 from ..results.dlio import timestamp
 from ..results.figures import ratio, whole
@@ -34,14 +35,16 @@ from .writers.base import FOLDER_KEY, naming_failure
 _CLEAN_UP_SECONDS = 1.5  # after a failure; the summary is saved next, and the storage may hang
 
 
-def checkpoint_only(settings: Checkpoint, model: Model, world: World) -> Checkpoints:
-    checkpointer, count = Checkpointer(settings, model, world, training=False), settings.num_checkpoints_write
-    with world.console.progress("Checkpoints") as advance:
-        for number in range(1, count + 1):
-            if number > 1:
-                checkpointer.schedule.pause()
-            checkpointer.write(f"checkpoint-{number}")
-            advance(number, count)
+def checkpoint_only(
+    settings: Checkpoint, model: Model, world: World, tell: Callable[[str], None] = lambda line: None
+) -> Checkpoints:
+    """`tell` gets a line for each write and recovery, outside their times, so that a later fault loses no figure."""
+    checkpointer = Checkpointer(settings, model, world, training=False)
+    checkpointer.tell = tell
+    for number in range(1, settings.num_checkpoints_write + 1):
+        if number > 1:
+            checkpointer.schedule.pause()
+        checkpointer.write(f"checkpoint-{number}")
     return checkpointer.finish()
 
 
@@ -65,7 +68,9 @@ class Checkpointer:
         self.schedule = Schedule(settings, training, epochs)
         self._plan = plan = plan_for(model, settings, world.size)
         self._own_bytes = bytes_of(plan.files(world.rank))
+        self.tell: Callable[[str], None] = lambda line: None
         self._writes: list[CheckpointWrite] = []
+        self._writes_told = 0
         self._background: tuple[BackgroundWrite, _Started] | None = None
         self._overlap = Overlap()
         self._lost_seconds = 0.0
@@ -117,6 +122,7 @@ class Checkpointer:
                 waited = self._writer.write(shards)
                 self._record(started, time.monotonic(), waited)
         self._lost_seconds += time.monotonic() - called
+        self._tell_writes()
 
     def finish(self) -> Checkpoints:
         """Wait for the last write, recover, clean up, and return the summary's section."""
@@ -124,6 +130,7 @@ class Checkpointer:
         count = len(folder.labels)
         with world.watchdog.untimed("writing a checkpoint to", folder.path):
             self._await_background()
+        self._tell_writes()
         self._snapshot = None  # recovery may need its memory
         with world.watchdog.untimed("reading or removing the checkpoints in", folder.path):
             if self._writes and world.rank == 0:
@@ -135,6 +142,9 @@ class Checkpointer:
                 if reads or self._writes:
                     self.schedule.pause()
                 reads.append(self._recover(count - 1 - number % count))
+                self.tell(
+                    f"{self._line('Read', reads[-1], len(reads), settings.num_checkpoints_read)} {reads[-1].cache}"
+                )
             requests = collect_requests(world, WRITES.take(), READS.take()) if self._storage.counts_requests else None
             kept = self._reads_only or (settings.keep_files and count > 0)
             if not kept:
@@ -171,6 +181,15 @@ class Checkpointer:
             steps_between_writes=between,
             requests=requests,
         )
+
+    def _tell_writes(self) -> None:
+        for done in self._writes[self._writes_told :]:
+            self._writes_told += 1
+            self.tell(self._line("Write", done, self._writes_told, self._settings.num_checkpoints_write))
+
+    def _line(self, verb: str, done: CheckpointWrite | CheckpointRead, number: int, count: int) -> str:
+        moved = f"{units.size(self._folder.size)} in {units.duration(done.seconds)}"
+        return f"{f'{verb} {number}/{count}':<12} {moved}: {wording.per_second(done.bytes_per_second)}"
 
     def _shards(self, number: int, rank: int) -> list[Shard]:
         folder = self._folder

@@ -13,6 +13,7 @@ from dlio_imagepipe.checkpoint.shard import BLOCK_BYTES
 from dlio_imagepipe.config.schema import Checkpoint, Model
 from dlio_imagepipe.core.errors import ConfigError, DataError
 from dlio_imagepipe.mpi.world import World
+from dlio_imagepipe.results.wording import per_second
 
 SIZE = 5 * BLOCK_BYTES + 13
 ALONE = {"workflow__train": False, "workflow__checkpoint": True}
@@ -71,6 +72,16 @@ def test_a_full_disk_on_one_rank_ends_all_and_keeps_the_finished_epoch(job, phot
     assert "Rank 1" in done.stderr and "epoch-1-rank1.ckpt cannot be written: No space left" in done.stderr
     assert (job.summary()["status"], len(job.summary()["per_epoch"])) == ("failed", 1)
     assert not list((job.folder / "checkpoints").iterdir())
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_each_write_and_recovery_is_told_once_with_its_own_rate(tmp_path, asynchronous):
+    lines, counts = [], {"num_checkpoints_write": 2, "num_checkpoints_read": 1}
+    settings = Checkpoint(checkpoint_folder=str(tmp_path), asynchronous=asynchronous, **counts)
+    done = checkpoint_only(settings, Model(model_size_bytes=1000), World(), lines.append)
+    assert [line[:13] for line in lines] == ["Write 1/2    ", "Write 2/2    ", "Read 1/1     "]
+    for line, entry in zip(lines, done.per_write + done.per_read, strict=True):
+        assert f": {per_second(entry.bytes_per_second)}" in line
 
 
 def test_epochs_are_due_as_in_dlio(tmp_path):

@@ -115,6 +115,11 @@ def test_checkpoints_alone(tmp_path):
     assert lines == [RULE, "[METRIC] Number of Simulated Accelerators: 2 ", *checkpoint_lines(summary), RULE]
     assert set(summary) >= SUMMARY_KEYS and set(files["1_output"]) == HOST_KEYS | {"1"}
     assert (summary["num_accelerators"], summary["num_hosts"], len(summary["host_memory_GB"])) == (2, 1, 1)
+    assert re.findall(r" (\w+ \d/\d) ", (tmp_path / "out/dlio.log").read_text()) == [
+        "Write 1/2",
+        "Write 2/2",
+        "Read 1/1",
+    ]
     assert list(epoch) == ["start", "end", "save_ckpt1", "save_ckpt2", "load_ckpt1"]
     second = epoch["save_ckpt2"]
     start, end = (datetime.fromisoformat(second[key]) for key in ("start", "end"))
