@@ -140,7 +140,7 @@ class Epochs:
             )
         if loop is (self.train or self.evaluation) and not loop.counted_reads(record.tally):
             self.summary.setup.bytes_counted = "rchar" if record.tally.requests is None else "responses"
-            if (route := loop.loader.route) != self.summary.setup.route:  # a library has had to step in
+            if (route := loop.loader.full_route) != self.summary.setup.route:  # a library has had to step in
                 self.summary.setup.route = route
                 self.recorder.warn(f"The route has changed: {route}. A library's reads never bypass the page cache.")
         if resident:
