@@ -26,7 +26,7 @@ MAX_POINTS = 10_000
 MAX_VALUE_LENGTH = 8192
 MAX_BRACKETS = 64
 
-_COMMA_OUTSIDE_BRACES = re.compile(r",(?![^{}]*\})")
+_COMMA_OUTSIDE_BRACES = re.compile(r",(?![^{}]{0,4096}\})")
 _HYDRA_IGNORED = ("verbose", "job.name", "job.chdir", "sweep.subdir", "job_logging", "hydra_logging")
 _NOT_SWEPT = {"task", "output", "repeats", "resume", "storage", "fail_on_regression"}
 _NOT_SWEPT |= {"baseline", "tolerance_percent", "latency_tolerance_percent"}
@@ -156,9 +156,8 @@ def _values(key: str, text: str, multirun: bool, composer: Composer) -> list[Any
         raise _needs_multirun(key, text)
     else:
         several = multirun and canonical(key) not in ("output", "baseline") and not key.endswith("flush_command")
-        values = [
-            None if each == "null" else each for each in (_COMMA_OUTSIDE_BRACES.split(text) if several else [text])
-        ]
+        parts = _COMMA_OUTSIDE_BRACES.split(text) if key == "data" else text.split(",")
+        values = [None if each == "null" else each for each in (parts if several else [text])]
     return [value if _has_reference(str(value)) else escaped(value) for value in values]
 
 

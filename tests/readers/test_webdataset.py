@@ -158,15 +158,23 @@ def test_names_are_split_as_the_library_splits_them(tmp_path):
 
 @pytest.mark.parametrize("format", ["gnu", "posix", "v7"])
 def test_a_folder_packed_by_tar_in_any_order(format, tmp_path):
-    for name, data in (members := labelled(4)).items():
+    for name, data in labelled(4).items():
         (tmp_path / name).write_bytes(data)
     os.link(tmp_path / "0.png", tmp_path / "4.png")
     os.link(tmp_path / "0.cls", tmp_path / "4.cls")
-    names = [*sorted(members, key=lambda name: name.endswith("cls")), "4.cls", "4.png"]
+    names = ["3.cls", "0.png", "1.png", "2.cls", "0.cls", "2.png", "4.cls", "3.png", "4.png", "1.cls"]
     subprocess.run(["tar", f"--format={format}", "-cf", "a.tar", *(f"./{x}" for x in names)], cwd=tmp_path, check=True)
-    batches = read("native", tmp_path / "a.tar")
-    assert_same(by_id(batches), [pillow_pixels(image) for image in (*PNG, PNG[0])])
-    assert labels_of(batches) == [0, 1, 2, 3, 0]
+    for access in ("random", "sequential"):
+        batches = read("native", tmp_path / "a.tar", access=access)
+        assert_same(by_id(batches), [pillow_pixels(image) for image in (PNG[0], *PNG)])
+        assert labels_of(batches) == [0, 0, 1, 2, 3]
+
+
+def test_shards_without_samples_are_left_out(tmp_path):
+    for name, count in zip("abc", (0, 3, 0), strict=True):
+        pack(tmp_path / f"{name}.tar", labelled(count))
+    index = index_of(tmp_path)
+    assert index.sample_count == 3 and "hold no samples are left out (2," in index.guesses[0]
 
 
 @pytest.mark.parametrize(

@@ -110,6 +110,7 @@ class WebDatasetReader(Reader):
                 lacking.append(sample.name)
         if every and not samples:
             raise choice.missing("key", key, fields_of(every))
+        samples.sort(key=lambda sample: cast(Member, sample.member(key)).offset)  # a scattered label may come first
         members = [cast(Member, sample.member(key)) for sample in samples]
         check_extent("a sample", max((member.size for member in members), default=0))
         layout = RecordLayout([member.offset for member in members], [member.size for member in members])
