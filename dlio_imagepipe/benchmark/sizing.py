@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..config.columns import columns_of
 from ..config.fitting import QUICK_BYTES, QUICK_STEPS
 from ..config.schema import Dataset, Workload
 from ..core.errors import ConfigError
@@ -82,5 +83,6 @@ def recipe_of(dataset: Dataset, files: int) -> Recipe:
             dlio_layout=dataset.dlio_layout,
             samples_per_data_file=dataset.samples_per_data_file,
             num_dset_per_record=dataset.num_dset_per_record,
+            columns=columns_of(dataset.parquet.columns),
         ),
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from ..core.errors import ConfigError
-from . import dlio_storage
+from . import columns, dlio_storage
 from .keys import CHECKPOINT, DATASET, DEFAULTS, ELEMENT_BYTES, EVALUATION, MODEL, READER, TRAIN, WORKFLOW, Values
 from .schema import Count, ElementType, Range
 from .times import TIMES
@@ -24,6 +24,7 @@ SPELLINGS: Mapping[str, str] = {
     DATASET + "record_length_stdev": DATASET + "record_length_bytes_stdev",
     DATASET + "record_length_resize": DATASET + "record_length_bytes_resize",
     DATASET + "hdf5.num_dset_per_record": DATASET + "num_dset_per_record",
+    DATASET + "parquet.row_group_size": DATASET + "chunk_samples",
     DATASET + "batch_size": READER + "batch_size",
     DATASET + "batch_size_eval": READER + "batch_size_eval",
     CHECKPOINT + "num_checkpoints": CHECKPOINT + "num_checkpoints_write",
@@ -91,6 +92,7 @@ def _each(prefix: str, names: str, rule: Unhonoured) -> dict[str, Unhonoured]:
 _OLD_SHARDS = "DLIO 2.0 shards a model otherwise than its later versions and we do; describe it under workload.model"
 _PROFILING = Unhonoured("no outside profiler is started; trace=true writes a trace", ours=(False,))
 _PLUGIN = Unhonoured("DLIO's classes cannot run here; a plug-in is chosen with format= or loader=", "always")
+_BY_GROUP = Unhonoured("the generator makes one row group at a time, from its own random bytes", ours=(False,))
 _BY_LOADER = Unhonoured("each loader decides this for itself")
 _UNREAD = "DLIO ignores it too"
 
@@ -112,6 +114,9 @@ UNHONOURED: Mapping[str, Unhonoured] = {
     DATASET + "generation_buffer_size": Unhonoured("the generator sizes its own buffers"),
     DATASET + "data_gen_method": Unhonoured("the generator has its own source of random bytes"),
     DATASET + "record_element_bytes": Unhonoured("record_element_type gives an element's size"),
+    **_each(DATASET + "parquet.", "generation_batch_size use_s3dlio_gen", _BY_GROUP),
+    DATASET + "parquet.read_mode": Unhonoured("files are read by row group", ours=("row_group", "default")),
+    DATASET + "parquet.partition_by": Unhonoured("generated files are not partitioned", "always"),
     DATASET + "hdf5.max_shape": Unhonoured("generated arrays never grow"),
     READER + "dont_use_mmap": Unhonoured("files are read, never mapped, so that bytes can be counted", ours=(True,)),
     **_each(READER, "multiprocessing_context pin_memory persistent_workers data_loader_sampler", _BY_LOADER),
@@ -166,7 +171,7 @@ def access_for_shared_files(values: Values, stated_together: Collection[str]) ->
 
 def translate_merged(values: Values, stated: Collection[str]) -> Values:
     """Our settings for DLIO's keys that only mean something together. The user gave the keys in `stated`."""
-    ours = _chunking(values) | dlio_storage.folders(values)
+    ours = _chunking(values) | dlio_storage.folders(values) | columns.sizes(values)
     if "workload.framework" in values and READER + "data_loader" not in stated:
         ours[READER + "data_loader"] = values["workload.framework"]
     if dims := values.get(READER + "transformed_record_dims"):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection
 
 from ..core.errors import ConfigError
+from . import columns
 from .composer import Composer
 from .keys import CHECKPOINT, DATASET, DEFAULTS, FORMAT, MODEL, READER, TRAIN, WORKFLOW, Values
 from .schema import Config
@@ -27,6 +28,7 @@ _STORAGE_SETTINGS = (
     "chunk_shape",
     "samples_per_data_file",
     "num_dset_per_record",
+    "parquet.columns",
 )
 
 
@@ -115,6 +117,7 @@ def shrink(values: Values, kept: Collection[str]) -> None:
         smaller[LENGTH + "_stdev"] = round(values[LENGTH + "_stdev"] * length / values[LENGTH])
         smaller[LENGTH] = smaller[LENGTH + "_resize"] = length
     _limit(values, smaller, kept)
+    columns.shrink(values, kept)
     _limit(values, {EVAL_FILES: eval_files(values)}, kept)
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ..core.errors import ConfigError
-from . import dlio, dlio_storage, fitting, times
+from . import columns, dlio, dlio_storage, fitting, times
 from .composer import Composer, Composition
 from .conflicts import check_together
 from .fitting import EVAL_FILES
@@ -43,6 +43,7 @@ def resolve(base: Composition, workload: Values, given: Values, warnings: list[s
         workload = _with_implied(workload | layer, layer, composer)
     table = {ACCELERATORS: workload[ACCELERATORS] | given.get(ACCELERATORS, {})}  # a row replaces an earlier one whole
     values = _with_implied(overridden(workload, given) | table, given, composer)
+    warnings = [*warnings, *columns.length_warnings(values, stated)]
     values |= dlio.translate_merged(values, stated)
     workload |= dlio.translate_merged(workload, in_files)
     loader, notes = dlio.loader_for_odirect(values, given)
@@ -65,6 +66,7 @@ def resolve(base: Composition, workload: Values, given: Values, warnings: list[s
         changes = {key: pair for key, pair in changes.items() if values[key] == pair[1]}
     if not values[READER + "decode"]:
         values |= {READER + "transforms": (), READER + "transforms_eval": ()}
+    values |= columns.reading(values)
     store, about_store = dlio_storage.store(values)
     values |= store
     notes += about_store + dlio.review_unhonoured(values) + _batch_warnings(workload, values, given, composer)
@@ -169,7 +171,7 @@ def _fit_dataset(values: Values, workload: Values, stated: set[str], given: Valu
 
 
 def _changes(workload: Values, values: Values) -> Values:
-    unlisted = ("workload.name", MODEL + "name", DATASET + "reader", READER + "loader")
+    unlisted = ("workload.name", MODEL + "name", DATASET + "reader", READER + "loader", columns.COLUMNS)
     keys = ["accelerator", "size", *(key for key in TYPES if key.startswith("workload.") and key not in unlisted)]
     return {key: (workload[key], values[key]) for key in keys if workload[key] != values[key]}
 

@@ -78,6 +78,11 @@ class Model:
 
 
 @dataclass(frozen=True)
+class Parquet:
+    columns: tuple[dict[str, Any], ...] = ()  # each {"name": "mean", "dtype": "float32", "size": 8, "read": True}
+
+
+@dataclass(frozen=True)
 class Dataset:
     format: str | None = None  # None: told from the files of `data`
     reader: dict[str, Any] | None = None  # a plug-in's `_target_` and arguments
@@ -96,7 +101,7 @@ class Dataset:
     record_dims: tuple[Count, ...] = ()
     record_element_type: ElementType = "uint8"
     compression: Literal[
-        "none", "gzip", "lzf", "lz4", "zstd", "blosc", "bitshuffle", "bitshuffle_lz4", "bitshuffle_zstd"
+        "none", "gzip", "lzf", "lz4", "zstd", "snappy", "blosc", "bitshuffle", "bitshuffle_lz4", "bitshuffle_zstd"
     ] = "none"
     compression_level: Annotated[int, Range(0, 9)] = 4
     byte_shuffle: bool = False
@@ -104,6 +109,7 @@ class Dataset:
     chunk_shape: tuple[Count, ...] | None = None
     samples_per_data_file: Count | None = None  # each file is then a master, which links to data files of this many
     num_dset_per_record: Count = 1  # HDF5 datasets among which a sample's first axis is divided
+    parquet: Parquet = Parquet()
     dlio_layout: bool = False
     key: str | None = None
     label_key: str | None = None

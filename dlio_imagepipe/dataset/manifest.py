@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..core.errors import ConfigError, DataError
-from ..readers.base import ReadOptions, SampleSpec, WriteOptions
+from ..readers.base import Column, ReadOptions, SampleSpec, WriteOptions
 from ..storage import exists, is_file, open_file, storage_for
 from ..storage.failures import raise_unless_forbidden
 from .names import NumberedNames
@@ -50,7 +50,9 @@ def _recipe_from_json(stored: dict[str, Any]) -> Recipe:
     def with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
         return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
 
-    return Recipe(**{**with_tuples(stored), "write": WriteOptions(**with_tuples(stored["write"]))})
+    write = with_tuples(stored["write"])
+    write["columns"] = tuple(Column(*column) for column in write.get("columns", ()))
+    return Recipe(**{**with_tuples(stored), "write": WriteOptions(**write)})
 
 
 def _manifest_from_json(stored: dict[str, Any]) -> Manifest:

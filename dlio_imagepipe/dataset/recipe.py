@@ -50,7 +50,7 @@ class Recipe:
     def as_json(self) -> dict[str, Any]:
         """A setting that the first release lacked is left out unless it is used, so that its digests still hold."""
         fields = asdict(self)
-        for name in ("samples_per_data_file", "num_dset_per_record"):
+        for name in ("samples_per_data_file", "num_dset_per_record", "columns"):
             if getattr(self.write, name) == getattr(WriteOptions, name):
                 del fields["write"][name]
         return fields

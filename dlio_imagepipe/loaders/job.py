@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ..core.errors import ConfigError
 from ..dataset.index.table import Index
 from ..readers.base import SampleSpec
+from ..readers.layout import group_unit
 from ..storage import storage_for
 from ..storage.base import Storage
 from ..transforms import Normalize, Resize, Transform
@@ -111,6 +112,11 @@ class Job:
     def queue_batches(self) -> int:
         """Enough open slots to keep every decode thread busy while the oldest batch is finished."""
         return self.prefetch or max(3, math.ceil(2 * self.share_of(self.decode_thread_count) / self.batch_size) + 1)
+
+    @property
+    def group_unit(self) -> tuple[int, int] | None:
+        """The samples and the bytes that are read at once from files of row groups, judged by the first file."""
+        return group_unit(self.index.layout(0))
 
     @property
     def steps(self) -> int:

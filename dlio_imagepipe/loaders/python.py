@@ -34,8 +34,9 @@ class PythonLoader(ThreadedLoader):
 
     @property
     def concurrency(self) -> Concurrency:
-        total = self.workers * self.job.accelerators
-        return Concurrency(total, total, self.depth, self.depth * self.job.batch_size, self._read_setting)
+        job, total = self.job, self.workers * self.job.accelerators
+        unit = job.group_unit[0] if job.access == "sequential" and job.group_unit else 1
+        return Concurrency(total, total, self.depth, self.depth * -(-job.batch_size // unit) * unit, self._read_setting)
 
     def _start(self, epoch: int, shard: int, start_step: int) -> Stream:
         job = self.job

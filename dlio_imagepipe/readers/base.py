@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import BinaryIO, ClassVar, Literal, Self
+from typing import BinaryIO, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,10 @@ from numpy.typing import NDArray
 from ..core.errors import ConfigError
 from .layout import Layout, OpaqueLayout, Words
 
-Compression = Literal["none", "gzip", "lzf", "lz4", "zstd", "blosc", "bitshuffle", "bitshuffle_lz4", "bitshuffle_zstd"]
+Compression = Literal[
+    "none", "gzip", "lzf", "lz4", "zstd", "snappy", "blosc", "bitshuffle", "bitshuffle_lz4", "bitshuffle_zstd"
+]
+DLIO_GROUP_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,18 @@ class ReadOptions:
     label_key: str | None = None  # "": the files' own labels are not used
     sample_axis: int | Literal["auto"] | None = "auto"
     checksum: bool = True
+
+
+class Column(NamedTuple):
+    """A column of a generated table."""
+
+    name: str
+    dtype: str  # NumPy's name of a number type, or bool, string or binary
+    size: int  # elements a row
+
+    @property
+    def row_bytes(self) -> int:
+        return self.size * (1 if self.dtype in ("string", "binary") else np.dtype(self.dtype).itemsize)
 
 
 @dataclass(frozen=True)
@@ -34,6 +49,7 @@ class WriteOptions:
     dlio_layout: bool = False  # DLIO's array names, sample axis and raw records
     samples_per_data_file: int | None = None  # each file is then a master, which links to data files of this many
     num_dset_per_record: int = 1  # HDF5 datasets among which a sample's first axis is divided
+    columns: tuple[Column, ...] = ()  # a table of random values, in place of samples
 
 
 @dataclass(frozen=True)
@@ -138,6 +154,7 @@ class Reader(ABC):
     # What `infer_options` noticed, on the reader that it returns.
     guesses: tuple[str, ...] = ()  # a warning for each choice that may be wrong, naming its option
     findings: Findings | None = None
+    classes: tuple[str, ...] = ()  # the names of the labels, where the files tell them
 
     def __init__(self, options: ReadOptions = ReadOptions(), spec: SampleSpec | None = None) -> None:
         self.options = options

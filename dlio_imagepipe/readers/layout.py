@@ -7,6 +7,7 @@ import enum
 import itertools
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -23,7 +24,7 @@ _UNIT_SAMPLES = 1 << 16
 _GZIP_UNIT_BYTES = 1 << 32  # up to this size a gzip file is one unit, since it can be read only from its start
 _JOINED_GAP_BYTES = 8 << 10  # the engine reads over a gap this small: see native/engine/codecs/chunks.h
 
-_ARRAY, _RECORDS, _OPAQUE, _LINKED, _GZIP_RECORDS = range(1, 6)
+_ARRAY, _RECORDS, _OPAQUE, _LINKED, _GZIP_RECORDS, _GROUPS = range(1, 7)
 _KIND, _COUNT, _UNIT, _SAMPLE_BYTES, _BY_LIBRARY, _BODY = range(6)  # the places of a layout's first words
 
 
@@ -240,6 +241,36 @@ class GzipRecordLayout:
 
 
 @dataclass(frozen=True)
+class GroupLayout:
+    """Row groups, each of which is read whole. The engine can fetch them, but only the reader can decode them."""
+
+    counts: Sequence[int]  # the samples of each group, at least 1
+    ranges: Sequence[Sequence[Sequence[int]]]  # for each group, the offset and the size of each part that is read
+    decoded_sample_bytes: int = 0  # 0: unknown
+
+    @property
+    def count(self) -> int:
+        return sum(self.counts)
+
+    @property
+    def stored_bytes(self) -> int:
+        return sum(size for ranges in self.ranges for _, size in ranges)
+
+    def words(self) -> Words:
+        sample_bytes = max(self.stored_bytes // max(self.count, 1), self.decoded_sample_bytes, 1)
+        wanted = min(_UNIT_BYTES // sample_bytes, _UNIT_SAMPLES)
+        starts, units = [0, *itertools.accumulate(self.counts)], [0]
+        for start, end in itertools.pairwise(starts[1:]):  # a unit is as many whole groups as fit, and at least one
+            if end - units[-1] > wanted:
+                units.append(start)
+        units.append(self.count)
+        header = [_GROUPS, self.count, max(np.diff(units).max(), 1), sample_bytes, True]
+        range_starts = itertools.accumulate(map(len, self.ranges), initial=0)
+        table = (word for ranges in self.ranges for one in ranges for word in one)
+        return np.array([*header, len(units), *units, len(starts), *starts, *range_starts, *table], np.int64)
+
+
+@dataclass(frozen=True)
 class OpaqueLayout:
     """Samples that only the reader's own library can find."""
 
@@ -253,7 +284,7 @@ class OpaqueLayout:
         return np.array([*header, self.labels_checksum], np.int64)
 
 
-Layout = ArrayLayout | LinkedLayout | RecordLayout | GzipRecordLayout | OpaqueLayout
+Layout = ArrayLayout | LinkedLayout | RecordLayout | GzipRecordLayout | GroupLayout | OpaqueLayout
 
 
 def record_offsets(words: Words) -> Words | None:
@@ -281,6 +312,13 @@ def sample_count(words: Words) -> int:
 def unit_samples(words: Words) -> int:
     """How many consecutive samples are best read at once."""
     return int(words[_UNIT])
+
+
+def group_unit(words: Words | None) -> tuple[int, int] | None:
+    """The samples and the bytes of the largest unit, if the file has row groups."""
+    if words is None or words[_KIND] != _GROUPS:
+        return None
+    return int(words[_UNIT]), int(words[_UNIT] * words[_SAMPLE_BYTES])
 
 
 def family(words: Words) -> tuple[int, int, int]:

@@ -48,6 +48,7 @@ void Fetch::read(Source& file, const Layout& layout, const OtherSources& others,
   if (layout.kind == Layout::kArray) return read_array(file, {layout.array(), span_.first, span_.count}, shortcut);
   if (layout.kind == Layout::kLinked) return read_linked(layout.linked(), others, shortcut);
   if (layout.kind == Layout::kGzipRecords) return read_gzip_records(file, layout, others, shortcut);
+  if (layout.kind == Layout::kGroups) return skim(file, layout.groups().ranges(span_.first, span_.count), shortcut);
   read_records(file, layout.records(), shortcut);
 }
 

@@ -35,6 +35,11 @@ class WordReader {
   Words rest_;
 };
 
+// The place of the last of the sorted `starts` that is not past `sample`.
+int64_t holder_of(Words starts, int64_t sample) {
+  return within(std::upper_bound(starts.begin(), starts.end(), sample) - starts.begin() - 1, 0, starts.size - 2);
+}
+
 uint8_t take_patch_byte(Bytes& bytes) {
   const uint8_t byte = bytes.slice(0, 1)[0];
   bytes = bytes.from(1);
@@ -74,7 +79,7 @@ Layout::Layout(Words words, Bytes patch) {
     words = {owner->data(), int64_t(owner->size())};
   }
   WordReader reader(words);
-  kind = static_cast<Kind>(reader.next(kArray, kGzipRecords));
+  kind = static_cast<Kind>(reader.next(kArray, kGroups));
   count = reader.next(0, kHuge);
   unit_samples = reader.next(1, kHuge >> 8);
   if (count / unit_samples > kMaxUnits) {
@@ -139,6 +144,38 @@ LinkedLayout Layout::linked() const {
   linked.table = reader.take(reader.next(0, kHuge >> 8) * (kCorner + linked.sample_shape.size()));
   linked.sources = reader.rest();
   return linked;
+}
+
+GroupLayout Layout::groups() const {
+  WordReader reader(body);
+  GroupLayout groups;
+  groups.unit_starts = reader.take(reader.next(1, kHuge));
+  groups.group_starts = reader.take(reader.next(1, kHuge));
+  groups.range_starts = reader.take(groups.group_starts.size);
+  groups.range_table = reader.take(2 * within(groups.range_starts[groups.range_starts.size - 1], 0, kHuge));
+  return groups;
+}
+
+int64_t Layout::end_of_units(int64_t sample, int64_t units) const {
+  if (kind != kGroups) return std::min((sample / unit_samples + units) * unit_samples, count);
+  const Words starts = groups().unit_starts;
+  const int64_t end = starts[std::min(holder_of(starts, sample) + units, starts.size - 1)];
+  return within(end, sample + 1, std::min(sample + units * unit_samples, count));
+}
+
+std::vector<ByteRange> GroupLayout::ranges(int64_t first, int64_t count) const {
+  const int64_t from = within(range_starts[holder_of(group_starts, first)], 0, kHuge);
+  const int64_t until = within(range_starts[holder_of(group_starts, first + count - 1) + 1], 0, range_table.size / 2);
+  std::vector<ByteRange> ranges;
+  for (int64_t i = from; i < until; ++i) {
+    const int64_t offset = within(range_table[2 * i], 0, kHuge), size = within(range_table[2 * i + 1], 0, kHuge);
+    if (!ranges.empty() && ranges.back().offset + ranges.back().size == offset) {
+      ranges.back().size += size;
+    } else {
+      ranges.push_back({offset, size});
+    }
+  }
+  return ranges;
 }
 
 std::vector<LinkedPart> LinkedLayout::parts(int64_t first, int64_t count) const {

@@ -6,6 +6,7 @@
 
 #include "engine/array.h"
 #include "engine/bytes.h"
+#include "engine/storage.h"
 
 namespace dlio {
 
@@ -98,14 +99,27 @@ struct LinkedLayout {
   std::vector<LinkedPart> parts(int64_t first, int64_t count) const;
 };
 
+// Row groups. The engine can fetch their bytes, but only the reader's library can decode them.
+struct GroupLayout {
+  Words unit_starts, group_starts;  // the first sample of each, and then the number of samples
+  Words range_starts;               // the first of each group's ranges, and then the number of ranges
+  Words range_table;                // an offset and a size for each range
+
+  // Of all groups that hold any of these samples. Adjacent ranges are joined.
+  std::vector<ByteRange> ranges(int64_t first, int64_t count) const;
+};
+
 struct Layout {
-  enum Kind { kArray = 1, kRecords, kOpaque, kLinked, kGzipRecords };
+  enum Kind { kArray = 1, kRecords, kOpaque, kLinked, kGzipRecords, kGroups };
 
   // The words must outlive the layout. They come from a cache file, so nothing in them is trusted.
   explicit Layout(Words words, Bytes patch = {});
   ArrayLayout array() const;
   RecordLayout records() const;  // valid as long as this layout is. A gzip file's offsets count inflated bytes
   LinkedLayout linked() const;
+  GroupLayout groups() const;  // valid as long as this layout is
+  // Where `units` units end, of which the first holds `sample`.
+  int64_t end_of_units(int64_t sample, int64_t units) const;
 
   Kind kind;
   int64_t count;

@@ -38,9 +38,8 @@ void Plan::deal_runs() {
   std::vector<Span> runs;
   for (int64_t file = 0; file < catalog_.file_count; ++file) {
     const Layout layout = catalog_.layout(file);
-    const int64_t run_samples = layout.unit_samples * kUnitsInRun;
-    for (int64_t first = 0; first < layout.count; first += run_samples) {
-      runs.push_back({file, first, std::min(run_samples, layout.count - first)});
+    for (int64_t first = 0; first < layout.count; first += runs.back().count) {
+      runs.push_back({file, first, layout.end_of_units(first, kUnitsInRun) - first});
     }
   }
   const int64_t count = runs.size(), end = dealt_before_ + size_;
@@ -92,7 +91,7 @@ Window Plan::next_units() {
     const Span run = interleaved_.front();
     interleaved_.pop_front();
     const Layout layout = catalog_.layout(run.file);
-    const int64_t count = std::min(run.count, layout.unit_samples - run.first % layout.unit_samples);
+    const int64_t count = std::min(run.count, layout.end_of_units(run.first, 1) - run.first);
     if (count < run.count) interleaved_.push_back({run.file, run.first + count, run.count - count});
     window.spans.push_back({run.file, run.first, count});
     window.size += count;

@@ -55,6 +55,21 @@ class Filler {
     return bytes;
   }
 
+  // With decoding off. A table has millions of small samples, for which `fill_one` would cost more than the read.
+  void copy_heads(const std::vector<Placement>& placements) {
+    const Array& block = *loaded_.block;
+    const int64_t head = options_.read.head_bytes, handed = options_.read.handed_bytes;
+    const int64_t stored = block.bytes() / work_.span.count, copied = std::min(head, stored);
+    uint8_t* slots = slot(batch_.start, kUint8, {handed});
+    for (const Placement& placement : placements) {
+      for (int64_t i = 0; i < placement.count; ++i) {
+        uint8_t* to = slots + (placement.position - batch_.start + i) * handed;
+        std::fill_n(std::copy_n(block.data + (placement.index + i) * stored, copied, to), head - copied, 0);
+      }
+      tag(placement, std::nullopt);
+    }
+  }
+
   int64_t fill_one(const Placement& placement) {
     if (work_.error) std::rethrow_exception(work_.error);
     if (loaded_.in_batch) {
@@ -166,8 +181,9 @@ void fill_slots(Context& context, uint32_t epoch, const Delivery& delivery,
   Filler filler(context, epoch, delivery);
   std::optional<Monitor::Scope> scope;
   if (context.options.read.decode) scope.emplace(context.monitor, Phase::kDecode, work.path);
-  if (scope && plain_copy_bytes(context.options, work)) {
+  if ((scope || work.fetch.loaded.block) && plain_copy_bytes(context.options, work)) {
     try {
+      if (!scope) return filler.copy_heads(delivery.placements);
       scope->bytes = filler.copy_block(delivery.placements);
     } catch (...) {
       on_error({delivery.placements[0].position, delivery.placements[0].index, 1});

@@ -4,6 +4,7 @@
 #include "engine/codecs/gzip.h"
 #include "engine/codecs/hdf5.h"
 #include "engine/codecs/linked.h"
+#include "engine/codecs/parquet.h"
 #include "engine/fetch.h"
 #include "fuzz/fuzz.h"
 
@@ -108,6 +109,8 @@ void hdf5(Bytes input) {
 }
 
 // Unless it is `kFramed`, the input is a bare record, whose length a mutation may change freely.
+void parquet(Bytes input) { parquet_row_groups(input); }
+
 void tfrecord(Bytes input) {
   const int switches = take_byte(input);
   if (switches & kFramed) return unindexed(ReadOptions::kTfRecord, switches, input);

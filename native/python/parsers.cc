@@ -8,6 +8,7 @@
 
 #include "engine/codecs/chunk_filters.h"
 #include "engine/codecs/npy.h"
+#include "engine/codecs/parquet.h"
 #include "engine/codecs/tfrecord.h"
 #include "python/settings.h"
 
@@ -78,11 +79,26 @@ nb::tuple example_sample(nb::handle record, nb::handle key, nb::handle label_key
   return nb::make_tuple(array.shape, type_code(array.dtype), data, sample.label);
 }
 
+// The rows of each group, and a line of the members of `ColumnChunk` for each of its chunks.
+nb::list row_groups(nb::handle footer) {
+  nb::list groups;
+  for (const RowGroup& group : parquet_row_groups(HeldBytes(footer).bytes())) {
+    std::vector<int64_t> lines;
+    for (const ColumnChunk& one : group.chunks) {
+      lines.insert(lines.end(), {one.offset, one.stored_bytes, one.decoded_bytes, one.values, one.codec,
+                                 one.in_other_file, one.encrypted});
+    }
+    groups.append(nb::make_tuple(group.rows, to_numpy(std::move(lines), {group.chunks.size(), 7})));
+  }
+  return groups;
+}
+
 }  // namespace
 
 void bind_parsers(nb::module_& module) {
   module.def("hdf5_filters", hdf5_filters);
   module.def("decode_chunk", decode_chunk);
+  module.def("parquet_row_groups", row_groups);
   module.def("npy_header", npy_header);
   module.def("example_features", example_features);
   module.def("example_list_names", example_list_names);

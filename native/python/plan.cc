@@ -87,6 +87,7 @@ std::vector<std::array<int64_t, 2>> pairs_of(const std::vector<ByteRange>& found
 auto byte_ranges(Vector<int64_t> words, int64_t first, int64_t count) {
   const Layout layout({words.data(), int64_t(words.size())});
   if (layout.kind == Layout::kLinked) return pairs_of({});
+  if (layout.kind == Layout::kGroups) return pairs_of(layout.groups().ranges(first, count));
   return pairs_of(layout.kind == Layout::kRecords ? RecordRead(layout.records(), first, count).ranges()
                                                   : ChunkedRead(layout.array(), first, count).ranges());
 }

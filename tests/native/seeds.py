@@ -20,6 +20,7 @@ from dlio_imagepipe.readers.base import ReadOptions
 from dlio_imagepipe.readers.layout import (
     ArrayLayout,
     Framing,
+    GroupLayout,
     GzipRecordLayout,
     LinkedArray,
     LinkedLayout,
@@ -28,11 +29,14 @@ from dlio_imagepipe.readers.layout import (
     RecordLayout,
 )
 
-TARGETS = ("npy", "npz", "hdf5", "tfrecord", "chunks", "png", "jpeg", "index")
+TARGETS = ("npy", "npz", "hdf5", "tfrecord", "parquet", "chunks", "png", "jpeg", "index")
 
 CHECKSUM, LABEL, SHORTCUT, FIRST_AXIS, LAST_AXIS, FRAMED = 1, 2, 4, 8, 16, 32
 REPAIR_CHECKSUMS, DEFLATE_ROWS, BARE_STREAM, INSTRUCTION_SET = 1, 2, 4, 8
 CROP = bytes([1, 2, 3, 4])
+
+
+_GROUPS = GroupLayout([1, 3, 2], [[(4, 8), (20, 4)], [(24, 8)], [(40, 9)]], 1 << 20)
 
 
 def counted(words):
@@ -88,6 +92,17 @@ def hdf5():
         yield bytes([LABEL | SHORTCUT | FIRST_AXIS]) + stored.getvalue()
 
 
+def parquet():
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    for dictionary in (False, True):
+        sink = pa.BufferOutputStream()
+        pq.write_table(pa.table({"x": [[1.5], []], "y": ["a", None]}), sink, 1, use_dictionary=dictionary)
+        stored = sink.getvalue().to_pybytes()
+        yield stored[-8 - int.from_bytes(stored[-8:-4], "little") : -8]
+
+
 def tfrecord():
     for value, packed in itertools.product([b"bytes", [0.5, 2.0], [-1, 300]], [True, False]):
         record = files.example({"name": [b"a", b"b"], "x": value, "y": 7}, packed)
@@ -128,7 +143,7 @@ def chunks():
         yield (
             bytes([0, 3, SHORTCUT]) + counted(LinkedLayout(np.dtype("u2"), 5, shape, parts).words()) + bytes(range(64))
         )
-    for layout in (RecordLayout([40, 3], [8, 16], ">u2", (None, 2)), RecordLayout([0, 9, 30])):
+    for layout in (RecordLayout([40, 3], [8, 16], ">u2", (None, 2)), RecordLayout([0, 9, 30]), _GROUPS):
         yield bytes([0, 1, 0]) + counted(layout.words()) + bytes(range(64))
 
 
@@ -166,7 +181,7 @@ def jpeg():
 
 def index():
     array = ArrayLayout(np.dtype("u2"), (9, 1 << 20), 0, (9, 1 << 20), np.array([128, 18 << 20, 0]))
-    layouts = [array, RecordLayout(np.arange(4) * 50), OpaqueLayout(0), OpaqueLayout(70, 1 << 22)]
+    layouts = [array, RecordLayout(np.arange(4) * 50), OpaqueLayout(0), OpaqueLayout(70, 1 << 22), _GROUPS]
     layouts += [RecordLayout(np.arange(4) * 7000), dataclasses.replace(array, crc32=0xFEDCBA98, fill=b"\xff" * 8)]
     for switches in range(16):
         yield index_input(layouts, switches)

@@ -249,7 +249,7 @@ def _wait_for(writers: WriterThreads, group: Group, lock: Lock, progress: Callab
 def _finish(content: Content, target: str, shares: list[Progress], started: float, say: Callable[[str], None]) -> None:
     recipe = content.recipe
     first = os.path.join(target, "train", recipe.names("train")[0])
-    options = ReadOptions(sample_axis="auto" if recipe.write.dlio_layout else 0)
+    options = ReadOptions("*" if recipe.write.columns else None, sample_axis="auto" if recipe.write.dlio_layout else 0)
     written = sum(share.written_bytes for share in shares)
     stored = {split: sum(share.stored_bytes[split] for share in shares) for split in SPLITS}
     with writing_to(target):

@@ -163,7 +163,7 @@ class WriterThreads:
         return sum(status.size for status in map(status_of, self._recipe.data_files(task.path)) if status)
 
     def _samples(self, first_key: int, count: int) -> Iterator[NDArray | bytes]:
-        for key in range(first_key, first_key + count):
+        for key in range(first_key, first_key + count, self._content.samples_at_once):
             if self._stop.is_set():
                 raise _Stopped
             yield self._content.sample(key, first_key)

@@ -18,7 +18,7 @@ from ...core.errors import ConfigError, DataError
 from ...core.group import collect_on_first
 from ...core.threads import in_threads_if_waiting
 from ...readers.base import Reader, SampleSpec
-from ...readers.layout import ArrayLayout, Layout, LinkedLayout, RecordLayout, Words
+from ...readers.layout import ArrayLayout, GroupLayout, Layout, LinkedLayout, RecordLayout, Words
 from ...storage import real_path, status_of, storage_for
 from ...storage.failures import message_of
 from ..names import ListedNames
@@ -170,7 +170,7 @@ def _stored_sample_bytes(layout: Layout) -> int:
         return sum(_stored_sample_bytes(one.layout) for one in layout.arrays) if is_all_used else 0
     if isinstance(layout, RecordLayout):
         return int(np.sum(np.diff(layout.offsets) if layout.sizes is None else layout.sizes))
-    return 0
+    return layout.stored_bytes if isinstance(layout, GroupLayout) else 0
 
 
 def _combine(index: Index, opened: list[_OpenedFile], skip_damaged: bool, own_labels: bool) -> _Described:

@@ -91,6 +91,8 @@ def open_index(
             index = _with_label_key(index, "")
         inferred, warnings = group.first(lambda: infer_options(index, skip_damaged))
         index = replace(index, reader=inferred).with_warnings(warnings)
+        if inferred.classes and not classes:
+            index = replace(index, classes=inferred.classes, file_labels=None)
     if label_path:  # Labels that the engine parses when a file is due would override the index's.
         index = _with_label_key(index, None)
     one_sample_a_file |= index.reader.one_sample_a_file or options.sample_axis is None

@@ -6,7 +6,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
@@ -159,6 +159,12 @@ class CountedFile(File):
         with self._counter.timed("read", self.name) as sizes:
             sizes.append(self._call(self._file.readinto, buffer) or 0)
         return sizes[0]
+
+    def read_ranges(self, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
+        with self._counter.timed("read", self.name) as sizes:
+            pieces = self._call(self._file.read_ranges, ranges)
+            sizes.extend(map(len, pieces))
+        return pieces
 
     def readall(self) -> bytes:
         with self._counter.timed("read", self.name) as sizes:

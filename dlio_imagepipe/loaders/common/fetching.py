@@ -183,6 +183,10 @@ def _alike(kinds: Sequence[object]) -> bool:
 
 def _heads(samples: NDArray | Sequence[NDArray | bytes], job: Job) -> NDArray[np.uint8]:
     heads = np.zeros((len(samples), job.handed_bytes), np.uint8)
+    if isinstance(samples, np.ndarray):
+        rows = np.ascontiguousarray(samples).reshape(len(samples), -1).view(np.uint8)[:, : job.head_bytes]
+        heads[:, : rows.shape[1]] = rows
+        return heads
     for head, sample in zip(heads, samples, strict=True):
         stored = np.frombuffer(sample, np.uint8) if isinstance(sample, bytes) else np.ravel(sample).view(np.uint8)
         head[: min(len(stored), job.head_bytes)] = stored[: job.head_bytes]

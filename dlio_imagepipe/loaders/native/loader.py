@@ -87,6 +87,8 @@ class NativeLoader(Loader):
     def concurrency(self) -> Concurrency:
         job, index = self.job, self.job.index
         speculative = self._pipeline.samples_read_ahead(index.stored_bytes / max(index.sample_count, 1))
+        if job.access == "sequential" and (unit := job.group_unit):
+            speculative = unit[0] * max(self._pipeline.samples_read_ahead(unit[1]), 1 + job.shuffle_samples)
         queue = job.queue_batches * self.steps_together
         setting: ReadSetting = "read_threads"
         if self._is_assisted:  # there is a Python thread for each decode thread

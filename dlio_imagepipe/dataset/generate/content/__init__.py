@@ -2,6 +2,7 @@
 
 from ...recipe import Recipe
 from .base import Content
+from .columns import Columns
 from .counts import Counts
 from .noise import Noise
 from .pictures import NoisePictures, Photos
@@ -9,6 +10,8 @@ from .pictures import NoisePictures, Photos
 
 def content_of(recipe: Recipe) -> Content:
     """This is cheap, since tables and calibration wait for `prepare`."""
+    if recipe.write.columns:
+        return Columns(recipe)
     if recipe.content == "photo":
         return Photos(recipe)
     if recipe.content == "counts":

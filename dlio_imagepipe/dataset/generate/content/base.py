@@ -27,6 +27,8 @@ def evenly(key: int, step: float = _GOLDEN) -> float:
 class Content(ABC):
     """Samples may be made on several threads at once."""
 
+    samples_at_once = 1  # that one call of `sample` makes
+
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self.seed = recipe.seed % (1 << 64)
