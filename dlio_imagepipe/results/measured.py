@@ -219,12 +219,24 @@ def _of_dlio(folder: Path, content: dict[str, Any]) -> Outcome:
         THROUGHPUT, f"{_LATER_DLIO}, {steps}" if is_later else _MEAN, None, metric.train_throughput_samples_per_second
     )
     run.add(UTILISATION, f"as the mean of epochs, {steps}", None, metric.train_au_percentage)
-    run.add(EVALUATION, _MEAN, None, metric.eval_throughput_samples_per_second)
+    run.add(EVALUATION, _MEAN, None, _evaluation_rates(folder, summary))
     run.add(READ, "as samples times their nominal size", None, [metric.train_io_mean_MB_per_second])
     run.add(WRITTEN, "by one rank's clock, with no fsync", None, [metric.save_checkpoint_io_mean_GB_per_second])
     run.add(RECOVERED, "by one rank's clock", None, [metric.load_checkpoint_io_mean_GB_per_second])
     remarks.append("DLIO's summary has no latencies.")
     return Outcome(folder, "sweep", summary.start, None, "complete", {key_of({}): run}, remarks, is_dlios=True)
+
+
+def _evaluation_rates(folder: Path, summary: _DlioSummary) -> list[float]:
+    """DLIO lists each rank's own rates one after another, where for training it adds them up."""
+    rates, count = [rate or 0.0 for rate in summary.metric.eval_throughput_samples_per_second], 0
+    for name in ("per_epoch_stats.json", "0_per_epoch_stats.json"):
+        with suppress(OSError, msgspec.DecodeError, RecursionError):
+            epochs = msgspec.json.decode((folder / name).read_bytes(), type=dict[str, dict[str, Any]])
+            count = sum("eval" in epoch for epoch in epochs.values())
+    if summary.num_accelerators == 1 or len(rates) == count:
+        return rates
+    return [sum(rates[each::count]) for each in range(count)] if len(rates) == count * summary.num_accelerators else []
 
 
 def _is_later_dlio(folder: Path) -> bool | None:

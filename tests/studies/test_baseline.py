@@ -9,7 +9,7 @@ import pytest
 from launch import run_command
 
 from dlio_imagepipe.results.changes import Tolerances, compare
-from dlio_imagepipe.results.measured import THROUGHPUT, Measured, Outcome, key_of, read_outcome
+from dlio_imagepipe.results.measured import EVALUATION, THROUGHPUT, Measured, Outcome, key_of, read_outcome
 
 RELEASED = Path(__file__).parents[1] / "results" / "first_release"
 USUAL = Tolerances(5, 100)
@@ -155,6 +155,15 @@ def write_dlios(folder, rates, log):
     (folder / "summary.json").write_text(json.dumps(summary))
     (folder / "dlio.log").write_text(log)
     return folder
+
+
+def test_dlios_evaluation_rates_are_added_up_over_its_ranks(tmp_path):
+    metric = {"train_throughput_samples_per_second": [5, 5, 5], "eval_throughput_samples_per_second": [10, 20, 11, 22]}
+    (tmp_path / "summary.json").write_text(json.dumps({"start": "2025", "num_accelerators": 2, "metric": metric}))
+    assert EVALUATION not in read_outcome(tmp_path).points[key_of({})].figures
+    (tmp_path / "per_epoch_stats.json").write_text(json.dumps({"1": {"eval": {}}, "2": {}, "3": {"eval": {}}}))
+    (rates,) = read_outcome(tmp_path).points[key_of({})].figures[EVALUATION].values()
+    assert rates.samples == [21, 42]
 
 
 @pytest.mark.slow
