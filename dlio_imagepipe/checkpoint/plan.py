@@ -46,6 +46,11 @@ class Plan:
         whole, rest = divmod(self.size, self.ranks)
         return {f"rank{rank}": [Tensor("state", whole + (rank < rest))]}
 
+    def first_alike(self, rank: int) -> int:
+        """The first rank whose files have the same sizes as this one's."""
+        rest = self.size % self.ranks
+        return 0 if rank < rest else rest
+
 
 class LayerPlan(Plan):
     """Ranks count through the tensor index first, then the pipeline stage, then the data-parallel replica."""
@@ -66,9 +71,7 @@ class LayerPlan(Plan):
             bytes_of(self.files(rank)) + (self._replicas - 1) * bytes_of(self.files(rank + self._replica_ranks))
             for rank in firsts
         )
-        alike = Counter(
-            firsts[self._stage(rank)] + self._replica_ranks * (rank >= firsts.stop) for rank in range(ranks)
-        )
+        alike = Counter(map(self.first_alike, range(ranks)))
 
         def size() -> int:
             return sum(count * bytes_of(self.files(rank)) for rank, count in alike.items())
@@ -98,6 +101,9 @@ class LayerPlan(Plan):
                 files.setdefault(f"{name}_model_states", []).extend(self._weights(layer))
         files[f"{own}_optim_states"] = self._optimizer()
         return {name: kept for name, tensors in files.items() if (kept := self._shrunk(tensors))}
+
+    def first_alike(self, rank: int) -> int:
+        return self._stage(rank) * self._parallelism.tensor + self._replica_ranks * (rank >= self._replica_ranks)
 
     def _shrunk(self, tensors: list[Tensor]) -> list[Tensor]:
         return [each._replace(elements=max(each.elements // self.shrunk_by, 1)) for each in tensors if each.elements]

@@ -35,12 +35,20 @@ def _perform(command: Command, world: World) -> int:
 
         if config.task != "run" or config.resume:
             raise ConfigError("A sweeper or launcher plug-in works only with task=run, and without resume=true.")
+        if config.dry_run:
+            raise ConfigError(
+                "A dry run cannot know what a sweeper or launcher will do. List the values with -m alone."
+            )
         if plugins.submits_jobs:
             return submit(plugins, config, world)  # with no watchdog: a queue may take any time
     with (
         watchdog.running(max(each.workload.reader.timeout for each in configs)),
         watchdog.untimed("setting up, or working on the results in", config.output or output.USUAL_FOLDER),
     ):
+        if config.dry_run:
+            from ..studies.dry_run import dry_run
+
+            return dry_run(command.points, config, world)
         if plugins:
             return search(plugins, config, world)
         if config.task == "run" and (command.multirun or config.repeats > 1):

@@ -28,7 +28,7 @@ MAX_BRACKETS = 64
 
 _COMMA_OUTSIDE_BRACES = re.compile(r",(?![^{}]{0,4096}\})")
 _HYDRA_IGNORED = ("verbose", "job.name", "job.chdir", "sweep.subdir", "job_logging", "hydra_logging")
-_NOT_SWEPT = {"task", "output", "repeats", "resume", "storage", "fail_on_regression"}
+_NOT_SWEPT = {"task", "output", "repeats", "resume", "storage", "dry_run", "plan", "fail_on_regression"}
 _NOT_SWEPT |= {"baseline", "tolerance_percent", "latency_tolerance_percent"}
 
 

@@ -7,7 +7,7 @@ from ..core.errors import ConfigError
 from ..core.limits import MAX_AXES, MAX_EXTENT_BYTES
 from ..storage import is_url, real_path
 from .keys import CHECKPOINT, DATASET, ELEMENT_BYTES, MODEL, READER, WORKFLOW
-from .schema import Checkpoint, Config, Dataset, Model, Transformer, Workload
+from .schema import Checkpoint, Config, Dataset, Model, PlannedJob, Transformer, Workload
 
 
 def check_together(config: Config) -> None:
@@ -15,6 +15,10 @@ def check_together(config: Config) -> None:
     for key, folder in (*folders, *(("results", each) for each in config.results)):
         if is_url(folder):
             raise ConfigError(f"{key}={folder} is a URL, but results are kept on a mounted file system. Give a folder.")
+    if config.dry_run and config.task in ("inspect", "report"):
+        raise ConfigError(f"task={config.task} runs no workload, so it has no dry run. Leave out dry_run.")
+    if config.plan != PlannedJob() and not config.dry_run:
+        raise ConfigError("The keys under plan describe the job of a dry run. Add dry_run=true, or leave them out.")
     if config.task == "report":
         if not config.results and config.output is None:
             raise ConfigError("task=report needs the folders of earlier runs: results=FOLDER, once for each.")

@@ -203,6 +203,17 @@ class Workload:
 
 
 @dataclass(frozen=True)
+class PlannedJob:
+    """The job that a dry run plans for. None: as the job that makes the dry run, or not known."""
+
+    ranks: Annotated[int, Range(1, 1 << 17)] | None = None
+    hosts: Count | None = None
+    host_memory_GB: Annotated[float, Range(0.001)] | None = None  # of 2^30 bytes, as in summary.json
+    storage_MB_per_second: Annotated[float, Range(0.001)] | None = None
+    minutes: Annotated[float, Range(0.001)] | None = None  # the job's time limit
+
+
+@dataclass(frozen=True)
 class Config:
     workload: Workload = Workload()
     task: Literal["run", "generate", "inspect", "diagnose", "scale", "report"] = "run"
@@ -219,6 +230,8 @@ class Config:
     tolerance_percent: float = 5
     latency_tolerance_percent: float | None = 100  # None: latency is not compared
     fail_on_regression: bool = False
+    dry_run: bool = False
+    plan: PlannedJob = PlannedJob()
     trace: bool = False
     repeats: Annotated[int, Range(1, 1000)] = 1
     resume: bool = False

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _engine
-from ..core.errors import ConfigError, DataError
+from ..core.errors import ConfigError
 from ..core.latency import LATENCY_BUCKETS as LATENCY_BUCKETS
 from ..core.latency import LATENCY_BUCKETS_PER_OCTAVE as LATENCY_BUCKETS_PER_OCTAVE
 from ..storage.requests import READS
-from .job import Job
+from .job import Job, check_global_batch
 
 CLOSING_SECONDS = 2.0  # how long `close` waits for threads or workers that are stuck in a read
 
@@ -109,12 +109,8 @@ class Loader(ABC):
     can_read_direct = False  # it honours O_DIRECT
 
     def __init__(self, job: Job) -> None:
-        samples, global_batch = job.index.sample_count, job.batch_size * job.shards
-        if samples == 0 or (job.drop_last and samples < global_batch):
-            raise DataError(
-                f"{job.index.root} holds {samples:,} samples, fewer than one global batch of {global_batch:,} (batch "
-                f"size {job.batch_size:,} x {job.shards:,} shards). Use a smaller batch, fewer ranks or more data."
-            )
+        if job.drop_last or not job.index.sample_count:
+            check_global_batch(job.index.root, job.index.sample_count, job.batch_size, job.shards)
         if job.on_error == "skip" and not self.can_skip:
             raise ConfigError(
                 f"The loader {self.name} cannot skip damaged samples. Use the loader native or tf_native."

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.errors import ConfigError
+from ..core.errors import ConfigError, DataError
 from ..dataset.index.table import Index
 from ..readers.base import SampleSpec
 from ..readers.layout import group_unit
@@ -155,6 +155,14 @@ class Job:
     def empty_data(self) -> NDArray:
         spec = self.output_spec() or SampleSpec(np.dtype(np.uint8), ())
         return np.empty((0, *(side or 0 for side in spec.shape)), spec.dtype)
+
+
+def check_global_batch(root: str, samples: int, batch_size: int, shards: int) -> None:
+    if samples < batch_size * shards:
+        raise DataError(
+            f"{root} holds {samples:,} samples, fewer than one global batch of {batch_size * shards:,} (batch "
+            f"size {batch_size:,} x {shards:,} shards). Use a smaller batch, fewer ranks or more data."
+        )
 
 
 def _with_shorter_side(sides: tuple[int | None, ...], shorter: int) -> tuple[int | None, ...]:

@@ -15,7 +15,7 @@ from .comparison import short_key
 
 # These top-level keys change nothing that a run measures.
 NO_EFFECT = {"output", "resume", "repeats", "strict", "max_accelerators_per_rank", "changes", "warnings", "tag"}
-NO_EFFECT |= {"baseline", "tolerance_percent", "latency_tolerance_percent", "fail_on_regression"}
+NO_EFFECT |= {"baseline", "tolerance_percent", "latency_tolerance_percent", "fail_on_regression", "dry_run", "plan"}
 
 
 def flat(settings: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

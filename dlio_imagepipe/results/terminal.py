@@ -14,7 +14,7 @@ _LOG_WIDTH = 120
 _BOLD = ("Throughput", "Read", "Needed", "Utilisation")
 
 
-def _rows(label: str, text: str, width: int | None, style: str = "") -> list[Line]:
+def rows(label: str, text: str, width: int | None, style: str = "") -> list[Line]:
     """Paths and overrides are never broken, so that they can be copied."""
     lines = textwrap.wrap(
         text,
@@ -28,7 +28,7 @@ def _rows(label: str, text: str, width: int | None, style: str = "") -> list[Lin
 
 
 def opening(summary: Summary, warnings: Sequence[str], width: int | None) -> list[Line]:
-    lines = [line for label, text in overview.settings(summary).items() for line in _rows(label, text, width)]
+    lines = [line for label, text in overview.settings(summary).items() for line in rows(label, text, width)]
     return [*lines, *((f"Warning: {warning}", "yellow") for warning in warnings), ("", "")]
 
 
@@ -47,16 +47,16 @@ def closing(summary: ShortSummary, warnings: Sequence[str], width: int | None) -
     full = summary if isinstance(summary, Summary) else None
     figures = overview.figures(full) if full and full.per_epoch else []
     figures += overview.checkpoint_figures(summary.checkpoint) if summary.checkpoint else []
-    rows = [(name, f"{value} ({remark})", "bold" if name in _BOLD else "") for name, value, remark in figures]
+    entries = [(name, f"{value} ({remark})", "bold" if name in _BOLD else "") for name, value, remark in figures]
     if full:
-        rows += _time_rows(full) if full.per_epoch else []
-        rows += [("Note", note, "yellow") for note in full.notes if note not in warnings]
-    lines = [("", ""), *(line for label, text, style in rows for line in _rows(label, text, width, style))]
+        entries += _time_rows(full) if full.per_epoch else []
+        entries += [("Note", note, "yellow") for note in full.notes if note not in warnings]
+    lines = [("", ""), *(line for label, text, style in entries for line in rows(label, text, width, style))]
     if full and (full.per_epoch or full.verdict.skipped_much):
         verdict = full.verdict
         colour = {"none": "green", "unknown": "yellow"}.get(verdict.bottleneck, "red")
-        lines += [("", ""), *_rows("Verdict", verdict.headline, width, f"bold {colour}")]
-        lines += _rows("", " ".join(verdict.evidence), width) + _rows("Try", verdict.override or "", width, "bold")
+        lines += [("", ""), *rows("Verdict", verdict.headline, width, f"bold {colour}")]
+        lines += rows("", " ".join(verdict.evidence), width) + rows("Try", verdict.override or "", width, "bold")
     return lines
 
 

@@ -60,31 +60,35 @@ def split(losses: Losses) -> dict[str, float]:
     }
 
 
-def diagnose(config: Config, world: World) -> int:
+def check(config: Config) -> None:
     if config.workload.reader.data_loader == "synthetic" or not config.workload.workflow.train:
         raise ConfigError("task=diagnose examines how training data is read. Turn on training, with a real loader.")
+
+
+def diagnose(config: Config, world: World) -> int:
+    check(config)
     with Study("diagnose", config, world).running() as study:
-        trials = _passes(config, world)
+        index, host_ranks = index_of(config, world), max(world.each(lambda: world.host.size))
+        trials = passes_of(config, index.root, index.stored_bytes, index.sample_count, cache_room(world), host_ranks)
         study.add(trials)
         study.measure(trials)
         if refused := next((trial for trial in reversed(trials) if trial.refusal), None):
             raise ConfigError(f"The {refused.label} pass cannot run. {refused.refusal}")
-        passes = {trial.label: study.summaries(trial.runs) for trial in trials}
-        conclusion, points = _conclude(passes), study.points()
+        summaries = {trial.label: study.summaries(trial.runs) for trial in trials}
+        conclusion, points = _conclude(summaries), study.points()
         conclusion.evidence += [*demand_of(points[-1], "the cold pass"), *dataset_notes(points)]
         missed = "the cold pass gave no verdict" if conclusion.bottleneck == "unknown" else "the cold pass missed it"
         return study.finish(conclusion, None if conclusion.bottleneck == "none" else missed)
 
 
-def _passes(config: Config, world: World) -> list[Trial]:
-    """All passes take the same steps of one epoch, and no more than the page cache can hold."""
+def passes_of(config: Config, root: str, stored_bytes: int, samples: int, room: int, host_ranks: int) -> list[Trial]:
+    """All passes take the same steps of one epoch, and no more than the `room` of a host's page cache can hold."""
     workload = config.workload
-    index, room = index_of(config, world), cache_room(world)
-    steps, fits = workload.train.total_training_steps or STEPS_AN_EPOCH, index.stored_bytes <= room
-    has_cache = not storage_for(index.root).counts_requests
+    steps, fits = workload.train.total_training_steps or STEPS_AN_EPOCH, stored_bytes <= room
+    has_cache = not storage_for(root).counts_requests
     if has_cache and not fits:
-        per_step = index.stored_bytes / index.sample_count * workload.reader.batch_size * config.accelerators_per_rank
-        fitting = int(room / (_CACHE_MARGIN * per_step * max(world.each(lambda: world.host.size))))
+        per_step = stored_bytes / samples * workload.reader.batch_size * config.accelerators_per_rank
+        fitting = int(room / (_CACHE_MARGIN * per_step * host_ranks))
         steps = min(steps, max(fitting, 1))
     base = with_settings(
         replace(config, task="run", strict=False),

@@ -25,10 +25,12 @@ _MET, _MISSED, _TOO_SHORT, _SKIPPED, _REFUSED = "met", "missed", "too short", "s
 
 
 def scale(config: Config, world: World) -> int:
-    _check(config)
+    check(config)
     threshold = threshold_percent(config)
     with Study("scale", config, world).running() as study:
-        base = _on_one_dataset(config, world)
+        base = on_one_dataset(config, world.size, memory_of_all_hosts(world))
+        if base.workload.dataset != config.workload.dataset and not config.workload.workflow.generate_data:
+            _check_generated(base, world)
 
         def trial_of(per_rank: int) -> Trial:
             return Trial(
@@ -69,7 +71,7 @@ def next_count(met: int, unmet: int | None, most: int) -> int:
     return min(2 * met, most) if unmet is None else (met + unmet) // 2
 
 
-def _check(config: Config) -> None:
+def check(config: Config) -> None:
     if config.compute != "emulated":
         raise ConfigError(
             f"task=scale emulates accelerators, so it cannot take compute={config.compute}. Measure the step time with "
@@ -84,36 +86,37 @@ def _check(config: Config) -> None:
         )
 
 
-def _on_one_dataset(config: Config, world: World) -> Config:
+def on_one_dataset(config: Config, ranks: int, memory: int) -> Config:
     """Where `size` chooses the files, there are enough for the largest count. Smaller counts read a part."""
     config = with_settings(replace(config, task="run", strict=False), workflow={"evaluation": False})
     workload = config.workload
     if config.data is not None or workload.dataset.num_files_train is not None:
         return config
-    memory = memory_of_all_hosts(world)
 
     def files(per_rank: int) -> int:
-        return file_count(config, per_rank * world.size, memory)
+        return file_count(config, per_rank * ranks, memory)
 
     def steps(per_rank: int) -> int:
         samples = files(per_rank) * (workload.dataset.num_samples_per_file or 1)
-        return samples // (workload.reader.batch_size * per_rank * world.size)
+        return samples // (workload.reader.batch_size * per_rank * ranks)
 
     least, largest = config.accelerators_per_rank, config.max_accelerators_per_rank
     if config.size == "quick":  # it stays small, so the largest counts may find it too short
         largest = max((count for count in range(least, largest + 1) if steps(count) >= QUICK_STEPS), default=least)
     enough = max(steps(least), math.ceil(_LEAST_SECONDS / workload.train.computation_time.mean))
-    sized = with_settings(
+    return with_settings(
         config,
         dataset={"num_files_train": files(largest)},
         train={"total_training_steps": workload.train.total_training_steps or enough},
     )
-    if not workload.workflow.generate_data:
-        try:
-            data.locate(sized, world)
-        except DataError as error:
-            raise DataError(f"task=scale needs workload.dataset.num_files_train={files(largest)}. {error}") from error
-    return sized
+
+
+def _check_generated(config: Config, world: World) -> None:
+    try:
+        data.locate(config, world)
+    except DataError as error:
+        files = config.workload.dataset.num_files_train
+        raise DataError(f"task=scale needs workload.dataset.num_files_train={files}. {error}") from error
 
 
 def _outcome(summaries: list[Summary], threshold: float) -> str:

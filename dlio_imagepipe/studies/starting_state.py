@@ -10,12 +10,12 @@ from ..mpi.machine import memory_bytes
 from ..mpi.world import World
 from ..storage import storage_for
 
-_CACHE_SHARE = 0.5  # of a host's memory
+CACHE_SHARE = 0.5  # of a host's memory
 
 
 def cache_room(world: World) -> int:
     """The bytes that the smallest host can be trusted to keep in its page cache."""
-    return int(_CACHE_SHARE * min(world.each(memory_bytes)))
+    return int(CACHE_SHARE * min(world.each(memory_bytes)))
 
 
 def set_cache(config: Config, index: Index, world: World) -> None:

@@ -21,6 +21,7 @@ template: |
   output=           The folder for the results
   tag=              A label for them
   baseline=         An earlier result, ours or DLIO's; fail_on_regression=true fails the job if this one is worse
+  dry_run=true      Write nothing, and say what is needed; plan.ranks=, plan.hosts= describe a larger job
 
   -m, --multirun    Sweep the keys that have several values: a,b,c or range(1,5)
   --config-dir DIR  Your own workloads (DLIO's too), experiments, and plug-ins in format/ and loader/

@@ -172,7 +172,9 @@ def _thread_count(content: Content, asked: int | None) -> int:
     return max(min(asked or len(os.sched_getaffinity(0)), int(_MEMORY_BYTES / held)), 1)
 
 
-def _check_room(recipe: Recipe, target: str, group: Group) -> None:
+def room_needed(recipe: Recipe, target: str, group: Group = SOLO) -> tuple[int, int]:
+    """The estimated bytes and the files that `target` still lacks. Refuses a folder that holds other data."""
+
     def is_begun() -> bool:
         with writing_to(target):
             refuse_foreign(recipe, target)
@@ -181,19 +183,28 @@ def _check_room(recipe: Recipe, target: str, group: Group) -> None:
     def count_missing() -> int:
         return sum(not exists(task.path) for task in share_of(recipe, target, group.rank, group.size))
 
-    def check() -> None:
-        with writing_to(target):
-            needed = estimated_bytes(recipe) * missing // recipe.file_count
-            check_room(target, needed, missing * (1 + len(recipe.side_files("train")) + recipe.data_files_each))
-
     counts = group.first(is_begun) and not storage_for(target).counts_requests  # a bucket tells no free space
     missing = sum(group.each(count_missing)) if counts else recipe.file_count
+    needed = group.first(lambda: estimated_bytes(recipe)) * missing // recipe.file_count
+    return needed, missing * (1 + len(recipe.side_files("train")) + recipe.data_files_each)
+
+
+def _check_room(recipe: Recipe, target: str, group: Group) -> None:
+    needed = room_needed(recipe, target, group)
+
+    def check() -> None:
+        with writing_to(target):
+            check_room(target, *needed)
+
     group.first(check)
 
 
+def estimated_seconds(recipe: Recipe, threads: int) -> float:
+    return recipe.file_count * (content_of(recipe).seconds * recipe.num_samples_per_file + _SECONDS_A_FILE) / threads
+
+
 def _announcement(content: Content, target: str, threads: int) -> str:
-    recipe = content.recipe
-    seconds = recipe.file_count * (content.seconds * recipe.num_samples_per_file + _SECONDS_A_FILE) / threads
+    recipe, seconds = content.recipe, estimated_seconds(content.recipe, threads)
     return (
         f"{'Resuming' if recipe_in(target) else 'Generating'} {recipe.file_count:,} {recipe.format} files, about "
         f"{units.size(estimated_bytes(recipe))}, in {target}. "

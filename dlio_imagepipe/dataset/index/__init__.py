@@ -12,7 +12,7 @@
 Where a step had to guess, name_warnings.py and content_warnings.py word a warning for `Index.guesses`.
 """
 
-from .kept import listing_once
+from .kept import listing_once, saving_nothing
 from .links import with_hidden_links
 from .splits import eval_folder, training_classes
 from .steps import open_index
@@ -24,6 +24,7 @@ __all__ = [
     "fixed_random_subset",
     "listing_once",
     "open_index",
+    "saving_nothing",
     "training_classes",
     "with_hidden_links",
 ]

@@ -26,6 +26,7 @@ from ...core.errors import DataError
 from ...core.group import Group
 from ...readers.base import Reader
 from .code_fingerprint import PACKAGE, code_fingerprint
+from .kept import may_save
 
 T = TypeVar("T")
 
@@ -61,8 +62,9 @@ class Cache:
             entry = self._open(key)
             if entry is None or entry.inputs != self._hash(inputs) or not is_fresh(entry.result()):
                 return None
-            with suppress(OSError):
-                os.utime(_path(key))  # This marks the file as in use.
+            if may_save.get():
+                with suppress(OSError):
+                    os.utime(_path(key))  # This marks the file as in use.
             return entry
 
         return self._share(key, find)
@@ -126,7 +128,7 @@ class Cache:
 
     def _write(self, key: object, pieces: Iterable[bytes]) -> None:
         """A cache that cannot be written is no failure: the next start indexes again."""
-        if not self.enabled:
+        if not (self.enabled and may_save.get()):
             return
         import tempfile
 

@@ -11,6 +11,17 @@ from ...storage import storage_for
 T = TypeVar("T")
 
 _kept: ContextVar[dict[object, Any] | None] = ContextVar("kept", default=None)
+may_save: ContextVar[bool] = ContextVar("may_save", default=True)
+
+
+@contextmanager
+def saving_nothing() -> Iterator[None]:
+    """Cached indexes and saved listings are used, but none is written."""
+    token = may_save.set(False)
+    try:
+        yield
+    finally:
+        may_save.reset(token)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from ...storage.failures import raise_unless_forbidden
 from ..manifest import UNFINISHED_NAME, refuse_unfinished
 from ..names import ListedNames
 from .fingerprint import Fingerprint
+from .kept import may_save
 from .saved_listing import SavedListing
 from .table import FileList
 
@@ -52,7 +53,7 @@ class Tree:
         names = ListedNames.of(self._files_in(b"", told))
         sizes, stamps = np.frombuffer(told, np.int64).reshape(-1, 2).T
         self.files = FileList(names, sizes=sizes.copy(), stamps=stamps.astype(np.uint32)) if told else FileList(names)
-        if saved and told:
+        if saved and told and may_save.get():
             saved.save(self.files, self.folders)
 
     def _walk(self) -> None:
