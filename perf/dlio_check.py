@@ -18,11 +18,12 @@ import dlio_peer
 import yaml
 
 ENVIRONMENT = Path(__file__).resolve().parents[1] / "build/dlio_environment"
-TRAIN_FILES, EVAL_FILES, BATCH_SIZE = 8, 4, 2
+BATCH_SIZE = 2
+USUAL = {"data_folder": "data", "num_files_train": 8, "num_files_eval": 4, "num_samples_per_file": 1}
 SEVERAL = {"num_samples_per_file": 4}
 DATASETS = {
     "jpeg": {"format": "jpeg", "num_subfolders_train": 2, "num_subfolders_eval": 2},
-    "png": {"format": "png"},
+    "png": {"format": "png", "num_files_eval": 0},
     "npy": {"format": "npy", **SEVERAL},
     "npz": {"format": "npz", "record_length_stdev": 512, "compression": "zip", **SEVERAL},
     "hdf5": {"format": "hdf5", "compression": "gzip", "enable_chunking": True, "chunk_size": 1024, **SEVERAL},
@@ -36,12 +37,12 @@ OURS = [sys.executable, "-m", "dlio_imagepipe"]
 
 def write_workload(folder: Path, dataset: dict, loader: str) -> None:
     """In DLIO 2.0's keys. Both programs get this file."""
-    files = {"data_folder": "data", "num_files_train": TRAIN_FILES, "num_files_eval": EVAL_FILES}
+    evaluation = dataset["num_files_eval"] > 0
     workload = {
         "model": "check",
-        "framework": loader,
-        "workflow": {"generate_data": False, "train": True, "evaluation": True, "checkpoint": True},
-        "dataset": files | {"num_samples_per_file": 1, "record_length": 4096} | dataset,
+        "framework": "tensorflow" if loader == "tensorflow" else "pytorch",
+        "workflow": {"generate_data": False, "train": True, "evaluation": evaluation, "checkpoint": True},
+        "dataset": dataset | {"record_length": 4096},
         "reader": {"data_loader": loader, "batch_size": BATCH_SIZE, "batch_size_eval": BATCH_SIZE, "read_threads": 1},
         "train": {"epochs": 2, "computation_time": 0.001},
         "evaluation": {"eval_time": 0.001},
@@ -61,12 +62,12 @@ def reads_our_dataset(dataset: dict, loader: str, dlio: list, folder: Path) -> I
     write_workload(folder, dataset, loader)
     run(OURS, folder, "task=generate")
     # DLIO 2.0 takes a CSV file's first line for a header. Later versions write and expect none, as we do.
-    samples = dataset.get("num_samples_per_file", 1) - (dataset["format"] == "csv")
+    samples = dataset["num_samples_per_file"] - (dataset["format"] == "csv")
     run(dlio, folder, "++hydra.run.dir=theirs", f"++workload.dataset.num_samples_per_file={samples}")
     steps = json.loads((folder / "theirs/0_output.json").read_text())["2"]["proc"]
-    for phase, files in (("block1", TRAIN_FILES), ("eval", EVAL_FILES)):
-        if len(steps[phase]) != (expected := files * samples // BATCH_SIZE):
-            yield f"{phase} has {len(steps[phase])} steps, not {expected}"
+    for phase, files in (("block1", dataset["num_files_train"]), ("eval", dataset["num_files_eval"])):
+        if (taken := len(steps.get(phase, ()))) != (expected := files * samples // BATCH_SIZE):
+            yield f"{phase} has {taken} steps, not {expected}"
 
 
 def typed_keys(content: object, path: str) -> set[str]:
@@ -83,7 +84,7 @@ def parsed_by_scripts(results: Path) -> set[str]:
 
 
 def our_results_have_all(dlio: list, folder: Path) -> Iterator[str]:
-    write_workload(folder, DATASETS["npy"], "pytorch")
+    write_workload(folder, USUAL | DATASETS["npy"], "pytorch")
     mpirun = [shutil.which("mpirun", path=Path(sys.executable).parent) or "mpirun", "-n", "2"]
     run(mpirun + OURS, folder, "++hydra.run.dir=ours", "++workload.workflow.generate_data=True", "loader=native")
     run(mpirun + dlio, folder, "++hydra.run.dir=theirs")
@@ -94,7 +95,7 @@ def our_results_have_all(dlio: list, folder: Path) -> Iterator[str]:
 
 
 CASES = {"results": our_results_have_all} | {
-    f"{name}-{loader}": partial(reads_our_dataset, dataset, loader)
+    f"{name}-{loader}": partial(reads_our_dataset, USUAL | dataset, loader)
     for name, dataset in DATASETS.items()
     for loader in ("pytorch", "tensorflow")
     if (name, loader) != ("tfrecord", "pytorch")  # DLIO refuses that

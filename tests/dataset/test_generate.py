@@ -211,6 +211,12 @@ def test_dlio_layout(tmp_path):
     assert all(int.from_bytes(records[start : start + 8], "little") + 16 == length for start, length in lines)
 
 
+@pytest.mark.parametrize("dlio_layout", [False, True])
+def test_only_dlios_layout_has_a_folder_for_an_empty_split(tmp_path, dlio_layout):
+    recipe = Recipe("npy", "noise", 2, record_length_bytes=99, write=WriteOptions(dlio_layout=dlio_layout))
+    assert Path(ensure_dataset(recipe, tmp_path), "valid").is_dir() == dlio_layout
+
+
 def test_a_gzip_tfrecord_dataset_gets_the_reader_that_settling_chooses(tmp_path):
     ensure_dataset(Recipe("tfrecord", "noise", 2, record_length_bytes=99, write=WriteOptions("gzip")), tmp_path)
     index = open_index(tmp_path)

@@ -48,6 +48,8 @@ def folders_of(recipe: Recipe, folder: str) -> Iterator[str]:
             yield from (os.path.join(folder, split, names.folder_name(number)) for number in range(names.folders))
             if any(name.startswith("index/") for name in recipe.side_files(split)):
                 yield from (os.path.join(folder, "index"), os.path.join(folder, "index", split))
+        elif recipe.write.dlio_layout:
+            yield os.path.join(folder, split)  # DLIO lists both splits, even without evaluation
 
 
 def bulk_writer(folder: str) -> BulkWriter:
