@@ -1,13 +1,15 @@
 """`ImagePipe`: checks a user's arguments, makes an index and a loader's job of them, and hands out the epochs."""
 
+import inspect
 import operator
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from .core.argument_checks import check_choice, check_type, whole_number
 from .core.communicator import Communicator
@@ -18,7 +20,7 @@ from .cuda.named_device import gpu_named
 from .dataset.index import open_index
 from .loaders import LOADER_NAMES, make_loader
 from .loaders.assembly import Assembly
-from .loaders.base import Batch
+from .loaders.base import Batch, Stream
 from .loaders.job import Job
 from .readers.base import ReadOptions
 from .transforms import Transform, narrowing_warnings
@@ -72,9 +74,15 @@ class ImagePipe:
         label_file: _Path | None = None,
         device: str | None = None,
         comm: Any = None,
+        targets: _Path | None = None,
+        target_key: str | Sequence[str] | None = None,
+        last_step: Callable[[Batch, int], Batch | NDArray] | None = None,
     ) -> None:
         check_type("source", source, (os.PathLike, Iterable), "a folder, a file or a list of files")
         check_type("label_file", label_file, (os.PathLike, str, bytes, type(None)), "the path of a file")
+        check_type("targets", targets, (os.PathLike, str, type(None)), "the path of a folder or a file")
+        target_keys = _checked_target_keys(target_key)
+        _check_last_step(last_step)
         for name, text in {"format": format, "key": key, "label_key": label_key}.items():
             check_type(name, text, (str, type(None)), "a name, or None")
         _check_switches(shuffle=shuffle, drop_last=drop_last, decode=decode, checksum=checksum, direct=direct)
@@ -89,10 +97,11 @@ class ImagePipe:
         self._rank = whole_number("rank", rank, 0, world_size - 1)
         ranks = _ranks_of(comm)
         gpu = ranks.together(lambda: gpu_named(device))
+        own_target = target_keys[0] if target_keys and targets is None else None
         index = open_index(
             source,
             format=format,
-            options=ReadOptions(key, label_key, sample_axis, bool(checksum)),
+            options=ReadOptions(key, label_key, sample_axis, bool(checksum), target_key=own_target),
             classes=classes,
             label_file=label_file,
             skip_damaged=on_error == "skip",
@@ -121,6 +130,12 @@ class ImagePipe:
             cores=usable_cores() if comm is None else max(int(core_budget(ranks)), 1),
             gpu=gpu.driver.ordinal if gpu else None,
         )
+        paired = None
+        if targets is not None or target_keys:
+            from .dataset.index.targets import find_targets
+
+            paired = find_targets(index, targets, target_keys, ranks, skip_damaged=on_error == "skip")
+        self._is_finished_in_python = bool(paired or last_step)
         self._tf_loader: TfNativeLoader | None = None
         self._closed = False
         self._last_epoch: int | None = None  # that was begun
@@ -130,6 +145,10 @@ class ImagePipe:
             for message in (*index.guesses, *(f"Left out: {damage}" for damage in index.damaged)):
                 warnings.warn(message, stacklevel=2)
         self._loader = make_loader(loader, self._job)
+        if self._is_finished_in_python:
+            from .loaders.finishing import FinishingLoader
+
+            self._loader = FinishingLoader(self._loader, paired, last_step)
         self._assembly = Assembly(self._loader, self._rank)
 
     @property
@@ -149,10 +168,13 @@ class ImagePipe:
     def epoch(self, epoch: int, start_step: int = 0) -> Iterator[Batch]:
         """The batches of an epoch, from `start_step` on. Earlier batches are not read."""
         self._check_open()
-        return self._batches(whole_number("epoch", epoch, 0), whole_number("start_step", start_step, 0, len(self)))
+        epoch, start_step = whole_number("epoch", epoch, 0), whole_number("start_step", start_step, 0, len(self))
+        return self._batches(self._assembly.stream, epoch, start_step)
 
     def as_tf_dataset(self, start_epoch: int = 0, *, to_gpu: bool = True) -> "tf.data.Dataset":
         """(data, labels) from the native op, whatever the loader. Each pass over it is the next epoch.
+
+        With targets it gives (data, targets). With those or a last step, the batches come from the pipe's loader.
 
         Where TensorFlow sees a GPU it is prefetched there, and then allows no further step such as `map`: for those,
         and for a distribution strategy, turn `to_gpu` off. TensorFlow does not say when it has finished with a graph,
@@ -161,8 +183,14 @@ class ImagePipe:
         from .loaders.tf_native import TfNativeLoader
 
         self._check_open()
+        start_epoch = whole_number("start_epoch", start_epoch, 0)
+        if self._is_finished_in_python:
+            from .loaders.finishing.tf_dataset import finished_dataset
+
+            on_host = partial(self._batches, self._loader.stream, start_step=0)
+            return finished_dataset(self._job, self._rank, on_host, start_epoch, bool(to_gpu))
         self._tf_loader = self._tf_loader or TfNativeLoader(self._job, for_graph=True)
-        return self._tf_loader.dataset(self._rank, whole_number("start_epoch", start_epoch, 0), bool(to_gpu))
+        return self._tf_loader.dataset(self._rank, start_epoch, bool(to_gpu))
 
     def close(self) -> None:
         """Stop all threads and workers. Batches that were delivered stay valid."""
@@ -194,10 +222,12 @@ class ImagePipe:
         if self._closed:
             raise ValueError("The ImagePipe is closed.")
 
-    def _batches(self, epoch: int, start_step: int) -> Iterator[Batch]:
+    def _batches(
+        self, start: Callable[[int, int, int], Stream], epoch: int, start_step: int
+    ) -> Generator[Batch, None, None]:
         self._check_open()
         self._last_epoch = epoch
-        stream = self._assembly.stream(epoch, self._rank, start_step)
+        stream = start(epoch, self._rank, start_step)
         try:
             for step in range(start_step, len(self)):
                 batch = None if self._closed else next(stream, None)
@@ -224,8 +254,28 @@ def _checked_transforms(transforms: Iterable[Transform] | None) -> tuple[Transfo
     checked = tuple(transforms) if isinstance(transforms, Iterable) else (transforms,)
     for transform in checked:
         if not isinstance(transform, Transform):
-            raise ConfigError(f"{transform!r} is not a transform. Give instances from dlio_imagepipe.transforms.")
+            raise ConfigError(
+                f"{transform!r} is not a transform. Give instances from dlio_imagepipe.transforms, "
+                "and a function of your own as last_step."
+            )
     return checked
+
+
+def _checked_target_keys(target_key: str | Sequence[str] | None) -> tuple[str, ...]:
+    keys = tuple(target_key) if isinstance(target_key, list | tuple) else (target_key,)
+    if target_key is not None and not (keys and all(key and isinstance(key, str) for key in keys)):
+        raise ConfigError(f"target_key is {target_key!r}, but must be a name, or a list of a table's columns.")
+    return () if target_key is None else tuple(map(str, keys))
+
+
+def _check_last_step(function: Callable[..., object] | None) -> None:
+    try:
+        if function is not None:
+            inspect.signature(function).bind("batch", "epoch")
+    except TypeError:
+        raise ConfigError(f"last_step is {function!r}, but must be a function of (batch, epoch).") from None
+    except ValueError:  # A compiled function may not tell its arguments.
+        pass
 
 
 def _checked_dtype(dtype: DTypeLike | None) -> np.dtype | None:

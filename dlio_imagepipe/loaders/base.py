@@ -31,6 +31,7 @@ class Batch:
     data: Any  # a NumPy array, or with device="cuda" an array that is taken by DLPack
     labels: NDArray[np.int64]  # -1 where there is none
     ids: NDArray[np.int64]
+    targets: Any = None  # a NumPy array, if the pipe has targets
 
 
 @dataclass

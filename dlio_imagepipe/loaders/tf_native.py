@@ -122,7 +122,7 @@ class TfNativeLoader(NativeLoader):
         if not self._graph_cursors:
             atexit.register(self.close)  # which also keeps the loader alive for the graph
         self._graph_cursors.append(cursor)
-        size = job.batch_size if job.batch_samples(job.steps - 1, shard) == job.batch_size else None
+        size = fixed_batch_size(job, shard)
 
         def batch(epoch: tf.Tensor, step: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             data, labels, _ = native_ops().dlio_imagepipe_next_batch(cursor.handle, epoch, step, dtype=self.dtype)
@@ -136,19 +136,15 @@ class TfNativeLoader(NativeLoader):
                 return self._with_skip_warnings(epoch, batch)
             return tf.data.Dataset.range(job.steps).map(lambda step: batch(epoch, step))
 
-        options = tf.data.Options()
-        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF  # the plan shards
+        dataset = unsharded(tf.data.Dataset.range(1).flat_map(epoch_batches), job.steps)
         if self._inherited_runtime:  # TensorFlow's shared pools have no threads here
+            options = tf.data.Options()
             options.threading.private_threadpool_size = job.cores
             options.threading.max_intra_op_parallelism = 1
-        dataset = tf.data.Dataset.range(1).flat_map(epoch_batches)
-        dataset = dataset.apply(tf.data.experimental.assert_cardinality(job.steps)).with_options(options)
-        if not gpus:
-            return dataset
-        self._lock_pages(shard, start_epoch)
-        if not to_gpu or tf.distribute.has_strategy():  # a strategy prefetches to its own devices
-            return dataset
-        return _prefetched(dataset, gpus[local_rank() % len(gpus)])
+            dataset = dataset.with_options(options)
+        if gpus:
+            self._lock_pages(shard, start_epoch)
+        return on_gpu(dataset) if to_gpu else dataset
 
     def close(self) -> None:
         if os.getpid() != self._owner:  # at the exit of a forked child
@@ -217,8 +213,22 @@ def gpu_names() -> list[str]:
     return [device.name for device in tf.config.list_logical_devices("GPU")]
 
 
-def _prefetched(dataset: tf.data.Dataset, device: str) -> tf.data.Dataset:
+def fixed_batch_size(job: Job, shard: int) -> int | None:
+    return job.batch_size if job.batch_samples(job.steps - 1, shard) == job.batch_size else None
+
+
+def unsharded(dataset: tf.data.Dataset, steps: int) -> tf.data.Dataset:
+    """With its length known, and kept whole by a distribution strategy, since the plan shards."""
     options = tf.data.Options()
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    return dataset.apply(tf.data.experimental.assert_cardinality(steps)).with_options(options)
+
+
+def on_gpu(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Prefetched to this rank's GPU, if there is one. A strategy prefetches to its own devices."""
+    if not (gpus := gpu_names()) or tf.distribute.has_strategy():
+        return dataset
+    device, options = gpus[local_rank() % len(gpus)], tf.data.Options()
     options.experimental_optimization.inject_prefetch = False  # that queue would outgrow the page-locked buffers
     moved = dataset.with_options(options).apply(tf.data.experimental.prefetch_to_device(device, _DEVICE_BATCHES))
     moved.cardinality = dataset.cardinality  # which the move forgets, and no GPU kernel can assert

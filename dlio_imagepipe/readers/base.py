@@ -25,6 +25,7 @@ class ReadOptions:
     label_key: str | None = None  # "": the files' own labels are not used
     sample_axis: int | Literal["auto"] | None = "auto"
     checksum: bool = True
+    target_key: str | None = None  # an array beside the samples, which is taken neither for them nor for their labels
 
 
 class Column(NamedTuple):

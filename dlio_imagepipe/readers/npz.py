@@ -81,15 +81,16 @@ class NpzReader(Reader):
             return self
         findings = Findings()
         key, label_key, axis = self.options.key, self.options.label_key, self.options.sample_axis
+        others = [name for name in archive.infos if name != (self.options.target_key or "").removesuffix(".npy")]
         if not key:
-            key, findings.guesses = _choose_key(archive, label_key)
+            key, findings.guesses = _choose_key(archive, others, label_key)
         key = _existing(archive, "key", key)
         header = archive.header(key)
         if axis == "auto" and key == "x" and _has_dlio_layout(archive, header.shape, path):
             axis = -1
         array = SampledArray.checked(header.dtype, header.shape, axis)
         if label_key is None:
-            headers = {name: archive.header(name) for name in choice.label_like(key, archive.infos)}
+            headers = {name: archive.header(name) for name in choice.label_like(key, others)}
             label_key = array.choose_label(key, headers, archive.read, findings)
         else:
             label_key = _existing(archive, "label_key", label_key) if label_key else None
@@ -146,8 +147,8 @@ def _existing(archive: Archive, setting: str, name: str) -> str:
     return key
 
 
-def _choose_key(archive: Archive, label_key: str | None) -> tuple[str, list[str]]:
-    headers = {key: archive.header(key) for key in archive.infos}
+def _choose_key(archive: Archive, names: list[str], label_key: str | None) -> tuple[str, list[str]]:
+    headers = {key: archive.header(key) for key in names}
     entries = {key: entry_of(header.shape, non_numeric(header.dtype)) for key, header in headers.items()}
     return choice.choose_key(entries, label_key)
 

@@ -21,23 +21,23 @@ _METADATA_WORD = re.compile(
     r"[whx]|[xy]?m(in|ax)|(img|image)?(width|height|depth|size|length|area)|px|pixels|channels|b?box|bytes|count|fold"
 )
 _NAME_WORDS = frozenset(("file", "filename", "fname", "filepath", "path", "image", "img", "name", "id"))
-_MOST_TITLE_LINES = 8
+MOST_TITLE_LINES = 8
 
 Line = tuple[int, str]  # its number, and its text
 
 
 def read_label_file(label_file: str, names_a_file: Callable[[str], bool]) -> tuple[dict[str, str], list[str]]:
     """The label of each name, and warnings."""
-    lines = _without_titles(_read_lines(label_file), names_a_file)
+    lines = _without_titles(read_lines(label_file), names_a_file)
     table = _split(lines)
     header = table[0] if _has_header(table, names_a_file) else None
     if header:
         lines, table = lines[1:], table[1:]
-    name_column = _name_column(header, table, names_a_file)
+    name_column = find_name_column(header, table, names_a_file)
     label_column, warnings = _label_column(label_file, header, table, name_column)
     rows: dict[str, str] = {}
     for (number, line), fields in zip(lines, table, strict=True):
-        name, label = _cell(fields, name_column).removeprefix("./"), _without_boxes(_cell(fields, label_column))
+        name, label = field_at(fields, name_column).removeprefix("./"), _without_boxes(field_at(fields, label_column))
         if not name or not label:
             raise DataError(f'Line {number} of {label_file} is {line[:80]!r}. Write "name label" or "name,label".')
         if rows.setdefault(name, label) != label:
@@ -48,7 +48,7 @@ def read_label_file(label_file: str, names_a_file: Callable[[str], bool]) -> tup
     return rows, warnings
 
 
-def _read_lines(label_file: str) -> list[Line]:
+def read_lines(label_file: str) -> list[Line]:
     try:
         with io.TextIOWrapper(open_file(label_file), encoding="utf-8-sig", errors="surrogateescape") as file:
             lines = [
@@ -64,7 +64,7 @@ def _read_lines(label_file: str) -> list[Line]:
 
 def _without_titles(lines: list[Line], names_a_file: Callable[[str], bool]) -> list[Line]:
     """Drop lines above the header, such as a title or Excel's "sep=,"."""
-    for place, (_, line) in enumerate(lines[:_MOST_TITLE_LINES]):
+    for place, (_, line) in enumerate(lines[:MOST_TITLE_LINES]):
         cells = [cell.strip('" ') for cell in re.split(r"[\t,;]", line)]
         if any(map(names_a_file, [*cells, *line.split()[:1]])):
             break
@@ -76,7 +76,7 @@ def _without_titles(lines: list[Line], names_a_file: Callable[[str], bool]) -> l
 
 def _split(lines: list[Line]) -> list[list[str]]:
     if delimiter := next((mark for mark in "\t,;" if all(mark in line.strip() for _, line in lines)), None):
-        return [_fields(line, delimiter) for _, line in lines]
+        return [split_fields(line, delimiter) for _, line in lines]
     titles = lines[0][1].split()
     if len(titles) > 2 and any(map(_is_label_title, titles[1:])):
         columns = [line.split() for _, line in lines]
@@ -85,14 +85,14 @@ def _split(lines: list[Line]) -> list[list[str]]:
     return [line.strip().rsplit(None, 1) for _, line in lines]
 
 
-def _fields(line: str, delimiter: str) -> list[str]:
+def split_fields(line: str, delimiter: str) -> list[str]:
     try:
         return [field.strip() for field in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
     except csv.Error:
         return []
 
 
-def _cell(fields: list[str], column: int) -> str:
+def field_at(fields: list[str], column: int) -> str:
     return fields[column] if column < len(fields) else ""
 
 
@@ -113,17 +113,17 @@ def _has_header(table: list[list[str]], names_a_file: Callable[[str], bool]) -> 
     first = table[0]
     if len(first) < 2 or len(table) < 2 or names_a_file(first[0].removeprefix("./")):
         return False
-    if len(first) == 2 and any(_cell(fields, 1) == first[1] for fields in table[1:]):
+    if len(first) == 2 and any(field_at(fields, 1) == first[1] for fields in table[1:]):
         return False
     return not re.search(r"[\d.]", first[0]) or any(title.lower() in _LABEL_WORDS for title in first)
 
 
-def _name_column(header: list[str] | None, table: list[list[str]], names_a_file: Callable[[str], bool]) -> int:
+def find_name_column(header: list[str] | None, table: list[list[str]], names_a_file: Callable[[str], bool]) -> int:
     """The first column names the files, unless the header calls another a name and more files are found in it."""
     titled = [column for column, title in enumerate(header or ()) if not _NAME_WORDS.isdisjoint(words_of(title))]
 
     def files_named(column: int) -> int:
-        return sum(map(names_a_file, {_cell(fields, column).removeprefix("./") for fields in table}))
+        return sum(map(names_a_file, {field_at(fields, column).removeprefix("./") for fields in table}))
 
     if header and not header[0] and titled:  # pandas writes its row numbers first, without a title
         return max([*titled, 0], key=files_named)
@@ -134,12 +134,12 @@ def _label_column(
     label_file: str, header: list[str] | None, table: list[list[str]], name_column: int
 ) -> tuple[int, list[str]]:
     width = len(header) if header else max(map(len, table))
-    filled = [c for c in range(width) if c != name_column and any(_cell(fields, c) for fields in table)] or [1]
+    filled = [c for c in range(width) if c != name_column and any(field_at(fields, c) for fields in table)] or [1]
     if header is None:
         unsure = f"{label_file} has {len(filled) + 1} columns and no header, and its second is taken for the label. "
         return 1, [unsure + "Add a header that calls one column label."] * (len(filled) > 1)
-    filled = [column for column in filled if _cell(header, column)] or filled
-    titles = {column: _cell(header, column) for column in filled}
+    filled = [column for column in filled if field_at(header, column)] or filled
+    titles = {column: field_at(header, column) for column in filled}
     words = {column: set(words_of(title)) for column, title in titles.items()}
     coordinates = {"y"} if {"x"} in words.values() else set()
     usable = [c for c in filled if not any(map(_METADATA_WORD.fullmatch, words[c])) and not words[c] & coordinates]
@@ -162,5 +162,5 @@ def _label_column(
 
 
 def _are_one_hot(table: list[list[str]], columns: list[int]) -> bool:
-    marks = [[_cell(fields, column).removesuffix(".0") for column in columns] for fields in table]
+    marks = [[field_at(fields, column).removesuffix(".0") for column in columns] for fields in table]
     return len(columns) > 2 and all(row.count("1") == 1 and row.count("0") == len(row) - 1 for row in marks)

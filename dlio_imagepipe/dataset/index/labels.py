@@ -72,7 +72,7 @@ def _label_by_file(files: FileList, label_file: str, classes: tuple[str, ...] | 
     from .label_file import read_label_file
 
     paths = list(map(os.fsdecode, files.names.encoded()))
-    rows, warnings = read_label_file(label_file, {name for path in paths for name in _spellings(path)}.__contains__)
+    rows, warnings = read_label_file(label_file, {name for path in paths for name in spellings_of(path)}.__contains__)
     row_names = [_row_name(path, rows, label_file) for path in paths]
     texts = [rows[name] for name in row_names]
     every, used = set(rows.values()), set(texts)
@@ -116,17 +116,17 @@ def _name_warnings(label_file: str, classes: tuple[str, ...]) -> Iterator[str]:
         )
 
 
-def _spellings(path: str) -> tuple[str, ...]:
+def spellings_of(path: str) -> tuple[str, ...]:
     name = os.path.basename(path)
     return path, name, os.path.splitext(path)[0], os.path.splitext(name)[0]
 
 
 def _row_name(path: str, rows: dict[str, str], label_file: str) -> str:
-    for candidate in _spellings(path):
+    for candidate in spellings_of(path):
         if candidate in rows:
             return candidate
     raise DataError(
-        f"The label file {label_file} has no line for {path}. Add one, such as: {_spellings(path)[1]},LABEL"
+        f"The label file {label_file} has no line for {path}. Add one, such as: {spellings_of(path)[1]},LABEL"
     )
 
 

@@ -6,7 +6,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -140,17 +140,17 @@ def _close(gpu: Gpu, locks: PageLocks | None, in_flight: deque[_Copy], owner: in
 class _DeviceStream(Stream):
     def __init__(self, copier: Copier, stream: Stream) -> None:
         self._copier, self._stream = copier, stream
-        self._ahead: tuple[Batch, _Copy | None] | Exception | None = None
+        self._ahead: tuple[Batch, _Copy | None] | BaseException | None = None
 
     def __next__(self) -> Batch:
         ahead, self._ahead = self._ahead, None
-        if isinstance(ahead, Exception):
+        if isinstance(ahead, BaseException):
             raise ahead
         batch, copy = ahead or self._send()
         if self._stream.ready():  # to wait for the next batch would hold back this one
             try:
                 self._ahead = self._send()
-            except Exception as error:  # it belongs to the next step
+            except (Exception, SystemExit) as error:  # it belongs to the next step
                 self._ahead = error
         if copy:
             self._copier._hand_over(copy)
@@ -170,4 +170,4 @@ class _DeviceStream(Stream):
         if isinstance(batch.data, DeviceArray):  # the loader decoded it on the GPU
             return batch, None
         copy = self._copier._start(batch.data)
-        return Batch(copy.device, batch.labels, batch.ids), copy
+        return replace(batch, data=copy.device), copy

@@ -13,7 +13,7 @@ if TYPE_CHECKING:  # it imports Pillow, which the engine's loaders do not need
     from .fetching import Fetcher
 
 _T = TypeVar("_T")
-_Result = queue.SimpleQueue[tuple[Any, Exception | None]]  # receives one item, or the error that took its place
+_Result = queue.SimpleQueue[tuple[Any, BaseException | None]]  # receives one item, or the error that took its place
 
 
 class Prefetcher(Iterator[_T]):
@@ -83,7 +83,7 @@ class Prefetcher(Iterator[_T]):
                 finally:
                     self._results.put(result)
             item = self._load(fetcher, item)
-        except Exception as error:  # StopIteration too, which tells the consumer of the end
+        except BaseException as error:  # StopIteration tells the consumer of the end. User code may call sys.exit
             result.put((None, error))
             return False
         self._finished.append(None)

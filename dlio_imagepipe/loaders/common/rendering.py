@@ -73,7 +73,7 @@ class Renderer:
         return array.transpose(2, 0, 1) if transposed else array, int(np.prod(shape)) * dtype.itemsize
 
 
-def _crop(sample: Any, start: Sequence[int], size: Sequence[int]) -> Any:
+def crop(sample: Any, start: Sequence[int], size: Sequence[int]) -> Any:
     if isinstance(sample, Image.Image) and len(size) == 2:  # Pillow pads with zeros too
         return sample.crop((start[1], start[0], start[1] + size[1], start[0] + size[0]))
     array = np.asarray(sample)
@@ -107,4 +107,4 @@ def _normalize(sample: Any, mean: Sequence[float], std: Sequence[float]) -> NDAr
     return ((wide - np.squeeze(mean)) / np.squeeze(std)).astype(np.float64, copy=False)
 
 
-_STEPS: dict[str, Any] = {"crop": _crop, "resize": _resize, "flip": _flip, "warp": _warp, "normalize": _normalize}
+_STEPS: dict[str, Any] = {"crop": crop, "resize": _resize, "flip": _flip, "warp": _warp, "normalize": _normalize}

@@ -2,7 +2,7 @@
 
 import weakref
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from ..base import Activity, Batch, Loader, ReadSetting, Stream, Tally
@@ -15,11 +15,18 @@ from .prefetch import Prefetcher, stop_all
 class ThreadedStream(Stream):
     """Owns the stages that produce `batches`, so that no thread or open file outlasts the epoch."""
 
-    def __init__(self, batches: Iterator[Batch], stages: list[Prefetcher[Any]], *, counts_batches: bool = True) -> None:
+    def __init__(
+        self,
+        batches: Iterator[Batch],
+        stages: list[Prefetcher[Any]],
+        *,
+        counts_batches: bool = True,
+        stop: Callable[[list[Prefetcher[Any]]], None] = stop_all,
+    ) -> None:
         """`counts_batches` says that each item of the last stage is one batch."""
         self._batches = batches
         self._last_stage = stages[-1] if counts_batches else None
-        self._stop = weakref.finalize(self, stop_all, stages)  # at exit too
+        self._stop = weakref.finalize(self, stop, stages)  # at exit too
 
     def __next__(self) -> Batch:
         try:

@@ -29,7 +29,7 @@ class Source:
         self.findings = Findings()
         path, key = file.filename, options.key
         if not key:
-            key, self.findings.guesses = _choose_key(file, options.label_key)
+            key, self.findings.guesses = _choose_key(file, options.label_key, options.target_key)
         parts = _find_parts(file, key)
         self.has_parts = bool(parts)
         self.datasets = parts or _find_datasets(file, key)
@@ -42,7 +42,7 @@ class Source:
             raise BadFile(f"has arrays as elements, and sample_axis={options.sample_axis} lies in them. Choose 0.")
         label_key = options.label_key or None
         if find_labels and options.label_key is None:
-            label_key = _choose_label(file, key, self.array, self.findings)
+            label_key = _choose_label(file, key, self.array, self.findings, options.target_key)
         self._labels = None if label_key is None else _find_labels(file, label_key, self.array)
         self._all_labels: NDArray[np.int64] | None = None
         self.label_files = () if self._labels is None else links.other_files([self._labels], path)
@@ -175,8 +175,9 @@ def _entry(dataset: h5py.Dataset | None) -> choice.Entry:
     return entry_of(_shape(dataset), None, dataset.is_scale or dataset.shape == (1, 1))
 
 
-def _choose_key(file: h5py.File, label_key: str | None) -> tuple[str, list[str]]:
+def _choose_key(file: h5py.File, label_key: str | None, target_key: str | None) -> tuple[str, list[str]]:
     entries = {name: _entry(item) for name, item in _all_datasets(file).items() if not name.startswith(_MATLAB_GROUPS)}
+    entries.pop((target_key or "").strip("/"), None)
     if key := key_of_parts(count := count_parts(entries)):
         return key, [
             f"gives each sample from all {count} of its datasets {key}, as DLIO does with num_dset_per_record={count}. "
@@ -228,8 +229,11 @@ def _label_like(file: h5py.File, key: str) -> dict[str, h5py.Dataset]:
     return {name: item for name, item in found.items() if isinstance(item, h5py.Dataset) and not item.is_scale}
 
 
-def _choose_label(file: h5py.File, key: str, array: SampledArray, findings: Findings) -> str | None:
+def _choose_label(
+    file: h5py.File, key: str, array: SampledArray, findings: Findings, target_key: str | None
+) -> str | None:
     named = _label_like(file, key)
+    named.pop((target_key or "").strip("/"), None)
     contents = {name: _content(item) or item for name, item in named.items()}
 
     def read(name: str) -> NDArray:

@@ -1,0 +1,98 @@
+"""Gives a batch its targets, on one thread."""
+
+from concurrent.futures import CancelledError
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...core.errors import DataError, StorageError
+from ...core.limits import MAX_FILES_SEARCHED
+from ..base import Batch
+from ..common.counting import Counter
+from ..common.fetching import Fetcher
+from ..common.open_files import OpenFiles
+from ..common.rendering import Misfit
+from ..job import Job
+from ..plan import path_of
+from .masks import MaskGeometry
+from .stored import StoredTargets
+
+
+class Pairer(Fetcher):
+    """With on_error="skip", a sample whose target is damaged gives way to the next one, as a damaged sample does."""
+
+    def __init__(self, job: Job, counter: Counter, stored: StoredTargets, geometry: MaskGeometry) -> None:
+        super().__init__(job, counter)
+        self._stored, self._geometry = stored, geometry
+        self._target_files = OpenFiles(stored.files, counter)
+
+    def pair(self, batch: Batch, epoch: int) -> Batch:
+        if not len(batch.ids):  # The type and the shape are those of a real target.
+            return replace(batch, targets=self._next_pair(-1, epoch).targets[:0])
+        targets = []
+        for slot, sample_id in enumerate(batch.ids.tolist()):
+            try:
+                targets.append(self._target(sample_id, epoch))
+            except DataError as error:
+                self._raise_unless_skipped(error)
+                self._counter.count_skipped(sample_id, str(error))
+                other = self._next_pair(sample_id, epoch)
+                batch = self._with_substitute(batch, slot, other)
+                targets.append(other.targets[0, ...])
+            self._check_alike(batch.ids[[0, slot]], targets[0], targets[-1])
+        return replace(
+            batch, targets=np.stack(targets, out=np.empty((len(targets), *targets[0].shape), targets[0].dtype))
+        )
+
+    def close(self) -> None:
+        super().close()
+        self._target_files.close()
+
+    def _target(self, sample_id: int, epoch: int) -> NDArray:
+        if self.cancelled:
+            raise CancelledError
+        target, path = self._stored.read(sample_id, self._target_files)
+        return self._geometry.follow(target, path, epoch, sample_id, self._files)
+
+    def _raise_unless_skipped(self, error: DataError) -> None:
+        if self._job.on_error == "stop" or isinstance(error, Misfit | StorageError):
+            raise error
+
+    def _next_pair(self, after: int, epoch: int) -> Batch:
+        """A batch of the first later sample that is readable, and whose target is."""
+        index, cause = self._job.index, None
+        origin = index.locate(max(after, 0))[0]
+        for sample_id in (each % index.sample_count for each in range(after + 1, after + 1 + index.sample_count)):
+            file, position = index.locate(sample_id)
+            if (file - origin) % index.file_count > MAX_FILES_SEARCHED:
+                break
+            try:
+                target = self._target(sample_id, epoch)
+                sample = self._span(epoch, file, position, 1)
+                return replace(sample, data=np.asarray(sample.data), targets=target[np.newaxis])
+            except DataError as error:
+                self._raise_unless_skipped(error)
+                cause = error
+        raise DataError(f"No later sample has a readable target, so skipping ends. One is {cause}")
+
+    def _with_substitute(self, batch: Batch, slot: int, other: Batch) -> Batch:
+        if len(batch.ids) == 1:
+            return other
+        if other.data.shape[1:] != batch.data.shape[1:]:
+            raise Misfit(
+                f"{path_of(self._job, other.ids[0])} gives the shape {other.data.shape[1:]}, but its batch has "
+                f"{batch.data.shape[1:]}. Samples of different shapes need a crop, a resize or batch size 1."
+            )
+        data, labels, ids = (np.require(array, requirements="W") for array in (batch.data, batch.labels, batch.ids))
+        data[slot], labels[slot], ids[slot] = other.data[0], other.labels[0], other.ids[0]
+        return Batch(data, labels, ids)
+
+    def _check_alike(self, ids: NDArray[np.int64], first: NDArray, other: NDArray) -> None:
+        if (first.shape, first.dtype) != (other.shape, other.dtype):
+            one, another = (self._stored.files.path(self._stored.files.locate(each)[0]) for each in ids.tolist())
+            raise Misfit(
+                f"{another} gives a target of {other.dtype} and shape {other.shape}, but {one} one of {first.dtype} "
+                f"and shape {first.shape}. Store all targets with one type and the same channels. Masks of different "
+                "sizes need a crop, a resize or batch size 1."
+            )
