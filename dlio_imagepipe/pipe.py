@@ -81,6 +81,8 @@ class ImagePipe:
         check_type("source", source, (os.PathLike, Iterable), "a folder, a file or a list of files")
         check_type("label_file", label_file, (os.PathLike, str, bytes, type(None)), "the path of a file")
         check_type("targets", targets, (os.PathLike, str, type(None)), "the path of a folder or a file")
+        if targets == "":
+            raise ConfigError("targets is '', but must be the path of a folder or a file.")
         target_keys = _checked_target_keys(target_key)
         _check_last_step(last_step)
         for name, text in {"format": format, "key": key, "label_key": label_key}.items():

@@ -190,3 +190,18 @@ def test_the_example_finds_the_spots_despite_dead_pixels(tmp_path, monkeypatch, 
     monkeypatch.setattr(sys, "argv", ["train_segmentation.py", str(tmp_path), "6"])
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "train_segmentation.py"), run_name="__main__")
     assert float(capsys.readouterr().out.split()[-1]) > 0.95
+
+
+def test_the_manuals_example_runs_as_it_is_printed(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "training.md").read_text()
+    code = page.partition("## Your own last step")[2].partition("```python")[2].partition("```")[0]
+    dead, energy = FRAMES[0] < 50, np.linspace(8, 12, len(FRAMES))
+    monkeypatch.chdir(tmp_path)
+    np.save("dead_pixels.npy", dead)
+    Path("runs").mkdir()
+    with h5py.File("runs/one.h5", "w") as file:
+        file["frames"], file["energy"] = FRAMES, energy
+    exec(code, names := {})
+    batch = names["batch"]
+    np.testing.assert_array_equal(batch.data, FRAMES[batch.ids] * ~dead)
+    np.testing.assert_array_equal(batch.targets, energy[batch.ids].astype(np.float32), strict=True)

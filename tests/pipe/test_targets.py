@@ -5,12 +5,14 @@ import warnings
 import h5py
 import numpy as np
 import pytest
+from launch import _OPEN_MPI, MPIRUN
 from library_helpers import batches, image_tree, joined, numbered_files
 from PIL import Image
 
 from dlio_imagepipe import DataError, ImagePipe
 from dlio_imagepipe import transforms as T
 from dlio_imagepipe.loaders.finishing import stored
+from dlio_imagepipe.storage import storage_for
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 COUNTS = (7, 1, 12)
@@ -328,3 +330,34 @@ def test_skipping_ends_when_no_mask_is_readable(tmp_path):
         mask.write_bytes(b"")
     with warnings.catch_warnings(action="ignore"), pytest.raises(DataError, match=r"skipping ends.* is empty"):
         delivered(tmp_path / "images", targets=tmp_path / "masks", on_error="skip")
+
+
+def test_masks_and_stacks_on_an_object_store(tmp_path, s3):
+    _, masks = photos_and_masks(tmp_path)
+    in_files(tmp_path / "runs", save_hdf5, frames=FRAMES, masks=TARGETS["masks"])
+    for path in filter(lambda path: path.is_file(), tmp_path.rglob("*")):
+        with storage_for(s3).publish(f"{s3}/{path.relative_to(tmp_path)}") as file:
+            file.write(path.read_bytes())
+    ids, targets = delivered(f"{s3}/images", targets=f"{s3}/masks", transforms=[T.CenterCrop(8)])
+    assert_same(targets, pixels_of(masks)[ids, 2:10, 4:12])
+    ids, targets = delivered(f"{s3}/runs", sample_axis=0, target_key="masks")
+    assert_same(targets, TARGETS["masks"][ids])
+
+
+def test_ranks_find_the_targets_together(tmp_path, python):
+    script = """
+from mpi4py import MPI
+from dlio_imagepipe import DataError, ImagePipe
+comm = MPI.COMM_WORLD
+options = dict(key="frames", rank=comm.rank, world_size=comm.size, comm=comm)
+with ImagePipe("runs", 2, target_key="masks", **options) as pipe:
+    right = sum(int((b.targets == b.data % 5).all(axis=(1, 2)).sum()) for b in pipe.epoch(0))
+try:
+    ImagePipe("runs", 2, target_key="absent", **options)
+except DataError:
+    totals = comm.allreduce(right), comm.allreduce(1)
+if comm.rank == 0:
+    print(*totals)
+"""
+    in_files(tmp_path / "runs", save_hdf5, frames=FRAMES, masks=TARGETS["masks"])
+    assert python("-c", script, launcher=(MPIRUN, "-n", "2"), env=_OPEN_MPI).split() == ["20", "2"]

@@ -37,8 +37,6 @@ def find_targets(
     samples: Index, given: str | os.PathLike[str] | None, keys: tuple[str, ...], group: Group, *, skip_damaged: bool
 ) -> Targets:
     """`given` is a folder, a table or a file of arrays. Without one, the samples' own files hold the targets."""
-    if given == "":
-        raise ConfigError("targets is '', but must be the path of a folder or a file.")
     place = None if given is None else absolute(os.fspath(given))
     if place and group.first(lambda: _is_table(place)):
         return Targets(rows=group.first(lambda: read_target_table(place, keys, samples.names)))

@@ -58,7 +58,7 @@ class MaskGeometry:
             file, position = index.locate(sample_id)
             is_array = not (self._spec.encoded or index.reader.is_record_stream)
             if is_array and (spec := samples.describe(file).spec) and None not in spec.shape:
-                self._shapes[index.first_id(file) : index.first_id(file + 1)] = spec.shape
+                self._shapes[index.first_id(file) : index.first_id(file + 1)] = np.array(spec.shape)
             elif isinstance(sample := samples.read(file, position, 1).data[0], bytes):
                 self._shapes[sample_id] = (*image_sides(sample, index.path(file)), 3)
             else:
