@@ -54,6 +54,7 @@ _SHARD_KEYS = (
     *(MODEL + name for name in ("layer_parameters", "optimization_groups")),
     *(CHECKPOINT + name for name in ("mode", "time_between_checkpoints")),
 )
+_FILE_ACCESS, _SHARED_FILES = READER + "file_access", ("shared", "collective")
 _OLD_MODEL_KEYS = ("num_layers", "layer_parameters", "optimization_groups")
 _OLD_SAVERS = {"rank_zero": 0, "all_ranks": 3}  # the ZeRO stage in which the same ranks save listed tensors
 _SHUFFLES = {"seed": True, "random": True}
@@ -159,21 +160,13 @@ def cache_for_odirect(values: Values, stated_together: Collection[str]) -> Value
     return {cache: "direct" if odirect else "keep"}
 
 
-def access_for_shared_files(values: Values, stated_together: Collection[str]) -> Values:
-    """With `file_access: shared` each rank reads a part of every file, which is how random access deals samples."""
-    access, kind = READER + "access", values[READER + "file_access"]
-    if kind not in ("shared", "collective"):
-        return {}
-    if access in stated_together and values[access] == "sequential":
-        raise ConfigError(f"{READER}file_access={kind} and {access}=sequential disagree. Give only one.")
-    return {access: "random"}
-
-
 def translate_merged(values: Values, stated: Collection[str]) -> Values:
     """Our settings for DLIO's keys that only mean something together. The user gave the keys in `stated`."""
     ours = _chunking(values) | dlio_storage.folders(values) | columns.sizes(values)
     if "workload.framework" in values and READER + "data_loader" not in stated:
         ours[READER + "data_loader"] = values["workload.framework"]
+    if values.get(_FILE_ACCESS) in _SHARED_FILES and READER + "access" not in stated:
+        ours[READER + "access"] = "random"  # which gives each rank a part of every file
     if dims := values.get(READER + "transformed_record_dims"):
         element = ELEMENT_BYTES[values.get(READER + "transformed_record_element_type", "uint8")]
         ours[DATASET + "record_length_bytes_resize"] = math.prod(dims) * element
@@ -238,8 +231,10 @@ def only_generates(values: Values, stated: Collection[str], given: Collection[st
 def review_unhonoured(values: Values) -> list[str]:
     """Warn of each key that is ignored, and refuse those that would change the result."""
     warnings = []
-    if (access := values.get(READER + "file_access")) in ("collective", "mpio"):
-        warnings.append(f"{READER}file_access={access} makes no MPI-IO calls, here or in DLIO: each rank reads alone.")
+    if (access := values.get(_FILE_ACCESS)) in ("collective", "mpio"):
+        warnings.append(f"{_FILE_ACCESS}={access} makes no MPI-IO calls, here or in DLIO: each rank reads alone.")
+    if access in _SHARED_FILES and values[READER + "access"] != "random":
+        warnings.append(f"{_FILE_ACCESS}={access} is ignored: {READER}access is set, and not to random.")
     refused: dict[str, list[str]] = {}  # settings by reason
     checkpointing = values[WORKFLOW + "checkpoint"] and values["task"] != "generate"
     for key, rule in UNHONOURED.items():

@@ -112,8 +112,6 @@ def _with_implied(values: Values, layer: Collection[str], composer: Composer) ->
             figures = _figures(name, values[ACCELERATORS], composer)
             imply(times.replaced_distributions(values | figures, figures) | figures)
     imply(times.replaced_distributions(values, layer))
-    if READER + "file_access" in layer:
-        imply(dlio.access_for_shared_files(values, layer))
     if "size" in layer and values["size"]:
         direct = {READER + "cache": "direct"} if values[READER + "cache"] == "direct" else {}
         imply(member_values("size", values["size"], composer) | direct)

@@ -5,6 +5,7 @@ import time
 import numpy as np
 import pytest
 from backend_helpers import epoch_of, loader_of, write_arrays
+from simulated_run import summary_of
 
 from dlio_imagepipe import run_benchmark
 from dlio_imagepipe.benchmark import eviction
@@ -28,6 +29,12 @@ def test_excluded_steps_leave_utilisation_but_not_the_rates(bench, photos):
 def test_excluding_every_step_is_refused_before_the_run(bench, photos):
     done = bench.run(f"data={photos}", metric__exclude_start_steps=70, metric__exclude_end_steps=2)
     assert done.returncode == 2 and "leave no step" in done.stderr and not list(bench.output.iterdir())
+
+
+def test_a_few_counted_steps_give_no_verdict():
+    whole = summary_of(1, 1)
+    short = summary_of(1, 1, exclude_start_steps=whole.per_epoch[0].steps - 4, exclude_end_steps=2)
+    assert (whole.verdict.too_short, short.verdict.too_short) == (False, True)
 
 
 def test_step_times_are_drawn_by_the_seed_for_each_rank(bench, photos):
@@ -85,6 +92,12 @@ def test_read_type_memory_is_refused_where_it_cannot_hold(photos, tmp_path, monk
     monkeypatch.setattr(eviction, "memory_bytes", lambda: 100_000)
     with pytest.raises(ConfigError, match="but one has 100 kB"):
         run_benchmark(job.split())
+
+
+def test_read_type_memory_is_refused_on_s3(bench, s3):
+    small = {"dataset__num_files_train": 2, "dataset__record_length_bytes": 5000}
+    done = bench.run(dataset__data_folder=s3, reader__read_type="memory", **small)
+    assert done.returncode == 2 and "no host caches" in done.stderr
 
 
 @pytest.mark.parametrize(("file_access", "files_of_a_rank"), [("multi", 2), ("shared", 4)])

@@ -92,9 +92,16 @@ def test_two_models_are_refused(error_of, own):
     assert "both describe a model" in error_of(own(OLD_MODEL), "workload.model.num_layers=2")
 
 
-def test_file_access_that_dlio_names_but_lacks_gets_a_warning(parse, error_of, own):
+def test_file_access_that_dlio_names_but_lacks_gets_a_warning(parse, own):
     line, key = own(TOKENS), "++workload.reader.file_access"
     assert parse(line, f"{key}=posix") == parse(line, f"{key}=multi") == parse(line)
     collective = parse(line, f"{key}=collective")
     assert collective.workload.reader.access == "random" and "no MPI-IO" in collective.warnings[0]
-    assert "disagree" in error_of(line, f"{key}=shared", "workload.reader.access=sequential")
+
+
+def test_what_is_typed_wins_over_a_files_shared_access(parse, own):
+    line = own("reader: {file_access: shared}")
+    assert parse(line).workload.reader.access == "random"
+    assert parse(line, "++workload.reader.file_access=multi").workload.reader.access is None
+    config = parse(line, "workload.reader.access=sequential")
+    assert config.workload.reader.access == "sequential" and "shared is ignored" in config.warnings[0]
