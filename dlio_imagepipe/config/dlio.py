@@ -37,6 +37,7 @@ SPELLINGS: Mapping[str, str] = {
 TRANSLATED: Mapping[str, Any] = {
     "workload.framework": Literal["tensorflow", "pytorch"],
     dlio_storage.ROOT: str,
+    dlio_storage.PATH_STYLE: bool,
     DATASET + "enable_chunking": bool,
     DATASET + "chunk_size": int,
     DATASET + "hdf5.chunk_dims": tuple[Count, ...],
@@ -94,6 +95,7 @@ _OLD_SHARDS = "DLIO 2.0 shards a model otherwise than its later versions and we 
 _PROFILING = Unhonoured("no outside profiler is started; trace=true writes a trace", ours=(False,))
 _PLUGIN = Unhonoured("DLIO's classes cannot run here; a plug-in is chosen with format= or loader=", "always")
 _BY_GROUP = Unhonoured("the generator makes one row group at a time, from its own random bytes", ours=(False,))
+_LISTED = Unhonoured("the files are found before the first epoch, outside the timing", ours=(False,))
 _BY_LOADER = Unhonoured("each loader decides this for itself")
 _UNREAD = "DLIO ignores it too"
 
@@ -107,11 +109,12 @@ UNHONOURED: Mapping[str, Unhonoured] = {
     TRAIN + "total_eval_steps": Unhonoured(f"{_UNREAD}; an evaluation reads every sample"),
     EVALUATION + "steps_between_evals": Unhonoured(f"{_UNREAD}; evaluation runs between epochs"),
     CHECKPOINT + "recovery_after_steps": Unhonoured("DLIO has replaced it with num_checkpoints_read", ours=(-1,)),
-    dlio_storage.TYPE: Unhonoured("only file systems and S3 are read", "always", ("local_fs", "parallel_fs", "s3")),
+    dlio_storage.TYPE: Unhonoured("only file systems and S3 are read", "always", dlio_storage.TYPES),
     dlio_storage.OPTIONS: Unhonoured("only storage_type=s3 has options"),
     "workload.storage.storage_library": Unhonoured("the loader chooses the S3 client"),
     "workload.storage.post_generation_settle_seconds": Unhonoured("there is no pause after generation", ours=(0,)),
     DATASET + "keep_files": Unhonoured("a dataset is never deleted", ours=(True,)),
+    **_each(DATASET, "skip_listing listing_validation_interval", _LISTED),
     DATASET + "generation_buffer_size": Unhonoured("the generator sizes its own buffers"),
     DATASET + "data_gen_method": Unhonoured("the generator has its own source of random bytes"),
     DATASET + "record_element_bytes": Unhonoured("record_element_type gives an element's size"),

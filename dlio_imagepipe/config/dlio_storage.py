@@ -6,10 +6,12 @@ from typing import Any
 from ..core.errors import ConfigError
 from ..storage import is_url
 from ..storage.s3.settings import S3Settings
-from .keys import CHECKPOINT, DATASET, WORKFLOW, Values
+from .keys import CHECKPOINT, DATASET, READER, WORKFLOW, Values
 from .secrets import revealed
 
 TYPE, ROOT, OPTIONS = (f"workload.storage.storage_{name}" for name in ("type", "root", "options"))
+PATH_STYLE = "workload.storage.s3_force_path_style"  # mlpstorage puts it beside the options
+TYPES = ("local_fs", "parallel_fs", "direct_fs", "s3")
 
 _DATA, _CHECKPOINTS = DATASET + "data_folder", CHECKPOINT + "checkpoint_folder"
 _TARGET = "dlio_imagepipe.storage.s3.S3Storage"
@@ -25,6 +27,13 @@ _OUR_NAMES = {
 
 def is_s3(values: Values) -> bool:
     return str(values.get(TYPE)).lower() == "s3"
+
+
+def direct_settings(values: Values) -> Values:
+    """The fork's `direct_fs` is a file system on which data and checkpoints all take O_DIRECT."""
+    if str(values.get(TYPE)).lower() != "direct_fs":
+        return {}
+    return {READER + "odirect": True, READER + "cache": "direct", CHECKPOINT + "direct": True}
 
 
 def folders(values: Values) -> Values:
@@ -49,6 +58,7 @@ def store(values: Values) -> tuple[Values, list[str]]:
             raise ConfigError(f"storage_type=s3 needs a bucket. Give {key}=s3://BUCKET/PREFIX, or {ROOT}=BUCKET.")
     if not isinstance(given := values.get(OPTIONS) or {}, dict):
         raise ConfigError(f"{OPTIONS} needs keys and values, such as {{region:eu-west-1}}.")
+    given = {"s3_force_path_style": values.get(PATH_STYLE)} | given
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if options.pop("uri_scheme", "s3") != "s3":
         raise ConfigError(f"{OPTIONS}.uri_scheme must be s3, since no other kind of object store is read.")

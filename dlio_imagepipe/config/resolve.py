@@ -101,6 +101,8 @@ def _with_implied(values: Values, layer: Collection[str], composer: Composer) ->
     def imply(implied: Values) -> None:
         values.update({key: value for key, value in implied.items() if key not in layer})
 
+    if dlio_storage.TYPE in layer:
+        imply(dlio_storage.direct_settings(values))
     if (odirect := READER + "odirect") in layer and values[odirect] is not None:
         imply(dlio.cache_for_odirect(values, layer))
     if "accelerator" in layer and (name := values["accelerator"]):

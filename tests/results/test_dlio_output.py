@@ -13,6 +13,7 @@ import pytest
 import yaml
 from launch import run_command
 
+from dlio_imagepipe.config import parse_command
 from dlio_imagepipe.results import dlio
 from dlio_imagepipe.results.summary import ShortSummary
 
@@ -142,6 +143,27 @@ def test_a_link_named_dlio_benchmark_generates_into_the_tools_empty_folders(tmp_
     arguments = tools_arguments(tmp_path, TRAINING, "dataset.data_folder=data", "workflow.train=False")
     subprocess.run([tmp_path / "dlio_benchmark", *arguments], cwd=tmp_path, check=True)
     assert len(list((tmp_path / "data/train").iterdir())) == 16
+
+
+def config_for(folder, *settings):
+    *words, _ = tools_arguments(folder, TRAINING + "framework: pytorch", *settings)
+    return parse_command([*words, f"--config-dir={folder / 'configs'}"]).points[0].config
+
+
+def test_the_tools_settings_for_direct_io_and_listing_are_taken(tmp_path):
+    storage = ("storage_type=direct_fs", "storage_options.uri_scheme=direct", "storage_root=/mnt")
+    dataset = ("data_folder=unet3d", "skip_listing=True", "listing_validation_interval=10")
+    config = config_for(tmp_path, *(f"storage.{one}" for one in storage), *(f"dataset.{one}" for one in dataset))
+    reader = config.workload.reader
+    assert (reader.cache, reader.data_loader, config.workload.checkpoint.direct) == ("direct", "native", True)
+    assert config.workload.dataset.data_folder == "/mnt/unet3d"
+    assert any("skip_listing" in warning for warning in config.warnings)
+
+
+def test_the_tools_settings_for_an_object_store_are_taken(tmp_path):
+    storage = ("storage_type=s3", "storage_root=bucket", "storage_options.uri_scheme=s3", "s3_force_path_style=true")
+    config = config_for(tmp_path, *(f"storage.{one}" for one in storage), "dataset.data_folder=unet3d")
+    assert (config.workload.dataset.data_folder, config.storage["path_style"]) == ("s3://bucket/unet3d", True)
 
 
 def test_our_own_workloads_keep_the_lines_off_the_console(job):
