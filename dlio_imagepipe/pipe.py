@@ -36,6 +36,10 @@ _ONE_PROCESS = (
     "An ImagePipe works only in the process that made it, where its threads are. Make it in the process that reads "
     "from it; under a PyTorch DataLoader, set num_workers=0."
 )
+_READS_GROUPS_AGAIN = (
+    "Random access reads and decodes a whole row group for each sample, which is slow. Give access='sequential', "
+    "which reads each row group once, and shuffles the rows of several."
+)
 
 
 class ImagePipe:
@@ -143,6 +147,8 @@ class ImagePipe:
         self._last_epoch: int | None = None  # that was begun
         self._owner = os.getpid()
         _warn_of_unsharded_ranks(world_size, ranks.size)
+        if access == "random" and self._job.group_unit and index.sample_count > index.file_count:
+            index = index.with_warnings([_READS_GROUPS_AGAIN])
         if ranks.rank == 0:
             for message in (*index.guesses, *(f"Left out: {damage}" for damage in index.damaged)):
                 warnings.warn(message, stacklevel=2)

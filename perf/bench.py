@@ -15,6 +15,7 @@ import object_store
 import ours
 import peers
 import shards
+import tables
 from fio import fio_reads, fio_writes
 from inputs import RECORD_BYTES, STEPS, VOLUME_BYTES, Inputs
 from interleave import Contender, fastest, interleave, ratio, warm_up
@@ -89,6 +90,19 @@ class Bench:
             "DALI, antialias": partial(shards.dali_images, folder, PEER_SECONDS, True),
         }
         self._against(folder, rivals, dict.fromkeys(rivals, 2), transforms=CROP, access="sequential")
+
+    def parquet_photos(self) -> None:
+        folder = tables.parquet_photos(self._inputs)
+        rivals = {"pyarrow and Pillow x 2": partial(tables.pyarrow_photos, folder, PEER_SECONDS)}
+        self._against(folder, rivals, {"fastest": 2}, transforms=CROP, access="sequential")
+
+    def parquet_columns(self) -> None:
+        """Arrow decodes for us too, so the target is to lose nothing."""
+        folder, options = tables.parquet_columns(self._inputs), {"access": "sequential", "shuffle": False}
+        rivals = {f"pyarrow x {n}": partial(tables.pyarrow_columns, folder, PEER_SECONDS, n) for n in (1, 2)}
+        self._against(
+            folder, rivals, {"fastest": 1}, batch_size=tables.TABLE_BATCH, key=",".join(tables.CHOSEN), **options
+        )
 
     def tensorflow(self) -> None:
         """Whether our tf.data loader is fair to tf.data."""

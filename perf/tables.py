@@ -3,14 +3,13 @@
 import io
 import itertools
 import multiprocessing
-import random
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from inputs import STEPS, Inputs, link_many, once
 from interleave import Measure
-from peers import BATCH, CORES, SIDE, files_of, random_box, steady_rate
+from peers import BATCH, CORES, files_of, pillow_crop, steady_rate
 
 TABLE_BATCH = 16_384
 CHOSEN = [f"feature_{number:03}" for number in range(0, 200, 5)]
@@ -50,17 +49,10 @@ def _column_batches(folder: Path, threaded: bool) -> Iterator[np.ndarray]:
 
 def _photo_batches(folder: Path) -> Iterator[np.ndarray]:
     import pyarrow.parquet as pq
-    from PIL import Image, ImageOps
-
-    def crop(data: bytes) -> np.ndarray:
-        photo = Image.open(io.BytesIO(data))
-        photo = photo if photo.mode == "RGB" else photo.convert("RGB")
-        part = photo.resize((SIDE, SIDE), Image.Resampling.BILINEAR, random_box(photo.height, photo.width))
-        return np.asarray(ImageOps.mirror(part) if random.getrandbits(1) else part)
 
     for path in itertools.cycle(files_of(folder)):
         for batch in pq.ParquetFile(path).iter_batches(BATCH, columns=["image.bytes", "label"], use_threads=False):
-            yield np.stack([crop(data) for data in batch["image"].field("bytes").to_pylist()])
+            yield np.stack([pillow_crop(io.BytesIO(data)) for data in batch["image"].field("bytes").to_pylist()])
 
 
 def _column_rate(folder: Path, seconds: float, threaded: bool) -> float:

@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
+from ..config.columns import share_read
 from ..config.fitting import too_large_for_quick, unshrunk_length
 from ..config.schema import Config
 from ..config.schema import Dataset as DatasetSettings
@@ -114,6 +115,7 @@ def _shrunk_by(config: Config, index: Index) -> float | None:
 
 def _setup(config: Config, loader: Loader, feed: str, ranks: int, cores: float, shrunk_by: float | None) -> Setup:
     workload, job, concurrency = config.workload, loader.job, loader.concurrency
+    real = _stated_sample_bytes(config) if shrunk_by else None
     return Setup(
         workload=workload.name,
         accelerator=config.accelerator,
@@ -145,7 +147,7 @@ def _setup(config: Config, loader: Loader, feed: str, ranks: int, cores: float, 
         exclude_start_steps=workload.metric.exclude_start_steps,
         exclude_end_steps=workload.metric.exclude_end_steps,
         shrunk_by=shrunk_by,
-        real_sample_bytes=_stated_sample_bytes(config) if shrunk_by else None,
+        real_sample_bytes=real * share_read(workload.dataset) if real else None,
         changes=config.changes,
     )
 

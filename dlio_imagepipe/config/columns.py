@@ -7,7 +7,7 @@ from ..core.errors import ConfigError
 from ..readers.base import DLIO_GROUP_ROWS, Column
 from .dlio_storage import OPTIONS
 from .keys import DATASET, FORMAT, Values
-from .schema import ElementType
+from .schema import Dataset, ElementType
 from .values import shown
 
 COLUMNS = DATASET + "parquet.columns"
@@ -84,6 +84,14 @@ def reading(values: Values) -> Values:
     if not (names := names or flagged):
         raise ConfigError(f"Each of {COLUMNS} has read: false, so there is nothing to read.")
     return ours | {_KEY: ",".join(map(str, names)), _LABEL_KEY: values[_LABEL_KEY] or ""}
+
+
+def share_read(dataset: Dataset) -> float:
+    """The part of a generated row's bytes that `key` and `label_key` choose."""
+    sizes = {column.name: column.row_bytes for column in columns_of(dataset.parquet.columns)}
+    names = {*map(str.strip, (dataset.key or "").split(",")), dataset.label_key}
+    chosen = sum(size for name, size in sizes.items() if name in names)
+    return chosen / sum(sizes.values()) if chosen and dataset.key != "*" else 1.0
 
 
 def _read_bytes(entries: Iterable[dict[str, Any]]) -> int:

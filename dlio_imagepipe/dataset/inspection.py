@@ -182,7 +182,7 @@ def _classes_in_words(index: Index) -> str:
         return _labels_in_words(index)
     names = ", ".join(index.classes[:_MOST_LISTED]) + ", ..." * (len(index.classes) > _MOST_LISTED)
     text = f"{len(index.classes):,} ({names})"
-    if index.file_labels is not None:
+    if index.file_labels is not None and not index.reader.classes:
         labels = index.file_labels[: index.file_count]
         sizes = np.bincount(labels[labels >= 0], minlength=len(index.classes))
     elif isinstance(index.names, NumberedNames):

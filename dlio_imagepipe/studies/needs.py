@@ -15,6 +15,7 @@ from ..benchmark.splits import Split, index_split, splits_of
 from ..checkpoint.plan import bytes_of, plan_for
 from ..checkpoint.shard import shards_of
 from ..checkpoint.writers import writer_for
+from ..config.columns import share_read
 from ..config.schema import Config
 from ..core.errors import ConfigError, DataError, StorageError
 from ..dataset.generate import ensure
@@ -165,7 +166,7 @@ class Planner:
             if files := len(names := recipe.names(folder)):
                 index = Index(os.path.join(target, folder), names, recipe.reader(spec=spec))
                 samples, stored = files * recipe.num_samples_per_file, total * files // recipe.file_count
-                parts[split] = Part(index, samples, stored, stored / samples, is_estimate=True)
+                parts[split] = Part(index, samples, stored, share_read(dataset) * stored / samples, is_estimate=True)
         room = Room(target, missing_bytes, missing_files + len(set(folders_of(recipe, target))) + 1)  # the manifest
         return Data(target, parts, room, seconds, dataset.node_local)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dlio_imagepipe.config.columns import columns_of
+from dlio_imagepipe.config.columns import columns_of, share_read
 from dlio_imagepipe.config.keys import to_yaml
 
 WORKLOAD = """
@@ -30,6 +30,8 @@ def test_the_columns_decide_the_sizes_and_what_is_read(parse, table):
     dataset = config.workload.dataset
     assert (dataset.record_length_bytes, dataset.record_length_bytes_resize, dataset.chunk_samples) == (25, 9, 10)
     assert (dataset.key, dataset.label_key, config.warnings, config.changes) == ("label,note", "", (), {})
+    assert share_read(dataset) == 9 / 25
+    assert share_read(parse("workload=dlrm_mi355").workload.dataset) == 160 / 761
     assert "is ignored" in parse(table, "workload.dataset.record_length_bytes=99").warnings[0]
     assert parse(table, "data=x").workload.dataset.key == "label,note"
     assert parse("workload=flux_b200 data=x").workload.dataset.key is None

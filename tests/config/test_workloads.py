@@ -10,6 +10,8 @@ from dlio_imagepipe.readers import FORMATS
 RESNET = ("tfrecord", 1024, 1251, 114660.07, 0, 150528)
 UNET = (1, 146600628, 68341808, 2097152)
 COSMOFLOW = ("tfrecord", 524288, 1, 2828486, 71311, 0)
+FLUX = ("parquet", 4296, 288, 2164832, 0, 4096)
+DLRM = ("parquet", 1024, 4718592, 761, 0, 160)
 PUBLISHED = {
     "resnet50_v100": (*RESNET, 64, 0.195, 8, 5, 0.9, False, False),
     "resnet50_a100": (*RESNET, 400, 0.435, 8, 5, 0.9, False, False),
@@ -19,6 +21,10 @@ PUBLISHED = {
     "unet3d_b200": ("npz", 7200, *UNET, 7, 0.162, 4, 5, 0.9, True, False),
     "cosmoflow_a100": (*COSMOFLOW, 1, 0.00551, 4, 5, 0.7, True, False),
     "cosmoflow_h100": (*COSMOFLOW, 1, 0.0035, 4, 5, 0.7, True, False),
+    "flux_b200": (*FLUX, 48, 1.35, 8, 1, 0.9, True, False),
+    "flux_mi355": (*FLUX, 72, 2.025, 8, 1, 0.9, True, False),
+    "dlrm_b200": (*DLRM, 16384, 0.000375, 4, 1, 0.7, True, False),
+    "dlrm_mi355": (*DLRM, 16384, 0.0005625, 4, 1, 0.7, True, False),
     "retinanet_b200": ("jpeg", 1170301, 1, 322957, 0, 0, 24, 0.04755, 8, 8, 0.85, True, False),
     "retinanet_mi355": ("jpeg", 1170301, 1, 322957, 0, 0, 32, 0.0634, 8, 8, 0.85, True, False),
 }
@@ -35,7 +41,7 @@ def test_dlios_presets_have_their_published_figures(parse, name):
         *(train.computation_time.mean, reader.read_threads, train.epochs, config.workload.metric.au),
         *(reader.file_shuffle, config.workload.workflow.checkpoint),
     )
-    assert reader.sample_shuffle == reader.file_shuffle
+    assert reader.sample_shuffle == (reader.file_shuffle and dataset.format != "parquet")
     assert (reader.decode, dataset.dlio_layout, config.workload.workflow.generate_data) == (False, True, False)
     assert (config.accelerator, config.size, config.changes, config.warnings) == (name.split("_")[1], None, {}, ())
 
@@ -48,7 +54,7 @@ def test_quick_fits_a_laptop_and_says_what_it_changed(parse, name):
     assert 32 * config.workload.reader.batch_size * dataset.record_length_bytes <= 2e9
     assert not config.workload.workflow.checkpoint or config.workload.model.model_size_bytes <= 64 << 20
     assert config.changes["workload.dataset.num_files_train"] == (PUBLISHED[name][1], None)
-    assert ("workload.dataset.record_length_bytes" in config.changes) == name.startswith("unet3d")
+    assert ("workload.dataset.record_length_bytes" in config.changes) == name.startswith(("unet3d", "flux"))
 
 
 def test_what_is_typed_wins_over_size(parse):

@@ -104,6 +104,8 @@ def test_a_pipe_trains_on_jpegs_and_knows_the_classes(tmp_path):
         assert pipe.classes == CLASSES
         for found, data in zip(by_id(list(pipe.epoch(0))), images, strict=True):
             assert_close(found, pillow_pixels(data)[2:22, 10:30])
+    with pytest.warns(UserWarning, match="row group.*access='sequential'"):
+        ImagePipe(tmp_path, 3).close()
     write(tmp_path / "b.parquet", hugging_face(images, CLASSES[::-1]))
     with pytest.raises(DataError, match=r"b\.parquet names other classes"):
         open_index(tmp_path)
@@ -168,6 +170,16 @@ def test_columns_that_are_guessed_get_a_warning(tmp_path):
     assert "3 of 4 are read" in "\n".join(inspect_dataset(index).lines())
     path = write(tmp_path / "b.parquet", table.drop_columns("note"))
     assert_same(by_id(read("native", path, options={"key": "*", "label_key": "label"})), side_by_side(table, "ab"))
+
+
+def test_a_column_of_targets_stays_out_of_the_samples(tmp_path):
+    table = features(40, "abc")
+    write(tmp_path / "a.parquet", table, [25, 15])
+    with ImagePipe(tmp_path, 8, key="*", target_key="b", **SEQUENTIAL) as pipe:
+        batches = list(pipe.epoch(0))
+    assert_same(by_id(batches), side_by_side(table, "ac"))
+    for batch in batches:
+        np.testing.assert_array_equal(batch.targets, table["b"].to_numpy()[batch.ids])
 
 
 @pytest.mark.parametrize("loader", ["native", "python"])

@@ -33,7 +33,7 @@ class ParquetReader(Reader):
             if self.options.sample_axis not in ("auto", 0):
                 raise BadFile("is a Parquet file, whose rows are the samples. Leave sample_axis unset.")
             table = Table(file)
-            key, label_key, findings = table.choose(file, self.options.key, self.options.label_key)
+            key, label_key, findings = table.choose(file, self.options)
             options = replace(self.options, key=key, label_key=label_key, sample_axis=0)
             rows = Rows(path, file, table, options, None)
             reader = ParquetReader(options, rows.spec)

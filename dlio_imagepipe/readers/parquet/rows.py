@@ -38,7 +38,7 @@ class Rows:
     """`spec` is the dataset's, which tells whether binary values are images."""
 
     def __init__(self, path: str, file: BinaryIO, table: Table, options: ReadOptions, spec: SampleSpec | None) -> None:
-        self._path, self._table, self._names = path, table, table.names(options.key or "", options.label_key)
+        self._path, self._table, self._names = path, table, table.names(options)
         self._label_key = label_key = options.label_key
         if label_key and label_key not in table.types:
             raise choice.missing("label_key", label_key, table.types)

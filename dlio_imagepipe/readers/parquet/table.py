@@ -5,13 +5,14 @@ import itertools
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from ...storage.failures import BadFile, check_extent, damaged
 from .. import choice
-from ..base import Findings
+from ..base import Findings, ReadOptions
 from ..image import is_image
 from . import columns
 from .source import MAGIC, arrow_reader, read_footer
@@ -60,28 +61,29 @@ class Table:
         values = self.read(file, self.groups_of(0, 1), self.leaves([name]))[name].drop_null()
         return len(values) > 0 and is_image(values[0].as_py())
 
-    def choose(self, file: BinaryIO, key: str | None, label_key: str | None) -> tuple[str, str | None, Findings]:
+    def choose(self, file: BinaryIO, options: ReadOptions) -> tuple[str, str | None, Findings]:
         """The key and the label key, where they were left open."""
-        findings = Findings()
+        key, label_key, taken, findings = options.key, options.label_key, _taken(options), Findings()
         if not key:
-            key, findings.guesses = self._choose_key(file, label_key)
+            key, findings.guesses = self._choose_key(file, taken)
         if label_key is None:
-            names = choice.label_like(key, self.types.keys() - self.names(key))
+            names = choice.label_like(key, self.types.keys() - self.names(replace(options, key=key)) - taken)
             label_key, guesses = choice.choose_label(key, {name: self._label_problem(name) for name in names})
             findings.guesses += guesses
             findings.has_unused_labels = label_key is None and bool(guesses)
         return key, label_key or None, findings
 
-    def _choose_key(self, file: BinaryIO, label_key: str | None) -> tuple[str, list[str]]:
-        if images := [name for name in self.types if name != label_key and self.holds_images(file, name)]:
-            return choice.choose_key({name: choice.Entry(()) for name in images}, label_key, images)
-        others = {label_key, *choice.label_like("", self.types), _PANDAS_INDEX}
+    def _choose_key(self, file: BinaryIO, taken: set[str | None]) -> tuple[str, list[str]]:
+        if images := [name for name in self.types if name not in taken and self.holds_images(file, name)]:
+            return choice.choose_key({name: choice.Entry(()) for name in images}, None, images)
+        others = {*taken, *choice.label_like("", self.types), _PANDAS_INDEX}
         numeric = [
             name
             for name, kind in self.types.items()
             if columns.spec_of(kind) and not (columns.is_bytes(kind) or columns.is_text(kind) or name in others)
         ]
-        left_out = [f"{name} ({kind})" for name, kind in self.types.items() if name not in {*numeric, *others}]
+        accounted = {*numeric, *others}
+        left_out = [f"{name} ({kind})" for name, kind in self.types.items() if name not in accounted]
         if not numeric:
             found = _some([f"{name} ({kind})" for name, kind in self.types.items()])
             raise BadFile(f"has no column of images or numbers beside its labels: it has {found}. Name one with key.")
@@ -96,9 +98,11 @@ class Table:
         kind = self.types[name]
         return None if pa.types.is_integer(kind) or pa.types.is_boolean(kind) else f"holds {kind}"
 
-    def names(self, key: str, label_key: str | None = None) -> list[str]:
-        if key == "*":
-            return [name for name in self.types if name != label_key] or list(self.types)
+    def names(self, options: ReadOptions) -> list[str]:
+        """The columns that the key stands for."""
+        key, taken = options.key or "", _taken(options)
+        if key == "*" and (rest := [name for name in self.types if name not in taken]):
+            return rest
         names = (
             [key] if key in self.types else [name if name in self.types else name.strip() for name in key.split(",")]
         )
@@ -150,6 +154,11 @@ class Table:
         if found.num_rows != (count := sum(self.counts[group] for group in groups)):
             raise damaged(f"from row group {groups[0]} on it has {found.num_rows:,} rows in place of {count:,}")
         return found
+
+
+def _taken(options: ReadOptions) -> set[str | None]:
+    """The columns of labels and targets, which must never slip into the samples."""
+    return {options.label_key, options.target_key, *map(str.strip, (options.target_key or "").split(","))}
 
 
 def _some(names: Sequence[str]) -> str:
