@@ -60,7 +60,7 @@ _OLD_MODEL_KEYS = ("num_layers", "layer_parameters", "optimization_groups")
 _OLD_SAVERS = {"rank_zero": 0, "all_ranks": 3}  # the ZeRO stage in which the same ranks save listed tensors
 _SHUFFLES = {"seed": True, "random": True}
 _OUR_VALUES: Mapping[str, Mapping[str, Any]] = {
-    DATASET + "compression": {"zip": "gzip", "null": "none"},
+    DATASET + "compression": {"null": "none"},
     DATASET + "num_dset_per_record": {"null": 1},
     READER + "data_loader": {"native_dali": "dali"},
     READER + "file_shuffle": _SHUFFLES,
@@ -166,6 +166,8 @@ def cache_for_odirect(values: Values, stated_together: Collection[str]) -> Value
 def translate_merged(values: Values, stated: Collection[str]) -> Values:
     """Our settings for DLIO's keys that only mean something together. The user gave the keys in `stated`."""
     ours = _chunking(values) | dlio_storage.folders(values) | columns.sizes(values)
+    if values[DATASET + "compression"] == "zip" and values[DATASET + "format"] != "csv":
+        ours[DATASET + "compression"] = "gzip"  # DLIO's name for a deflated NPZ file
     if "workload.framework" in values and READER + "data_loader" not in stated:
         ours[READER + "data_loader"] = values["workload.framework"]
     if values.get(_FILE_ACCESS) in _SHARED_FILES and READER + "access" not in stated:

@@ -101,8 +101,9 @@ class Dataset:
     record_dims: tuple[Count, ...] = ()
     record_element_type: ElementType = "uint8"
     compression: Literal[
-        "none", "gzip", "lzf", "lz4", "zstd", "snappy", "blosc", "bitshuffle", "bitshuffle_lz4", "bitshuffle_zstd"
-    ] = "none"
+        "none", "gzip", "lzf", "lz4", "zstd", "snappy", "blosc", "bitshuffle", "bitshuffle_lz4", "bitshuffle_zstd",
+        "bz2", "xz", "zip",
+    ] = "none"  # fmt: skip
     compression_level: Annotated[int, Range(0, 9)] = 4
     byte_shuffle: bool = False
     chunk_samples: Count | None = None

@@ -14,8 +14,9 @@ from ..core.errors import ConfigError
 from .layout import Layout, OpaqueLayout, Words
 
 Compression = Literal[
-    "none", "gzip", "lzf", "lz4", "zstd", "snappy", "blosc", "bitshuffle", "bitshuffle_lz4", "bitshuffle_zstd"
-]
+    "none", "gzip", "lzf", "lz4", "zstd", "snappy", "blosc", "bitshuffle", "bitshuffle_lz4", "bitshuffle_zstd",
+    "bz2", "xz", "zip",
+]  # fmt: skip
 DLIO_GROUP_ROWS = 1024
 
 
@@ -148,6 +149,7 @@ class Reader(ABC):
     # What `write` does.
     photo_encoding: ClassVar[Literal["JPEG", "PNG"] | None] = None  # None: a photo is stored as an array
     stores_labels: ClassVar[bool] = True
+    writes_text: ClassVar[bool] = False  # so a file's size depends on the digits of its values
     compressions: ClassVar[tuple[str, ...]] = ("none", "gzip")
     writes_chunks: ClassVar[bool] = False  # it honours byte_shuffle, chunk_samples and chunk_shape
     dlio_samples_last: ClassVar[bool] = False  # DLIO's layout has samples on the last axis, so a file is built whole

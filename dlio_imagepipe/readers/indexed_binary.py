@@ -70,6 +70,7 @@ class _IndexedReader(Reader):
     @contextmanager
     def open(self, path: str, opener: Opener, layout: Words | None) -> Iterator[ReadSamples]:
         def read(first: int, count: int) -> Samples:
+            assert layout is not None and spec is not None
             borders = record_borders(layout, first, count)
             stored = np.empty(borders[-1] - borders[0], np.uint8)
             with reading(path):
@@ -90,7 +91,6 @@ class _IndexedReader(Reader):
                     check_one_sample(description.layout.count)
                     layout, spec = description.layout.words(), description.spec
                 file = stack.enter_context(opener(path))
-            assert spec is not None
             yield read
 
 

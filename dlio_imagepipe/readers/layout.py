@@ -294,8 +294,12 @@ def record_offsets(words: Words) -> Words | None:
     return words[_BODY + 2 : _BODY + 3 + words[_COUNT]]
 
 
+def is_array(words: Words) -> bool:
+    return bool(words[_KIND] == _ARRAY)
+
+
 def record_borders(words: Words, first: int, count: int) -> Words:
-    """Where these samples start, and where the last one ends. The file's samples lie back to back from its start."""
+    """Where these samples start, and where the last one ends. They lie back to back; in an array, from byte 0 on."""
     if words[_KIND] == _ARRAY:
         return np.arange(first, first + count + 1) * words[_SAMPLE_BYTES]
     return np.asarray(words[_BODY + 2 + first :][: count + 1])

@@ -55,8 +55,9 @@ def test_photos_of_imagenets_size_have_its_dimensions():
 @pytest.mark.slow
 def test_every_format_holds_the_same_pictures_and_labels(tmp_path):
     recipe = Recipe("jpeg", "photo", 10, num_subfolders_train=3, record_length_bytes=5000)
+    shaped = [name for name in FORMATS if name != "csv"]  # a row has one axis
     first, *others = (
-        pixels_and_labels(ensure_dataset(replace(recipe, format=name), tmp_path / name)) for name in FORMATS
+        pixels_and_labels(ensure_dataset(replace(recipe, format=name), tmp_path / name)) for name in shaped
     )
     assert [label for *_, label in first] == [0, 0, 0, 0, 1, 1, 1, 2, 2, 2]
     assert all(other == first for other in others)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import io
 import os
 import socket
 import time
@@ -37,7 +38,17 @@ _SECONDS_A_FILE = 3e-4
 def estimated_bytes(recipe: Recipe) -> int:
     """What both splits will take on storage, without writing anything."""
     _check(recipe)
-    return round(content_of(recipe).stored_bytes * recipe.num_samples_per_file * recipe.file_count)
+    content = content_of(recipe)
+    each = content.decoded_bytes * _text_ratio(recipe) if recipe.reader.writes_text else content.stored_bytes
+    return round(each * recipe.num_samples_per_file * recipe.file_count)
+
+
+def _text_ratio(recipe: Recipe) -> float:
+    """The stored bytes for each byte of a sample, from a small one that is written into memory."""
+    content, file = content_of(dataclasses.replace(recipe, record_dims=(64, 64))), io.BytesIO()
+    content.prepare()
+    recipe.reader().write(file, [content.sample(0, 0)], np.zeros(1, np.int64), recipe.write)
+    return len(file.getvalue()) / content.decoded_bytes
 
 
 def find_dataset(recipe: Recipe, folder: Folder) -> str | None:
@@ -118,7 +129,7 @@ def _check(recipe: Recipe) -> None:
     if recipe.write.compression not in reader.compressions:
         raise ConfigError(
             f"The format {recipe.format} cannot take compression={recipe.write.compression}. "
-            f"Choose {' or '.join(reader.compressions)}, or format=hdf5."
+            f"Choose {' or '.join(reader.compressions)}, or another format."
         )
     if recipe.data_files_each and not reader.may_link:
         raise ConfigError(f"A {recipe.format} file cannot link to data files. Leave samples_per_data_file out.")

@@ -173,11 +173,13 @@ def _companions(names: ListedNames) -> np.ndarray:
 
 
 def _about_more_archives(root: str, others: ListedNames, format_name: str, samples: int) -> Iterator[str]:
-    """One preview picture is enough to decide the format of a folder of archives."""
+    """One preview picture is enough to decide the format of a folder of archives or tables."""
     for kind in map(reader_class, FORMATS):
-        if kind.is_archive and (count := int(others.ends_with(kind.suffixes).sum())) > samples:
+        most = samples if kind.is_archive else 2 * samples  # each picture may have a table of its own beside it
+        if (kind.is_archive or kind.has_common_suffix) and (count := int(others.ends_with(kind.suffixes).sum())) > most:
+            left_out = "archives" if kind.is_archive else f"{kind.name} files"
             yield (
-                f"{root} is read as {samples:,} {format_name} files, and its {count:,} archives are left out. Give "
+                f"{root} is read as {samples:,} {format_name} files, and its {count:,} {left_out} are left out. Give "
                 f"format={kind.name} to read those, or format={format_name} to accept this."
             )
 
@@ -259,6 +261,7 @@ def _count_formats(root: str, names: ListedNames) -> dict[str, int]:
         counts[found] += max(totals[suffix] - _SNIFFED_A_SUFFIX, 0)
     if not +counts:  # A common suffix counts only if no other is commoner: labels.csv may lie beside GIF files.
         most = max((total for suffix, total in totals.items() if suffix not in _SUFFIXES_OF_NOTES), default=0)
+        most = max(most, 1 + sum(total for suffix, total in totals.items() if name_warnings.is_unread_format(suffix)))
         named = {name: int(names.ends_with(reader_class(name).suffixes).sum()) for name in common}
         counts.update({name: count for name, count in named.items() if count >= most})
     return dict((+counts).most_common())

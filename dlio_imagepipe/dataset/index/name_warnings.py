@@ -63,6 +63,10 @@ def about_samples_beside_train(data: str) -> Iterator[str]:
         )
 
 
+def is_unread_format(suffix: bytes) -> bool:
+    return _UNREAD_FORMAT.search(b"." + suffix) is not None
+
+
 def about_left_out(
     root: str, others: Iterable[bytes], format_name: str, format_of: Callable[[bytes], str | None]
 ) -> Iterator[str]:

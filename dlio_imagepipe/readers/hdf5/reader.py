@@ -6,14 +6,14 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, BinaryIO, ClassVar, NoReturn, get_args
+from typing import TYPE_CHECKING, BinaryIO, ClassVar, NoReturn
 
 from numpy.typing import NDArray
 
 from ...core.errors import StorageError
 from ...storage import storage_for
 from ...storage.failures import BadFile, check_one_sample
-from ..base import Compression, Description, Opener, Reader, ReadSamples, Samples, WriteOptions
+from ..base import Description, Opener, Reader, ReadSamples, Samples, WriteOptions
 from ..layout import Layout, LinkedLayout, OpaqueLayout, Words, labels_checksum, sample_count
 from .errors import reading_hdf5
 
@@ -42,7 +42,7 @@ class Hdf5Reader(Reader):
     uses_opener = False
     has_global_lock = True
     writes_chunks = True
-    compressions = get_args(Compression)
+    compressions = ("none", "gzip", "lzf", "lz4", "zstd", "blosc", "bitshuffle", "bitshuffle_lz4", "bitshuffle_zstd")
 
     @classmethod
     def recognises(cls, head: bytes) -> bool:

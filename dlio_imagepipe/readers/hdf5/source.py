@@ -195,7 +195,7 @@ def _datasets_at(file: h5py.File, key: str) -> list[h5py.Dataset]:
 
 
 def _find_parts(file: h5py.File, key: str) -> list[h5py.Dataset]:
-    parts = []
+    parts: list[h5py.Dataset] = []
     for name in part_names(key):
         if not isinstance(part := links.follow(file, name), h5py.Dataset):
             if not parts and key in file:  # the braces belong to a dataset's name

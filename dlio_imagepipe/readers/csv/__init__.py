@@ -1,0 +1,5 @@
+"""format=csv."""
+
+from .reader import CsvReader
+
+__all__ = ["CsvReader"]
