@@ -65,7 +65,7 @@ def with_lists(path, context, lists):
 @pytest.mark.parametrize("beside", [{"labels": LABELS}, {"rate": 3.0}, {"boxes": np.ones((6, 4)), "y": LABELS}])
 def test_nothing_takes_the_place_of_unreadable_samples(suffix, name, beside, tmp_path):
     path = save(tmp_path / f"a.{suffix}", {name: ragged(), **beside})
-    with pytest.raises(DataError, match=rf"no numeric samples: it has {name} \(pickled or variable.*name it with key"):
+    with pytest.raises(DataError, match=rf"no numeric samples: it has {name} \(.*variable.*name it with key"):
         guesses(path)
     assert open_index(path, options=ReadOptions(key=min(beside))).reader.options.key == min(beside)
 

@@ -124,7 +124,7 @@ def _check(recipe: Recipe) -> None:
         raise ConfigError("A generated sample needs record_length_bytes, or each of record_dims, to be at least 1.")
     if np.dtype(recipe.record_element_type).kind not in "iuf":
         raise ConfigError(f"record_element_type={recipe.record_element_type} is no integer or float type. Choose one.")
-    if reader.is_image_file or recipe.content == "photo":
+    if reader.is_image_file or reader.writes_only_images or recipe.content == "photo":
         _check_pictures(recipe)
     if recipe.write.compression not in reader.compressions:
         raise ConfigError(

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, BinaryIO, ClassVar, NoReturn
 
 from numpy.typing import NDArray
 
-from ...core.errors import StorageError
+from ...core.errors import DataError, StorageError
 from ...storage import storage_for
-from ...storage.failures import BadFile, check_one_sample
+from ...storage.failures import BadFile, check_one_sample, raise_if_storage_failed
 from ..base import Description, Opener, Reader, ReadSamples, Samples, WriteOptions
+from ..image import is_image
+from ..image_losses import losses
 from ..layout import Layout, LinkedLayout, OpaqueLayout, Words, labels_checksum, sample_count
 from .errors import reading_hdf5
 
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _HEADER_BYTES = 32 << 10  # more than this beside a sample is taken for other arrays
+_IMAGES_PROBED, _IMAGES_CHECKED = 4, 32
 _RAW_FILE_FAILED = "external raw data file"
 _UNCHECKED_CHUNKS = (
     "has compressed chunks that only HDF5 can read, for a scale-offset, n-bit or unusual filter, or an irregular "
@@ -42,7 +45,9 @@ class Hdf5Reader(Reader):
     uses_opener = False
     has_global_lock = True
     writes_chunks = True
-    compressions = ("none", "gzip", "lzf", "lz4", "zstd", "blosc", "bitshuffle", "bitshuffle_lz4", "bitshuffle_zstd")
+    compressions: ClassVar[tuple[str, ...]] = (
+        "none", "gzip", "lzf", "lz4", "zstd", "blosc", "bitshuffle", "bitshuffle_lz4", "bitshuffle_zstd"
+    )  # fmt: skip
 
     @classmethod
     def recognises(cls, head: bytes) -> bool:
@@ -60,6 +65,9 @@ class Hdf5Reader(Reader):
         from .virtual import has_unchecked_chunks
 
         with self._source(path) as source, reading_hdf5(path):
+            if source.holds_images:
+                _check_first_image(source, path)
+                return Hdf5ImagesReader(source.options, source.spec).with_findings(path, source.findings)
             if any(map(has_unchecked_chunks, source.datasets)):
                 source.findings.guesses.append(_UNCHECKED_CHUNKS)
             kind = _PartsReader if source.has_parts else Hdf5Reader
@@ -72,13 +80,15 @@ class Hdf5Reader(Reader):
         from .locate import details
 
         with self._source(path) as source, reading_hdf5(path):
-            layout, reason = _layout_of(source)
+            layout, reason = (
+                _image_layout(source, path, source.array.count) if source.holds_images else _layout_of(source)
+            )
             labels = source.labels(0, source.array.count)
             if isinstance(layout, OpaqueLayout | LinkedLayout):
                 layout = replace(layout, labels_checksum=_checksum_of_labels(source))
             return Description(
                 layout,
-                source.array.spec,
+                source.spec,
                 labels,
                 reason,
                 details(source.datasets[0]),
@@ -100,9 +110,13 @@ class Hdf5Reader(Reader):
 
         with self._source(path) as source:
             with reading_hdf5(path):
+                if self.spec and self.spec.encoded != source.holds_images:
+                    raise BadFile("and the dataset's first file differ: one holds arrays, and one encoded images.")
                 source.array.check_matches(self.spec)
                 if layout is None:
                     check_one_sample(source.array.count)
+                    if source.holds_images:
+                        _image_layout(source, path, 1)  # checks the heap before HDF5 meets it
                 else:
                     _check_unchanged(source, layout)
             yield read
@@ -134,6 +148,57 @@ class Hdf5Reader(Reader):
 
 class _PartsReader(Hdf5Reader):
     engine_parser = None  # it finds one dataset
+
+
+class Hdf5ImagesReader(Hdf5Reader):
+    """JPEG or PNG files in a variable-length dataset of bytes. format=hdf5 finds them too, but writes arrays."""
+
+    name = "hdf5_images"
+    engine_parser = None
+    photo_encoding = "JPEG"
+    writes_only_images = True
+    writes_chunks = False
+    compressions = ("none",)
+
+    def content_warnings(self, paths: Sequence[str]) -> tuple[str, ...]:
+        return losses(itertools.islice(itertools.chain.from_iterable(map(self._first_images, paths)), _IMAGES_CHECKED))
+
+    def _first_images(self, path: str) -> list[tuple[str, bytes]]:
+        try:
+            with self._source(path) as source, reading_hdf5(path):
+                return [(path, image) for image in _first_images(source, path, _IMAGES_CHECKED)]
+        except DataError as error:  # The run reports a damaged file when it is due.
+            raise_if_storage_failed(path, error)
+            return []
+
+    def write(self, file: BinaryIO, samples: Iterable[NDArray | bytes], labels: NDArray, options: WriteOptions) -> None:
+        from .writer import write_images
+
+        write_images(file, samples, labels)
+
+
+def _image_layout(source: "Source", path: str, count: int) -> tuple[Layout, str | None]:
+    from .images import image_layout
+
+    is_own = len(source.datasets) == 1 and not source.linked_files
+    found = image_layout(source.datasets[0], path, count) if is_own else "variable-length data in linked files"
+    return (OpaqueLayout(count), found) if isinstance(found, str) else (found, None)
+
+
+def _first_images(source: "Source", path: str, most: int) -> list[bytes]:
+    if not (source.holds_images and (count := min(source.array.count, most))):
+        return []
+    _image_layout(source, path, count)  # checks the heap before HDF5 meets it
+    return list(map(bytes, source.read(0, count).data))
+
+
+def _check_first_image(source: "Source", path: str) -> None:
+    """Several are looked at, so that a damaged first image can be skipped like any other."""
+    if not any(map(is_image, _first_images(source, path, _IMAGES_PROBED))):
+        raise BadFile(
+            f"holds no numeric samples: it has {source.options.key} (variable-length arrays, but no JPEG or PNG "
+            "files). Only numbers and images can be read. To read another dataset, name it with key."
+        )
 
 
 def _layout_of(source: "Source") -> tuple[Layout, str | None]:

@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 from ...storage.failures import BadFile
 from .. import choice
 from ..arrays import SampledArray, as_labels, entry_of, has_dlio_name, non_numeric
-from ..base import Findings, ReadOptions, Samples
+from ..base import IMAGE_SPEC, Findings, ReadOptions, Samples
 from . import links
+from .images import holds_byte_strings
 from .parts import count_parts, key_of_parts, part_names
 
 _NEXUS_FRAMES = "entry/data/data"  # preferred to the masks and angles that a detector stores beside it
 _MAX_LABELS_KEPT = 8192  # 64 KiB, which HDF5 would fetch to read a single one
+_OBJECTS = non_numeric(np.dtype(object))
 _MATLAB_GROUPS = ("#refs#/", "#subsystem#/")  # where MATLAB keeps the contents of cells and objects
 _MATLAB_CONTENTS = {b"cell": "a MATLAB cell array", b"char": "strings", b"string": "strings"}
 
@@ -35,9 +37,12 @@ class Source:
         self.datasets = parts or _find_datasets(file, key)
         self.linked_files = links.other_files(self.datasets, path)
         shape = _stacked_shape(parts) if parts else _joined_shape(self.datasets)
-        self.array = SampledArray.checked(self.datasets[0].dtype.base, shape, options.sample_axis)
-        if parts and self.array.axis != 0:
-            raise BadFile("has its samples in parts, which count them on their first axis. Leave sample_axis unset.")
+        self.holds_images = not parts and holds_byte_strings(self.datasets[0])
+        element = np.dtype(np.uint8) if self.holds_images else self.datasets[0].dtype.base
+        self.array = SampledArray.checked(element, shape, options.sample_axis)
+        self.spec = IMAGE_SPEC if self.holds_images else self.array.spec
+        if (parts or self.holds_images) and self.array.axis != 0:
+            raise BadFile(f"counts its samples on the first axis of {key!r}. Leave sample_axis unset.")
         if self.array.axis is not None and self.array.axis >= self.datasets[0].ndim:
             raise BadFile(f"has arrays as elements, and sample_axis={options.sample_axis} lies in them. Choose 0.")
         label_key = options.label_key or None
@@ -46,7 +51,7 @@ class Source:
         self._labels = None if label_key is None else _find_labels(file, label_key, self.array)
         self._all_labels: NDArray[np.int64] | None = None
         self.label_files = () if self._labels is None else links.other_files([self._labels], path)
-        if options.sample_axis == "auto":
+        if options.sample_axis == "auto" and not self.holds_images:
             self._note_guessed_axis(file, key)
         axis = self.array.resolved_axis(options.sample_axis)
         self.options = replace(options, key=key, label_key=label_key, sample_axis=axis)
@@ -91,7 +96,8 @@ class Source:
             selected = np.concatenate(list(self._frames(first, first + count)))
         else:
             selected = np.concatenate([dataset[selection] for dataset in self.datasets])
-        return Samples(self.array.samples_first(selected), self.labels(first, count))
+        data = [image.tobytes() for image in selected] if self.holds_images else self.array.samples_first(selected)
+        return Samples(data, self.labels(first, count))
 
     def _frames(self, first: int, end: int) -> Iterator[NDArray]:
         for number in range(bisect.bisect_right(self.starts, first) - 1, bisect.bisect_left(self.starts, end)):
@@ -176,14 +182,25 @@ def _entry(dataset: h5py.Dataset | None) -> choice.Entry:
 
 
 def _choose_key(file: h5py.File, label_key: str | None, target_key: str | None) -> tuple[str, list[str]]:
-    entries = {name: _entry(item) for name, item in _all_datasets(file).items() if not name.startswith(_MATLAB_GROUPS)}
+    datasets = {name: item for name, item in _all_datasets(file).items() if not name.startswith(_MATLAB_GROUPS)}
+    entries, label_key = {name: _entry(item) for name, item in datasets.items()}, label_key and label_key.strip("/")
     entries.pop((target_key or "").strip("/"), None)
     if key := key_of_parts(count := count_parts(entries)):
         return key, [
             f"gives each sample from all {count} of its datasets {key}, as DLIO does with num_dset_per_record={count}. "
             f"Set workload.dataset.num_dset_per_record={count} or key={key!r} if that is right, or another key."
         ]
-    return choice.choose_key(entries, label_key and label_key.strip("/"), entries.keys() & {_NEXUS_FRAMES})
+    try:
+        return choice.choose_key(entries, label_key, entries.keys() & {_NEXUS_FRAMES})
+    except BadFile:  # Encoded images count only where no array is clearly the samples.
+        ragged = (name for name, item in datasets.items() if item is not None and entries[name].content == _OBJECTS)
+        if not (
+            images := {
+                name: replace(entries[name], content=None) for name in ragged if holds_byte_strings(datasets[name])
+            }
+        ):
+            raise
+    return choice.choose_key(entries | images, label_key, images.keys())
 
 
 def _datasets_at(file: h5py.File, key: str) -> list[h5py.Dataset]:

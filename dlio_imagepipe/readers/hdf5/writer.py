@@ -85,6 +85,17 @@ def write_file(file: BinaryIO, samples: Iterable[NDArray | bytes], labels: NDArr
     deferring.raise_failure()
 
 
+def write_images(file: BinaryIO, images: Iterable[NDArray | bytes], labels: NDArray) -> None:
+    deferring = _DeferringFile(file)
+    with h5py.File(deferring, "w") as output:
+        dataset = output.create_dataset("images", (len(labels),), h5py.vlen_dtype(np.uint8), track_times=False)
+        for number, image in enumerate(images):
+            dataset[number] = np.frombuffer(image, np.uint8)
+            deferring.raise_failure()
+        output.create_dataset("labels", data=np.asarray(labels, np.int64), track_times=False)
+    deferring.raise_failure()
+
+
 def _keys(options: WriteOptions) -> list[str]:
     if options.samples_per_data_file:
         return [_FRAMES]
