@@ -17,7 +17,7 @@ from .core.cores import core_budget, usable_cores
 from .core.errors import ConfigError
 from .core.launch_environment import first_number, launched_ranks
 from .cuda.named_device import gpu_named
-from .dataset.index import open_index
+from .dataset.index import open_index, with_kept_depth
 from .loaders import LOADER_NAMES, make_loader
 from .loaders.assembly import Assembly
 from .loaders.base import Batch, Stream
@@ -66,6 +66,7 @@ class ImagePipe:
         key: str | None = None,
         label_key: str | None = None,
         sample_axis: int | Literal["auto"] | None = "auto",
+        keep_depth: bool = False,
         threads: int | None = None,
         read_threads: int | None = None,
         prefetch: int | None = None,
@@ -92,6 +93,7 @@ class ImagePipe:
         for name, text in {"format": format, "key": key, "label_key": label_key}.items():
             check_type(name, text, (str, type(None)), "a name, or None")
         _check_switches(shuffle=shuffle, drop_last=drop_last, decode=decode, checksum=checksum, direct=direct)
+        _check_switches(keep_depth=keep_depth)
         checked_transforms, checked_dtype = _checked_transforms(transforms), _checked_dtype(dtype)
         check_choice("loader", loader, LOADER_NAMES)
         check_choice("layout", layout, ("NHWC", "NCHW"))
@@ -113,7 +115,9 @@ class ImagePipe:
             skip_damaged=on_error == "skip",
             group=ranks,
         )
-        stored = index.reader.spec.dtype if index.reader.spec else None
+        if keep_depth and decode:
+            index = with_kept_depth(index, ranks, skip_damaged=on_error == "skip")
+        stored = index.decoded_spec.dtype if index.decoded_spec else None
         index = index.with_warnings(narrowing_warnings(stored, checked_transforms, checked_dtype))
         self._job = Job(
             index,

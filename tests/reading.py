@@ -51,7 +51,11 @@ def _undo(step, data, item_size):
 
 def can_follow(layout):
     """Other filters and linked files are tested through the engine."""
-    return isinstance(layout, ArrayLayout) and not layout.by_library and set(layout.filters) <= set(Filter)
+    return (
+        isinstance(layout, ArrayLayout)
+        and not layout.by_library
+        and max(layout.filters, default=0) <= Filter.RAW_DEFLATE
+    )
 
 
 def follow_layout(path, words):

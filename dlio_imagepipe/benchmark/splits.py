@@ -7,7 +7,7 @@ from typing import Literal
 from ..config.schema import Config, Workflow
 from ..core.errors import DataError
 from ..core.group import Group
-from ..dataset.index import Index, eval_folder, open_index, training_classes, with_hidden_links
+from ..dataset.index import Index, eval_folder, open_index, training_classes, with_hidden_links, with_kept_depth
 from ..mpi.world import World
 from ..readers.base import ReadOptions
 from ..readers.hdf5.parts import key_of_parts
@@ -59,6 +59,8 @@ def index_split(config: Config, world: World, root: str, split: Split) -> Index:
             group=group,
             keep_cold=reader.cache == "keep" and config.task != "inspect",
         )
+        if dataset.keep_depth and reader.decode:
+            index = with_kept_depth(index, group, skip_damaged=reader.on_error == "skip")
         # Opening every file warms the cache, so it is done only where that cannot change a figure.
         return with_hidden_links(index, group) if reader.cache == "evict" or config.verify else index
 
@@ -72,7 +74,7 @@ def index_split(config: Config, world: World, root: str, split: Split) -> Index:
         index = index.first_files(files)
     if dataset.node_local:
         _check_copies_agree(index, world)
-    stored, dtype = index.reader.spec.dtype if index.reader.spec else None, reader.dtype if reader.decode else None
+    stored, dtype = index.decoded_spec.dtype if index.decoded_spec else None, reader.dtype if reader.decode else None
     return index.with_warnings(narrowing_warnings(stored, transforms_of(reader, training), dtype))
 
 

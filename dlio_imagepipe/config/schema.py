@@ -117,6 +117,7 @@ class Dataset:
     label_file: str | None = None  # a table of file names and their labels
     classes: tuple[str, ...] | None = None  # the names of the classes, in the order of their labels
     sample_axis: Annotated[int, Range(-MAX_AXES, MAX_AXES - 1)] | Literal["auto"] | None = "auto"
+    keep_depth: bool = False  # PNG images keep 16 bits, and grey ones stay grey
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from ..core import units
 from ..core.errors import DataError
 from ..core.group import SOLO, Group, collect_on_first
 from ..core.threads import in_threads
-from ..readers.image import PNG_SIGNATURE, decode_image
+from ..readers.image import PNG_SIGNATURE, decode_image, decode_own_kind
 from ..readers.layout import ArrayLayout, unit_samples
 from ..storage import open_file
 from ..storage.failures import message_of
@@ -134,9 +134,8 @@ def _look_into(index: Index, file: int, found: Inspection) -> None:
         with index.reader.open(path, open_file, index.layout(file)) as read:
             sample = read(0, 1).data[0]
         if isinstance(sample, bytes):
-            image = decode_image(sample, path)
-            shape = (image.height, image.width, 3)
-            kind = "uint8 from PNG" if sample.startswith(PNG_SIGNATURE) else "uint8 from JPEG"
+            pixels = decode_own_kind(sample, path) if index.kept_image else np.asarray(decode_image(sample, path))
+            shape, kind = pixels.shape, f"{pixels.dtype} from {'PNG' if sample.startswith(PNG_SIGNATURE) else 'JPEG'}"
         else:
             shape, kind = sample.shape, sample.dtype.name
     found.shapes[" x ".join(map(str, shape)) or "one number"] += 1

@@ -137,7 +137,7 @@ class Job:
 
     def output_spec(self) -> SampleSpec | None:
         """What is known of a delivered sample without reading any, or None if the reader has no spec."""
-        stored = self.index.reader.spec
+        stored = self.index.decoded_spec
         if not self.decode:
             return SampleSpec(np.dtype(np.uint8), (self.handed_bytes,))
         if stored is None:

@@ -30,6 +30,7 @@ class PythonLoader(ThreadedLoader):
     @property
     def route(self) -> str:
         work = f"the {self.job.index.reader.name} reader's library, Pillow and NumPy" if self.job.decode else "reads"
+        work += "; imagecodecs for 16-bit colour and alpha" * bool(self.job.index.kept_image)
         return f"{self.kind_of_workers}: {work}" + (f"; {CHECK_NOTE}" if self.job.decodes_images else "")
 
     @property

@@ -115,6 +115,8 @@ class Reader(ABC):
     # Such files, as labels.csv, also lie beside the samples of other formats. They are samples only where they prevail.
     has_common_suffix: ClassVar[bool] = False
     companion_suffixes: ClassVar[tuple[str, ...]] = ()  # NAME with such a suffix holds notes on the sample file NAME
+    # Such files are often the originals or the masks of a dataset in another format, which is then the one to read.
+    yields_to_other_formats: ClassVar[bool] = False
 
     # What the files are like.
     one_sample_a_file: ClassVar[bool] = False

@@ -18,7 +18,9 @@ from .layout import OpaqueLayout, Words
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_PNG_BITS, _PNG_INTERLACE = slice(24, 25), slice(28, 29)  # in the file, whose first chunk is its header
+# In the file, whose first chunk is its header.
+_PNG_BITS, _PNG_COLOUR, _PNG_INTERLACE = slice(24, 25), slice(25, 26), slice(28, 29)
+_GREY, _GREY_ALPHA = b"\0", b"\4"
 
 
 class ImageReader(Reader):
@@ -62,6 +64,16 @@ def is_16_bit(data: bytes) -> bool:
     return data.startswith(PNG_SIGNATURE) and data[_PNG_BITS] == b"\x10"
 
 
+def own_kind(data: bytes) -> SampleSpec:
+    """How an image arrives with `keep_depth`."""
+    is_grey = data.startswith(PNG_SIGNATURE) and data[_PNG_COLOUR] in (_GREY, _GREY_ALPHA)
+    return SampleSpec(np.dtype("u2" if is_16_bit(data) else "u1"), (None, None) if is_grey else (None, None, 3), True)
+
+
+def kind_in_words(kind: SampleSpec) -> str:
+    return f"{8 * kind.dtype.itemsize}-bit {'grey' if len(kind.shape) == 2 else 'RGB'}"
+
+
 def check_image(data: bytes, path: str, *, png_rows: bool = False) -> tuple[int, int]:
     """Refuses what the engine would, and gives the height and width. A PNG is inflated only with `png_rows`."""
     from .. import _engine
@@ -91,7 +103,27 @@ def decode_image(data: bytes, path: str) -> "Image":
     with reading(path, SyntaxError, ValueError, EOFError):
         bare = without_metadata(data)
         image = _decode_jpeg(bare) if data.startswith(JPEG_SIGNATURE) else _decode_png(bare, path)
+        if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it
+            from PIL.Image import fromarray
+
+            image = fromarray((np.asarray(image) >> 8).astype(np.uint8))
         return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def decode_own_kind(data: bytes, path: str) -> NDArray:
+    """Pixels as `own_kind` describes them, without alpha."""
+    kind = own_kind(data)
+    if kind == IMAGE_SPEC:
+        return np.asarray(decode_image(data, path))
+    is_beyond_pillow = is_16_bit(data) and data[_PNG_COLOUR] != _GREY  # it keeps 16 bits of one channel only
+    check_image(data, path, png_rows=is_beyond_pillow)
+    with reading(path, SyntaxError, ValueError, EOFError, RuntimeError):
+        if is_beyond_pillow:
+            from imagecodecs import png_decode
+
+            return png_decode(without_metadata(data))[..., 0 if len(kind.shape) == 2 else slice(3)]
+        image = _decode_png(without_metadata(data), path)
+        return np.asarray(image if is_16_bit(data) else image.convert("L"), kind.dtype)
 
 
 # Pillow's plug-in classes are used in place of `Image.open`, whose size limit is a global of the user's program.
@@ -105,7 +137,7 @@ def _decode_jpeg(data: bytes) -> "Image":
 
 def _decode_png(data: bytes, path: str) -> "Image":
     """Pillow stops at the last row, before the zlib checksum. Declaring one more row makes it read on to the end."""
-    from PIL.Image import Resampling, fromarray
+    from PIL.Image import Resampling
 
     image = None
     with suppress(OSError):
@@ -117,8 +149,6 @@ def _decode_png(data: bytes, path: str) -> "Image":
     if image is None or not any(image.crop((0, image.height - 1, image.width, image.height)).tobytes()):
         check_image(data, path, png_rows=True)
         image = image or _load_png(data)
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it
-        return fromarray((np.asarray(image) >> 8).astype(np.uint8))
     return image
 
 

@@ -10,7 +10,8 @@ from .image_framing import JPEG_SIGNATURE, PNG_SIGNATURE, jpeg_segments, png_chu
 
 _HEAD_BYTES = 1 << 17  # EXIF may take 64 KiB
 _STRAY_SHARE = 1 / 8  # photos from the web have the odd turned or transparent one, which is no reason to warn
-_DEEP = "16 bits a value, of which only the high byte is kept. Store such images as NPY or HDF5 to keep all"
+KEEP_DEPTH = "keep_depth=True (workload.dataset.keep_depth=true)"
+DEEP = f"16 bits a value, of which only the high byte is kept. Set {KEEP_DEPTH} to keep all"
 _ALPHA = "transparency, which is dropped, so that hidden colours show. Flatten the images, or store them as NPY or HDF5"
 _TURNED = "an EXIF orientation, which is ignored, so pixels arrive as stored. Turn the files if they must be upright"
 _FRAMES = "several frames, of which one is read. Store each frame as a file to have them all"
@@ -34,7 +35,7 @@ def losses(images: Iterable[tuple[str, bytes]]) -> tuple[str, ...]:
     return tuple(
         f"Images ({len(paths)} of {count} looked at, as in {paths[0]}) have {loss}."
         for loss, paths in found.items()
-        if loss == _DEEP or len(paths) > _STRAY_SHARE * count
+        if loss == DEEP or len(paths) > _STRAY_SHARE * count
     )
 
 
@@ -63,7 +64,7 @@ def _png_losses(head: bytes) -> Iterator[str]:
         if kind == b"IHDR":
             bits, colour = struct.unpack_from("BB", chunk, 16)
             if bits == 16:
-                yield _DEEP
+                yield DEEP
             if colour & 4:
                 yield _ALPHA
         elif kind == b"tRNS":

@@ -26,6 +26,7 @@ _JOINED_GAP_BYTES = 8 << 10  # the engine reads over a gap this small: see nativ
 
 _ARRAY, _RECORDS, _OPAQUE, _LINKED, _GZIP_RECORDS, _GROUPS = range(1, 7)
 _KIND, _COUNT, _UNIT, _SAMPLE_BYTES, _BY_LIBRARY, _BODY = range(6)  # the places of a layout's first words
+_ARRAY_FIELDS = 8  # the words of an array layout's body that come before its filters
 
 
 class Filter(enum.IntEnum):
@@ -35,6 +36,15 @@ class Filter(enum.IntEnum):
     SHUFFLE = 2
     FLETCHER32 = 3
     RAW_DEFLATE = 4
+    ZSTD = 7
+    LZW = 12
+    PACKBITS = 13
+    DIFFERENCES = 14  # TIFF's predictors, along the last axis
+    FLOAT_DIFFERENCES = 15
+
+
+BY_CHANNEL = 1 << 8  # added to a filter of differences: the last axis holds channels, so they run along the one before
+SHORT_CHUNK = 1 << 32  # in a chunk's mask: it may end where the array does, as a TIFF page's last strip may
 
 
 def _header(kind: int, count: int, together: int, sample_bytes: int, by_library: bool) -> list[int]:
@@ -71,6 +81,7 @@ class ArrayLayout:
     crc32: int | None = None  # of the decoded chunk with its header; when given, the chunk is always read whole
     fill: bytes = field(default=bytes(8))  # an element of a chunk never written, in the stored byte order
     by_library: bool = False  # the engine can fetch the chunks, but only the reader can decode them
+    reader_words: tuple[int, ...] = ()  # what the reader's `open` wants to be told. The engine ignores them
 
     @property
     def count(self) -> int:
@@ -99,7 +110,7 @@ class ArrayLayout:
             *self.shape,
             *self.chunk_shape,
         ]
-        return np.concatenate([np.array(head, np.int64), self.chunks.ravel()])
+        return np.concatenate([np.array(head, np.int64), self.chunks.ravel(), np.array(self.reader_words, np.int64)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -303,6 +314,16 @@ def record_borders(words: Words, first: int, count: int) -> Words:
     if words[_KIND] == _ARRAY:
         return np.arange(first, first + count + 1) * words[_SAMPLE_BYTES]
     return np.asarray(words[_BODY + 2 + first :][: count + 1])
+
+
+def reader_words(words: Words) -> Words | None:
+    """An array layout's `reader_words`, which other words may follow. None for another kind of layout."""
+    if words[_KIND] != _ARRAY:
+        return None
+    filters = words[_BODY + _ARRAY_FIELDS :]
+    axes, sides = filters[1 + filters[0]], filters[2 + filters[0] :]
+    shape, chunk_shape = sides[: 2 * axes].reshape(2, axes)
+    return sides[2 * axes + 3 * np.prod(-(-shape // chunk_shape)) :]
 
 
 def labels_checksum(words: Words) -> int:

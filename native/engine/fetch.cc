@@ -9,6 +9,7 @@
 #include "engine/codecs/hdf5.h"
 #include "engine/codecs/linked.h"
 #include "engine/codecs/npy.h"
+#include "engine/codecs/tiff.h"
 #include "engine/limits.h"
 #include "engine/transforms/convert.h"
 
@@ -67,6 +68,7 @@ bool Fetch::read_unindexed(Source& file, int64_t transfer_bytes, const Shortcut&
     const bool in_one_read = options_.sample_fills_file && file.size() <= transfer_bytes;
     Source& source = in_one_read ? whole.emplace(file.read(0, file.size())) : file;
     if (options_.parser == ReadOptions::kHdf5) return read_hdf5(source, shortcut);
+    if (options_.parser == ReadOptions::kTiff) return read_tiff(source, shortcut);
     const bool zipped = options_.parser == ReadOptions::kNpz;
     ArrayLayout layout = zipped ? describe_npz(source, options_.key, options_.checksum) : describe_npy(source);
     if (options_.sample_axis) set_single_sample_axis(layout, *options_.sample_axis);
@@ -86,6 +88,17 @@ bool Fetch::read_hdf5(Source& file, const Shortcut& shortcut) {
     layout = parsed.describe(options_.key);
     if (options_.sample_axis) set_single_sample_axis(layout, *options_.sample_axis);
     if (options_.label_key) loaded.block_labels = {read_label(parsed, parsed.describe(*options_.label_key))};
+  } catch (const DataError&) {
+    return false;
+  }
+  read_array(file, {std::move(layout), 0, 1}, shortcut);
+  return true;
+}
+
+bool Fetch::read_tiff(Source& file, const Shortcut& shortcut) {
+  ArrayLayout layout;
+  try {
+    layout = describe_tiff(file);
   } catch (const DataError&) {
     return false;
   }

@@ -17,7 +17,9 @@ namespace dlio {
 // `array_dtype` is set for TFRecord only. See `Reader.holds_arrays`.
 struct ReadOptions : ExampleKeys {
   // For files that have no layout in the index. See `Reader.engine_parser`.
-  enum Parser { kImage, kNpy, kNpz, kTfRecord, kHdf5, kDescribed, kLibrary };
+  enum Parser { kImage, kNpy, kNpz, kTfRecord, kHdf5, kTiff, kDescribed, kLibrary };
+
+  bool parser_may_decline() const { return parser == kHdf5 || parser == kTiff; }
 
   Parser parser = kImage;
   std::optional<int> sample_axis;
@@ -63,7 +65,7 @@ class Fetch {
 
   // Both run on a read thread. One of them is called.
   void read(Source& file, const Layout& layout, const OtherSources& others, const Shortcut& shortcut);
-  // Returns false, with nothing loaded, for an HDF5 file that is left to its library.
+  // Returns false, with nothing loaded, for a file that is left to its library.
   bool read_unindexed(Source& file, int64_t transfer_bytes, const Shortcut& shortcut);
 
   bool needs_unpacking() const { return bool(unpack_); }
@@ -75,6 +77,7 @@ class Fetch {
  private:
   uint8_t* take_slots(DType dtype, Shape shape, const Shortcut& shortcut);
   bool read_hdf5(Source& file, const Shortcut& shortcut);
+  bool read_tiff(Source& file, const Shortcut& shortcut);
   void read_array(Source& file, ChunkedRead chunks, const Shortcut& shortcut);
   void read_linked(const LinkedLayout& layout, const OtherSources& others, const Shortcut& shortcut);
   void read_gzip_records(Source& file, const Layout& layout, const OtherSources& others, const Shortcut& shortcut);

@@ -70,7 +70,7 @@ std::vector<int64_t> patched(Words base, Bytes patch) {
 }
 
 Filter Filter::of_word(int64_t word) {
-  return {Kind(within(word & 0xFF, kZlib, kBitshuffleZstd)), uint32_t(within(word >> 8, 0, UINT32_MAX))};
+  return {Kind(within(word & 0xFF, kZlib, kForeign - 1)), uint32_t(within(word >> 8, 0, UINT32_MAX))};
 }
 
 Layout::Layout(Words words, Bytes patch) {

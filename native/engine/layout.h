@@ -25,18 +25,27 @@ struct Filter {
     kBitshuffle,
     kBitshuffleLz4,
     kBitshuffleZstd,
+    kLzw,
+    kPackBits,
+    kDifferences,
+    kFloatDifferences,
     kForeign
   };
 
-  Filter(Kind kind, uint32_t block_elements = 0) : kind(kind), block_elements(block_elements) {}
+  Filter(Kind kind, uint32_t parameter = 0) : kind(kind), parameter(parameter) {}
   static Filter of_word(int64_t word);
-  int64_t word() const { return int64_t{block_elements} << 8 | kind; }
+  int64_t word() const { return int64_t{parameter} << 8 | kind; }
 
   Kind kind;
-  uint32_t block_elements;  // of kBitshuffle, whose chunks do not tell it. 0: the default
+  // For kBitshuffle, the elements of a block, which its chunks do not tell; 0 is the default.
+  // For the differences, 1 if the last axis holds a pixel's channels, and 0 if it holds a row's pixels.
+  uint32_t parameter;
 };
 
 using SharedWords = std::shared_ptr<const std::vector<int64_t>>;
+
+// In `Chunk::skipped_filters`, above the filters' bits: the chunk may end where the array does, as a last strip may.
+constexpr int64_t kShortChunk = int64_t{1} << kMostFilters;
 
 struct Chunk {
   int64_t offset = 0;

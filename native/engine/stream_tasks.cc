@@ -50,7 +50,7 @@ bool Stream::read_one(const WorkPointer& work) {
   std::optional<Layout> layout;
   if (catalog.has_layouts()) layout.emplace(catalog.layout(work->span.file));
   const bool wants_layout = !layout && (reading.parser == ReadOptions::kDescribed ||
-                                        (reading.parser == ReadOptions::kHdf5 && parser_lead_ < kLeastParserLead));
+                                        (reading.parser_may_decline() && parser_lead_ < kLeastParserLead));
   const bool needs_python = layout ? (reading.decode ? layout->by_library : layout->kind == Layout::kOpaque)
                                    : reading.decode && (wants_layout || reading.parser == ReadOptions::kLibrary);
   if (!needs_python) return read_in_engine(work, layout);
@@ -70,7 +70,7 @@ bool Stream::read_in_engine(const WorkPointer& work, const std::optional<Layout>
     const Fetch::Shortcut shortcut = shortcut_for(*work);
     if (!layout) {
       is_parsed = work->fetch.read_unindexed(*file, options_.transfer_bytes, shortcut);
-      if (options_.read.parser == ReadOptions::kHdf5) parser_lead_ += is_parsed ? 1 : -1;
+      if (options_.read.parser_may_decline()) parser_lead_ += is_parsed ? 1 : -1;
       return;
     }
     // The index has no stamps if the hosts hold copies of their own, and then those of linked files do not hold either.

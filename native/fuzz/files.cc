@@ -1,10 +1,11 @@
-// NPY, ZIP, HDF5, TFRecord and chunk assembly, entered where a read thread enters them.
+// NPY, ZIP, HDF5, TIFF, TFRecord and chunk assembly, entered where a read thread enters them.
 #include <algorithm>
 
 #include "engine/codecs/gzip.h"
 #include "engine/codecs/hdf5.h"
 #include "engine/codecs/linked.h"
 #include "engine/codecs/parquet.h"
+#include "engine/codecs/tiff.h"
 #include "engine/fetch.h"
 #include "fuzz/fuzz.h"
 
@@ -108,9 +109,19 @@ void hdf5(Bytes input) {
   unindexed(ReadOptions::kHdf5, switches, input);
 }
 
-// Unless it is `kFramed`, the input is a bare record, whose length a mutation may change freely.
+void tiff(Bytes input) {
+  const int switches = take_byte(input);
+  CopyingSource file(input);
+  const ArrayLayout layout = describe_tiff(file);
+  if (byte_count(layout.shape, layout.dtype.size) > kLargeBytes ||
+      byte_count(layout.chunk_shape, layout.dtype.size) > kLargeBytes)
+    return;
+  unindexed(ReadOptions::kTiff, switches, input);
+}
+
 void parquet(Bytes input) { parquet_row_groups(input); }
 
+// Unless it is `kFramed`, the input is a bare record, whose length a mutation may change freely.
 void tfrecord(Bytes input) {
   const int switches = take_byte(input);
   if (switches & kFramed) return unindexed(ReadOptions::kTfRecord, switches, input);

@@ -15,6 +15,7 @@ namespace dlio::fuzz {
 void npy(Bytes input);
 void npz(Bytes input);
 void hdf5(Bytes input);
+void tiff(Bytes input);
 void tfrecord(Bytes input);
 void parquet(Bytes input);
 // The first sample and the count less one (a byte each), switches, a counted list of layout words, then the file,

@@ -82,9 +82,10 @@ void png(Bytes input) {
   const auto image = open_image(input);
   if (is_large(*image)) return;
   const Box box = box_within(*image, place);
-  const std::vector<uint8_t> crop = dense_copy(image->decode(box));
+  const auto decode = place[0] & 1 ? &Image::decode_own_kind : &Image::decode;
+  const std::vector<uint8_t> crop = dense_copy((*image.*decode)(box));
   if (!starts_with(input, "\x89PNG")) return;
-  Array whole = open_image(input)->decode({0, 0, image->height, image->width});
+  Array whole = (*open_image(input).*decode)({0, 0, image->height, image->width});
   whole.narrow(0, box.top, box.height);
   whole.narrow(1, box.left, box.width);
   expect(crop == dense_copy(whole), "a crop equals that part of the whole image");

@@ -26,11 +26,9 @@ View<T> view_of(nb::handle array) {
 ReadOptions read_options_of(nb::handle job) {
   const nb::object reader = job.attr("index").attr("reader"), given = reader.attr("options");
   const nb::object spec = reader.attr("spec"), axis = given.attr("sample_axis");
-  static const std::map<std::string, ReadOptions::Parser> parsers{{"image", ReadOptions::kImage},
-                                                                  {"npy", ReadOptions::kNpy},
-                                                                  {"npz", ReadOptions::kNpz},
-                                                                  {"hdf5", ReadOptions::kHdf5},
-                                                                  {"tfrecord", ReadOptions::kTfRecord}};
+  static const std::map<std::string, ReadOptions::Parser> parsers{
+      {"image", ReadOptions::kImage}, {"npy", ReadOptions::kNpy},   {"npz", ReadOptions::kNpz},
+      {"hdf5", ReadOptions::kHdf5},   {"tiff", ReadOptions::kTiff}, {"tfrecord", ReadOptions::kTfRecord}};
   ReadOptions options;
   if (const auto parser = field<std::optional<std::string>>(reader, "engine_parser")) {
     options.parser = parsers.at(*parser);
@@ -131,6 +129,9 @@ Options options_of(nb::handle job, int64_t steps_together) {
   if (const nb::object dtype = job.attr("dtype"); !dtype.is_none()) options.renderer.dtype = dtype_of(dtype);
   if (const nb::object spec = job.attr("index").attr("reader").attr("spec"); !spec.is_none() && options.read.decode) {
     options.stored_dtype = dtype_of(spec.attr("dtype"));
+  }
+  if (const nb::object kept = job.attr("index").attr("kept_image"); !kept.is_none()) {
+    options.renderer.kept_image = {8 * dtype_of(kept.attr("dtype")).size, nb::len(nb::tuple(kept.attr("shape"))) == 2};
   }
   const nb::object empty = job.attr("empty_data")();
   const auto empty_shape = field<Shape>(empty, "shape");

@@ -13,6 +13,7 @@ from pathlib import Path
 import files
 import h5py
 import numpy as np
+import tifffile
 
 from dlio_imagepipe.dataset.index import open_index
 from dlio_imagepipe.dataset.index.table import Layouts
@@ -29,7 +30,7 @@ from dlio_imagepipe.readers.layout import (
     RecordLayout,
 )
 
-TARGETS = ("npy", "npz", "hdf5", "tfrecord", "parquet", "chunks", "png", "jpeg", "index")
+TARGETS = ("npy", "npz", "hdf5", "tiff", "tfrecord", "parquet", "chunks", "png", "jpeg", "index")
 
 CHECKSUM, LABEL, SHORTCUT, FIRST_AXIS, LAST_AXIS, FRAMED = 1, 2, 4, 8, 16, 32
 REPAIR_CHECKSUMS, DEFLATE_ROWS, BARE_STREAM, INSTRUCTION_SET = 1, 2, 4, 8
@@ -101,6 +102,15 @@ def parquet():
         pq.write_table(pa.table({"x": [[1.5], []], "y": ["a", None]}), sink, 1, use_dictionary=dictionary)
         stored = sink.getvalue().to_pybytes()
         yield stored[-8 - int.from_bytes(stored[-8:-4], "little") : -8]
+
+
+def tiff():
+    pieces, forms = [{"rowsperstrip": 2}, {"tile": (16, 16)}], [{}, {"bigtiff": True, "byteorder": ">"}]
+    pages = [files.numbers((5, 7), "u2"), files.numbers((5, 7, 3), "u1") % 3, files.numbers((5, 7), "f4")]
+    for page, piece, form, codec in itertools.product(pages, pieces, forms, [None, "zlib", "zstd", "lzw", "packbits"]):
+        predictor = codec in ("zlib", "lzw")
+        tifffile.imwrite(stored := io.BytesIO(), page, compression=codec, predictor=predictor, **piece, **form)
+        yield bytes([SHORTCUT]) + stored.getvalue()
 
 
 def tfrecord():

@@ -12,6 +12,7 @@
 Where a step had to guess, name_warnings.py and content_warnings.py word a warning for `Index.guesses`.
 """
 
+from .depth import with_kept_depth
 from .kept import listing_once, saving_nothing
 from .links import with_hidden_links
 from .splits import eval_folder, training_classes
@@ -27,4 +28,5 @@ __all__ = [
     "saving_nothing",
     "training_classes",
     "with_hidden_links",
+    "with_kept_depth",
 ]

@@ -233,6 +233,7 @@ def _format_name(where: str, root: str, names: ListedNames, kind: type[Reader] |
         return next(filter(_is_built_in_image, counts), kind.name)
     if not counts:
         raise _no_samples(where, names, None)
+    counts = {name: count for name, count in counts.items() if not reader_class(name).yields_to_other_formats} or counts
     if len(counts) > 1 and not all(map(_is_built_in_image, counts)):
         raise DataError(f"{where} mixes files of several formats: {_in_words(counts)}. Choose one with format=NAME.")
     return next(iter(counts))

@@ -86,7 +86,7 @@ def about_left_out(
         yield (
             f"{root} has files of formats that are not read, and they are left out: {kinds}, such as "
             f"{os.fsdecode(example)}. Convert them, or give format={format_name} to accept this."
-        )
+        ) + " To read the TIFF files instead, give format=tiff." * bool(unread.keys() & {b".tif", b".tiff"})
     if misnamed := next((path for some in by_suffix.values() for path in some if format_of(path)), None):
         yield (
             f"{root} has files such as {os.fsdecode(misnamed)} that hold {format_name} data, but are left out for "

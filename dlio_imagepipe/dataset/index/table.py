@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.threads import in_threads_if_waiting
-from ...readers.base import Reader
+from ...readers.base import Reader, SampleSpec
 from ...readers.layout import Words
 from ...storage import status_of
 from ...storage.base import Status
@@ -91,6 +91,11 @@ class Index:
     file_sizes: NDArray[np.int64] | None = None  # kept only where asking the store for a size costs a request
     linked: LinkedFiles | None = None  # such as the data files behind an HDF5 master file
     may_hide_links: bool = False  # true: `linked` is unknown, since only some files were opened
+    kept_image: SampleSpec | None = None  # what every image decodes to with `keep_depth`. None: 8-bit RGB
+
+    @property
+    def decoded_spec(self) -> SampleSpec | None:
+        return self.kept_image or self.reader.spec
 
     @property
     def file_count(self) -> int:

@@ -53,6 +53,11 @@ class FrameworkLoader(ThreadedLoader):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
+        if job.index.kept_image:
+            raise ConfigError(
+                f"The loader {self.name} decodes images only to 8-bit RGB, so it cannot honour keep_depth. "
+                "Use the loader native, tf_native, python or pytorch."
+            )
         self.spec = _stored_spec(job)
         self.stream_readers = readers_per_accelerator(job)
         self.readers = self.stream_readers * job.accelerators

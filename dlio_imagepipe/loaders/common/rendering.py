@@ -9,7 +9,8 @@ from PIL import Image
 
 from ... import _engine
 from ...core.errors import DataError
-from ...readers.image import decode_image, is_16_bit
+from ...readers.image import decode_image, decode_own_kind, is_16_bit, kind_in_words, own_kind
+from ...readers.image_losses import KEEP_DEPTH
 from ..job import Job
 from . import resampling
 
@@ -32,7 +33,7 @@ def check_depth(job: Job, image: bytes, path: str) -> None:
     if is_16_bit(image) and wants_wide_values(job):
         raise Misfit(
             f"{path}: it is a 16-bit PNG, but images are decoded to 8 bits, so the dtype would hold only the high "
-            "bytes. Store such images as NPY or HDF5, or give no dtype."
+            f"bytes. Set {KEEP_DEPTH}, or give no dtype."
         )
 
 
@@ -47,7 +48,7 @@ class Renderer:
         return not job.transforms and not transposed and job.result_dtype(block.dtype) == block.dtype
 
     def check_dtype(self, dtype: np.dtype, path: str) -> None:
-        expected = self._job.index.reader.spec
+        expected = self._job.index.decoded_spec
         if self._job.dtype is None and expected and dtype != expected.dtype:
             raise Misfit(
                 f"{path} holds {dtype}, but the dataset's first file holds {expected.dtype}. "
@@ -56,9 +57,8 @@ class Renderer:
 
     def render(self, stored: NDArray | bytes, epoch: int, sample_id: int, path: str) -> tuple[NDArray, int]:
         """The sample as it is delivered, and its size in bytes when it was just decoded."""
-        sample: Any = decode_image(stored, path) if isinstance(stored, bytes) else np.asarray(stored)
-        if is_image := isinstance(stored, bytes):
-            check_depth(self._job, stored, path)
+        sample: Any = self._decode(stored, path) if isinstance(stored, bytes) else np.asarray(stored)
+        is_image = isinstance(sample, Image.Image)
         shape = (sample.height, sample.width, 3) if is_image else sample.shape
         dtype = np.dtype(np.uint8) if is_image else sample.dtype
         self.check_dtype(dtype, path)
@@ -71,6 +71,19 @@ class Renderer:
             raise Misfit(f"{path}: {error}.") from None
         transposed = self._job.layout == "NCHW" and array.ndim == 3
         return array.transpose(2, 0, 1) if transposed else array, int(np.prod(shape)) * dtype.itemsize
+
+    def _decode(self, data: bytes, path: str) -> Image.Image | NDArray:
+        if not (first := self._job.index.kept_image):
+            image = decode_image(data, path)
+            check_depth(self._job, data, path)
+            return image
+        pixels = decode_own_kind(data, path)
+        if (kind := own_kind(data)) != first:
+            raise Misfit(
+                f"{path}: it is {kind_in_words(kind)}, but the dataset's first image is {kind_in_words(first)}. "
+                "With keep_depth all must be alike."
+            )
+        return pixels
 
 
 def crop(sample: Any, start: Sequence[int], size: Sequence[int]) -> Any:

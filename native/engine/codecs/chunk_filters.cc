@@ -5,6 +5,7 @@
 #include "engine/codecs/checksum.h"
 #include "engine/codecs/compressors.h"
 #include "engine/codecs/inflate.h"
+#include "engine/codecs/tiff_filters.h"
 #include "engine/limits.h"
 
 namespace dlio {
@@ -44,7 +45,8 @@ void swap_words(uint8_t* data, int64_t size) {
 }
 
 // Gives the size of the result.
-int64_t undo(Filter filter, int width, Bytes bytes, uint8_t* to, int64_t room) {
+int64_t undo(Filter filter, const ArrayLayout& layout, Bytes bytes, uint8_t* to, int64_t room) {
+  const int width = layout.dtype.size;
   switch (filter.kind) {
     case Filter::kShuffle:
       unshuffle(bytes, to, width);
@@ -65,13 +67,22 @@ int64_t undo(Filter filter, int width, Bytes bytes, uint8_t* to, int64_t room) {
     case Filter::kBitshuffleLz4:
     case Filter::kBitshuffleZstd:
       return decode_bitshuffle(filter, width, bytes, to, room);
+    case Filter::kLzw:
+      return decode_lzw(bytes, to, room);
+    case Filter::kPackBits:
+      return decode_packbits(bytes, to, room);
+    case Filter::kDifferences:
+    case Filter::kFloatDifferences:
+      undo_predictor(filter, layout, bytes, to);
+      return bytes.size;
     default:
       fail("its chunks have a filter that the engine cannot undo");
   }
 }
 
 bool compresses(Filter filter) {
-  return filter.kind != Filter::kShuffle && filter.kind != Filter::kFletcher32 && filter.kind != Filter::kBitshuffle;
+  return filter.kind != Filter::kShuffle && filter.kind != Filter::kFletcher32 && filter.kind != Filter::kBitshuffle &&
+         filter.kind != Filter::kDifferences && filter.kind != Filter::kFloatDifferences;
 }
 
 std::optional<Filter> engine_filter(const Hdf5Filter& filter, int width) {
@@ -107,7 +118,7 @@ std::optional<std::vector<Filter>> engine_filters(const std::vector<Hdf5Filter>&
 }
 
 Bytes undo_filters(const ArrayLayout& layout, const Chunk& chunk, Bytes bytes, int64_t size, Pool& pool, Buffer& owner,
-                   uint8_t* preferred) {
+                   uint8_t* preferred, int64_t spare_bytes) {
   std::vector<Filter> filters;
   for (size_t i = 0; i < layout.filters.size(); ++i) {
     const bool does_nothing = layout.filters[i].kind == Filter::kShuffle && layout.dtype.size == 1;
@@ -120,15 +131,16 @@ Bytes undo_filters(const ArrayLayout& layout, const Chunk& chunk, Bytes bytes, i
       continue;
     }
     if (filter.kind == Filter::kZlib || filter.kind == Filter::kRawDeflate) check_inflatable(bytes.size, size);
-    // Each filter still to be undone may have added a checksum.
-    const int64_t room = compresses(filter) ? size + left * kFletcherBytes : bytes.size;
+    const auto adds_checksum = [](Filter earlier) { return earlier.kind == Filter::kFletcher32; };
+    const int64_t checksums = std::count_if(filters.begin(), filters.begin() + left, adds_checksum);
+    const int64_t room = compresses(filter) ? size + spare_bytes + checksums * kFletcherBytes : bytes.size;
     Buffer output = preferred && left == 0 && room == size ? nullptr : pool.take(room);
     uint8_t* to = output ? output->data() : preferred;
-    bytes = {to, undo(filter, layout.dtype.size, bytes, to, room)};
+    bytes = {to, undo(filter, layout, bytes, to, room)};
     owner = std::move(output);
   }
   if (bytes.size < size) fail("a chunk is truncated: it holds ", bytes.size, " bytes of ", size);
-  if (!filters.empty() && bytes.size > size)
+  if (!filters.empty() && bytes.size > size + spare_bytes)
     fail("a chunk has the wrong length: it holds ", bytes.size, " bytes, not ", size);
   return bytes;
 }

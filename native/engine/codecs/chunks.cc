@@ -55,6 +55,13 @@ ChunkedRead::ChunkedRead(ArrayLayout layout, int64_t first, int64_t count)
 
 void ChunkedRead::add_piece(int64_t index, const Shape& origin) {
   Piece piece{layout_.chunk(index), origin, layout_.chunk_shape, layout_.header_bytes};
+  if (piece.chunk.skipped_filters & kShortChunk) {
+    for (size_t axis = 0; axis < origin.size(); ++axis) {
+      piece.shape[axis] = std::min(piece.shape[axis], layout_.shape[axis] - origin[axis]);
+    }
+    piece.spare_bytes = checked_extent(byte_count(layout_.chunk_shape, layout_.dtype.size)) -
+                        byte_count(piece.shape, layout_.dtype.size);
+  }
   const bool addressable = layout_.filters.empty() && !layout_.crc32;
   const int64_t size = byte_count(piece.shape, layout_.dtype.size);
   if (addressable && piece.chunk.size >= piece.header_bytes + size) {
@@ -106,7 +113,7 @@ Bytes ChunkedRead::stored_bytes(const Piece& piece, const std::vector<Extent>& s
 Bytes ChunkedRead::decode(const Piece& piece, Bytes stored, Pool& pool, Buffer& owner, uint8_t* exact_place) const {
   const int64_t size = checked_extent(byte_count(piece.shape, layout_.dtype.size));
   const Bytes decoded = undo_filters(layout_, piece.chunk, stored, piece.header_bytes + size, pool, owner,
-                                     piece.header_bytes ? nullptr : exact_place);
+                                     piece.header_bytes ? nullptr : exact_place, piece.spare_bytes);
   if (layout_.crc32 && crc32(decoded) != *layout_.crc32) fail("it is damaged: its array fails its CRC-32 checksum");
   return decoded.slice(piece.header_bytes, size);
 }

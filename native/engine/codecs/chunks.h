@@ -42,6 +42,7 @@ class ChunkedRead {
     Shape origin;  // in the array
     Shape shape;
     int64_t header_bytes;
+    int64_t spare_bytes = 0;  // that a short chunk may hold beyond `shape`
     size_t range = 0;
   };
 

@@ -110,7 +110,7 @@ int64_t decode_bitshuffle(Filter filter, int width, Bytes stream, uint8_t* to, i
   if (filter.kind == Filter::kBitshuffle) {
     const int64_t size = stream.size;
     if (size > capacity) fail("a chunk has the wrong length: it holds ", size, " bytes");
-    const int64_t done = unshuffle_blocks(size, filter.block_elements, width, to, [&](int64_t bytes) {
+    const int64_t done = unshuffle_blocks(size, filter.parameter, width, to, [&](int64_t bytes) {
       return std::exchange(stream, stream.from(bytes)).data;
     });
     std::copy(stream.begin(), stream.end(), to + done);

@@ -57,38 +57,65 @@ class Png : public Image {
   }
 
   Array decode(const Box& box) override {
+    if (depth_ != 8 || colour_ != kRgb || passes_.size > 1) {
+      const auto convert = [this](const uint8_t* row, int64_t column, uint8_t* to) { to_rgb(row, column, to); };
+      return converted(box, kUint8, {box.height, box.width, 3}, convert);
+    }
     uint8_t* rows = inflate_rows();
     check_filters(rows);
-    const int64_t bottom = box.top + box.height, right = box.left + box.width;
-    if (depth_ == 8 && colour_ == kRgb && passes_.size == 1) {
-      unfilter(rows, stride(width), bottom, right);
-      return {
-          rows + box.top * stride(width) + 1 + 3 * box.left, kUint8, {box.height, box.width, 3}, {stride(width), 3, 1}};
+    unfilter(rows, stride(width), box.top + box.height, box.left + box.width);
+    return {
+        rows + box.top * stride(width) + 1 + 3 * box.left, kUint8, {box.height, box.width, 3}, {stride(width), 3, 1}};
+  }
+
+  Array decode_own_kind(const Box& box) override {
+    if (kind.bits == 8 && !kind.grey) return decode(box);
+    const Shape shape = kind.grey ? Shape{box.height, box.width} : Shape{box.height, box.width, 3};
+    if (kind.bits == 8) {
+      return converted(box, kUint8, shape, [this](const uint8_t* row, int64_t column, uint8_t* to) {
+        *to = grey(first_value(row, column));
+      });
     }
-    thread_local Scratch scratch;
-    uint8_t* pixels = scratch.reserve(3 * box.height * box.width);
-    for (const Pass& pass : passes_) {
-      const int64_t step = stride(pass.columns_before(width)), columns = pass.columns_before(right);
-      if (columns) unfilter(rows, step, pass.rows_above(bottom), columns);
-      for (int64_t i = pass.rows_above(box.top); i < pass.rows_above(bottom); ++i) {
-        uint8_t* line = pixels + 3 * box.width * (pass.top + i * pass.row_step - box.top);
-        for (int64_t j = pass.columns_before(box.left); j < columns; ++j) {
-          to_rgb(rows + i * step + 1, j, line + 3 * (pass.left + j * pass.column_step - box.left));
-        }
+    const int64_t kept = kind.grey ? 1 : 3, stored = channels_;
+    return converted(box, {'u', 2}, shape, [kept, stored](const uint8_t* row, int64_t column, uint8_t* to) {
+      for (int64_t i = 0; i < kept; ++i) {
+        store<uint16_t>(to + 2 * i, __builtin_bswap16(load<uint16_t>(row + 2 * (column * stored + i))));
       }
-      rows += step * pass.rows_above(height);
-    }
-    return Array::dense(pixels, kUint8, {box.height, box.width, 3});
+    });
   }
 
   void check() override { check_filters(inflate_rows()); }
 
  private:
+  // Calls convert(row, column, to) for each pixel of the box.
+  template <class Convert>
+  Array converted(const Box& box, DType dtype, const Shape& shape, const Convert& convert) const {
+    uint8_t* rows = inflate_rows();
+    check_filters(rows);
+    const int64_t bottom = box.top + box.height, right = box.left + box.width;
+    const int64_t pixel_bytes = dense_strides(shape, dtype.size)[1];
+    thread_local Scratch scratch;
+    uint8_t* pixels = scratch.reserve(byte_count(shape, dtype.size));
+    for (const Pass& pass : passes_) {
+      const int64_t step = stride(pass.columns_before(width)), columns = pass.columns_before(right);
+      if (columns) unfilter(rows, step, pass.rows_above(bottom), columns);
+      for (int64_t i = pass.rows_above(box.top); i < pass.rows_above(bottom); ++i) {
+        uint8_t* line = pixels + pixel_bytes * box.width * (pass.top + i * pass.row_step - box.top);
+        for (int64_t j = pass.columns_before(box.left); j < columns; ++j) {
+          convert(rows + i * step + 1, j, line + pixel_bytes * (pass.left + j * pass.column_step - box.left));
+        }
+      }
+      rows += step * pass.rows_above(height);
+    }
+    return Array::dense(pixels, dtype, shape);
+  }
+
   void read_header(Bytes header) {
     check_image_size(height = big_endian(header, 4, 4), width = big_endian(header, 0, 4));
     const Bytes fields = header.slice(8, 5);
-    bits = depth_ = fields[0];
+    depth_ = fields[0];
     colour_ = fields[1];
+    kind = {std::max(depth_, 8), colour_ == kGrey || colour_ == kGreyAlpha};
     channels_ = colour_ == kRgb ? 3 : colour_ == kGreyAlpha ? 2 : colour_ == kRgba ? 4 : 1;
     const bool packed = depth_ == 1 || depth_ == 2 || depth_ == 4, bytes = depth_ == 8 || depth_ == 16;
     const bool valid = colour_ == kGrey      ? packed || bytes
@@ -149,19 +176,22 @@ class Png : public Image {
     unfilter_png_rows(rows, step, count, row_bytes(columns), row_bytes(1));
   }
 
-  void to_rgb(const uint8_t* row, int64_t column, uint8_t* rgb) const {
+  // A pixel's grey level or place in the palette. Of 16 bits it is the high byte, which comes first.
+  int first_value(const uint8_t* row, int64_t column) const {
     const int64_t bit = column * channels_ * depth_;
-    const uint8_t* pixel = row + bit / 8;  // of 16 bits, the high byte comes first
+    const int kept = std::min(depth_, 8);
+    return row[bit / 8] >> (8 - kept - bit % 8) & ((1 << kept) - 1);
+  }
+
+  uint8_t grey(int value) const { return depth_ >= 8 ? value : value * 255 / ((1 << depth_) - 1); }
+
+  void to_rgb(const uint8_t* row, int64_t column, uint8_t* rgb) const {
     if (channels_ >= 3) {
-      for (int channel = 0; channel < 3; ++channel) rgb[channel] = pixel[channel * depth_ / 8];
-      return;
-    }
-    const int kept = std::min(depth_, 8), largest = (1 << kept) - 1;
-    const int value = *pixel >> (8 - kept - bit % 8) & largest;
-    if (colour_ == kPalette) {
-      std::copy_n(&palette_[3 * value], 3, rgb);
+      for (int channel = 0; channel < 3; ++channel) rgb[channel] = row[(column * channels_ + channel) * depth_ / 8];
+    } else if (colour_ == kPalette) {
+      std::copy_n(&palette_[3 * first_value(row, column)], 3, rgb);
     } else {
-      std::fill_n(rgb, 3, kept == 8 ? value : value * 255 / largest);
+      std::fill_n(rgb, 3, grey(first_value(row, column)));
     }
   }
 

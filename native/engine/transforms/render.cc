@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "engine/codecs/image.h"
 #include "engine/limits.h"
 #include "engine/memory.h"
 #include "engine/transforms/convert.h"
@@ -152,12 +151,18 @@ int64_t Renderer::render(const Sample& sample, const SampleKey& key, const Slot&
   }
   const auto image = open_image({sample.array.data, sample.array.bytes()});
   const auto normalizes = [](const Transform& transform) { return transform.kind == Transform::kNormalize; };
-  if (dtype && dtype->size > 1 && std::none_of(transforms.begin(), transforms.end(), normalizes))
+  if (kept_image && (image->kind.bits != kept_image->bits || image->kind.grey != kept_image->grey)) {
+    fail<Misfit>("it is ", image->kind.name(), ", but the dataset's first image is ", kept_image->name(),
+                 ". With keep_depth all must be alike");
+  }
+  if (!kept_image && dtype && dtype->size > 1 && std::none_of(transforms.begin(), transforms.end(), normalizes))
     image->refuse_wide_values();
-  const Shape shape{image->height, image->width, 3};
+  Shape shape{image->height, image->width, 3};
+  if (kept_image && kept_image->grey) shape.pop_back();
   Rendering rendering(*this, resolve(transforms, key, shape), slot);
   const Crop window = rendering.take_window(shape);
-  const Array pixels = image->decode({window.start[0], window.start[1], window.size[0], window.size[1]});
+  const Box box{window.start[0], window.start[1], window.size[0], window.size[1]};
+  const Array pixels = kept_image ? image->decode_own_kind(box) : image->decode(box);
   rendering.run(pixels);
   return pixels.bytes();
 }

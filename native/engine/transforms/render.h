@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include "engine/codecs/image.h"
 #include "engine/transforms/geometry.h"
 
 namespace dlio {
@@ -21,6 +22,7 @@ struct Renderer {
   std::vector<Transform> transforms;
   std::optional<DType> dtype;  // if unset, the stored type, or a float after Normalize
   bool channels_first = false;
+  std::optional<PixelKind> kept_image;  // what every image must be. If unset, all are decoded to 8-bit RGB
 
   bool leaves_unchanged(DType stored, size_t rank) const;
   // Gives the number of bytes that were decoded, or taken as they were.

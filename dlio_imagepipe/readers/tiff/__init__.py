@@ -1,0 +1,5 @@
+"""format=tiff."""
+
+from .reader import TiffReader
+
+__all__ = ["TiffReader"]
