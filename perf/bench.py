@@ -16,6 +16,7 @@ import ours
 import peers
 import shards
 import tables
+import tiff_stacks
 from fio import fio_reads, fio_writes
 from inputs import RECORD_BYTES, STEPS, VOLUME_BYTES, Inputs
 from interleave import Contender, fastest, interleave, ratio, warm_up
@@ -132,6 +133,15 @@ class Bench:
         folder = detector.eiger(self._inputs)
         rivals = {"h5py x 2": partial(detector.h5py_frames, folder, 4, PEER_SECONDS, 2)}
         self._against(folder, rivals, {"h5py x 2": 2}, batch_size=4)
+
+    def tiff(self) -> None:
+        for compression in tiff_stacks.COMPRESSIONS:
+            print(f"  {compression or 'uncompressed'}", flush=True)
+            folder = tiff_stacks.stacks(self._inputs, compression)
+            rivals = {
+                f"tifffile x {n}": partial(tiff_stacks.tifffile_random, folder, 8, PEER_SECONDS, n) for n in (1, 2)
+            }
+            self._against(folder, rivals, {"tifffile x 1": 2, "tifffile x 2": 1}, batch_size=8)
 
     def _one_sample(self, microseconds: int) -> None:
         for size, count, batch_size in [(150_528, 32_768, 64), (2_828_486, 2048, 4)]:
