@@ -154,7 +154,8 @@ class ImagePipe:
         if access == "random" and self._job.group_unit and index.sample_count > index.file_count:
             index = index.with_warnings([_READS_GROUPS_AGAIN])
         if ranks.rank == 0:
-            for message in (*index.guesses, *(f"Left out: {damage}" for damage in index.damaged)):
+            about_targets = paired.files.guesses if paired and paired.files else ()
+            for message in (*index.guesses, *about_targets, *(f"Left out: {damage}" for damage in index.damaged)):
                 warnings.warn(message, stacklevel=2)
         self._loader = make_loader(loader, self._job)
         if self._is_finished_in_python:

@@ -124,6 +124,7 @@ class Reader(ABC):
     is_record_stream: ClassVar[bool] = False  # stock loaders read several files at once, each from front to back
     is_archive: ClassVar[bool] = False  # it holds files, which may also lie unpacked beside it
     may_link: ClassVar[bool] = False  # a file may present the samples of other files as its own
+    orders_by_key: ClassVar[bool] = False  # which samples a file has, and their order, depend on the key
     has_checksums: ClassVar[bool] = False
     checksum_needs_decoding: ClassVar[bool] = False  # it covers the decoded bytes, so fetching alone cannot check it
 

@@ -77,3 +77,9 @@ def test_a_pipeline_that_cannot_be_built_is_refused_with_the_remedy(photos, requ
         pytest.skip("this host has a GPU")
     with pytest.raises(ValueError, match=r"DALI cannot build its pipeline on GPU 0: .+feed=host"):
         ImagePipe(photos, 4, loader="dali", transforms=CROP, device="cuda:0")
+
+
+def test_a_last_step_refuses_batches_that_are_decoded_on_the_gpu(photos, gpus_asked_for):
+    options = {"loader": "dali", "transforms": CROP, "device": "cuda", "last_step": lambda batch, epoch: batch}
+    with ImagePipe(photos, 4, **options) as pipe, pytest.raises(ValueError, match="dali decodes on the GPU"):
+        next(pipe.epoch(0))

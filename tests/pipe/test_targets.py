@@ -1,5 +1,6 @@
 """Targets from each place where they are kept, against what NumPy, h5py and Pillow read there."""
 
+import tarfile
 import warnings
 
 import h5py
@@ -361,3 +362,33 @@ if comm.rank == 0:
 """
     in_files(tmp_path / "runs", save_hdf5, frames=FRAMES, masks=TARGETS["masks"])
     assert python("-c", script, launcher=(MPIRUN, "-n", "2"), env=_OPEN_MPI).split() == ["20", "2"]
+
+
+def test_a_parquet_column_of_targets_stays_out_of_the_samples(tmp_path):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    pq.write_table(pa.table({"dose": np.arange(20.0), "energy": TARGETS["floats"]}), tmp_path / "runs.parquet")
+    (batch,) = batches(tmp_path, batch_size=20, target_key="energy", access="sequential")
+    assert_same(batch.data, batch.ids.astype(float))
+    assert_same(batch.targets, TARGETS["floats"][batch.ids])
+
+
+def test_a_shard_is_refused_since_its_members_may_lie_in_any_order(tmp_path):
+    photos, masks = photos_and_masks(tmp_path, 2)
+    with tarfile.open(tmp_path / "shard.tar", "w") as archive:
+        for path, name in zip([*photos, *masks[::-1]], ["0.jpg", "1.jpg", "1.seg.png", "0.seg.png"], strict=True):
+            archive.add(path, name)
+    with pytest.raises(ValueError, match="cannot give targets"):
+        ImagePipe(tmp_path / "shard.tar", 2, key="jpg", target_key="seg.png")
+
+
+def test_targets_that_hdf5_would_clip_warn(tmp_path):
+    save_hdf5(tmp_path / "wide", masks=FRAMES)
+    layout = h5py.VirtualLayout(FRAMES.shape, np.uint8)
+    layout[:] = h5py.VirtualSource(tmp_path / "wide.h5", "masks", FRAMES.shape)
+    with h5py.File(tmp_path / "run.h5", "w") as file:
+        file["frames"] = FRAMES
+        file.create_virtual_dataset("masks", layout)
+    with pytest.warns(UserWarning, match="HDF5 clips"):
+        ImagePipe(tmp_path / "run.h5", 2, sample_axis=0, target_key="masks").close()

@@ -128,6 +128,11 @@ def _fitting_reader(path: str, samples: Index, file: int, options: ReadOptions) 
     kind = type(samples.reader) if is_own else reader_class(format_of(path) or samples.reader.name)
     if (is_own and samples.reader.options.key is None) or (options.key and kind.is_image_file):
         raise ConfigError(f"{path} has no named arrays. Give the targets' folder as targets, and no target_key.")
+    if kind.orders_by_key:
+        raise ConfigError(
+            f"{path} cannot give targets: its members need not lie in the samples' order. Unpack it, and give the "
+            "samples and their targets as two folders."
+        )
     if is_own and not options.key:
         raise ConfigError(f"{path} holds the samples too. Name the array of targets with target_key.")
     wanted, own_axis = _count(samples, file), samples.reader.options.sample_axis

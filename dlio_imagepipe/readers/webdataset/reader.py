@@ -47,6 +47,7 @@ class WebDatasetReader(Reader):
     companion_suffixes = (".parquet",)  # img2dataset puts each shard's metadata beside it
     described_when_due = True
     reads_urls = True
+    orders_by_key = True
     framework_reader = "tar"
     photo_encoding = "JPEG"
     compressions = ("none",)
