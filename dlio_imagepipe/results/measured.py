@@ -133,7 +133,8 @@ def _of_run(summary: ShortSummary, folder: Path) -> Measured:
 
 
 def _add_passes(run: Measured, summary: Summary) -> None:
-    result, epochs, steps = summary.result, summary.per_epoch, _steps_counted(run.facts)
+    result, epochs, setup = summary.result, summary.per_epoch, summary.setup
+    steps = _steps_counted(setup.exclude_start_steps, setup.exclude_end_steps)
     rates, busy = [each.samples_per_second for each in epochs], [each.au_percent for each in epochs]
     run.add(THROUGHPUT, _WHOLE, result.samples_per_second, rates)
     run.add(UTILISATION, f"over all epochs, {steps}", result.au_percent, busy)
@@ -156,8 +157,7 @@ def _rate_of_later_dlio(epoch: Pass) -> float | None:
     return epoch.samples * (1 - 2 / epoch.steps) / seconds if seconds else None
 
 
-def _steps_counted(settings: dict[str, Any]) -> str:
-    first, last = settings.get("metric.exclude_start_steps", 1), settings.get("metric.exclude_end_steps", 0)
+def _steps_counted(first: int, last: int) -> str:
     return f"without the first {first} and last {last} steps"
 
 
@@ -214,7 +214,7 @@ def _of_dlio(folder: Path, content: dict[str, Any]) -> Outcome:
         remarks.append("The baseline has no readable .hydra/config.yaml, so most of its settings are unknown.")
     if (is_later := _is_later_dlio(folder)) is None:
         remarks.append(f"Without its {LOG}, the baseline's rates are taken to be defined as in DLIO 2.0.0.")
-    steps = _steps_counted(settings)
+    steps = _steps_counted(settings.get("metric.exclude_start_steps", 1), settings.get("metric.exclude_end_steps", 0))
     run.add(
         THROUGHPUT, f"{_LATER_DLIO}, {steps}" if is_later else _MEAN, None, metric.train_throughput_samples_per_second
     )

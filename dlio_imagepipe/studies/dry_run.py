@@ -174,7 +174,7 @@ def _of_rows(rows: Sequence[Row]) -> list[tables.Column]:
         *tables.column("steps", (each.steps.get("train") for each in needs), whole),
         *tables.column("evaluation steps", (each.steps.get("eval") for each in needs), whole),
         *tables.column("read", (each.read_bytes or None for each in needs), lambda size: f"~{units.size(size)}"),
-        *tables.column("needs", (each.read_rate for each in needs), lambda rate: f"~{wording.per_second(rate)}"),
+        *tables.column("rate needed", (each.read_rate for each in needs), lambda rate: f"~{wording.per_second(rate)}"),
         *tables.column("checkpoints written", (each and each.writes for each in saves), whole),
         *tables.column("recovered", (each and each.reads for each in saves), whole),
         *tables.column("files each", (each and each.files for each in saves), whole),

@@ -76,8 +76,9 @@ class Data:
 
 class CheckpointNeeds(NamedTuple):
     folder: str
-    bytes: int  # of one checkpoint, as are `files`
+    bytes: int  # of one checkpoint, as are the files and subfolders
     files: int
+    subfolders: int
     writes: int
     reads: int
     host_memory: int
@@ -85,8 +86,8 @@ class CheckpointNeeds(NamedTuple):
 
     @property
     def room(self) -> Room:
-        """All stay until the run ends."""
-        return Room(self.folder, self.writes * self.bytes, self.writes * self.files)
+        """All stay until the run ends, in a folder with a manifest."""
+        return Room(self.folder, self.writes * self.bytes, self.writes * (self.files + self.subfolders) + 2)
 
 
 @dataclass
@@ -115,6 +116,8 @@ class Planner:
         needs = Needs(self.data_of(config) if splits_of(workflow) else None)
         for split in splits_of(workflow):
             self._add_passes(needs, config, split)
+        if needs.data and config.workload.reader.read_type == "memory":
+            needs.host_memory += sum(needs.data.parts[split].stored_bytes for split in needs.steps)
         if workflow.checkpoint:
             self._add_checkpoints(needs, config)
         return needs
@@ -166,7 +169,7 @@ class Planner:
             if files := len(names := recipe.names(folder)):
                 index = Index(os.path.join(target, folder), names, recipe.reader(spec=spec))
                 samples, stored = files * recipe.num_samples_per_file, total * files // recipe.file_count
-                parts[split] = Part(index, samples, stored, share_read(dataset) * stored / samples, is_estimate=True)
+                parts[split] = Part(index, samples, stored, stored / samples, is_estimate=True)
         room = Room(target, missing_bytes, missing_files + len(set(folders_of(recipe, target))) + 1)  # the manifest
         return Data(target, parts, room, seconds, dataset.node_local)
 
@@ -179,6 +182,7 @@ class Planner:
         batch = reader.batch_size if training else reader.batch_size_eval
         step_time = (train.computation_time if training else evaluation.eval_time).mean * (config.compute == "emulated")
         sample_bytes = 0.0 if reader.data_loader == "synthetic" else part.sample_bytes
+        sample_bytes *= share_read(workload.dataset) if needs.data.unwritten else 1  # an index knows them
         if training:
             check_global_batch(part.index.root, part.samples, batch, shards)
             each = min(part.samples // (batch * shards), train.total_training_steps or part.samples)
@@ -218,13 +222,16 @@ class Planner:
             writes = _times_due(settings.checkpoint_after_epoch, settings.epochs_between_checkpoints, needs.epochs)
         reads = settings.num_checkpoints_read if writes or not training else 0
         alike, files_of = list(map(plan.first_alike, range(size.ranks))), cache(plan.files)
-        files = sum(n * len(writer.paths(shards_of(files_of(rank), "", 0, rank))) for rank, n in Counter(alike).items())
-        held = 0
+        files = subfolders = held = 0
+        for rank, count in Counter(alike).items():
+            paths = writer.paths(shards_of(files_of(rank), "", 0, rank))
+            files += count * len(paths)
+            subfolders += count * len(set(map(os.path.dirname, paths)) - {""})
         if writer.needs_snapshot or (settings.asynchronous and (training or writes)):
             own = {rank: bytes_of(files_of(rank)) for rank in set(alike)}
             sums, each = [0, *itertools.accumulate(map(own.__getitem__, alike))], size.host_ranks
             held = max(sums[min(first + each, size.ranks)] - sums[first] for first in range(0, size.ranks, each))
-        needs.checkpoints = CheckpointNeeds(folder, plan.size, files, writes, reads, held, plan.shrunk_by)
+        needs.checkpoints = CheckpointNeeds(folder, plan.size, files, subfolders, writes, reads, held, plan.shrunk_by)
         needs.host_memory += held
         writing, reading = (count * plan.size / self._rate for count in (writes, reads))
         between = 0 if training else settings.time_between_checkpoints

@@ -5,6 +5,7 @@ import re
 import shutil
 
 import pytest
+from s3_fixtures import keys_below
 
 pytestmark = pytest.mark.slow
 
@@ -67,6 +68,8 @@ def assert_agrees(row, summary):
         | CHECKPOINTS
         | {"train__epochs": 2, "checkpoint__steps_between_checkpoints": 5, "checkpoint__streams": 2},
         {"workload": "eiger", "dataset__num_files_train": 2, "dataset__record_dims": "[300,300]"},
+        {"workload": "dlrm_b200", "size": "quick", "dataset__num_files_train": 2, "reader__batch_size": 512}
+        | {"dataset__num_samples_per_file": 12_288, "dataset__record_length_bytes": None},
     ],
 )
 def test_one_process_foretells_what_two_ranks_generate_read_and_write(job, settings):
@@ -76,14 +79,14 @@ def test_one_process_foretells_what_two_ranks_generate_read_and_write(job, setti
     summary, (row,) = job.summary(), plan.runs
     assert_agrees(row, summary)
     dataset = summary["dataset"]
-    assert f"{dataset['files']} {dataset['format']} files with {dataset['samples']} samples, ~" in plan.text
+    assert f"{dataset['files']} {dataset['format']} files with {dataset['samples']:,} samples, ~" in plan.text
     assert f"to generate in {os.path.dirname(dataset['path'])}" in plan.text
     size, inodes = usage(job.folder / "data", job.folder / "checkpoints")
     assert plan.limits["space"]["needed"] == pytest.approx(size, rel=0.1)
-    assert plan.limits["inodes"]["needed"] == pytest.approx(inodes, abs=2)
+    assert plan.limits["inodes"]["needed"] == pytest.approx(inodes, abs=1)
     passes = summary["per_epoch"] + summary["per_eval"]
     assert row["least time"] == pytest.approx(sum(each["compute_seconds"] for each in passes), rel=0.01)
-    assert row["needs"] == pytest.approx(4 * summary["result"]["needed_bytes_per_second"], rel=0.1)
+    assert row["rate needed"] == pytest.approx(4 * summary["result"]["needed_bytes_per_second"], rel=0.1)
     again = Plan(job, ranks=2, **settings)
     assert_agrees(again.runs[0], summary)
     assert "to generate" not in again.text
@@ -98,6 +101,16 @@ def test_a_users_own_data_is_counted_and_no_index_is_cached(job, photos):
     assert "space" not in plan.limits
     refused = job.run("plan.ranks=49", data=photos, dry_run=True, status=2)
     assert "fewer than one global batch of 98" in refused.stderr
+
+
+def test_nothing_is_put_into_a_bucket_and_no_listing_is_saved(job, s3, s3_server):
+    settings = GENERATED | CHECKPOINTS | {"checkpoint__checkpoint_folder": f"{s3}/saves", "storage": "s3"}
+    plan = Plan(job, dataset__data_folder=f"{s3}/data", **settings)
+    assert (keys_below(s3_server, s3), plan.limits["space"]["available"]) == ([], "not known")
+    job.run(dataset__data_folder=f"{s3}/data", **settings)
+    assert_agrees(plan.runs[0], job.summary())
+    own = Plan(job, "storage=s3", "storage.listings=listings", data=f"{s3}/data/train/0")
+    assert "17 jpeg files with 17 samples" in own.text
 
 
 def test_a_sweep_counts_each_dataset_once_and_lists_refused_points(job):
@@ -138,7 +151,7 @@ def test_a_login_node_plans_for_a_large_job_by_mlperfs_rule(job):
     assert 5 <= plan.limits["space"]["needed"] / (512 * 2048 * 2**30) <= 5.5
     assert plan.limits["space"]["available"] == pytest.approx(shutil.disk_usage(job.folder).free, rel=0.1)
     assert "It does not fit: space on" in plan.error
-    assert plan.runs[0]["needs"] == pytest.approx(4096 * 400 * 114_660 / 0.224, rel=0.01)
+    assert plan.runs[0]["rate needed"] == pytest.approx(4096 * 400 * 114_660 / 0.224, rel=0.01)
 
 
 @pytest.mark.parametrize(
@@ -150,6 +163,7 @@ def test_a_login_node_plans_for_a_large_job_by_mlperfs_rule(job):
             "space on",
         ),
         (CHECKPOINTS | {"checkpoint__asynchronous": True, "plan.host_memory_GB": 0.002}, "memory of a host"),
+        ({"reader__read_type": "memory", "plan.host_memory_GB": 0.002}, "memory of a host"),
         ({"plan.storage_MB_per_second": 0.01, "plan.minutes": 5}, "about 7 min needed, and 5 min available"),
         ({"workflow__generate_data": False}, "task=generate first"),
         (CHECKPOINTS | {"checkpoint__checkpoint_folder": f"{__file__}/below"}, "is no folder"),
