@@ -37,6 +37,7 @@ class Manifest:
             options.key in (None, self.options.key)
             and options.label_key in (None, self.options.label_key or "")
             and options.sample_axis in ("auto", self.options.sample_axis)
+            and not (options.target_key and self.options.key == "*")  # all columns would include the targets
         )
 
 

@@ -172,6 +172,14 @@ def test_columns_that_are_guessed_get_a_warning(tmp_path):
     assert_same(by_id(read("native", path, options={"key": "*", "label_key": "label"})), side_by_side(table, "ab"))
 
 
+def test_all_columns_means_the_same_ones_in_each_file(tmp_path):
+    write(tmp_path / "a.parquet", features(4, "ab"))
+    write(tmp_path / "b.parquet", features(4, "ba"))
+    with pytest.raises(DataError, match=r"b\.parquet has other columns"):
+        open_index(tmp_path, options=ReadOptions("*"))
+    assert open_index(tmp_path, options=ReadOptions("a,b")).sample_count == 8
+
+
 def test_a_column_of_targets_stays_out_of_the_samples(tmp_path):
     table = features(40, "abc")
     write(tmp_path / "a.parquet", table, [25, 15])
@@ -325,6 +333,7 @@ def test_generated_columns_are_as_asked(compression, tmp_path):
     ]
     assert [metadata.row_group(group).num_rows for group in range(3)] == [40, 40, 20]
     assert metadata.row_group(0).column(0).compression == compression.upper().replace("NONE", "UNCOMPRESSED")
+    assert open_index(folder, options=ReadOptions("*", target_key="b")).reader.columns == tuple("acde")
     assert len(set(table["c"].to_pylist())) == 200
     assert_same(by_id(read("native", folder, options={"key": "a"}, **SEQUENTIAL)), list(table["a"].to_numpy()))
 

@@ -22,6 +22,8 @@ class ParquetReader(Reader):
     photo_encoding = "JPEG"
     compressions = ("none", "gzip", "snappy", "lz4", "zstd")
 
+    columns: tuple[str, ...] = ()  # what the key stands for in the first file
+
     @classmethod
     def recognises(cls, head: bytes) -> bool:
         return head.startswith(b"PAR1")
@@ -37,7 +39,7 @@ class ParquetReader(Reader):
             options = replace(self.options, key=key, label_key=label_key, sample_axis=0)
             rows = Rows(path, file, table, options, None)
             reader = ParquetReader(options, rows.spec)
-            reader.classes = rows.classes
+            reader.classes, reader.columns = rows.classes, tuple(rows.names)
             return reader.with_findings(path, findings)
 
     def describe(self, path: str) -> Description:
@@ -46,6 +48,8 @@ class ParquetReader(Reader):
         reader = self if self.options.key else self.infer_options(path)
         with arrow_reading(path), open_file(path) as file:
             rows = Rows(path, file, Table(file), reader.options, reader.spec)
+            if reader.columns not in ((), tuple(rows.names)):
+                raise BadFile("has other columns than the dataset's first file, or another order. List them in key.")
             if reader.classes and rows.classes and rows.classes != reader.classes:
                 raise BadFile("names other classes than the dataset's first file does. Keep these files apart.")
             return Description(rows.layout(), rows.spec, library_reason="row groups", details=rows.details())

@@ -38,28 +38,28 @@ class Rows:
     """`spec` is the dataset's, which tells whether binary values are images."""
 
     def __init__(self, path: str, file: BinaryIO, table: Table, options: ReadOptions, spec: SampleSpec | None) -> None:
-        self._path, self._table, self._names = path, table, table.names(options)
+        self._path, self._table, self.names = path, table, table.names(options)
         self._label_key = label_key = options.label_key
         if label_key and label_key not in table.types:
             raise choice.missing("label_key", label_key, table.types)
         if label_key and getattr(columns.spec_of(table.types[label_key]), "shape", None) != ():
             raise BadFile(f"has {table.types[label_key]} in {label_key!r}. Labels are one whole number a row.")
-        self._leaves = table.leaves([*self._names, *filter(None, [label_key])])
+        self._leaves = table.leaves([*self.names, *filter(None, [label_key])])
         self.count = table.starts[-1]
-        self.spec = columns.joined_spec([self._spec_of(file, name, spec) for name in self._names])
+        self.spec = columns.joined_spec([self._spec_of(file, name, spec) for name in self.names])
         names = table.feature(label_key or "").get("names")
         self.classes = tuple(map(str, names)) if isinstance(names, list) else ()
         self._kept: dict[int, pa.Table | str] | None = None  # after a failure: row groups, or what is wrong with them
 
     def _spec_of(self, file: BinaryIO, name: str, known: SampleSpec | None) -> SampleSpec:
-        kind, is_alone = self._table.types[name], len(self._names) == 1
+        kind, is_alone = self._table.types[name], len(self.names) == 1
         if is_alone and (known.encoded if known and columns.is_bytes(kind) else self._table.holds_images(file, name)):
             return IMAGE_SPEC
         if spec := columns.spec_of(kind):
             return spec
         raise BadFile(
             f"has {self._table.feature(name).get('_type', kind)} in {name!r}. "
-            "A sample is one column of images, or columns of numbers: name those with key."
+            "A sample is one column of images alone, or columns of numbers: name those with key."
         )
 
     def layout(self) -> GroupLayout:
@@ -72,7 +72,7 @@ class Rows:
     def details(self) -> dict[str, str]:
         table = self._table
         return {
-            "columns": f"{len({*self._names, self._label_key or None} - {None}):,} of {len(table.types):,} are read",
+            "columns": f"{len({*self.names, self._label_key or None} - {None}):,} of {len(table.types):,} are read",
             "row groups": f"up to {max(table.counts, default=0):,} rows",
             "compression": ", ".join(sorted(table.codecs(self._leaves))),
         }
@@ -109,7 +109,7 @@ class Rows:
         return found
 
     def _samples(self, rows: pa.Table) -> Samples:
-        label_key, names = self._label_key, self._names
+        label_key, names = self._label_key, self.names
         labels = columns.labels(rows[label_key], label_key) if label_key else None
         # Arrow cuts a column of more than 2 GiB into batches.
         batches = [[batch[name] for name in names] for batch in rows.to_batches() if len(batch)]
