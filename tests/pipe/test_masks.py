@@ -106,3 +106,24 @@ def test_every_loader_moves_its_photos_as_the_masks_move(tmp_path, loader):
     options = {"loader": loader, "targets": tmp_path / "masks", "transforms": [T.RandomCrop(24), T.RandomFlip()]}
     parts = batches(tmp_path / "images", 2, 1, batch_size=4, **options)
     np.testing.assert_array_equal(joined(parts, "targets"), joined(parts, "data")[..., 2], strict=True)
+
+
+def save_pages(path, frames):
+    first, *rest = map(Image.fromarray, frames)
+    path.parent.mkdir(exist_ok=True)
+    first.save(path, save_all=True, append_images=rest, compression="tiff_lzw" if path.suffix == ".tif" else None)
+
+
+@pytest.mark.parametrize(
+    ("sample_suffix", "mask_suffix", "pages"),
+    [("tif", "tif", 1), ("tif", "png", 1), ("png", "tif", 1), ("tif", "tif", 4)],
+)
+def test_a_microscopes_files_of_16_bits(tmp_path, sample_suffix, mask_suffix, pages):
+    for number in range(4):
+        frames = (numbered(pages, 12 + number, 15) * 37 + number).astype(np.uint16)
+        save_pages(tmp_path / "images" / f"cell{number}.{sample_suffix}", frames)
+        save_pages(tmp_path / "masks" / f"cell{number}_masks.{mask_suffix}", ~frames)
+    options = {"targets": tmp_path / "masks", "keep_depth": True, "transforms": [T.RandomCrop(7), T.RandomFlip()]}
+    parts = batches(tmp_path / "images", batch_size=2, **options)
+    assert len(parts) == 2 * pages and parts[0].data.dtype == np.uint16
+    np.testing.assert_array_equal(joined(parts, "targets"), ~joined(parts, "data"), strict=True)

@@ -151,7 +151,7 @@ def pixels_of(paths):
     return np.stack([np.load(path) if path.suffix == ".npy" else np.asarray(Image.open(path)) for path in paths])
 
 
-@pytest.mark.parametrize("name", ["{}.png", "{}_mask.PNG", "{}.npy"])
+@pytest.mark.parametrize("name", ["{}.png", "{}_mask.PNG", "{}.tif", "{}.npy"])
 @pytest.mark.parametrize("kind", MASK_IMAGES)
 def test_mask_files_keep_their_stored_numbers(tmp_path, kind, name):
     _, masks = photos_and_masks(tmp_path, kind=kind, name=name)
