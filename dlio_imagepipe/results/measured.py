@@ -27,6 +27,7 @@ WRITTEN, RECOVERED, STALL, FED = "checkpoint write", "checkpoint read", "checkpo
 
 _WHOLE, _MEAN = "over whole epochs", "as the mean of whole epochs"
 _LATER_DLIO = "as DLIO after 2.0.0 does, for two steps fewer"
+_FEW_SETTINGS = f"The baseline has no {SETTINGS}, so most of its settings are unknown."
 _LEAST_CALLS = {"p50": 10, "p99": 100}  # with fewer, a percentile is little more than the slowest call
 
 
@@ -84,7 +85,8 @@ def read_outcome(path: Path) -> Outcome:
 def outcome_of(source: Run | Study) -> Outcome:
     if isinstance(source, Run):
         summary, points = source.summary, {key_of({}): _of_run(source.summary, source.folder)}
-        return Outcome(source.folder, "sweep", summary.start, summary.tag, summary.status, points)
+        lacks = [] if (source.folder / SETTINGS).exists() else [_FEW_SETTINGS]
+        return Outcome(source.folder, "sweep", summary.start, summary.tag, summary.status, points, lacks)
     results, points = source.results, {}
     for point in results.points:
         folders = [source.folder / run.folder for run in point.runs]

@@ -71,6 +71,7 @@ def test_results_of_the_first_release_serve_as_baselines(name):
     released = read_outcome(RELEASED / name)
     changes = compare(released, [released], USUAL)
     assert ({each.verdict for each in changes.figures}, changes.regressed) == ({"same"}, False)
+    assert any("settings are unknown" in note for note in changes.notes) == (name in ("run", "checkpoints"))
 
 
 def report(folder, *arguments):
