@@ -180,6 +180,8 @@ def _thread_count(content: Content, asked: int | None) -> int:
     recipe = content.recipe
     samples_last = recipe.write.dlio_layout and recipe.reader.dlio_samples_last  # Such a file is built whole.
     held = content.decoded_bytes * (recipe.num_samples_per_file if samples_last else recipe.write.chunk_samples or 1)
+    if recipe.write.columns:  # Arrow takes as much again, and a little more, to encode a row group.
+        held = 2.5 * content.decoded_bytes * min(content.samples_at_once, recipe.num_samples_per_file)
     return max(min(asked or len(os.sched_getaffinity(0)), int(_MEMORY_BYTES / held)), 1)
 
 

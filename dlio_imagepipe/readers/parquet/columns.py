@@ -41,8 +41,9 @@ def spec_of(kind: pa.DataType) -> SampleSpec | None:
         return SampleSpec(np.dtype(np.uint8), (None,))
     if pa.types.is_boolean(kind):
         return SampleSpec(np.dtype(np.uint8), ())
-    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
-    return SampleSpec(np.dtype(kind.to_pandas_dtype()), ()) if is_number else None
+    if pa.types.is_floating(kind):
+        return SampleSpec(np.dtype(f"float{kind.bit_width}"), ())
+    return SampleSpec(np.dtype(str(kind)), ()) if pa.types.is_integer(kind) else None
 
 
 def _tensor_shape(kind: pa.DataType) -> tuple[int, ...]:
