@@ -16,6 +16,7 @@ from ..results.cache_state import MEMORY_MULTIPLE, STEPS_AN_EPOCH
 
 _QUICK_PHOTOS = 4096  # so that one rank and two share a dataset
 _QUICK_LEAST_STEPS = 3
+_BLOCK_BYTES = 4096  # a smaller file takes this much of a disk too
 _PILOT_FILES = 1000
 _SIZE_MARGIN = 1.06  # generated files may be 5% smaller than asked
 
@@ -51,7 +52,8 @@ def training_files(workload: Workload, size: str | None, accelerators: int, memo
     else:
         steps = QUICK_STEPS if short else _quick_steps(dataset, workload.train.computation_time.mean)
         samples = max(steps * global_batch, _QUICK_PHOTOS if dataset.content == "photo" and per_file == 1 else 0)
-        samples = max(min(samples, QUICK_BYTES // _sample_bytes(dataset)), _QUICK_LEAST_STEPS * global_batch)
+        occupied = max(_sample_bytes(dataset), _BLOCK_BYTES / per_file)
+        samples = max(min(samples, QUICK_BYTES // occupied), _QUICK_LEAST_STEPS * global_batch)
     return math.ceil(samples / per_file)
 
 

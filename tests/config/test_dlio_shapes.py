@@ -5,6 +5,7 @@ import json
 import pytest
 from launch import run_command
 
+from dlio_imagepipe.benchmark.data import file_count
 from dlio_imagepipe.checkpoint.plan import bytes_of, plan_for
 
 TOKENS = """
@@ -86,6 +87,11 @@ def test_an_old_model_is_saved_whole_by_rank_0_or_by_each_rank(parse, own, saver
     whole = 20_000 + 3 * 700_600_000 + 30 * 100_000_000  # DLIO saves each group twice, and then all combined
     assert [bytes_of(plan.files(rank)) for rank in range(2)] == [whole * count for count in copies]
     assert "a file for each" in config.warnings[0]
+
+
+def test_tiny_files_at_size_quick_stay_within_2_gb_of_disk_blocks(parse, own):
+    tiny = "dataset: {format: npz, record_length: 300}\nreader: {batch_size: 5000}\ntrain: {computation_time: 0.004}"
+    assert file_count(parse(own(tiny), "size=quick"), 2, 0) == 2 * 10**9 // 4096
 
 
 def test_two_models_are_refused(error_of, own):
