@@ -1,4 +1,4 @@
-"""Does DLIO read the datasets that we generate, and do our results have all of its lines and keys?
+"""Does DLIO read the datasets that we generate, and do we write its results and checkpoints?
 
 python perf/dlio_check.py [CASE...]    # such as hdf5-pytorch, or results
 """
@@ -33,6 +33,7 @@ DATASETS = {
     "tfrecord": {"format": "tfrecord", **SEVERAL},
 }
 OURS = [sys.executable, "-m", "dlio_imagepipe"]
+TWO_RANKS = [shutil.which("mpirun", path=Path(sys.executable).parent) or "mpirun", "-n", "2"]
 
 
 def write_workload(folder: Path, dataset: dict, loader: str) -> None:
@@ -85,16 +86,36 @@ def parsed_by_scripts(results: Path) -> set[str]:
 
 def our_results_have_all(dlio: list, folder: Path) -> Iterator[str]:
     write_workload(folder, USUAL | DATASETS["npy"], "pytorch")
-    mpirun = [shutil.which("mpirun", path=Path(sys.executable).parent) or "mpirun", "-n", "2"]
-    run(mpirun + OURS, folder, "++hydra.run.dir=ours", "++workload.workflow.generate_data=True", "loader=native")
-    run(mpirun + dlio, folder, "++hydra.run.dir=theirs")
+    run(TWO_RANKS + OURS, folder, "++hydra.run.dir=ours", "++workload.workflow.generate_data=True", "loader=native")
+    run(TWO_RANKS + dlio, folder, "++hydra.run.dir=theirs")
     theirs = parsed_by_scripts(folder / "theirs")
     if not any(each.startswith("[METRIC]") for each in theirs):
         yield "DLIO logged no [METRIC] line"
     yield from (f"we lack {each}" for each in sorted(theirs - parsed_by_scripts(folder / "ours")))
 
 
-CASES = {"results": our_results_have_all} | {
+def checkpoints_are_as_large(savers: str, dlio: list, folder: Path) -> Iterator[str]:
+    """DLIO 2.0 knows only listed sizes. Its files add a few KB of PyTorch's to the tensors."""
+    write_workload(folder, USUAL | DATASETS["npy"], "pytorch")
+    model = (
+        "model_size=3000000",
+        "num_layers=2",
+        "layer_parameters=[500000,200000]",
+        "optimization_groups=[900000,70000]",
+    )
+    settings = [f"++workload.checkpoint.{each}" for each in (*model, f"type={savers}")]
+    settings.append("++workload.train.epochs=1")
+    ours = ["loader=native", "workload.checkpoint.checkpoint_folder=ours", "workload.checkpoint.keep_files=true"]
+    run(TWO_RANKS + OURS, folder, *settings, *ours, "workload.workflow.generate_data=true")
+    run(TWO_RANKS + dlio, folder, *settings)
+    sizes = [sum(path.stat().st_size for path in folder.glob(files)) for files in ("ours/*/*.ckpt", "checkpoints/*.pt")]
+    if not 0.997 * sizes[1] < sizes[0] <= sizes[1]:
+        yield f"we wrote {sizes[0]:,} bytes, and DLIO {sizes[1]:,}"
+
+
+CASES = {"results": our_results_have_all}
+CASES |= {f"checkpoints-{each}": partial(checkpoints_are_as_large, each) for each in ("rank_zero", "all_ranks")}
+CASES |= {
     f"{name}-{loader}": partial(reads_our_dataset, USUAL | dataset, loader)
     for name, dataset in DATASETS.items()
     for loader in ("pytorch", "tensorflow")
