@@ -46,6 +46,23 @@ def _gzip_records(path, samples):
     path.write_bytes(gzip.compress(path.read_bytes()))
 
 
+def _encoded_in_hdf5(path, samples):
+    with h5py.File(path, "w") as file:
+        images = file.create_dataset("x", (len(samples),), h5py.vlen_dtype(np.uint8))
+        for number, sample in enumerate(samples):
+            images[number] = np.frombuffer(_png(sample), np.uint8)
+
+
+def _indexed_binary(path, samples):
+    samples.tofile(path)
+    (np.arange(len(samples)) * samples[0].nbytes).tofile(f"{path}.off.idx")
+    np.full(len(samples), samples[0].nbytes).tofile(f"{path}.sz.idx")
+
+
+def _csv(path, samples):
+    np.savetxt(path, samples.reshape(len(samples), -1), "%d", ",")
+
+
 INDEXED = {
     "npy": ("npy", np.save),
     "npz": ("npz", lambda path, samples: np.savez(path, x=samples)),
@@ -56,7 +73,14 @@ INDEXED = {
     "tfrecord": ("tfrecord", _records),
     "gzip tfrecord": ("tfrecord", _gzip_records),
 }
-KINDS = {**INDEXED, "png": ("png", lambda path, samples: path.write_bytes(_png(samples[0])))}
+KINDS = {
+    **INDEXED,
+    "png": ("png", lambda path, samples: path.write_bytes(_png(samples[0]))),
+    "hdf5 images": ("h5", _encoded_in_hdf5),
+    "indexed binary": ("indexed_binary", _indexed_binary),  # these last three hold flat samples
+    "csv": ("csv", _csv),
+    "gzip csv": ("csv.gz", _csv),
+}
 
 
 def write(folder, kind, name, samples):

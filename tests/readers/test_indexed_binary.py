@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from backend_helpers import LOADERS, by_id, loader_of, read
+from files import encoded_image
 from launch import run_command
 from PIL import Image
 from reading import assert_same
 
+from dlio_imagepipe import ImagePipe
 from dlio_imagepipe.core.errors import ConfigError, DataError
 from dlio_imagepipe.dataset.generate.ensure import ensure_dataset
 from dlio_imagepipe.dataset.index import open_index
@@ -142,6 +144,22 @@ def test_a_file_without_its_index_is_named_or_skipped(format, tmp_path):
     with pytest.raises(DataError, match=r"/a\.\w+ has no a.*\.idx beside it"):
         open_index(tmp_path)
     assert open_index(tmp_path, skip_damaged=True).sample_count == 3
+
+
+@pytest.mark.parametrize("size", [1 << 40, (1 << 63) - 1, (1 << 64) - 1])
+def test_a_huge_claimed_size_is_refused(size, tmp_path):
+    path = write("indexed_binary", tmp_path, sequences([4, 4]))
+    Path(f"{path}.sz.idx").write_bytes(struct.pack("2Q", size, size))
+    with pytest.raises(DataError, match=r"a\.indexed_binary is damaged"):
+        open_index(tmp_path)
+
+
+@pytest.mark.parametrize("loader", ["native", "python"])
+def test_a_pipe_trains_from_encoded_images(loader, tmp_path):
+    images, pixels = zip(*(encoded_image("PNG", seed=seed) for seed in range(4)), strict=True)
+    write("indexed_binary", tmp_path, [np.frombuffer(image, "u1") for image in images])
+    with ImagePipe(tmp_path, 2, loader=loader) as pipe:
+        assert_same(by_id(pipe.epoch(0)), pixels)
 
 
 def test_a_bin_file_beside_images_is_no_sample(tmp_path):
