@@ -13,6 +13,7 @@ import detector
 import dlio_peer
 import object_store
 import ours
+import packed
 import peers
 import shards
 import tables
@@ -128,6 +129,24 @@ class Bench:
         folder = self._inputs.hdf5_scalars()
         rivals = {"h5py": partial(peers.h5py_slabs, folder, 4096, PEER_SECONDS / 2)}
         self._against(folder, rivals, {"h5py": 1.5}, batch_size=4096, access="sequential", shuffle=False)
+
+    def hdf5_images(self) -> None:
+        folder = packed.encoded_photos(self._inputs)
+        rivals = {"h5py and Pillow": partial(packed.h5py_photos, folder, PEER_SECONDS)}
+        self._against(folder, rivals, {"h5py and Pillow": 2}, transforms=CROP)
+
+    def csv(self) -> None:
+        folder = packed.csv_rows(self._inputs)
+        rivals = {"np.loadtxt x 2": partial(packed.numpy_loadtxt, folder, PEER_SECONDS)}
+        self._against(folder, rivals, {"np.loadtxt x 2": 1}, access="sequential")
+
+    def indexed_binary(self) -> None:
+        folder = packed.sequences(self._inputs)
+        for access in ("sequential", "random"):
+            rivals = {
+                f"np.memmap x 2, {access}": partial(packed.numpy_memmap, folder, PEER_SECONDS, access == "random")
+            }
+            self._against(folder, rivals, dict.fromkeys(rivals, 1), access=access)
 
     def eiger(self) -> None:
         folder = detector.eiger(self._inputs)
