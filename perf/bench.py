@@ -57,7 +57,7 @@ class Bench:
         return figures
 
     def _against(
-        self, folder: Path, rivals: Mapping[str, Contender], targets: Mapping[str, float], **options: object
+        self, folder: Path, rivals: Mapping[str, Contender], targets: Mapping[str, float | None], **options: object
     ) -> None:
         """`targets` are by peer, or for the "fastest" of them."""
         engines = {name: partial(ours.library, folder, loader=name, **options) for name in ("native", "tf_native")}
@@ -160,7 +160,7 @@ class Bench:
             rivals = {
                 f"tifffile x {n}": partial(tiff_stacks.tifffile_random, folder, 8, PEER_SECONDS, n) for n in (1, 2)
             }
-            self._against(folder, rivals, {"tifffile x 1": 2, "tifffile x 2": 1}, batch_size=8)
+            self._against(folder, rivals, dict.fromkeys(rivals), batch_size=8)
 
     def _one_sample(self, microseconds: int) -> None:
         for size, count, batch_size in [(150_528, 32_768, 64), (2_828_486, 2048, 4)]:

@@ -93,10 +93,10 @@ def test_a_damaged_first_image_decides_nothing(loader, tmp_path):
 
 @pytest.mark.slow
 def test_the_command(tmp_path):
-    deep_images(tmp_path, 8)
-    settings = (f"data={tmp_path}", "workload.dataset.keep_depth=true")
+    (data := tmp_path / "images").mkdir()
+    deep_images(data, 8)
+    settings = ("workload=detector", f"data={data}", "workload.dataset.keep_depth=true")
     assert "uint16 from PNG" in run_command(*settings, "task=inspect", cwd=tmp_path).stdout
-    (work := tmp_path / ".work").mkdir()
-    done = run_command(*settings, "output=out", "workload.reader.batch_size=2", "loader=native", ranks=2, cwd=work)
+    done = run_command(*settings, "output=out", "workload.reader.batch_size=2", ranks=2, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert json.loads((work / "out/summary.json").read_text())["per_epoch"][0]["decoded_bytes"] == 8 * 20 * 24 * 2
+    assert json.loads((tmp_path / "out/summary.json").read_text())["per_epoch"][0]["decoded_bytes"] == 8 * 20 * 24 * 2

@@ -39,7 +39,7 @@ def write(path, array, **settings):
 def check(source, expected, route=ENGINE_ALONE, **options):
     """Both loaders give `expected`, and the engine's route says `route`. Returns the index."""
     for name in ("python", "native"):
-        with loader_of(name, source, 1, options=options) as loader:
+        with loader_of(name, source, 1, options=options, read_threads=2) as loader:
             assert_same(by_id(epoch_of(loader)), list(expected))
     assert loader.route == route if route == ENGINE_ALONE else route in loader.route
     return loader.job.index
@@ -236,7 +236,7 @@ def test_a_page_needs_two_axes(tmp_path):
 def outcome(loader, path, **options):
     """The samples, or None if the file is refused by name."""
     try:
-        return by_id(read(loader, path, 1, options=options))
+        return by_id(read(loader, path, 1, options=options, read_threads=1))
     except DataError as error:
         assert str(path) in str(error) and not isinstance(error, StorageError)
         return None
@@ -338,9 +338,9 @@ def test_on_s3(per_file, s3, tmp_path):
 
 @pytest.mark.slow
 def test_the_command_says_how_it_read_the_files(tmp_path):
-    write(tmp_path / "a.tif", numbers((16, 20, 24), "u2"), compression="lzw")
-    settings = ("output=out", "loader=native", "workload.reader.batch_size=2")
-    done = run_command(f"data={tmp_path}", *settings, ranks=2, cwd=tmp_path)
+    path = write(tmp_path / "a.tif", numbers((16, 20, 24), "u2"), compression="lzw")
+    settings = ("workload=detector", "output=out", "loader=native", "workload.reader.batch_size=2")
+    done = run_command(f"data={path}", *settings, ranks=2, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     summary = json.loads((tmp_path / "out/summary.json").read_text())
     assert (summary["dataset"]["format"], summary["setup"]["route"]) == ("tiff", ENGINE_ALONE)

@@ -109,7 +109,7 @@ class TiffReader(Reader):
         pages = (page for array in arrays for page in array.reshape(-1, *page_shape))
         compression = {"none": None, "gzip": "zlib", "zstd": "zstd"}[options.compression]
         tifffile.imwrite(
-            file,
+            tifffile.FileHandle(file, name="TIFF"),  # a temporary file has no name that tifffile could use
             pages if compression else (bytes(raw_bytes(page)) for page in pages),  # NumPy's writes would lose the errno
             shape=(len(labels), *shape),
             dtype=head.dtype,
