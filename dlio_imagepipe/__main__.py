@@ -47,14 +47,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
             arguments = list(sys.argv[1:] if argv is None else argv)
             with holding_claims(world):
-                command = world.first(lambda: parse_command(arguments))
+                command = world.on_rank_0(lambda: parse_command(arguments))
                 gc.freeze()
                 gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
                 return perform(command, world)
         except (ConfigError, DataError) as error:
             if not world.aborter.all_arrive():
                 world.aborter.abort(Failure(str(error), exit_status=_BAD_INPUT))
-            world.first(partial(print_error, str(error)))
+            world.on_rank_0(partial(print_error, str(error)))
             return _BAD_INPUT
         except (Exception, KeyboardInterrupt) as error:
             world.fail(error)

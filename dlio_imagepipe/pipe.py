@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from .loaders.tf_native import TfNativeLoader
 
 _Path = str | os.PathLike[str]
-_MOST_THREADS = 4096
+_MAX_THREADS = 4096
 _ONE_PROCESS = (
     "An ImagePipe works only in the process that made it, where its threads are. Make it in the process that reads "
     "from it; under a PyTorch DataLoader, set num_workers=0."
@@ -104,7 +104,7 @@ class ImagePipe:
         world_size = whole_number("world_size", world_size, 1)
         self._rank = whole_number("rank", rank, 0, world_size - 1)
         ranks = _ranks_of(comm)
-        gpu = ranks.together(lambda: gpu_named(device))
+        gpu = ranks.on_every_rank(lambda: gpu_named(device))
         own_target = target_keys[0] if target_keys and targets is None else None
         index = open_index(
             source,
@@ -133,8 +133,8 @@ class ImagePipe:
             dtype=checked_dtype,
             decode=bool(decode),
             on_error=on_error,
-            decode_threads=_optional_count("threads", threads, _MOST_THREADS),
-            read_threads=_optional_count("read_threads", read_threads, _MOST_THREADS),
+            decode_threads=_optional_count("threads", threads, _MAX_THREADS),
+            read_threads=_optional_count("read_threads", read_threads, _MAX_THREADS),
             prefetch=_optional_count("prefetch", prefetch, 65536),
             direct=bool(direct),
             cores=usable_cores() if comm is None else max(int(core_budget(ranks)), 1),

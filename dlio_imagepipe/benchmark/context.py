@@ -62,7 +62,7 @@ def describe_run(
     """All ranks call it. Only rank 0's summary lists the hosts."""
     index, leads = loader.job.index, world.host.rank == 0
     place = index.place_of_data
-    file_system = world.together(lambda: storage_for(place).describe(place) if leads else {})
+    file_system = world.on_every_rank(lambda: storage_for(place).describe(place) if leads else {})
     facts: dict[str, Any] = host_facts(world)
     host = Host(
         **facts,
@@ -72,7 +72,7 @@ def describe_run(
         cores=round(world.host.total(cores), 3),
     )
     hosts = [each for each in world.gather(host if leads else None) if each]
-    shrunk_by = world.first(lambda: _shrunk_by(config, index))
+    shrunk_by = world.on_rank_0(lambda: _shrunk_by(config, index))
     per_file = index.sample_count / index.file_count
     with_files = replace(
         job,

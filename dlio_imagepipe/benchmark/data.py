@@ -32,7 +32,7 @@ def on_each_copy(world: World, node_local: bool, work: Callable[[Group], T]) -> 
         except DataError as error:
             raise type(error)(f"{world.rank_name}: {error}") from error
 
-    return world.together(on_host)
+    return world.on_every_rank(on_host)
 
 
 def file_count(config: Config, accelerators: int, memory_bytes: int) -> int:
@@ -100,4 +100,4 @@ def locate(config: Config, world: World, *, may_generate: bool = True) -> str:
         return found
 
     with world.watchdog.untimed("looking for the dataset in", folder or _USUAL_FOLDER):
-        return on_each_copy(world, dataset.node_local, lambda group: group.first(existing))
+        return on_each_copy(world, dataset.node_local, lambda group: group.on_rank_0(existing))

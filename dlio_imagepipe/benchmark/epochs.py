@@ -73,7 +73,7 @@ class Epochs:
         if self.train and result.synthetic_samples_per_second is None:
             compute_seconds = self.world.total(self.compute_seconds) / self.world.size
             result.synthetic_samples_per_second = synthetic_rate(
-                self.train, self.world.first(lambda: compute_seconds / self.steps)
+                self.train, self.world.on_rank_0(lambda: compute_seconds / self.steps)
             )
 
     def _record_gpu(self) -> None:

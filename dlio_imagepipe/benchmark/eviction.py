@@ -33,7 +33,7 @@ _EVICTING_THREADS = 16  # opens on a parallel file system are slow, and overlap
 _WARMING_THREADS = 8
 _READ_BYTES = 1 << 20
 _SAMPLED_FILES = 256
-_MOST_LEFT = 0.01  # of the sample's pages
+_MAX_LEFT = 0.01  # of the sample's pages
 _PLANNED_AT_ONCE = 1 << 16
 
 # The files that this rank has read since it last dropped them, by `_key`. It outlives a run, for a study's next one.
@@ -64,9 +64,9 @@ class Evictor:
     def evict(self, index: Index) -> Evicted:
         world, storage, place = self.world, storage_for(index.root), index.place_of_data
         with world.watchdog.untimed("evicting", index.root):
-            if not world.any(world.together(lambda: world.host.rank == 0 and storage.witness(place).evictable)):
+            if not world.any(world.on_every_rank(lambda: world.host.rank == 0 and storage.witness(place).evictable)):
                 return Evicted(None, 0)
-            checked, stayed, opened = world.sum(world.together(lambda: self._evict_on_host(index)))
+            checked, stayed, opened = world.sum(world.on_every_rank(lambda: self._evict_on_host(index)))
         return Evicted(float(100 * (1 - stayed / checked)) if checked else None, int(opened))
 
     def _evict_on_host(self, index: Index) -> NDArray[np.float64]:
@@ -76,12 +76,14 @@ class Evictor:
         was_emptied = _key(index) in self._emptied
         self._emptied.add(_key(index))
         if index.file_count > _SAMPLED_FILES and index.linked is None:
-            host.together(lambda: self._count(index, read.tolist(), storage.evict))
+            host.on_every_rank(lambda: self._count(index, read.tolist(), storage.evict))
             # A new sample each time, since a fixed one could miss the same cached files in every epoch.
-            sample = host.first(lambda: random.Random().sample(range(index.file_count), _SAMPLED_FILES))
-            counts = host.together(lambda: self._count(index, sample[host.rank :: host.size], storage.cached_pages))
+            sample = host.on_rank_0(lambda: random.Random().sample(range(index.file_count), _SAMPLED_FILES))
+            counts = host.on_every_rank(
+                lambda: self._count(index, sample[host.rank :: host.size], storage.cached_pages)
+            )
             checked, stayed = host.sum(counts)
-            if stayed <= _MOST_LEFT * checked if checked else was_emptied:
+            if stayed <= _MAX_LEFT * checked if checked else was_emptied:
                 return np.array([*(counts * index.file_count / _SAMPLED_FILES), 0])
         files = range(host.rank, index.touched_count, host.size)
         return np.array([*self._count(index, files, storage.evict), len(files)], np.float64)
@@ -119,7 +121,7 @@ def warm(index: Index, world: World) -> None:
         _in_threads(whole, range(world.host.rank, whole.touched_count, world.host.size), _WARMING_THREADS, read_files)
 
     with world.watchdog.untimed("warming the cache with", index.root):
-        world.together(on_host)
+        world.on_every_rank(on_host)
 
 
 def load_into_memory(indexes: Sequence[Index], world: World) -> str:
@@ -127,7 +129,7 @@ def load_into_memory(indexes: Sequence[Index], world: World) -> str:
     setting, size = "workload.reader.read_type=memory", sum(index.stored_bytes for index in indexes)
     if storage_for(root := indexes[0].root).counts_requests:
         raise ConfigError(f"{setting} needs a mounted file system, since no host caches {root}. Use on_demand.")
-    if size > (memory := min(world.each(memory_bytes))):
+    if size > (memory := min(world.all_gather(memory_bytes))):
         raise ConfigError(
             f"{setting} keeps the dataset's {units.size(size)} on each host, but one has {units.size(memory)} of "
             "memory. Use on_demand, or less data."
@@ -159,4 +161,4 @@ def flush_servers(command: str, index: Index, world: World) -> None:
             raise ConfigError(f"reader.flush_command ended with status {status}, so nothing was flushed: {command}")
 
     with world.watchdog.untimed("running reader.flush_command for", index.root):
-        world.first(flush)
+        world.on_rank_0(flush)

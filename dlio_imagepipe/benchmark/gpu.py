@@ -28,7 +28,7 @@ class RankGpu:
         if feed == "host":
             return
         try:
-            self._open(world.together(gpu_count))
+            self._open(world.on_every_rank(gpu_count))
         except NoGpuError as reason:
             if feed == "cuda":
                 raise ConfigError(f"feed=cuda needs a GPU on every host, but {reason}. Use feed=host.") from None
@@ -72,6 +72,6 @@ class RankGpu:
     def _open(self, gpus: int) -> None:
         from ..cuda.device_memory import open_gpu
 
-        driver = self._world.together(lambda: open_gpu(self._world.host.rank % gpus)).driver
+        driver = self._world.on_every_rank(lambda: open_gpu(self._world.host.rank % gpus)).driver
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or each rank's TensorFlow may claim a whole GPU
         self.ordinal, self._utilisation = driver.ordinal, Utilisation(driver.bus_id)

@@ -27,7 +27,7 @@ def new_folder(config: Config, world: World) -> Path:
 
     It is this job's alone until `removed_if_refused` or `holding_claims` ends.
     """
-    folder = world.first(lambda: hydra_folder.write(_choose(config, world), config))
+    folder = world.on_rank_0(lambda: hydra_folder.write(_choose(config, world), config))
     _chosen.append(folder)
     return folder
 
@@ -148,4 +148,4 @@ def write_report(sources: Sequence[Path], folder: Path, world: World) -> None:
 
         report.write_report(sources, folder / REPORT)
 
-    world.first(write)
+    world.on_rank_0(write)

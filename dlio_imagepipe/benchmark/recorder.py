@@ -57,7 +57,7 @@ class Recorder:
             except OSError as error:
                 raise ConfigError(str(error)) from error
 
-        self._world.first(write)
+        self._world.on_rank_0(write)
 
     def withdraw(self) -> None:
         """A run that was refused has no results."""
@@ -72,7 +72,7 @@ class Recorder:
 
     def adopt(self, summary: Summary, cores: float, warnings: Sequence[str]) -> None:
         """Go on with a full summary, into which the run writes what it measures outside its epochs."""
-        self._host, self._cores = self._world.host.first(lambda: self._world.rank), cores
+        self._host, self._cores = self._world.host.on_rank_0(lambda: self._world.rank), cores
         self.summary, self._warnings = summary, (*warnings, *summary.dataset.warnings)
 
     def set_gpu(self, gpu: GpuFigures, reason: str) -> None:
@@ -120,7 +120,7 @@ class Recorder:
             if self._workload.dataset.dlio_layout and not self._quiet:  # the mark of DLIO's workloads
                 self._world.say(f"\n{metric_lines}")
             self._show(terminal.closing(final, self._warnings, self._world.console.width))
-        return self._world.first(lambda: final)
+        return self._world.on_rank_0(lambda: final)
 
     def abandon(self, failure: Failure) -> None:
         """Any thread may call it. It saves again, since the last save may lack the latest passes."""

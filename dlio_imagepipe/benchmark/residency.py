@@ -18,7 +18,9 @@ _MAX_SECONDS = 0.5
 
 def is_resident(index: Index, world: World) -> bool:
     """Checks a sample of the files on this rank's host. False where the store cannot tell."""
-    return index.stored_bytes <= _SMALL_BYTES and not index.may_hide_links and world.host.first(lambda: _probe(index))
+    return (
+        index.stored_bytes <= _SMALL_BYTES and not index.may_hide_links and world.host.on_rank_0(lambda: _probe(index))
+    )
 
 
 def _probe(index: Index) -> bool:

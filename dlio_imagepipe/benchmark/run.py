@@ -64,7 +64,7 @@ def _prepare(config: Config, world: World, recorder: Recorder, stack: ExitStack)
     with world.watchdog.starting_up():
         gpu = stack.enter_context(closing(RankGpu(config.feed, world)))
         make = partial(_accelerators, config, world.rank, gpu.ordinal)
-        accelerators = {split: world.together(partial(make, split)) for split in splits_of(workload.workflow)}
+        accelerators = {split: world.on_every_rank(partial(make, split)) for split in splits_of(workload.workflow)}
     checkpointer = None
     if workload.workflow.checkpoint and workload.workflow.train:
         from ..checkpoint.checkpointer import Checkpointer
@@ -80,11 +80,11 @@ def _prepare(config: Config, world: World, recorder: Recorder, stack: ExitStack)
             if config.compute != "emulated":
                 check_input(config.compute, workload.model.name, job)
             with world.watchdog.starting_up():
-                assembly = world.together(partial(assemble, job, reader, world.rank, stack))
+                assembly = world.on_every_rank(partial(assemble, job, reader, world.rank, stack))
                 stack.enter_context(world.on_abort(partial(_kill_workers, assembly.loader)))
-                world.together(assembly.loader.prepare)
+                world.on_every_rank(assembly.loader.prepare)
             place = index.place_of_data
-            witness = world.together(partial(storage_for(place).witness, place))
+            witness = world.on_every_rank(partial(storage_for(place).witness, place))
             loops[split] = StepLoop(world, assembly, accelerators[split], witness, workload.metric)
         train, evaluation = loops.get("train"), loops.get("eval")
         if train:

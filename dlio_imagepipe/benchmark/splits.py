@@ -39,7 +39,7 @@ def index_split(config: Config, world: World, root: str, split: Split) -> Index:
     dataset, reader, training = config.workload.dataset, config.workload.reader, split == "train"
     folder = root if training else _eval_folder(world, root)
     files = dataset.num_files_train if training else dataset.num_files_eval
-    plugin = world.together(partial(plugin_of, dataset.reader)) if dataset.reader else None
+    plugin = world.on_every_rank(partial(plugin_of, dataset.reader)) if dataset.reader else None
 
     def open_in(classes: Sequence[str] | None, group: Group) -> Index:
         index = open_index(
@@ -67,7 +67,7 @@ def index_split(config: Config, world: World, root: str, split: Split) -> Index:
     with world.watchdog.untimed("indexing", folder):
         index = on_each_copy(world, dataset.node_local, partial(open_in, dataset.classes))
         if not (training or dataset.classes or dataset.label_file) and index.file_labels is not None:
-            trained = world.first(lambda: training_classes(index.root))
+            trained = world.on_rank_0(lambda: training_classes(index.root))
             if set(index.classes) < set(trained):  # a class keeps its label, although others have no folder here
                 index = on_each_copy(world, dataset.node_local, partial(open_in, trained))
     if files and config.data is None:  # as in DLIO, `data_folder` may hold more than are used
@@ -80,7 +80,7 @@ def index_split(config: Config, world: World, root: str, split: Split) -> Index:
 
 def _eval_folder(world: World, root: str) -> str:
     with world.watchdog.untimed("looking for the evaluation set in", root):
-        if found := world.first(lambda: eval_folder(root)):
+        if found := world.on_rank_0(lambda: eval_folder(root)):
             return found
     raise DataError(
         f"{root} has no valid/ or val/ folder to evaluate on. Generate one with workload.dataset.num_files_eval=N, "
@@ -91,7 +91,7 @@ def _eval_folder(world: World, root: str) -> str:
 def _check_copies_agree(index: Index, world: World) -> None:
     last = index.names[index.file_count - 1]
     mine = f"{index.file_count:,} files with {index.sample_count:,} samples, the last {last},"
-    first = world.first(lambda: mine)
+    first = world.on_rank_0(lambda: mine)
 
     def compare() -> None:
         if mine != first:
@@ -100,4 +100,4 @@ def _check_copies_agree(index: Index, world: World) -> None:
                 "With dataset.node_local=true each host needs a whole copy of the same dataset."
             )
 
-    world.together(compare)
+    world.on_every_rank(compare)

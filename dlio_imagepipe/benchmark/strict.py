@@ -33,7 +33,7 @@ def _missed(summary: ShortSummary) -> str | None:
 def exit_status(world: World, missed: str | None, *, shrunken: bool) -> int:
     """`missed` says why the gate fails, if it does."""
     if missed:
-        world.first(lambda: print_error(missed))
+        world.on_rank_0(lambda: print_error(missed))
         return _MISSED_THRESHOLD
     if shrunken:
         world.say(_SHRUNKEN, "yellow")

@@ -12,7 +12,7 @@ from ..loaders.assembly import Assembly
 from .steps import StepLoop
 
 _SECONDS = 1.0
-_LEAST_STEPS, _MOST_STEPS = 3, 300
+_LEAST_STEPS, _MAX_STEPS = 3, 300
 _MODEL_PASSES = 3  # a real step varies, so it is measured for this many times as long
 
 
@@ -31,12 +31,12 @@ def resident_step(loop: StepLoop) -> tuple[float, float]:
     job = loop.loader.job
     _mean_step(loop, 1)  # compiles, and chooses kernels
     warm = _mean_step(loop, 1)[0]
-    seconds, compute = _mean_step(loop, loop.world.first(lambda: _steps_for(warm / _MODEL_PASSES)))
+    seconds, compute = _mean_step(loop, loop.world.on_rank_0(lambda: _steps_for(warm / _MODEL_PASSES)))
     return compute, job.batch_size * job.shards / seconds
 
 
 def _steps_for(step_seconds: float) -> int:
-    return min(max(math.ceil(_SECONDS / step_seconds), _LEAST_STEPS), _MOST_STEPS) if step_seconds else _MOST_STEPS
+    return min(max(math.ceil(_SECONDS / step_seconds), _LEAST_STEPS), _MAX_STEPS) if step_seconds else _MAX_STEPS
 
 
 def _without_io(real: Assembly, steps: int) -> Assembly:
@@ -50,7 +50,7 @@ def _without_io(real: Assembly, steps: int) -> Assembly:
 def _mean_step(loop: StepLoop, steps: int) -> tuple[float, float]:
     """The seconds that a step takes, and those that it computes."""
     steps = min(steps, loop.loader.job.steps)
-    with closing(loop.world.together(lambda: _without_io(loop.assembly, steps))) as assembly:
+    with closing(loop.world.on_every_rank(lambda: _without_io(loop.assembly, steps))) as assembly:
         figures = replace(loop, assembly=assembly, metric=Metric()).run(0)
     # Starting up would weigh far more on so few steps than on an epoch, and flatter the real loader.
     mine = (figures.running, figures.running_compute) if steps > 1 else (figures.wall, figures.compute)

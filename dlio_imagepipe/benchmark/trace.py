@@ -8,7 +8,7 @@ from ..mpi.world import World
 from ..results.folder import TRACE, write_text
 from ..results.rank import RankRecord
 
-_MOST_EVENTS = 1_000_000  # of all ranks
+_MAX_EVENTS = 1_000_000  # of all ranks
 _STEP_PARTS = ("wait", "step", "barrier", "checkpoint")
 _LOOP_THREAD = -1  # before any of a loader's
 
@@ -25,7 +25,7 @@ class Trace:
 
     def __init__(self, world: World) -> None:
         self._world = world
-        self._room = _MOST_EVENTS // world.size
+        self._room = _MAX_EVENTS // world.size
         self._origin_ns: int | None = None
         self._tracks: dict[int, int] = {}
         self._is_cut = False
@@ -56,7 +56,7 @@ class Trace:
     def write(self, folder: Path) -> bool:
         """Returns whether the trace is whole."""
         texts = self._world.gather(",\n".join(self._parts))
-        self._world.first(lambda: write_text(folder / TRACE, '{"traceEvents":[\n' + ",\n".join(texts) + "\n]}\n"))
+        self._world.on_rank_0(lambda: write_text(folder / TRACE, '{"traceEvents":[\n' + ",\n".join(texts) + "\n]}\n"))
         return not self._world.any(self._is_cut)
 
     def _label(self, kind: str, label: str) -> str:

@@ -65,7 +65,7 @@ class Overlap:
 
     def figures(self, world: World) -> list[StepTimes | None]:
         """During writes and between them, over all ranks."""
-        longest = np.max(world.each(lambda: self._longest_waits), axis=0).tolist()
+        longest = np.max(world.all_gather(lambda: self._longest_waits), axis=0).tolist()
         return [
             StepTimes(round(steps / world.size), seconds / steps, wait / steps, peak) if steps else None
             for (steps, seconds, wait), peak in zip(world.sum(self._sums).tolist(), longest, strict=True)

@@ -81,15 +81,15 @@ class Checkpointer:
         self._storage = storage_for(parent)
         self._recovered_rank = self._choose_recovered_rank()
         with world.watchdog.starting_up():
-            self._writer = world.together(lambda: writer_for(settings, self._storage))
+            self._writer = world.on_every_rank(lambda: writer_for(settings, self._storage))
         shaping = {key: getattr(settings, key) for key in ("writer", "streams")}
         layout = plan.facts | {key: value for key, value in shaping.items() if value != getattr(Checkpoint, key)}
         with world.watchdog.untimed("preparing the checkpoints in", parent):
             choose = CheckpointFolder.kept if self._reads_only else CheckpointFolder.new
-            self._folder = world.first(lambda: choose(parent, plan.size, world.size, layout))
+            self._folder = world.on_rank_0(lambda: choose(parent, plan.size, world.size, layout))
             if not self._reads_only:
                 self._check_folder()
-            self._file_system = world.first(lambda: self._storage.describe(parent))["type"]
+            self._file_system = world.on_rank_0(lambda: self._storage.describe(parent))["type"]
             self._snapshot = self._make_snapshot()
 
     def count_step(self, start: float, seconds: float, wait: float) -> None:
@@ -214,7 +214,7 @@ class Checkpointer:
         """Once this rank's files are durable. Each time is the slowest rank's."""
         folder, world = self._folder, self._world
         own = ended - started.writing, started.writing - started.snapshot, started.writing - started.due
-        seconds, snapshot, before_writes = map(max, zip(*world.each(lambda: own), strict=True))
+        seconds, snapshot, before_writes = map(max, zip(*world.all_gather(lambda: own), strict=True))
         if self._settings.keep_files and world.rank == 0:
             with naming_failure("listed", folder.path):
                 folder.record_newest()
@@ -267,7 +267,7 @@ class Checkpointer:
                     "hosts, or workload.checkpoint.writer=raw with asynchronous=false."
                 )
 
-        world.together(check)
+        world.on_every_rank(check)
         shards = shards_of(self._plan.files(world.rank), "", 0, world.rank)
         return None if self._reads_only else Snapshot(shard.size for shard in shards)
 
@@ -276,8 +276,8 @@ class Checkpointer:
         world = self._world
         if not self._settings.recovery_rank_shift:
             return world.rank
-        host = world.host.first(lambda: world.rank)
-        hosts = world.each(lambda: host)
+        host = world.host.on_rank_0(lambda: world.rank)
+        hosts = world.all_gather(lambda: host)
         by_host = sorted(range(world.size), key=hosts.__getitem__)
         shift = max(Counter(hosts).values()) % world.size or 1
         return by_host[(by_host.index(world.rank) + shift) % world.size]
@@ -310,13 +310,13 @@ class Checkpointer:
                 )
 
         try:
-            world.first(lambda: attempt(host_bytes))
+            world.on_rank_0(lambda: attempt(host_bytes))
             if self._storage.is_mounted:  # every host sees an object store alike
-                self._sees_rank_0s_folder = world.together(lambda: is_folder(folder.path))
+                self._sees_rank_0s_folder = world.on_every_rank(lambda: is_folder(folder.path))
             shared = not world.any(not self._sees_rank_0s_folder)
-            world.together(lambda: attempt(folder.size if shared else host_bytes))
+            world.on_every_rank(lambda: attempt(folder.size if shared else host_bytes))
             if self._settings.direct:
-                world.first(self._check_direct)
+                world.on_rank_0(self._check_direct)
         except ConfigError:
             self._remove_folder()
             raise

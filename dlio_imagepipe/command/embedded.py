@@ -32,7 +32,7 @@ def run_benchmark(config: DictConfig | Sequence[str]) -> ShortSummary | StudyRes
     with world.aborter.listening(), restoring_stores():
         try:
             parse = parse_composed if isinstance(config, DictConfig) else parse_command
-            return _perform(world.first(lambda: parse(config)), world)  # type: ignore[arg-type]
+            return _perform(world.on_rank_0(lambda: parse(config)), world)  # type: ignore[arg-type]
         except (ConfigError, DataError) as error:
             if not world.aborter.all_arrive():
                 world.fail(error)
@@ -44,7 +44,7 @@ def run_benchmark(config: DictConfig | Sequence[str]) -> ShortSummary | StudyRes
 def _perform(command: Command, world: World) -> ShortSummary | StudyResults | None:
     with output.holding_claims(world) as folders:
         perform(command, world)
-    return world.first(lambda: _record_in(folders[0])) if folders else None
+    return world.on_rank_0(lambda: _record_in(folders[0])) if folders else None
 
 
 def _record_in(folder: Path) -> ShortSummary | StudyResults | None:

@@ -29,7 +29,7 @@ def _perform(command: Command, world: World) -> int:
     config, watchdog = configs[0], world.watchdog
     if any((each.storage, each.credentials) != (config.storage, config.credentials) for each in configs):
         raise ConfigError("The storage's settings hold for a whole sweep, but its points differ in them.")
-    world.together(lambda: use_storage(config.storage, config.credentials))
+    world.on_every_rank(lambda: use_storage(config.storage, config.credentials))
     if plugins := command.plugin_sweep:
         from ..studies.search import search, submit
 
@@ -114,7 +114,7 @@ def _inspect(config: Config, world: World) -> int:
     workload = replace(config.workload, reader=replace(config.workload.reader, on_error="skip"))  # to list all damage
     index = splits.index_of(replace(config, workload=workload, data=folder), world)
     with world.watchdog.untimed("inspecting", index.root):
-        world.say("\n".join(world.first(lambda: inspect_dataset(index).lines())))
+        world.say("\n".join(world.on_rank_0(lambda: inspect_dataset(index).lines())))
         if not config.verify:
             return 0
         failures = failing_files(index, world)

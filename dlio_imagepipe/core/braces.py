@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from .errors import ConfigError
 
-MOST_NAMES = 1_000_000
+MAX_NAMES = 1_000_000
 _GROUP = re.compile(r"\{(\d{1,18}\.\.\d{1,18}|[^{},]*,[^{}]*)\}", re.ASCII)
 
 
@@ -21,8 +21,8 @@ def expand_braces(pattern: str) -> list[str]:
     """As bash does, but without steps, letter ranges or braces within braces."""
     parts = _GROUP.split(pattern)  # plain text and groups, in turns
     choices = [_choices(part) if place % 2 else ([part], 0) for place, part in enumerate(parts)]
-    if math.prod(len(values) for values, _ in choices) > MOST_NAMES:
-        raise ConfigError(f"{pattern} stands for more than {MOST_NAMES:,} files, the limit. Give their folder.")
+    if math.prod(len(values) for values, _ in choices) > MAX_NAMES:
+        raise ConfigError(f"{pattern} stands for more than {MAX_NAMES:,} files, the limit. Give their folder.")
     texts = ([str(value).zfill(width) for value in values] for values, width in choices)
     return list(map("".join, itertools.product(*texts)))
 

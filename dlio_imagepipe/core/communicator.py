@@ -77,7 +77,7 @@ class Communicator:
         self.barrier()
         return self._object_comm.gather(value) or []
 
-    def together(self, work: Callable[[], T]) -> T:
+    def on_every_rank(self, work: Callable[[], T]) -> T:
         """Run `work` on every rank, each keeping its own result. If any raises, all raise the lowest rank's error."""
         if self._comm is None:
             return work()
@@ -91,11 +91,11 @@ class Communicator:
             return result
         raise self._comm.bcast(failure, self._comm.allreduce(self.rank if failure else self.size, min))
 
-    def each(self, work: Callable[[], T]) -> list[T]:
-        result = self.together(work)
+    def all_gather(self, work: Callable[[], T]) -> list[T]:
+        result = self.on_every_rank(work)
         return self._comm.allgather(result) if self._comm else [result]
 
-    def first(self, work: Callable[[], T]) -> T:
+    def on_rank_0(self, work: Callable[[], T]) -> T:
         if self._comm is None:
             return work()
-        return self._object_comm.bcast(self.together(work if self.rank == 0 else lambda: None))
+        return self._object_comm.bcast(self.on_every_rank(work if self.rank == 0 else lambda: None))

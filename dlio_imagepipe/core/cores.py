@@ -39,7 +39,7 @@ def usable_cores() -> int:
 def core_budget(group: Group) -> float:
     """This rank's share: whole cores, so that threads do not outnumber them, or a fraction where ranks do."""
     host = platform.node()
-    ranks = enumerate(group.each(lambda: (host, _own_limits())))
+    ranks = enumerate(group.all_gather(lambda: (host, _own_limits())))
     local = {rank: limits for rank, (its_host, limits) in ranks if its_host == host}
     share = core_shares(list(local.values()))[list(local).index(group.rank)]
     return float(math.floor(share)) if share >= 1 else share

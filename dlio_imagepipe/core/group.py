@@ -17,13 +17,13 @@ class Group(Protocol):
     @property
     def size(self) -> int: ...
 
-    def each(self, work: Callable[[], T]) -> list[T]:
+    def all_gather(self, work: Callable[[], T]) -> list[T]:
         """Run `work` on every member and give all of them all results, which must be small.
 
         If it raises on one member, all raise that error.
         """
 
-    def first(self, work: Callable[[], T]) -> T:
+    def on_rank_0(self, work: Callable[[], T]) -> T:
         """Run `work` on rank 0 alone and give every member its result, or its error."""
 
 
@@ -33,17 +33,17 @@ class Solo:
     rank = 0
     size = 1
 
-    def each(self, work: Callable[[], T]) -> list[T]:
+    def all_gather(self, work: Callable[[], T]) -> list[T]:
         return [work()]
 
-    def first(self, work: Callable[[], T]) -> T:
+    def on_rank_0(self, work: Callable[[], T]) -> T:
         return work()
 
 
 SOLO = Solo()
 
 
-def collect_on_first(group: Group, items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[T]:
+def collect_on_rank_0(group: Group, items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[T]:
     """On rank 0, every member's items; on the others, none. They travel in rounds, so no other member holds many.
 
     Every member must exhaust the result. A group that has a `gather` sends the items to rank 0 alone.
@@ -63,8 +63,8 @@ def collect_on_first(group: Group, items: Iterable[T], size_of: Callable[[T], in
                 break
         return bool(message)
 
-    gather = getattr(group, "gather", lambda value: group.each(lambda: value))
-    while any(group.each(fill)):
+    gather = getattr(group, "gather", lambda value: group.all_gather(lambda: value))
+    while any(group.all_gather(fill)):
         messages = gather(message)
         if group.rank == 0:
             yield from (item for one in messages for item in one)

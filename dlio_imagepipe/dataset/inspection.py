@@ -10,17 +10,17 @@ from numpy.typing import NDArray
 
 from ..core import units
 from ..core.errors import DataError
-from ..core.group import SOLO, Group, collect_on_first
+from ..core.group import SOLO, Group, collect_on_rank_0
 from ..core.threads import in_threads
 from ..readers.image import PNG_SIGNATURE, decode_image, decode_own_kind
 from ..readers.layout import ArrayLayout, unit_samples
 from ..storage import open_file
 from ..storage.failures import message_of
-from .index.table import MOST_FILES_SIZED, Index, fixed_random_subset
+from .index.table import MAX_FILES_SIZED, Index, fixed_random_subset
 from .names import NumberedNames
 
-_MOST_FILES_OPENED = 256
-_MOST_LISTED = 5
+_MAX_FILES_OPENED = 256
+_MAX_LISTED = 5
 _MAX_FAILURES_SHARED = 100
 
 
@@ -65,7 +65,7 @@ class Inspection:
         if not isinstance(index.names, NumberedNames) or index.layouts is not None:
             return estimate or indexed
         # The index has the manifest's figure, which does not follow the files.
-        if index.touched_count > MOST_FILES_SIZED:
+        if index.touched_count > MAX_FILES_SIZED:
             return estimate or f"{indexed} when generated"
         now = units.size(sum(self.file_sizes))
         return now if estimate or now == indexed else f"{now}, but {indexed} when generated"
@@ -77,9 +77,9 @@ class Inspection:
 
 def inspect_dataset(index: Index) -> Inspection:
     """Of a large dataset only some files are looked at, so this takes about the same time for any size."""
-    sized = fixed_random_subset(index.touched_count, MOST_FILES_SIZED)
+    sized = fixed_random_subset(index.touched_count, MAX_FILES_SIZED)
     found = Inspection(index, list(index.touched_sizes(sized).values()))
-    for file in index.some_files(_MOST_FILES_OPENED):
+    for file in index.some_files(_MAX_FILES_OPENED):
         found.opened += 1
         try:
             _look_into(index, file, found)
@@ -105,9 +105,9 @@ def failing_files(index: Index, group: Group = SOLO) -> list[str]:
 
     mine = range(group.rank, index.file_count, group.size)
     threads = min(len(os.sched_getaffinity(0)), 8)
-    failed = collect_on_first(group, filter(None, in_threads(check, mine, threads)), lambda one: len(one[1]))
+    failed = collect_on_rank_0(group, filter(None, in_threads(check, mine, threads)), lambda one: len(one[1]))
     messages = [*index.damaged, *(message for _, message in sorted(failed))]
-    some = group.first(lambda: messages[:_MAX_FAILURES_SHARED])
+    some = group.on_rank_0(lambda: messages[:_MAX_FAILURES_SHARED])
     return some if group.rank else messages
 
 
@@ -148,9 +148,9 @@ def _commonest(counts: Counter[str], remark: str) -> str:
     if len(counts) <= 1:
         return "".join(value + remark for value in counts)
     listed = ", ".join(
-        f"{value} ({count:,} file{'s' * (count > 1)})" for value, count in counts.most_common(_MOST_LISTED)
+        f"{value} ({count:,} file{'s' * (count > 1)})" for value, count in counts.most_common(_MAX_LISTED)
     )
-    return listed + f" and {len(counts) - _MOST_LISTED:,} others" * (len(counts) > _MOST_LISTED) + remark
+    return listed + f" and {len(counts) - _MAX_LISTED:,} others" * (len(counts) > _MAX_LISTED) + remark
 
 
 def _spread(sizes: list[int]) -> str:
@@ -179,7 +179,7 @@ def _samples_in_words(index: Index) -> str:
 def _classes_in_words(index: Index) -> str:
     if not index.classes:
         return _labels_in_words(index)
-    names = ", ".join(index.classes[:_MOST_LISTED]) + ", ..." * (len(index.classes) > _MOST_LISTED)
+    names = ", ".join(index.classes[:_MAX_LISTED]) + ", ..." * (len(index.classes) > _MAX_LISTED)
     text = f"{len(index.classes):,} ({names})"
     if index.file_labels is not None and not index.reader.classes:
         labels = index.file_labels[: index.file_count]

@@ -16,7 +16,7 @@ from ..storage import storage_for
 from ..storage.base import Storage
 from ..transforms import Normalize, Resize, Transform
 
-_MOST_DEFAULT_READ_THREADS = 4096
+_MAX_DEFAULT_READ_THREADS = 4096
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class Job:
     def read_thread_count(self) -> int:
         """Readers mostly wait. 32 of them keep an H100 fed with small files when each open and read takes 5 ms."""
         each = max(min(24 + 8 * self.cores_per_accelerator, 128), self.storage.least_read_threads)
-        return self.read_threads or min(each * self.accelerators, _MOST_DEFAULT_READ_THREADS)
+        return self.read_threads or min(each * self.accelerators, _MAX_DEFAULT_READ_THREADS)
 
     @property
     def queue_batches(self) -> int:

@@ -29,14 +29,14 @@ with needs_package("tf_native", "tensorflow", "pip install tensorflow"):
     from ..core.tf_library import CPU, as_numpy, check_dtype, native_ops, refuse_inherited_runtime, runtime_is_inherited
 
 _CALL_BYTES = 256 << 10
-_MOST_STEPS_IN_A_CALL = 16
+_MAX_STEPS_IN_A_CALL = 16
 _DEVICE_BATCHES = 2
 _HELD_BY_TENSORFLOW = 5  # host buffers in its prefetch queue, its copies and the step
 
 
 class TfNativeStream(NativeStream):
     def __init__(self, loader: "TfNativeLoader", cursor: _engine.ShardCursor, epoch: int, start_step: int) -> None:
-        job, together = loader.job, loader.steps_together
+        job, together = loader.job, loader.steps_per_call
         first_call, self._steps_to_drop = divmod(start_step, together)
         super().__init__(loader, cursor.stream_at(epoch, first_call))
         self._cursor = cursor
@@ -63,7 +63,7 @@ class TfNativeStream(NativeStream):
             return native_ops().dlio_imagepipe_next_batch(self._cursor.handle, self._epoch, call, dtype=self._dtype)
 
     def ready(self) -> int:
-        return min(len(self._batches) + super().ready() * self._loader.steps_together, self._steps_left)
+        return min(len(self._batches) + super().ready() * self._loader.steps_per_call, self._steps_left)
 
     def close(self) -> None:
         self._steps_left = 0
@@ -73,7 +73,7 @@ class TfNativeStream(NativeStream):
     def _split_next_output(self) -> None:
         data, labels, ids = map(as_numpy, self.next_tensors())
         size = self._loader.job.batch_size
-        for step in range(self._steps_to_drop, self._loader.steps_together):
+        for step in range(self._steps_to_drop, self._loader.steps_per_call):
             part = slice(step * size, (step + 1) * size)
             self._batches.append(Batch(data[part], labels[part], ids[part]))
         self._steps_to_drop = 0
@@ -102,7 +102,7 @@ class TfNativeLoader(NativeLoader):
 
     @property
     def route(self) -> str:
-        together = f", {self.steps_together} small batches a call" if self.steps_together > 1 else ""
+        together = f", {self.steps_per_call} small batches a call" if self.steps_per_call > 1 else ""
         return f"TensorFlow op{together}; {super().route}"
 
     def prepare(self) -> None:
@@ -206,7 +206,7 @@ def _steps_in_one_call(job: Job, spec: SampleSpec) -> int:
     if job.access == "random" or job.prefetch or not job.decode or None in spec.shape:
         return 1
     batch_bytes = job.batch_size * math.prod(side or 1 for side in spec.shape) * spec.dtype.itemsize
-    return min(max(_CALL_BYTES // batch_bytes, 1), _MOST_STEPS_IN_A_CALL)
+    return min(max(_CALL_BYTES // batch_bytes, 1), _MAX_STEPS_IN_A_CALL)
 
 
 def gpu_names() -> list[str]:

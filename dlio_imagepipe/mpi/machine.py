@@ -19,7 +19,7 @@ def memory_bytes() -> int:
 
 def memory_of_host(world: World) -> int:
     """Ranks may share one limit, or have one each."""
-    limits = dict(world.host.each(lambda: (memory_limit(own_groups(), MOUNTS)[0], memory_bytes())))
+    limits = dict(world.host.all_gather(lambda: (memory_limit(own_groups(), MOUNTS)[0], memory_bytes())))
     return min(sum(limits.values()), installed_memory_bytes())
 
 
@@ -33,7 +33,7 @@ def host_facts(world: World) -> dict[str, str | int | None]:
     return {
         "name": socket.gethostname(),
         "cpu_count": os.cpu_count(),
-        "allowed_cores": len(set().union(*world.host.each(lambda: os.sched_getaffinity(0)))),
+        "allowed_cores": len(set().union(*world.host.all_gather(lambda: os.sched_getaffinity(0)))),
         "memory_bytes": installed_memory_bytes(),
         "usable_memory_bytes": memory_of_host(world),
         "kernel": platform.release(),

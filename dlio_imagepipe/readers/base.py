@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import ConfigError
-from .layout import Layout, OpaqueLayout, Words
+from .layout import Int64s, Layout, OpaqueLayout
 
 Compression = Literal[
     "none", "gzip", "lzf", "lz4", "zstd", "snappy", "blosc", "bitshuffle", "bitshuffle_lz4", "bitshuffle_zstd",
@@ -130,10 +130,10 @@ class Reader(ABC):
 
     # How the engine reads a one-sample file that has no layout in the index. With an `engine_parser`, which names a
     # parser in native/engine/fetch.h, it needs no Python. Otherwise Python reads the sample with `open`, or, if the
-    # format is `described_when_due`, finds it with `describe` for the engine to read. With both, `describe` gets only
+    # format is `described_lazily`, finds it with `describe` for the engine to read. With both, `describe` gets only
     # the files that the parser does not know.
     engine_parser: ClassVar[str | None] = None
-    described_when_due: ClassVar[bool] = False
+    described_lazily: ClassVar[bool] = False
     # The parser fetches a small file whole, in one read, unless the file holds much else.
     sample_fills_file: bool = True
 
@@ -170,10 +170,10 @@ class Reader(ABC):
     @property
     def engine_parses(self) -> bool:
         """Whether the engine reads any one-sample file with neither a layout nor Python."""
-        return self.engine_parser is not None and not self.described_when_due
+        return self.engine_parser is not None and not self.described_lazily
 
     @property
-    def holds_arrays(self) -> bool:
+    def has_shape_features(self) -> bool:
         """Whether a TFRecord has its array's type and shape in KEY/dtype and KEY/shape. The engine asks any format."""
         return False
 
@@ -214,7 +214,7 @@ class Reader(ABC):
         return self.describe(path)
 
     @abstractmethod
-    def open(self, path: str, opener: Opener, layout: Words | None) -> AbstractContextManager[ReadSamples]:
+    def open(self, path: str, opener: Opener, layout: Int64s | None) -> AbstractContextManager[ReadSamples]:
         """Read a file with the format's usual library, on one thread. `layout` is None for a one-sample file."""
 
     def write(

@@ -20,7 +20,7 @@ _METADATA = re.compile(
     r"(b?box(es)?|[xy]m(in|ax)|(height|width|channel|size|shape|length|id|name|filename|path|timestamp)s?"
     r"|index|indices|idx|class|classes|format|colorspace|sha256|split)"
 )
-_MOST_LISTED = 40
+_MAX_LISTED = 40
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ def _words(name: str) -> list[str]:
 
 def listed(names: Iterable[str]) -> str:
     ordered = sorted(names)
-    rest = f" and {len(ordered) - _MOST_LISTED:,} more" if len(ordered) > _MOST_LISTED else ""
-    return ", ".join(ordered[:_MOST_LISTED]) + rest or "nothing"
+    rest = f" and {len(ordered) - _MAX_LISTED:,} more" if len(ordered) > _MAX_LISTED else ""
+    return ", ".join(ordered[:_MAX_LISTED]) + rest or "nothing"
 
 
 def _last_words(name: str) -> set[str]:

@@ -13,7 +13,7 @@ from ..storage.failures import BadFile, damaged, reading
 from .base import IMAGE_SPEC, Description, Opener, Reader, ReadOptions, ReadSamples, Samples, SampleSpec
 from .image_framing import JPEG_SIGNATURE, PNG_SIGNATURE, with_extra_png_row, without_metadata
 from .image_losses import file_losses
-from .layout import OpaqueLayout, Words
+from .layout import Int64s, OpaqueLayout
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -42,7 +42,7 @@ class ImageReader(Reader):
         return file_losses(paths)
 
     @contextmanager
-    def open(self, path: str, opener: Opener, layout: Words | None) -> Iterator[ReadSamples]:
+    def open(self, path: str, opener: Opener, layout: Int64s | None) -> Iterator[ReadSamples]:
         def read(first: int, count: int) -> Samples:
             with reading(path), opener(path) as file:
                 return Samples([file.read()])

@@ -18,7 +18,7 @@ from ..storage.failures import BadFile, check_extent, check_one_sample, damaged,
 from .arrays import raw_bytes
 from .base import IMAGE_SPEC, Description, Opener, Reader, ReadSamples, Samples, SampleSpec, WriteOptions
 from .image import PNG_SIGNATURE, is_image
-from .layout import ArrayLayout, Layout, RecordLayout, Words, record_borders
+from .layout import ArrayLayout, Int64s, Layout, RecordLayout, record_borders
 
 _MEGATRON_START = b"MMIDIDX\0\0" + (1).to_bytes(8, "little")  # with the version
 _MEGATRON_HEADER = struct.Struct("<17sBQQ")  # then the type's code, and the numbers of sequences and document borders
@@ -29,15 +29,15 @@ _MEGATRON_TYPES = dict(enumerate(map(np.dtype, ("u1", "i1", "<i2", "<i4", "<i8",
 class _Table:
     """What the side files say, in bytes."""
 
-    offsets: Words
-    sizes: Words
+    offsets: Int64s
+    sizes: Int64s
     dtype: np.dtype
     details: dict[str, str]
 
 
 class _IndexedReader(Reader):
     reads_urls = True
-    described_when_due = True
+    described_lazily = True
     library = "NumPy"
     photo_encoding = "JPEG"
     stores_labels = False
@@ -68,7 +68,7 @@ class _IndexedReader(Reader):
         return Description(layout, spec, details=table.details, side_files=beside, warning=warning)
 
     @contextmanager
-    def open(self, path: str, opener: Opener, layout: Words | None) -> Iterator[ReadSamples]:
+    def open(self, path: str, opener: Opener, layout: Int64s | None) -> Iterator[ReadSamples]:
         def read(first: int, count: int) -> Samples:
             assert layout is not None and spec is not None
             borders = record_borders(layout, first, count)
@@ -177,7 +177,7 @@ def _read_side_file(path: str) -> bytes:
         raise BadFile(f"has no {os.path.basename(path)} beside it, which tells where its samples lie.") from None
 
 
-def _checked_borders(table: _Table, file_bytes: int) -> tuple[Words, str | None]:
+def _checked_borders(table: _Table, file_bytes: int) -> tuple[Int64s, str | None]:
     """Where each sample starts and the last one ends, and a warning.
 
     The formats have no checksum, but offsets and sizes say the same thing twice, so damage to either shows.
@@ -204,7 +204,7 @@ def _checked_borders(table: _Table, file_bytes: int) -> tuple[Words, str | None]
     return borders, warning
 
 
-def _array_layout(borders: Words, dtype: np.dtype) -> tuple[Layout, SampleSpec]:
+def _array_layout(borders: Int64s, dtype: np.dtype) -> tuple[Layout, SampleSpec]:
     """Samples of one length are an array, whose layout takes a few words however many they are."""
     count = len(borders) - 1
     if not count or np.diff(borders, 2).any():

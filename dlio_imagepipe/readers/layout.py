@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ..core.errors import ConfigError
 
-Words = NDArray[np.int64]
+Int64s = NDArray[np.int64]
 
 # A unit is the run of samples that sequential access reads at once. Its bounds affect the sample order, so they are
 # not settings.
@@ -74,7 +74,7 @@ class ArrayLayout:
     shape: tuple[int, ...]
     sample_axis: int | None  # not negative; None: the whole array is one sample
     chunk_shape: tuple[int, ...]
-    chunks: Words  # (offset, stored bytes, mask of skipped filters) in row-major grid order; 0 bytes: never written
+    chunks: Int64s  # (offset, stored bytes, mask of skipped filters) in row-major grid order; 0 bytes: never written
     filters: tuple[int, ...] = ()  # in the order in which they were applied
     transposed: bool = False
     header_bytes: int = 0  # bytes before the elements in a decoded chunk: the NPY header of a ZIP member
@@ -92,7 +92,7 @@ class ArrayLayout:
         shape = tuple(side for axis, side in enumerate(self.shape) if axis != self.sample_axis)
         return shape[::-1] if self.transposed else shape
 
-    def words(self) -> Words:
+    def words(self) -> Int64s:
         sliceable = self.sample_axis == 0 and not self.filters and self.crc32 is None and not self.by_library
         together = 1 if sliceable or self.sample_axis is None else self.chunk_shape[self.sample_axis]
         sample_bytes = math.prod(self.sample_shape) * self.dtype.itemsize
@@ -119,7 +119,7 @@ class LinkedArray:
     stamp: int  # the file's `Status.stamp`
     layout: ArrayLayout
 
-    def words(self) -> Words:
+    def words(self) -> Int64s:
         name = os.fsencode(self.path)
         padded = np.frombuffer(name + bytes(-len(name) % 8), np.int64)
         return np.concatenate([np.array([self.stamp, len(name)], np.int64), padded, self.layout.words()])
@@ -151,7 +151,7 @@ class LinkedLayout:
     def arrays(self) -> list[LinkedArray]:
         return list(dict.fromkeys(part.array for part in self.parts))
 
-    def words(self) -> Words:
+    def words(self) -> Int64s:
         arrays = {array: array.words() for array in self.arrays}
         starts = dict(zip(arrays, itertools.accumulate(map(len, arrays.values()), initial=0), strict=False))
         sample_bytes = math.prod(self.sample_shape) * self.dtype.itemsize
@@ -197,7 +197,7 @@ class RecordLayout:
     def count(self) -> int:
         return np.size(self.offsets) - (self.sizes is None)
 
-    def words(self) -> Words:
+    def words(self) -> Int64s:
         offsets = np.asarray(self.offsets, np.int64)
         if self.sizes is None:
             ranges, fetched_bytes = [offsets], offsets[-1] - offsets[0]
@@ -210,7 +210,7 @@ class RecordLayout:
         return np.concatenate([head, *ranges, np.array(self._content_words(), np.int64)])
 
     @classmethod
-    def from_words(cls, words: Words) -> "RecordLayout":
+    def from_words(cls, words: Int64s) -> "RecordLayout":
         """Only of a layout that has sizes and no framing."""
         end = _BODY + 2 + 2 * words[_COUNT]
         offsets, sizes = words[_BODY + 2 : end].reshape(2, -1)
@@ -238,13 +238,13 @@ class RecordLayout:
 class GzipRecordLayout:
     """TFRecord frames in a gzip file."""
 
-    offsets: Words  # in the inflated bytes: of each frame, and then of the end
+    offsets: Int64s  # in the inflated bytes: of each frame, and then of the end
 
     @property
     def count(self) -> int:
         return len(self.offsets) - 1
 
-    def words(self) -> Words:
+    def words(self) -> Int64s:
         sample_bytes = int(self.offsets[-1]) // max(self.count, 1)
         together = min(self.count, _GZIP_UNIT_BYTES // max(sample_bytes, 1))
         header = _header(_GZIP_RECORDS, self.count, together, sample_bytes, False)
@@ -267,7 +267,7 @@ class GroupLayout:
     def stored_bytes(self) -> int:
         return sum(size for ranges in self.ranges for _, size in ranges)
 
-    def words(self) -> Words:
+    def words(self) -> Int64s:
         sample_bytes = max(self.stored_bytes // max(self.count, 1), self.decoded_sample_bytes, 1)
         wanted = min(_UNIT_BYTES // sample_bytes, _UNIT_SAMPLES)
         starts, units = [0, *itertools.accumulate(self.counts)], [0]
@@ -290,7 +290,7 @@ class OpaqueLayout:
     together: int = 1  # how many consecutive samples cost no more to read than one
     labels_checksum: int = 0  # for a reader whose labels can change while the file itself does not
 
-    def words(self) -> Words:
+    def words(self) -> Int64s:
         header = _header(_OPAQUE, self.count, self.together, self.sample_bytes, True)
         return np.array([*header, self.labels_checksum], np.int64)
 
@@ -298,25 +298,25 @@ class OpaqueLayout:
 Layout = ArrayLayout | LinkedLayout | RecordLayout | GzipRecordLayout | GroupLayout | OpaqueLayout
 
 
-def record_offsets(words: Words) -> Words | None:
+def record_offsets(words: Int64s) -> Int64s | None:
     """Where each TFRecord frame starts, and where the last one ends. None unless the frames lie back to back."""
     if words[_KIND] != _RECORDS or words[_BODY] != Framing.TFRECORD or words[_BODY + 1]:
         return None
     return words[_BODY + 2 : _BODY + 3 + words[_COUNT]]
 
 
-def is_array(words: Words) -> bool:
+def is_array(words: Int64s) -> bool:
     return bool(words[_KIND] == _ARRAY)
 
 
-def record_borders(words: Words, first: int, count: int) -> Words:
+def record_borders(words: Int64s, first: int, count: int) -> Int64s:
     """Where these samples start, and where the last one ends. They lie back to back; in an array, from byte 0 on."""
     if words[_KIND] == _ARRAY:
         return np.arange(first, first + count + 1) * words[_SAMPLE_BYTES]
     return np.asarray(words[_BODY + 2 + first :][: count + 1])
 
 
-def reader_words(words: Words) -> Words | None:
+def reader_words(words: Int64s) -> Int64s | None:
     """An array layout's `reader_words`, which other words may follow. None for another kind of layout."""
     if words[_KIND] != _ARRAY:
         return None
@@ -326,36 +326,36 @@ def reader_words(words: Words) -> Words | None:
     return sides[2 * axes + 3 * np.prod(-(-shape // chunk_shape)) :]
 
 
-def labels_checksum(words: Words) -> int:
+def labels_checksum(words: Int64s) -> int:
     return int(words[_BODY]) if words[_KIND] in (_OPAQUE, _LINKED) else 0
 
 
-def sample_count(words: Words) -> int:
+def sample_count(words: Int64s) -> int:
     return int(words[_COUNT])
 
 
-def unit_samples(words: Words) -> int:
+def unit_samples(words: Int64s) -> int:
     """How many consecutive samples are best read at once."""
     return int(words[_UNIT])
 
 
-def group_unit(words: Words | None) -> tuple[int, int] | None:
+def group_unit(words: Int64s | None) -> tuple[int, int] | None:
     """The samples and the bytes of the largest unit, if the file has row groups."""
     if words is None or words[_KIND] != _GROUPS:
         return None
     return int(words[_UNIT]), int(words[_UNIT] * words[_SAMPLE_BYTES])
 
 
-def family(words: Words) -> tuple[int, int, int]:
+def family(words: Int64s) -> tuple[int, int, int]:
     """Layouts of one family have the same length, and get the same answer from `needs_library`."""
     return len(words), int(words[_KIND]), int(words[_BY_LIBRARY])
 
 
-def have_byte_ranges(words: Words, starts: Words) -> bool:
+def have_byte_ranges(words: Int64s, starts: Int64s) -> bool:
     """Whether, in all the layouts that begin at `starts`, plain reads of known ranges fetch the samples."""
     return not np.isin(words[starts + _KIND], (_OPAQUE, _GZIP_RECORDS)).any()
 
 
-def needs_library(words: Words, starts: Words, *, decode: bool) -> bool:
+def needs_library(words: Int64s, starts: Int64s, *, decode: bool) -> bool:
     """Whether any of the layouts that begin at `starts` is beyond the engine: to decode, or even to fetch."""
     return bool(np.any(words[starts + _BY_LIBRARY] if decode else words[starts + _KIND] == _OPAQUE))

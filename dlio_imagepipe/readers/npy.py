@@ -13,7 +13,7 @@ from ..storage.failures import BadFile, check_one_sample, damaged, reading
 from . import npy_stream
 from .arrays import SampledArray, has_dlio_name
 from .base import Description, Findings, Opener, Reader, ReadSamples, Samples, WriteOptions
-from .layout import Words
+from .layout import Int64s
 
 
 class NpyReader(Reader):
@@ -46,7 +46,7 @@ class NpyReader(Reader):
         return Description(layout, array.spec, details={"order": "Fortran" if header.fortran_order else "C"})
 
     @contextmanager
-    def open(self, path: str, opener: Opener, layout: Words | None) -> Iterator[ReadSamples]:
+    def open(self, path: str, opener: Opener, layout: Int64s | None) -> Iterator[ReadSamples]:
         def read(first: int, count: int) -> Samples:
             with reading(path):
                 return Samples(npy_stream.read_range(file, header.size, header, array, first, count))

@@ -13,7 +13,7 @@ from ..storage.failures import check_extent, check_one_sample, reading
 from . import choice, npy_stream
 from .arrays import SampledArray, as_labels, entry_of, has_dlio_name, non_numeric
 from .base import Description, Findings, Opener, Reader, ReadSamples, Samples, WriteOptions
-from .layout import ArrayLayout, Filter, Words
+from .layout import ArrayLayout, Filter, Int64s
 from .npz_archive import LIBRARY_ERRORS, LOCAL_SIGNATURE, Archive, Member, write_archive
 
 _LABEL_BYTES = 1 << 10  # more than this beside a sample is taken for other arrays
@@ -48,7 +48,7 @@ class NpzReader(Reader):
             return Description(self._layout(archive, member, array), array.spec, labels, details=details)
 
     @contextmanager
-    def open(self, path: str, opener: Opener, layout: Words | None) -> Iterator[ReadSamples]:
+    def open(self, path: str, opener: Opener, layout: Int64s | None) -> Iterator[ReadSamples]:
         def read(first: int, count: int) -> Samples:
             with reading(path, *LIBRARY_ERRORS):
                 if self._is_read_whole(member, array):

@@ -14,10 +14,10 @@ from .summary import SCHEMA_VERSION
 
 _STANDARD_ERRORS = 3
 _LEAST_NOISE = math.log(1.01)
-_MOST_NOISE_OF_A_RATE = math.log(2)  # or erratic epochs would excuse any fall
+_MAX_NOISE_OF_A_RATE = math.log(2)  # or erratic epochs would excuse any fall
 # Threads wait for a core for milliseconds, whatever the storage does.
 _LEAST_SECONDS = {"p50": 0.0005, "p99": 0.01, STALL: 0.05}
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 
 class Tolerances(NamedTuple):
@@ -127,7 +127,7 @@ def _figures(point: str, old: Measured, new: Measured, tolerances: Tolerances) -
 
 def _change(point: str, figure: str, method: str, old: Series, new: Series, tolerance: float) -> Change:
     rose, spread, least = new.value > old.value, noise(old.samples, new.samples), _least_seconds(figure)
-    spread = spread if least else min(spread, _MOST_NOISE_OF_A_RATE)
+    spread = spread if least else min(spread, _MAX_NOISE_OF_A_RATE)
     if least and not rose:  # A time cannot fall by over 100%, so a fall counts from the same factor as a rise.
         tolerance = 100 * tolerance / (100 + tolerance)
     limit = max(100 * abs(math.expm1(spread if rose else -spread)), tolerance, 100 * least / (old.value or 1))
@@ -186,5 +186,5 @@ def _title(outcome: Outcome) -> str:
 
 
 def _at(points: Sequence[str]) -> str:
-    more = f"; and {len(points) - _MOST_NAMED:,} more" if points[_MOST_NAMED:] else ""
-    return f" ({'; '.join(points[:_MOST_NAMED])}{more})" if any(points) else ""
+    more = f"; and {len(points) - _MAX_NAMED:,} more" if points[_MAX_NAMED:] else ""
+    return f" ({'; '.join(points[:_MAX_NAMED])}{more})" if any(points) else ""

@@ -11,7 +11,7 @@ from .study_results import EFFICIENCY, RATE, Point, Ranking, main_figure
 
 _LEVEL = 0.01  # a smaller difference is never called one, however steady the runs
 _STUDENT_95 = {2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 6: 2.45, 8: 2.31, 10: 2.23, 15: 2.13, 30: 2.04}
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 _USABLE = ("complete", "unfinished")  # the latter has finished runs, but fewer than were asked for
 
 
@@ -114,8 +114,8 @@ def _ties(best: Point, ties: list[Point], figure: str) -> list[str]:
     spread = best.spread_percent(figure)
     found = [] if spread is None else [f"Its runs spread over {spread:.1f}% of their median."]
     if ties:
-        more = f"; and {len(ties) - _MOST_NAMED} more" if len(ties) > _MOST_NAMED else ""
-        found.append(f"Within the noise of it: {'; '.join(label(tie.settings) for tie in ties[:_MOST_NAMED])}{more}.")
+        more = f"; and {len(ties) - _MAX_NAMED} more" if len(ties) > _MAX_NAMED else ""
+        found.append(f"Within the noise of it: {'; '.join(label(tie.settings) for tie in ties[:_MAX_NAMED])}{more}.")
         thrifty = max([best, *ties], key=lambda point: point.median(EFFICIENCY) or 0)
         if thrifty is not best:
             found.append(f"Of these, {label(thrifty.settings)} needs the least CPU.")

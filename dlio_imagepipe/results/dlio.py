@@ -15,8 +15,8 @@ from .folder import LOG, unwritable, write_json
 from .rank import RankRecord
 from .summary import CheckpointRead, CheckpointWrite, Pass, ShortSummary, Summary
 
-_MOST_STEPS_LISTED = 50_000
-_MOST_MEMORY_LISTINGS = 1000
+_MAX_STEPS_LISTED = 50_000
+_MAX_MEMORY_LISTINGS = 1000
 _HOST_KEYS = ("hostname", "host_processor_name", "host_cpuinfo", "host_meminfo")
 
 # Sites' scripts match these labels exactly. Each has a key of `metric`, with {} for mean or stdev, and its decimals.
@@ -121,7 +121,7 @@ class RankFiles:
         self._rank, self._memory_gb = rank, memory_bytes / 2**30
         self._output: dict[str, dict[str, Any]] = {}
         self._stats: dict[str, dict[str, Any]] = {}
-        self.steps_wanted = _MOST_STEPS_LISTED
+        self.steps_wanted = _MAX_STEPS_LISTED
 
     def add(self, record: RankRecord, epoch: int, *, training: bool) -> None:
         times, began = record.step_times()[: self.steps_wanted], record.began
@@ -136,7 +136,7 @@ class RankFiles:
             "throughput": record.samples / record.wall,
         }.items():
             output.setdefault(key, {})[block] = value
-        if epoch <= _MOST_MEMORY_LISTINGS:
+        if epoch <= _MAX_MEMORY_LISTINGS:
             output["host_meminfo"] = proc_listing("meminfo")
         span = {"start": timestamp(began), "end": timestamp(began + record.wall), "duration": f"{record.wall:.2f}"}
         self._stats.setdefault(str(epoch), dict(span))[block] = span

@@ -27,10 +27,10 @@ from .summary import (
     Skipped,
     Summary,
 )
-from .totals import MOST_SKIPPED_LISTED, Totals
+from .totals import MAX_SKIPPED_LISTED, Totals
 from .verdict import judge
 
-_MOST_RANKS_LISTED = 256
+_MAX_RANKS_LISTED = 256
 _READS_ALL = 0.9  # a short epoch's samples may be this much smaller than the mean by chance
 
 
@@ -70,7 +70,7 @@ def add_pass(
     )
     (summary.per_epoch if training else summary.per_eval).append(entry)
     skipped = [*summary.skipped, *(Skipped(int(sample_id), reason) for sample_id, reason in done.skipped)]
-    summary.skipped = list(dict.fromkeys(skipped))[:MOST_SKIPPED_LISTED]
+    summary.skipped = list(dict.fromkeys(skipped))[:MAX_SKIPPED_LISTED]
     return entry
 
 
@@ -189,8 +189,8 @@ def _ranks(epochs: Totals) -> list[Rank]:
     """Of a large job, the ranks that waited most, and as many spread evenly over the rest."""
     ranks, hosts = epochs.ranks, epochs.host_of_rank
     listed = np.argsort(-ranks.wait, kind="stable")
-    if len(listed) > _MOST_RANKS_LISTED:
-        half = _MOST_RANKS_LISTED // 2
+    if len(listed) > _MAX_RANKS_LISTED:
+        half = _MAX_RANKS_LISTED // 2
         listed = np.concatenate([listed[:half], listed[np.linspace(half, len(listed) - 1, half).round().astype(int)]])
     return [
         Rank(

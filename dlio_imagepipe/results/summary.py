@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from ..storage.base import Witness
 
 SCHEMA_VERSION = 1
-MOST_SKIPPED_PERCENT = 5  # beyond it, a run has measured another dataset than the one that it names
+MAX_SKIPPED_PERCENT = 5  # beyond it, a run has measured another dataset than the one that it names
 TIME_PARTS = ("compute", "wait", "barrier", "checkpoint", "other")
 
 
@@ -120,7 +120,7 @@ class Result(TimeParts):
 
     @property
     def skipped_much(self) -> bool:
-        return (self.skipped_percent or 0) > MOST_SKIPPED_PERCENT
+        return (self.skipped_percent or 0) > MAX_SKIPPED_PERCENT
 
     @property
     def shows_running_time(self) -> bool:

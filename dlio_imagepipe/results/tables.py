@@ -25,7 +25,7 @@ from .study_results import (
 from .summary import Host, Pass
 from .wording import fetched_range, per_second, percent
 
-_MOST_HOSTS = 32
+_MAX_HOSTS = 32
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
@@ -59,7 +59,7 @@ def of_passes(passes: Sequence[Pass]) -> list[Column]:
 
 
 def of_hosts(hosts: Sequence[Host]) -> list[Column]:
-    shown = sorted(hosts, key=lambda host: -(host.wait_seconds or 0))[:_MOST_HOSTS]
+    shown = sorted(hosts, key=lambda host: -(host.wait_seconds or 0))[:_MAX_HOSTS]
     heading = "host" if len(shown) == len(hosts) else f"the {len(shown)} hosts that waited most"
     return [
         *column(heading, (host.name for host in shown)),

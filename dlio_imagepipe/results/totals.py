@@ -12,7 +12,7 @@ from . import histogram, timeline
 from .rank import COLUMNS, RankRecord, as_table
 from .summary import Requests
 
-MOST_SKIPPED_LISTED = 1000
+MAX_SKIPPED_LISTED = 1000
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def collect(world: World, record: RankRecord, epoch: int) -> Totals:
     scalars = np.array([*divmod(record.digest, 2**32), tally.skipped_count], np.int64)
     counts = world.sum(np.concatenate([scalars, record.waits, *latencies], dtype=np.int64))
     high, low, skipped_count = counts[: len(scalars)].tolist()
-    skipped = world.gather(tally.skipped[: -(-MOST_SKIPPED_LISTED // world.size)]) if skipped_count else []
+    skipped = world.gather(tally.skipped[: -(-MAX_SKIPPED_LISTED // world.size)]) if skipped_count else []
     return Totals(
         steps=record.steps,
         ranks=as_table(world.rows(record.row())),

@@ -14,7 +14,7 @@ from ..results.measured import Outcome, key_of, outcome_of, read_outcome
 from ..results.sources import find_sources
 
 _REGRESSED = 4
-_MOST_ROWS = 40  # beyond them, the terminal shows only what changed
+_MAX_ROWS = 40  # beyond them, the terminal shows only what changed
 
 
 class Baseline:
@@ -26,7 +26,7 @@ class Baseline:
         self._earlier: Outcome | None = None
         self._changes: Changes | None = None
         if config.baseline:
-            world.first(lambda: self._read(kind))
+            world.on_rank_0(lambda: self._read(kind))
         elif config.fail_on_regression and kind:
             raise ConfigError("fail_on_regression=true needs an earlier result: baseline=FOLDER.")
 
@@ -44,15 +44,15 @@ class Baseline:
                         "give the folder of one run to compare one run with."
                     )
 
-        self._world.first(check)
+        self._world.on_rank_0(check)
 
     def compare(self, sources: Sequence[Path], folder: Path) -> None:
         """Writes comparison.json into `folder`, before its report."""
-        self._world.first(lambda: self._compare(sources, folder))
+        self._world.on_rank_0(lambda: self._compare(sources, folder))
 
     def judge(self) -> int:
         """Prints the comparison, and returns the exit status."""
-        return self._world.first(self._judge)
+        return self._world.on_rank_0(self._judge)
 
     def _read(self, kind: str | None) -> None:
         name, workflow = f"baseline={self._config.baseline}", self._config.workload.workflow
@@ -109,7 +109,7 @@ class Baseline:
     def _judge(self) -> int:
         if not (changes := self._changes):
             return 0
-        table = tables.as_lines(changes.table(only_changed=len(changes.figures) > _MOST_ROWS))
+        table = tables.as_lines(changes.table(only_changed=len(changes.figures) > _MAX_ROWS))
         self._world.say("\n".join(["", *table, ""] if table else [""]))
         self._world.say(changes.headline, "bold red" if changes.regressed else "bold green")
         self._world.say("\n".join([*changes.sentences(), ""]))

@@ -68,7 +68,7 @@ def check(config: Config) -> None:
 def diagnose(config: Config, world: World) -> int:
     check(config)
     with Study("diagnose", config, world).running() as study:
-        index, host_ranks = index_of(config, world), max(world.each(lambda: world.host.size))
+        index, host_ranks = index_of(config, world), max(world.all_gather(lambda: world.host.size))
         trials = passes_of(config, index.root, index.stored_bytes, index.sample_count, cache_room(world), host_ranks)
         study.add(trials)
         study.measure(trials)

@@ -70,7 +70,7 @@ def dry_run(points: Sequence[Point], config: Config, world: World) -> int:
                 refusals.append(f"{comparison.label(point.swept)}: {error}")
     if not rows:
         raise ConfigError(f"No point of the sweep can run. The first: {refusals[0]}")
-    return world.first(lambda: _tell(config, rows, refusals, size, world))
+    return world.on_rank_0(lambda: _tell(config, rows, refusals, size, world))
 
 
 def _job_size(config: Config, world: World) -> JobSize:
@@ -80,10 +80,13 @@ def _job_size(config: Config, world: World) -> JobSize:
         raise ConfigError(
             f"plan.hosts={plan.hosts} is more than the job's {units.count(ranks, 'rank')}. Set plan.ranks."
         )
-    hosts, memory = plan.hosts or min(hosts, ranks), sum(world.each(lambda: memory * (world.host.rank == 0))) // hosts
+    hosts, memory = (
+        plan.hosts or min(hosts, ranks),
+        sum(world.all_gather(lambda: memory * (world.host.rank == 0))) // hosts,
+    )
     cores = world.host.total(core_budget(world.host)) * hosts / ranks
     cores = max(cores, 1) if plan.hosts else cores  # other hosts have a core for each rank, whatever this one has
-    return world.first(lambda: JobSize(ranks, hosts, round((plan.host_memory_GB or 0) * 2**30) or memory, cores))
+    return world.on_rank_0(lambda: JobSize(ranks, hosts, round((plan.host_memory_GB or 0) * 2**30) or memory, cores))
 
 
 def _rows_of(swept: dict[str, str], config: Config, planner: Planner) -> Iterator[Row]:

@@ -133,7 +133,7 @@ class Planner:
             assert recipe
             key: object = recipe, dataset.data_folder
             if key not in self._known:
-                self._known[key] = self._world.first(lambda: self._unwritten(recipe, config))
+                self._known[key] = self._world.on_rank_0(lambda: self._unwritten(recipe, config))
             return self._known[key]
         splits: list[Split] = splits_of(workflow) if config.task != "generate" else ["train"]
         key = root, repr(dataset), config.workload.reader.on_error, config.workload.reader.cache, *splits
@@ -145,7 +145,7 @@ class Planner:
     def _find(self, config: Config, recipe: Recipe | None) -> str | None:
         """The folder of the dataset, or None if it has yet to be generated."""
         if recipe and config.workload.workflow.generate_data:
-            return self._world.first(lambda: ensure.find_dataset(recipe, config.workload.dataset.data_folder))
+            return self._world.on_rank_0(lambda: ensure.find_dataset(recipe, config.workload.dataset.data_folder))
         sized = with_settings(config, dataset={"num_files_train": recipe.num_files_train}) if recipe else config
         try:
             return data.locate(sized, self._world, may_generate=False)
@@ -213,7 +213,7 @@ class Planner:
     def _add_checkpoints(self, needs: Needs, config: Config) -> None:
         settings, training, size = config.workload.checkpoint, config.workload.workflow.train, self.size
         plan, folder = plan_for(config.workload.model, settings, size.ranks), absolute(settings.checkpoint_folder)
-        writer = self._world.together(lambda: writer_for(settings, storage_for(folder)))
+        writer = self._world.on_every_rank(lambda: writer_for(settings, storage_for(folder)))
         if not training:
             writes = settings.num_checkpoints_write
         elif every := settings.steps_between_checkpoints:

@@ -45,13 +45,13 @@ def search(sweep: PluginSweep, config: Config, world: World) -> int:
         def task(node: DictConfig) -> float:
             point = sweep.point(node)
             try:
-                return _objective(measure(world.first(lambda: point)), sweep)
+                return _objective(measure(world.on_rank_0(lambda: point)), sweep)
             except Exception as error:  # Hydra would keep it for later, while the other ranks wait
                 world.fail(error)
 
-        # The others wait in `first` for a point. None, or the sweeper's error, ends their loop.
+        # The others wait in `on_rank_0` for a point. None, or the sweeper's error, ends their loop.
         failure = _run(sweep, task, study.folder) if world.rank == 0 else None
-        while point := world.first(partial(_raise, failure)):
+        while point := world.on_rank_0(partial(_raise, failure)):
             measure(point)
         return conclude(study, [trial.label for trial in study.trials if missed(trial)])
 
@@ -78,7 +78,7 @@ def _job(sweep: PluginSweep, node: DictConfig) -> float:
     """Runs on each rank of a submitted job."""
     silence_frameworks()
     world, folder = World(startup.connect()), Path(HydraConfig.get().runtime.output_dir)
-    point = world.first(lambda: sweep.point(node))
+    point = world.on_rank_0(lambda: sweep.point(node))
     trial = Trial(point.swept, point.config, point.refusal)
     if point.config:
         use_storage(point.config.storage, point.config.credentials)
@@ -96,7 +96,7 @@ def _job(sweep: PluginSweep, node: DictConfig) -> float:
             if trial.runs:
                 conclude(study, [])
     report = {"settings": trial.settings, "refusal": trial.refusal, "runs": trial.runs, "missed": missed(trial)}
-    world.first(lambda: write_json(folder / _POINT, report))
+    world.on_rank_0(lambda: write_json(folder / _POINT, report))
     return _objective(trial, sweep)
 
 

@@ -15,7 +15,7 @@ CACHE_SHARE = 0.5  # of a host's memory
 
 def cache_room(world: World) -> int:
     """The bytes that the smallest host can be trusted to keep in its page cache."""
-    return int(CACHE_SHARE * min(world.each(memory_bytes)))
+    return int(CACHE_SHARE * min(world.all_gather(memory_bytes)))
 
 
 def set_cache(config: Config, index: Index, world: World) -> None:

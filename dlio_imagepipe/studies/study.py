@@ -19,7 +19,7 @@ from ..mpi.world import World
 from ..results import comparison, dlio, tables
 from ..results.folder import read_summary
 from ..results.study_results import Point, StudyResults, StudyRun
-from ..results.summary import MOST_SKIPPED_PERCENT, Conclusion, Summary
+from ..results.summary import MAX_SKIPPED_PERCENT, Conclusion, Summary
 from . import resume
 from .baseline import Baseline
 from .files import StudyFiles
@@ -69,7 +69,7 @@ class Study:
         with output.removed_if_refused(self.folder, self._config, world), world.on_abort(self._files.abandon):
             self._warn(self._config.warnings)
             if self._config.resume:
-                for point in world.first(lambda: resume.finished_points(self.folder, self._kind)):
+                for point in world.on_rank_0(lambda: resume.finished_points(self.folder, self._kind)):
                     self._earlier.setdefault(frozenset(point.settings.items()), []).append(point)
             try:
                 with listing_once():
@@ -94,7 +94,7 @@ class Study:
             self._prepare(trial)
         if done := sum(len(trial.runs) for trial in trials):
             self._world.say(f"Resuming {self.folder}: {units.count(done, 'finished run')} will not be repeated.")
-        self._world.first(self._files.save)
+        self._world.on_rank_0(self._files.save)
         gc.collect()
         gc.freeze()  # or the collection after each run would walk through the settings of every point
 
@@ -108,12 +108,12 @@ class Study:
                     trial.refusal = str(error)
                 release_memory()
                 finished = None if trial.refusal else trial.runs[-1]
-                self._world.first(partial(self._files.record, self._places[trial], finished))
+                self._world.on_rank_0(partial(self._files.record, self._places[trial], finished))
                 self._world.say(trial.progress(self._config.repeats))
 
     def summaries(self, runs: Sequence[StudyRun]) -> list[Summary]:
         """The summaries of those runs that read a dataset."""
-        found = self._world.first(lambda: [read_summary(self.folder / each.folder) for each in runs])
+        found = self._world.on_rank_0(lambda: [read_summary(self.folder / each.folder) for each in runs])
         return [summary for summary in found if isinstance(summary, Summary)]
 
     def points(self) -> list[Point]:
@@ -122,7 +122,7 @@ class Study:
     def finish(self, conclusion: Conclusion, missed: str | None) -> int:
         """Returns the exit status. `missed` says why the threshold counts as missed, if it does."""
         world, points = self._world, self.points()
-        world.first(lambda: self._files.save(conclusion))
+        world.on_rank_0(lambda: self._files.save(conclusion))
         self._baseline.compare([self.folder], self.folder)
         output.write_report([self.folder], self.folder, world)
         for table in (tables.of_origins(points), tables.of_points(points)):
@@ -138,7 +138,7 @@ class Study:
         world.say(f"{'Results':<13}{self.folder}")
         message = missed and f"strict=true demands the utilisation threshold, but {missed}."
         if skipping := "; ".join(comparison.label(point.settings) for point in points if point.skipped_much):
-            message = f"strict=true cannot pass: over {MOST_SKIPPED_PERCENT}% was skipped as damaged by {skipping}."
+            message = f"strict=true cannot pass: over {MAX_SKIPPED_PERCENT}% was skipped as damaged by {skipping}."
         shrunken = any(point.shrunk_by for point in points)
         return (self._config.strict and strict.exit_status(world, message, shrunken=shrunken)) or regressed
 
@@ -153,7 +153,7 @@ class Study:
         earlier = self._earlier.get(frozenset(trial.settings.items()))
         if earlier and (config := trial.config):
             folder = self.folder / earlier[0].runs[0].folder
-            self._world.first(lambda: resume.check_same(folder, config, self._world.size, self._hosts))
+            self._world.on_rank_0(lambda: resume.check_same(folder, config, self._world.size, self._hosts))
             trial.runs = earlier.pop(0).runs
 
     def _prepare(self, trial: Trial) -> None:
@@ -172,16 +172,16 @@ class Study:
         self._warn([guess for index in indexes for guess in index.guesses])
         if trial.runs and indexes:
             folder = self.folder / trial.runs[0].folder
-            self._world.first(lambda: resume.check_same_dataset(folder, indexes[0]))
+            self._world.on_rank_0(lambda: resume.check_same_dataset(folder, indexes[0]))
 
     def _run(self, trial: Trial, config: Config) -> StudyRun:
         world = self._world
         for index in indexes_of(config, world):
             set_cache(config, index, world)
         if trial.warm_up:
-            run(config, world, world.first(lambda: self._new_run_folder(trial, "warm-up")), quiet=True)
+            run(config, world, world.on_rank_0(lambda: self._new_run_folder(trial, "warm-up")), quiet=True)
         repeat = f"repeat{len(trial.runs) + 1}" if self._config.repeats > 1 else ""
-        folder = world.first(lambda: self._new_run_folder(trial, repeat))
+        folder = world.on_rank_0(lambda: self._new_run_folder(trial, repeat))
         with output.removed_if_refused(folder, config, world):
             done = StudyRun.of(run(config, world, folder, quiet=True), folder.name)
         done.workload = config.workload.name  # a summary of checkpoints alone lacks it

@@ -25,12 +25,12 @@ struct Options {
   int read_threads = 1;
   int decode_threads = 1;
   int accelerators = 1;        // they share the threads, and each has a stream
-  int64_t steps_together = 1;  // tiny batches are filled and handed out several at a time, as one
+  int64_t steps_per_call = 1;  // tiny batches are filled and handed out several at a time, as one
   int prefetch = 2;            // batches that are filling or ready
 
   int64_t share_of(int threads) const { return ceil_div(threads, accelerators); }
-  int64_t batch_size() const { return plan.batch_size * steps_together; }
-  int64_t steps() const { return ceil_div(plan.steps, steps_together); }
+  int64_t batch_size() const { return plan.batch_size * steps_per_call; }
+  int64_t steps() const { return ceil_div(plan.steps, steps_per_call); }
 };
 
 // Work for a Python thread: a file that only its library can describe or read. Call one of the functions, once.

@@ -14,7 +14,7 @@
 
 namespace dlio {
 
-// `array_dtype` is set for TFRecord only. See `Reader.holds_arrays`.
+// `array_dtype` is set for TFRecord only. See `Reader.has_shape_features`.
 struct ReadOptions : ExampleKeys {
   // For files that have no layout in the index. See `Reader.engine_parser`.
   enum Parser { kImage, kNpy, kNpz, kTfRecord, kHdf5, kTiff, kDescribed, kLibrary };

@@ -27,7 +27,7 @@ Stream::Stream(std::shared_ptr<Context> context, uint32_t epoch, int64_t shard, 
       options_(context_->options),
       epoch_(epoch),
       first_position_(start_step * options_.batch_size()),
-      plan_(context_->catalog, options_.plan, epoch, shard, start_step * options_.steps_together),
+      plan_(context_->catalog, options_.plan, epoch, shard, start_step * options_.steps_per_call),
       read_ahead_(*context_),
       next_step_(start_step) {}
 

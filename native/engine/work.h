@@ -15,6 +15,7 @@ struct Placement {
   int64_t count;
 };
 
+// One span, from the time it is planned until its last sample is delivered.
 struct Work {
   Work(const Context& context, const Span& span, int64_t window)
       : span(span), window(window), fetch(context.options.read, *context.staging, span) {}

@@ -79,7 +79,7 @@ Options random_options(const Dataset& dataset, Dice& dice) {
   options.transfer_bytes = dice.below(2) ? 100 : 1 << 20;
   options.read_threads = 1 + dice.below(4);
   options.decode_threads = 1 + dice.below(3);
-  options.steps_together = 1 + dice.below(2);
+  options.steps_per_call = 1 + dice.below(2);
   options.prefetch = 1 + dice.below(3);
   return options;
 }

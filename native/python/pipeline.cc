@@ -70,9 +70,9 @@ class OpenStream {
 // If a thread is stuck at close, the job is leaked on purpose.
 class OwnedPipeline {
  public:
-  OwnedPipeline(nb::object job, const nb::dict& storage, int64_t steps_together)
+  OwnedPipeline(nb::object job, const nb::dict& storage, int64_t steps_per_call)
       : counts_requests(storage.contains("client")), job_(std::move(job)), storage_(storage) {
-    Options options = options_of(job_, steps_together);
+    Options options = options_of(job_, steps_per_call);
     options.storage = storage_factory_of(storage);
     pipeline_ = std::make_shared<Pipeline>(catalog_of(job_.attr("index")), std::move(options));
   }

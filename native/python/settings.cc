@@ -33,13 +33,13 @@ ReadOptions read_options_of(nb::handle job) {
   if (const auto parser = field<std::optional<std::string>>(reader, "engine_parser")) {
     options.parser = parsers.at(*parser);
   } else {
-    options.parser = field<bool>(reader, "described_when_due") ? ReadOptions::kDescribed : ReadOptions::kLibrary;
+    options.parser = field<bool>(reader, "described_lazily") ? ReadOptions::kDescribed : ReadOptions::kLibrary;
   }
   options.key = field<std::optional<std::string>>(given, "key").value_or("");
   options.label_key = field<std::optional<std::string>>(given, "label_key");
   if (nb::isinstance<nb::int_>(axis)) options.sample_axis = nb::cast<int>(axis);
   options.encoded = !spec.is_none() && field<bool>(spec, "encoded");
-  if (field<bool>(reader, "holds_arrays")) {
+  if (field<bool>(reader, "has_shape_features")) {
     options.array_dtype = dtype_of(spec.attr("dtype"));
   }
   options.sample_fills_file = field<bool>(reader, "sample_fills_file");
@@ -119,9 +119,9 @@ std::vector<Transform> transforms_of(nb::handle transforms) {
   return converted;
 }
 
-Options options_of(nb::handle job, int64_t steps_together) {
+Options options_of(nb::handle job, int64_t steps_per_call) {
   Options options;
-  options.steps_together = steps_together;
+  options.steps_per_call = steps_per_call;
   options.plan = plan_options_of(job);
   options.read = read_options_of(job);
   options.renderer.transforms = transforms_of(job.attr("transforms"));

@@ -33,7 +33,7 @@ class ThreadGroup:
     def __init__(self, rank, slots, barrier):
         self.rank, self.size, self._slots, self._barrier = rank, len(slots), slots, barrier
 
-    def each(self, work):
+    def all_gather(self, work):
         try:
             self._slots[self.rank] = pickle.dumps((work(), None))
         except Exception as error:
@@ -47,11 +47,11 @@ class ThreadGroup:
         return [value for value, _ in outcomes]
 
     def gather(self, value):
-        values = self.each(lambda: value)
+        values = self.all_gather(lambda: value)
         return [] if self.rank else values
 
-    def first(self, work):
-        return self.each(work if self.rank == 0 else lambda: None)[0]
+    def on_rank_0(self, work):
+        return self.all_gather(work if self.rank == 0 else lambda: None)[0]
 
 
 @pytest.fixture

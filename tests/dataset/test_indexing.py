@@ -156,7 +156,7 @@ def test_the_image_format_that_is_read_is_the_one_named(tree):
 
 def test_stored_bytes_of_many_files_are_flagged_as_an_estimate(tree, monkeypatch):
     root = tree(*(f"{number}.jpg" for number in range(6)))
-    monkeypatch.setattr(table, "MOST_FILES_SIZED", 2)
+    monkeypatch.setattr(table, "MAX_FILES_SIZED", 2)
     index = open_index(root)
     assert index.stored_bytes_estimated and index.stored_bytes == 6 * os.path.getsize(root / "0.jpg")
 
@@ -224,7 +224,7 @@ def test_only_the_first_one_sample_file_is_opened(tmp_path, arguments):
 
 
 def test_many_one_sample_files_keep_no_layouts(tmp_path, monkeypatch):
-    monkeypatch.setattr(describe, "_MOST_LAYOUTS_OF_ONE_SAMPLE", 1)
+    monkeypatch.setattr(describe, "_MAX_LAYOUTS_OF_ONE_SAMPLE", 1)
     for name in "ab":
         np.save(tmp_path / name, np.zeros((1, 3)))
     index = open_index(tmp_path)

@@ -18,7 +18,7 @@ def test_images_and_sampling(tree, monkeypatch):
     assert (found["Files"], found["Shapes"]) == ("3", "4 x 6 x 3")
     assert found["Classes"] == "2 (cat, dog), 1 to 2 files each"
     assert found["Types"] == "uint8 from JPEG (2 files), uint8 from PNG (1 file)"
-    monkeypatch.setattr(inspection, "_MOST_FILES_OPENED", 2)
+    monkeypatch.setattr(inspection, "_MAX_FILES_OPENED", 2)
     assert rows(root)["Shapes"] == "4 x 6 x 3 [sampled: 2 of 3 files]"
 
 
@@ -62,5 +62,5 @@ def test_the_stored_bytes_of_a_generated_dataset_follow_its_files(tmp_path, monk
     assert rows(folder)["Stored"] == f"{before} B"
     files[1].write_bytes(files[1].read_bytes()[:-30])
     assert rows(folder)["Stored"] == f"{before - 30} B, but {before} B when generated"
-    monkeypatch.setattr(inspection, "MOST_FILES_SIZED", 2)
+    monkeypatch.setattr(inspection, "MAX_FILES_SIZED", 2)
     assert rows(folder)["Stored"] == f"{before} B when generated"

@@ -16,7 +16,7 @@ def test_items_reach_rank_0_alone_in_bounded_messages(on_ranks, monkeypatch):
         lengths, gather = [], group.gather
         group.gather = lambda message: lengths.append(len(message)) or gather(message)
         mine = range(100 * group.rank, 110 * group.rank)
-        return sorted(groups.collect_on_first(group, mine, lambda item: 10)), max(lengths)
+        return sorted(groups.collect_on_rank_0(group, mine, lambda item: 10)), max(lengths)
 
     assert on_ranks(3, work) == [([*range(100, 110), *range(200, 220)], 0), ([], 3), ([], 3)]
 

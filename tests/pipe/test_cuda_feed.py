@@ -145,7 +145,7 @@ def test_other_loaders(cuda, frames, loader, locked):
 
 def test_small_batches_that_share_a_buffer_all_count_as_page_locked(cuda, frames):
     with ImagePipe(frames[0], 2, loader="tf_native", access="sequential", device="cuda") as pipe:
-        assert pipe._loader.steps_together > 1
+        assert pipe._loader.steps_per_call > 1
         ids, seen = consume(cuda, pipe, epochs=1)
         tally = pipe._assembly.copier.tally
     np.testing.assert_array_equal(seen, frames[1][ids])

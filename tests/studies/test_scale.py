@@ -63,7 +63,7 @@ def test_a_count_that_is_too_short_to_judge_is_no_pass(job, photos):
 
 
 def test_a_refused_total_of_threads_is_the_upper_end(job, photos, monkeypatch):
-    monkeypatch.setattr(thread_limits, "_MOST_THREADS", 35)
+    monkeypatch.setattr(thread_limits, "_MAX_THREADS", 35)
     threads = {"reader__read_threads": 9, "reader__computation_threads": 1, "reader__batch_size": 1}
     conclusion = run_benchmark(job.arguments(task="scale", data=photos, metric__au=0.0001, **threads)).conclusion
     assert outcomes(job) == {1: "met", 2: "met", 3: "met", 4: "refused"}

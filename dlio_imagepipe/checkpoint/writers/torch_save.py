@@ -15,7 +15,7 @@ TYPES = {
     **{"bf16": torch.bfloat16, "fp32": torch.float32, "fp64": torch.float64},
 }
 _ENDING = ".pt"
-_MOST_BYTES_A_WRITE = 16 * BLOCK_BYTES
+_MAX_BYTES_A_WRITE = 16 * BLOCK_BYTES
 
 
 class TorchSaveWriter(Writer):
@@ -73,7 +73,7 @@ class _Sink(io.RawIOBase):
         if not self.failure:
             try:
                 self._advance()
-                count = self._file.write(content[:_MOST_BYTES_A_WRITE])
+                count = self._file.write(content[:_MAX_BYTES_A_WRITE])
             except Exception as error:
                 self.failure = error
         self._position += count

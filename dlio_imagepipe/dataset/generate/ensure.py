@@ -72,39 +72,39 @@ def ensure_dataset(
     `threads` is for each rank; by default it has one for each core that it may use.
     """
     _check(recipe)
-    if found := group.first(lambda: find_dataset(recipe, folder)):
+    if found := group.on_rank_0(lambda: find_dataset(recipe, folder)):
         return found
-    target = group.first(lambda: place(recipe, folder))
+    target = group.on_rank_0(lambda: place(recipe, folder))
     if recipe.data_files_each:
         storage_for(target).local_path(target, "A dataset of master files and data files")
     content = content_of(recipe)
     threads = working = _thread_count(content, threads)
-    all_threads = sum(group.each(lambda: working))
+    all_threads = sum(group.all_gather(lambda: working))
     if storage_for(target).counts_requests:
         threads = _thread_count(content, max(threads, _UPLOADING_THREADS))
     if group.rank == 0 and folder is not None and target != absolute(os.fspath(folder)):
         say(f"{os.fspath(folder)} holds a dataset with other settings, so this one goes into a folder of its own.")
     _check_room(recipe, target, group)
-    group.first(lambda: say(_announcement(content, target, all_threads)))
+    group.on_rank_0(lambda: say(_announcement(content, target, all_threads)))
     lock = storage_for(target).lock(os.path.join(target, _LOCK_NAME))
     state = None
     try:
-        state = group.first(lambda: _claim(recipe, target, lock, say))
+        state = group.on_rank_0(lambda: _claim(recipe, target, lock, say))
         if state != "complete":
-            group.each(lambda: _get_ready(content, target, group.rank))
+            group.all_gather(lambda: _get_ready(content, target, group.rank))
             started, tasks = time.perf_counter(), share_of(recipe, target, group.rank, group.size)
             with contextlib.closing(WriterThreads(content, target, tasks, threads, state == "begun")) as writers:
                 shares = _wait_for(writers, group, lock, lambda done: progress(done, recipe.file_count))
             if state == "begun":  # A job that was killed could not remove its parts.
-                group.first(lambda: _discard_unfinished(target))
-            group.first(lambda: _finish(content, target, shares, started, say))
+                group.on_rank_0(lambda: _discard_unfinished(target))
+            group.on_rank_0(lambda: _finish(content, target, shares, started, say))
     except BaseException:
         if group.rank == 0 and state:  # The other ranks may be ended before they can remove theirs.
             _discard_unfinished(target)
         raise
     finally:
         lock.release()
-    group.first(lambda: None)  # A barrier: no rank may list the folder while the lock is in it.
+    group.on_rank_0(lambda: None)  # A barrier: no rank may list the folder while the lock is in it.
     return target
 
 
@@ -196,9 +196,9 @@ def room_needed(recipe: Recipe, target: str, group: Group = SOLO) -> tuple[int, 
     def count_missing() -> int:
         return sum(not exists(task.path) for task in share_of(recipe, target, group.rank, group.size))
 
-    counts = group.first(is_begun) and not storage_for(target).counts_requests  # a bucket tells no free space
-    missing = sum(group.each(count_missing)) if counts else recipe.file_count
-    needed = group.first(lambda: estimated_bytes(recipe)) * missing // recipe.file_count
+    counts = group.on_rank_0(is_begun) and not storage_for(target).counts_requests  # a bucket tells no free space
+    missing = sum(group.all_gather(count_missing)) if counts else recipe.file_count
+    needed = group.on_rank_0(lambda: estimated_bytes(recipe)) * missing // recipe.file_count
     return needed, missing * (1 + len(recipe.side_files("train")) + recipe.data_files_each)
 
 
@@ -209,7 +209,7 @@ def _check_room(recipe: Recipe, target: str, group: Group) -> None:
         with writing_to(target):
             check_room(target, *needed)
 
-    group.first(check)
+    group.on_rank_0(check)
 
 
 def estimated_seconds(recipe: Recipe, threads: int) -> float:
@@ -262,8 +262,8 @@ def _get_ready(content: Content, target: str, rank: int) -> None:
 def _wait_for(writers: WriterThreads, group: Group, lock: Lock, progress: Callable[[int], None]) -> list[Progress]:
     """The ranks meet at short intervals while their threads write, so that one's failure soon ends all."""
     while True:
-        shares = group.each(lambda: writers.wait(_POLL_SECONDS))
-        group.first(lock.check)
+        shares = group.all_gather(lambda: writers.wait(_POLL_SECONDS))
+        group.on_rank_0(lock.check)
         if group.rank == 0:
             progress(sum(share.files for share in shares))
         if all(share.finished for share in shares):

@@ -98,17 +98,17 @@ class Cache:
             entry = entry or self._open(key, header)
             return None if entry else (platform.node(), cache_folder())
 
-        if (header := group.first(make_here)) is None:
+        if (header := group.on_rank_0(make_here)) is None:
             return None
-        lacking = group.each(cache_that_lacks_it)
+        lacking = group.all_gather(cache_that_lacks_it)
         if any(lacking) and self.enabled:  # One rank of each such host stores the file for the others.
             pieces = self._broadcast(entry)
             if entry is None and lacking.index(lacking[group.rank]) == group.rank:
                 self._write(key, pieces)
             for _ in pieces:
                 pass
-            group.each(lambda: None)  # A barrier, at which the other ranks wait for that.
-            lacking = group.each(cache_that_lacks_it)
+            group.all_gather(lambda: None)  # A barrier, at which the other ranks wait for that.
+            lacking = group.all_gather(cache_that_lacks_it)
         if any(lacking):  # The cache cannot be written, so each of these ranks keeps a copy in its own memory.
             memory = bytearray()
             for piece in self._broadcast(entry):
@@ -120,7 +120,7 @@ class Cache:
         """Rank 0's entry travels in pieces, so that a rank which has no use for it never holds it whole."""
         memory = entry.memory if entry else b""
         pieces = (bytes(memory[start : start + _PIECE_BYTES]) for start in range(0, len(memory), _PIECE_BYTES))
-        return iter(lambda: self.group.first(lambda: next(pieces, b"")), b"")
+        return iter(lambda: self.group.on_rank_0(lambda: next(pieces, b"")), b"")
 
     def _open(self, key: object, header: bytes | None = None) -> "_Entry | None":
         entry = _map(_path(key), header) if self.enabled else None

@@ -14,7 +14,7 @@ from .name_warnings import is_dlio_name
 from .table import Index
 
 _FILES_PROBED = 8
-_MOST_CHANNELS = 4
+_MAX_CHANNELS = 4
 
 
 def about_inferred_options(index: Index, file: int, inferred: Reader) -> Iterator[str]:
@@ -44,13 +44,13 @@ def _other_reading(index: Index, shape: tuple[int, ...], dtype: np.dtype, axis: 
         return None
     if axes == 1:
         return "one sample, or labels", None
-    if axes == 3 and last in (1, 3, 4) and min(shape[:2]) > _MOST_CHANNELS:
+    if axes == 3 and last in (1, 3, 4) and min(shape[:2]) > _MAX_CHANNELS:
         return "one image with its channels last", None
     in_classes = len(index.classes) > 1
     is_counts = dtype.kind in "iu" and dtype.itemsize == 4  # Detectors write these, often a folder for each run.
-    if axes == 3 and min(shape[1:]) > _MOST_CHANNELS and not is_counts:
+    if axes == 3 and min(shape[1:]) > _MAX_CHANNELS and not is_counts:
         is_colour = first == 3 and (dtype == np.uint8 or dtype.kind == "f" or index.file_count > 1)
-        if is_colour or (in_classes and first <= _MOST_CHANNELS):
+        if is_colour or (in_classes and first <= _MAX_CHANNELS):
             return "one image with its channels first", None
     if axes == 2 and index.file_count > 1:
         return "one grey image", None
@@ -59,7 +59,7 @@ def _other_reading(index: Index, shape: tuple[int, ...], dtype: np.dtype, axis: 
     if axes == 3 and in_classes and not is_counts:
         return "one volume, since it lies in a class folder", None
     has_image_axes = axes == 3 or (axes == 4 and shape[2] in (1, 3))
-    if has_image_axes and min(first, last) > _MOST_CHANNELS and first in (shape[1], last):
+    if has_image_axes and min(first, last) > _MAX_CHANNELS and first in (shape[1], last):
         return "a stack on its last axis", -1
     return None
 

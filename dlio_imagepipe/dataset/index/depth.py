@@ -16,7 +16,7 @@ from .table import Index
 def with_kept_depth(index: Index, group: Group, *, skip_damaged: bool) -> Index:
     if index.reader.spec and not index.reader.spec.encoded:  # Arrays always keep theirs.
         return index
-    kind = group.first(lambda: _first_kind(index, MAX_FILES_SEARCHED if skip_damaged else 1))
+    kind = group.on_rank_0(lambda: _first_kind(index, MAX_FILES_SEARCHED if skip_damaged else 1))
     return replace(index, kept_image=kind, guesses=tuple(guess for guess in index.guesses if DEEP not in guess))
 
 

@@ -15,10 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.errors import ConfigError, DataError
-from ...core.group import collect_on_first
+from ...core.group import collect_on_rank_0
 from ...core.threads import in_threads_if_waiting
 from ...readers.base import Reader, SampleSpec
-from ...readers.layout import ArrayLayout, GroupLayout, Layout, LinkedLayout, RecordLayout, Words
+from ...readers.layout import ArrayLayout, GroupLayout, Int64s, Layout, LinkedLayout, RecordLayout
 from ...storage import real_path, status_of, storage_for
 from ...storage.failures import message_of
 from ..names import ListedNames
@@ -30,7 +30,7 @@ from .links import are_links_fresh, find_linked_files
 from .table import Index, LinkedFiles
 
 # A layout takes tens of bytes. Past this many files of one sample each, the engine parses them when they are due.
-_MOST_LAYOUTS_OF_ONE_SAMPLE = 10_000
+_MAX_LAYOUTS_OF_ONE_SAMPLE = 10_000
 _FILES_COMPARED = 4
 
 
@@ -44,7 +44,7 @@ class _OpenedFile:
     size: int = 0
     stamp: int = 0
     sample_bytes: int = 0  # 0: unknown
-    words: Words = field(default_factory=lambda: np.empty(0, np.int64))
+    words: Int64s = field(default_factory=lambda: np.empty(0, np.int64))
     spec: SampleSpec | None = None
     labels: NDArray[np.int64] | None = None
     library_reason: str | None = None
@@ -89,7 +89,7 @@ def describe_files(index: Index, cache: Cache, key: object, *, skip_damaged: boo
     """`index` with its layouts. With `own_labels`, labels inside the files replace those that it has."""
     group, fingerprint = cache.group, fingerprint_files(index, cache.group)
     key = ("layouts", key, skip_damaged, own_labels, index.reader.options)
-    inputs = (fingerprint.digest, group.first(lambda: _hash_reader_and_labels(index)))
+    inputs = (fingerprint.digest, group.on_rank_0(lambda: _hash_reader_and_labels(index)))
 
     def is_fresh(cached: _Described) -> bool:
         # A file may have failed for a cause outside it, such as a linked file that had not been copied yet.
@@ -101,13 +101,13 @@ def describe_files(index: Index, cache: Cache, key: object, *, skip_damaged: boo
     if found is None:
         fingerprint.outwait_tick()
         mine = in_threads_if_waiting(lambda file: _open(index, file), range(group.rank, index.file_count, group.size))
-        opened = sorted(collect_on_first(group, mine, _OpenedFile.bytes_to_send), key=lambda one: one.file)
+        opened = sorted(collect_on_rank_0(group, mine, _OpenedFile.bytes_to_send), key=lambda one: one.file)
         found = cache.store(key, inputs, lambda: _combine(index, opened, skip_damaged, own_labels))
     reader = copy.copy(index.reader)  # A plug-in's constructor may take anything.
     reader.spec = found.spec
     damaged = (*index.damaged, *found.errors.values())
     described = replace(index, reader=reader, linked=found.linked, damaged=damaged, **found.columns)
-    if group.size > 1 and any(group.each(lambda: _sees_another_copy(described))):
+    if group.size > 1 and any(group.all_gather(lambda: _sees_another_copy(described))):
         described = replace(described, file_stamps=None)
     return described.with_warnings(found.warnings)
 
@@ -194,7 +194,7 @@ def _combine(index: Index, opened: list[_OpenedFile], skip_damaged: bool, own_la
     if not storage_for(index.root).is_mounted:
         columns["file_sizes"] = np.array([one.size for one in kept], np.int64)
     needs_no_layouts = index.reader.engine_parses and not reasons and all(one.count == 1 for one in kept)
-    if not needs_no_layouts or len(kept) <= _MOST_LAYOUTS_OF_ONE_SAMPLE:
+    if not needs_no_layouts or len(kept) <= _MAX_LAYOUTS_OF_ONE_SAMPLE:
         columns["layouts"] = Layouts.packed([one.count for one in kept], (one.words for one in kept))
         columns["file_stamps"] = np.array([one.stamp for one in kept], np.uint32)
     if own_labels and any(one.labels is not None for one in kept):

@@ -50,7 +50,7 @@ def fingerprint_files(index: Index, group: Group) -> Fingerprint:
     """Covers all files of a dataset. The ranks share the `stat` calls, unless the listing has told enough."""
     if index.file_sizes is None or index.file_stamps is None:
         mine = range(group.rank, index.file_count, group.size)
-        return sum(group.each(lambda: fingerprint_paths(map(index.path, mine))), Fingerprint())
+        return sum(group.all_gather(lambda: fingerprint_paths(map(index.path, mine))), Fingerprint())
     digest = hashlib.blake2b(index.file_sizes.tobytes() + index.file_stamps.tobytes(), digest_size=8)
     for file in range(index.file_count):
         digest.update(os.fsencode(index.names[file]) + b"\0")

@@ -43,12 +43,12 @@ def index_from_manifest(root: str, split: str, manifest: Manifest, options: Read
     def path_of_manifest() -> str:
         return os.path.join(os.path.dirname(real_path(root)), MANIFEST_NAME)
 
-    if missing := group.first(lambda: missing_end(root, names)):
+    if missing := group.on_rank_0(lambda: missing_end(root, names)):
         raise DataError(
             f"{missing} is gone from a generated dataset. Generate the dataset again, or remove {path_of_manifest()} "
             "to use the files that are left."
         )
-    if group.first(lambda: _has_newer_folder(index, manifest)):
+    if group.on_rank_0(lambda: _has_newer_folder(index, manifest)):
         found = count_sample_files(root, type(reader), cache)
         if found > (generated := len(names) * (1 + recipe.data_files_each)):
             warning = (

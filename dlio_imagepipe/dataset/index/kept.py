@@ -39,7 +39,7 @@ def kept(path: str, key: object, group: Group, find: Callable[[], T]) -> T:
     store, found = storage_for(path), _kept.get()
     if found is None or store.is_mounted:
         return find()
-    key = path, key, group.size, group.first(lambda: store.describe(path)["source"])
+    key = path, key, group.size, group.on_rank_0(lambda: store.describe(path)["source"])
     if key not in found:
         found[key] = find()
     result: T = found[key]

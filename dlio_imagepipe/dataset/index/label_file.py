@@ -21,7 +21,7 @@ _METADATA_WORD = re.compile(
     r"[whx]|[xy]?m(in|ax)|(img|image)?(width|height|depth|size|length|area)|px|pixels|channels|b?box|bytes|count|fold"
 )
 _NAME_WORDS = frozenset(("file", "filename", "fname", "filepath", "path", "image", "img", "name", "id"))
-MOST_TITLE_LINES = 8
+MAX_TITLE_LINES = 8
 
 Line = tuple[int, str]  # its number, and its text
 
@@ -64,7 +64,7 @@ def read_lines(label_file: str) -> list[Line]:
 
 def _without_titles(lines: list[Line], names_a_file: Callable[[str], bool]) -> list[Line]:
     """Drop lines above the header, such as a title or Excel's "sep=,"."""
-    for place, (_, line) in enumerate(lines[:MOST_TITLE_LINES]):
+    for place, (_, line) in enumerate(lines[:MAX_TITLE_LINES]):
         cells = [cell.strip('" ') for cell in re.split(r"[\t,;]", line)]
         if any(map(names_a_file, [*cells, *line.split()[:1]])):
             break

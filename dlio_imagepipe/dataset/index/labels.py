@@ -37,7 +37,7 @@ def label_files(
     """The files that stay, with their labels, and warnings."""
     if not classes and not label_file:
         return listing.files, []
-    fingerprint = cache.group.first(lambda: fingerprint_paths([label_file] if label_file else []))
+    fingerprint = cache.group.on_rank_0(lambda: fingerprint_paths([label_file] if label_file else []))
 
     def build() -> tuple[FileList, list[str]]:
         fingerprint.outwait_tick()

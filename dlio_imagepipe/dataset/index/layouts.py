@@ -13,10 +13,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ...readers.layout import Words, family
+from ...readers.layout import Int64s, family
 
 # A patch is applied at each access, so a layout stays whole if it is long, or if it is small for its samples.
-_MOST_WORDS_PATCHED = 128
+_MAX_WORDS_PATCHED = 128
 _CHEAP_WORDS_A_SAMPLE = 2
 _LAST_PATCH_START = 2**32 - 1
 _NO_PATCH = b"\0"
@@ -25,20 +25,20 @@ _NO_PATCH = b"\0"
 @dataclass(frozen=True)
 class Layouts:
     first_ids: NDArray[np.int64]  # of each file, and then the number of samples
-    words: Words  # the whole layouts, back to back
+    words: Int64s  # the whole layouts, back to back
     starts: NDArray[np.int64]  # in `words`, of each file's layout or of the one that its patch applies to
     patches: NDArray[np.uint8] | None = None
     patch_starts: NDArray[np.uint32] | None = None  # in `patches`; 0 for a file without one
 
     @classmethod
-    def packed(cls, counts: Sequence[int], layouts: Iterable[Words]) -> "Layouts":
+    def packed(cls, counts: Sequence[int], layouts: Iterable[Int64s]) -> "Layouts":
         bases, patches = _UniqueBytes(), _UniqueBytes()
         patches.add(_NO_PATCH)
-        first_of_family: dict[object, Words] = {}
+        first_of_family: dict[object, Int64s] = {}
         starts, patch_starts = [], []
         for count, layout in zip(counts, layouts, strict=True):
             base = layout
-            if _CHEAP_WORDS_A_SAMPLE * count < len(layout) <= _MOST_WORDS_PATCHED and patches.size <= _LAST_PATCH_START:
+            if _CHEAP_WORDS_A_SAMPLE * count < len(layout) <= _MAX_WORDS_PATCHED and patches.size <= _LAST_PATCH_START:
                 base = first_of_family.setdefault(family(layout), layout)
             starts.append(bases.add(base.tobytes()))
             patch_starts.append(0 if base is layout else patches.add(_patch(base, layout)))
@@ -52,7 +52,7 @@ class Layouts:
     def first(self, count: int) -> "Layouts":
         return replace(self, first_ids=self.first_ids[: count + 1], starts=self.starts[: count + 1])
 
-    def of_file(self, file: int) -> Words:
+    def of_file(self, file: int) -> Int64s:
         base = self.words[self.starts[file] :]
         if self.patches is None or self.patch_starts is None or not self.patch_starts[file]:
             return base
@@ -78,7 +78,7 @@ class _UniqueBytes:
         return np.frombuffer(b"".join(self._start_of), np.uint8)
 
 
-def _patch(base: Words, layout: Words) -> bytes:
+def _patch(base: Int64s, layout: Int64s) -> bytes:
     changes = (base ^ layout).view(np.uint64).tolist()
     if not any(changes):
         return _NO_PATCH

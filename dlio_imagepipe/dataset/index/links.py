@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from ...core.errors import DataError
-from ...core.group import Group, collect_on_first
+from ...core.group import Group, collect_on_rank_0
 from ...core.threads import in_threads_if_waiting
 from ...storage import real_path
 from ...storage.failures import raise_if_storage_failed
 from ..names import ListedNames
 from .cache import Cache
 from .fingerprint import Fingerprint, fingerprint_files, fingerprint_paths
-from .table import MOST_FILES_SIZED, Index, LinkedFiles
+from .table import MAX_FILES_SIZED, Index, LinkedFiles
 
 _FILES_PROBED = 16
 
@@ -47,7 +47,7 @@ def _state(fingerprint: Fingerprint) -> object:
 
 def shows_links(index: Index) -> bool:
     """Whether the first file or one of the smallest leads to others. A file whose data lies elsewhere is small."""
-    sizes = index.touched_sizes(index.some_files(MOST_FILES_SIZED))
+    sizes = index.touched_sizes(index.some_files(MAX_FILES_SIZED))
     return any(_targets(index, file) for file in {0, *sorted(sizes, key=sizes.__getitem__)[:_FILES_PROBED]})
 
 
@@ -57,14 +57,14 @@ def with_hidden_links(index: Index, group: Group) -> Index:
         return index
     cache, fingerprint = Cache(group, plug_in=type(index.reader)), fingerprint_files(index, group)
     key = ("links", index.root, index.file_count, index.reader.options)
-    inputs = (fingerprint.digest, group.first(index.reader.library_versions))
+    inputs = (fingerprint.digest, group.on_rank_0(index.reader.library_versions))
     # The result is wrapped in a list, so that a cached "no links" differs from a miss.
     result: list[LinkedFiles | None] | None = cache.load(key, inputs, lambda cached: are_links_fresh(cached[0]))
     if result is None:
         fingerprint.outwait_tick()
         files = range(index.file_count)
         mine = in_threads_if_waiting(lambda file: (file, _targets(index, file)), files[group.rank :: group.size])
-        found = dict(collect_on_first(group, (one for one in mine if one[1]), lambda one: sum(map(len, one[1]))))
+        found = dict(collect_on_rank_0(group, (one for one in mine if one[1]), lambda one: sum(map(len, one[1]))))
         targets = (found.get(file, ()) for file in files)
         result = cache.store(key, inputs, lambda: [find_linked_files(map(index.path, files), targets)])
     (linked,) = result

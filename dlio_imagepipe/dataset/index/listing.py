@@ -62,7 +62,7 @@ class Listing:
 def locate(source: str | os.PathLike[str] | Iterable[str | os.PathLike[str]], group: Group) -> Source:
     if isinstance(source, str | bytes | os.PathLike):
         path = os.fsdecode(source)
-        return kept(path, "source", group, lambda: group.first(lambda: _locate_path(path)))
+        return kept(path, "source", group, lambda: group.on_rank_0(lambda: _locate_path(path)))
     return _locate_files(map(os.fsdecode, source))
 
 

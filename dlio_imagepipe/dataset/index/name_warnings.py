@@ -16,7 +16,7 @@ from .table import FileList, Index, fixed_random_subset
 
 _NAMES_COMPARED = 8192
 _SNIFFED_A_SUFFIX = 8
-_MOST_NAMED = 4
+_MAX_NAMED = 4
 _MAX_SPLITS = 9
 _UNREAD_FORMAT = re.compile(
     rb"\.(avif|bmp|cbf|dcm|dng|edf|exr|fits?|gif|hei[cf]|j2k|jp2|jxl|mh[ad]|mrcs?|nii|nrrd|p[bgnp]m|tga|tiff?|webp)$"
@@ -31,7 +31,7 @@ _DLIO_NAME = re.compile(r"(\d+/)?[^/]*_\d+_of_\d+\.[\w.]+")
 
 
 def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + ", ..." * (len(names) > _MOST_NAMED)
+    return ", ".join(names[:_MAX_NAMED]) + ", ..." * (len(names) > _MAX_NAMED)
 
 
 def is_dlio_name(name: str) -> bool:

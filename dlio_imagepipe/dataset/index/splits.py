@@ -9,7 +9,7 @@ from .scan import peek
 
 _EVAL_NAMES = ("valid", "val", "validation")
 _SPLIT_WORD = re.compile(r"[xy]?(?:(train)(?:ing)?|(val)(?:id|idation)?|(test)(?:ing)?|(eval)(?:uation)?)(?:set|data)?")
-_MOST_CLASSES = 100_000
+_MAX_CLASSES = 100_000
 
 
 def words_of(name: str) -> list[str]:
@@ -39,7 +39,7 @@ def training_classes(folder: str) -> list[str]:
     if split_of(name.lower()) in (None, "train"):
         return []
     train = min((other for other in peek(data)[1] if split_of(other.lower()) == "train"), default=None)
-    return sorted(peek(os.path.join(data, train), _MOST_CLASSES)[1], key=os.fsencode) if train else []
+    return sorted(peek(os.path.join(data, train), _MAX_CLASSES)[1], key=os.fsencode) if train else []
 
 
 def _train_is_a_class(data: str) -> bool:

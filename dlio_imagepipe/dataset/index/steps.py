@@ -55,7 +55,7 @@ def open_index(
     place = locate(source, group)
     if chosen and not chosen.reads_urls:
         storage_for(place.root).local_path(place.root, f"The reader {chosen.name}")
-    manifest, split = group.first(lambda: generated.manifest_above(place.root))
+    manifest, split = group.on_rank_0(lambda: generated.manifest_above(place.root))
     if manifest and (reader or format not in (None, manifest.recipe.format)):
         manifest = None
     key = (place.key, chosen and (chosen.name, chosen.suffixes), classes, label_path)
@@ -69,7 +69,7 @@ def open_index(
         listing = kept(place.root, (key[:2], manifest and manifest.generated_at), group, find)
         files, label_warnings = label_files(place.root, listing, classes, label_path, results, key)
         about_beside = name_warnings.about_samples_beside_train(place.above) if place.above else ()
-        beside = kept(place.root, ("beside", place.above), group, lambda: group.first(lambda: list(about_beside)))
+        beside = kept(place.root, ("beside", place.above), group, lambda: group.on_rank_0(lambda: list(about_beside)))
         folder_warnings = listing.label_warnings
         index = Index(
             place.root,
@@ -81,7 +81,7 @@ def open_index(
     if manifest and index.reader.name == manifest.recipe.format:
         index = replace(index, reader=generated.written_reader(manifest, options), generated_at=manifest.generated_at)
         one_sample_a_file |= manifest.recipe.num_samples_per_file == 1 and manifest.is_read_as_written(options)
-    group.each(lambda: _check_visible(index, group.rank))
+    group.all_gather(lambda: _check_visible(index, group.rank))
 
     # Describe.
     if index.reader.spec is None:
@@ -89,7 +89,7 @@ def open_index(
 
         if label_path and not reader:  # The label file replaces the files' own labels, so those get no warnings.
             index = _with_label_key(index, "")
-        inferred, warnings = group.first(lambda: infer_options(index, skip_damaged))
+        inferred, warnings = group.on_rank_0(lambda: infer_options(index, skip_damaged))
         index = replace(index, reader=inferred).with_warnings(warnings)
         if inferred.classes and not classes:
             index = replace(index, classes=inferred.classes, file_labels=None)
@@ -98,26 +98,26 @@ def open_index(
     one_sample_a_file |= index.reader.one_sample_a_file or options.sample_axis is None
     has_no_links = manifest and index.generated_at is not None and not manifest.recipe.data_files_each
     may_link = index.reader.may_link and not has_no_links and storage_for(index.root).is_mounted
-    if not one_sample_a_file or (may_link and group.first(lambda: shows_links(index))):
+    if not one_sample_a_file or (may_link and group.on_rank_0(lambda: shows_links(index))):
         from .describe import describe_files
 
         index = describe_files(index, results, key, skip_damaged=skip_damaged, own_labels=label_path is None)
     else:
         index = replace(index, may_hide_links=may_link, sample_labels=None)
         if not index.stored_bytes:  # This size is never cached, since a file can grow unnoticed.
-            size, is_estimate = group.first(index.measure_files)
+            size, is_estimate = group.on_rank_0(index.measure_files)
             index = replace(index, stored_bytes=size, stored_bytes_estimated=is_estimate)
 
     # Only now is it known whether the folders give the labels.
     if index.generated_at:
         return index
     if not (label_path or index.reader.options.label_key) and index.sample_labels is None:
-        about_labels = group.first(lambda: name_warnings.about_folder_labels(index, classes, folder_warnings))
+        about_labels = group.on_rank_0(lambda: name_warnings.about_folder_labels(index, classes, folder_warnings))
         index = replace(index, guesses=(*about_labels, *index.guesses))
     if keep_cold and index.file_count < _FILES_CHECKED_FOR_LOSSES / _NEGLIGIBLE_SHARE:
         return index
     some = [index.path(file) for file in index.some_files(_FILES_CHECKED_FOR_LOSSES)]
-    return index.with_warnings(group.first(lambda: index.reader.content_warnings(some)))
+    return index.with_warnings(group.on_rank_0(lambda: index.reader.content_warnings(some)))
 
 
 def _with_label_key(index: Index, label_key: str | None) -> Index:

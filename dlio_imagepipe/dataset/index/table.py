@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from ...core.threads import in_threads_if_waiting
 from ...readers.base import Reader, SampleSpec
-from ...readers.layout import Words
+from ...readers.layout import Int64s
 from ...storage import status_of
 from ...storage.base import Status
 from ..names import ListedNames, Names, NumberedNames
 from .layouts import Layouts
 
-MOST_FILES_SIZED = 4096  # A `stat` for each of millions of files would take longer than all the rest.
+MAX_FILES_SIZED = 4096  # A `stat` for each of millions of files would take longer than all the rest.
 _PATHS_A_TASK = 64
 
 
@@ -157,7 +157,7 @@ class Index:
         """The bytes of the dataset's own files, and whether that is an estimate."""
         if self.file_sizes is not None:
             return int(self.file_sizes.sum()), False
-        some = self.some_files(MOST_FILES_SIZED)
+        some = self.some_files(MAX_FILES_SIZED)
         return sum(self.touched_sizes(some).values()) * self.file_count // len(some), len(some) < self.file_count
 
     @property
@@ -175,7 +175,7 @@ class Index:
     def first_id(self, file: int) -> int:
         return file if self.layouts is None else int(self.layouts.first_ids[file])
 
-    def layout(self, file: int) -> Words | None:
+    def layout(self, file: int) -> Int64s | None:
         return None if self.layouts is None else self.layouts.of_file(file)
 
     def folder_label(self, file: int) -> int:

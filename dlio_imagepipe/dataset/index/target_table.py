@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ...core.errors import DataError
 from ..names import Names
-from .label_file import MOST_TITLE_LINES, Line, field_at, find_name_column, read_lines, split_fields
+from .label_file import MAX_TITLE_LINES, Line, field_at, find_name_column, read_lines, split_fields
 from .labels import spellings_of
 from .name_warnings import listed
 
@@ -52,7 +52,7 @@ def _without_titles(lines: list[Line], titles: tuple[str, ...]) -> tuple[list[Li
             return set(titles) <= set(fields)
         return sum(map(bool, fields)) > 1 if delimiter else len(fields) == len(table[-1])
 
-    start = next((place for place, fields in enumerate(table[:MOST_TITLE_LINES]) if starts_table(fields)), 0)
+    start = next((place for place, fields in enumerate(table[:MAX_TITLE_LINES]) if starts_table(fields)), 0)
     return lines[start:], table[start:]
 
 

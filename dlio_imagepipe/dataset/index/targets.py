@@ -38,14 +38,14 @@ def find_targets(
 ) -> Targets:
     """`given` is a folder, a table or a file of arrays. Without one, the samples' own files hold the targets."""
     place = None if given is None else absolute(os.fspath(given))
-    if place and group.first(lambda: _is_table(place)):
-        return Targets(rows=group.first(lambda: read_target_table(place, keys, samples.names)))
+    if place and group.on_rank_0(lambda: _is_table(place)):
+        return Targets(rows=group.on_rank_0(lambda: read_target_table(place, keys, samples.names)))
     if len(keys) > 1:
         raise ConfigError(f"target_key is {list(keys)}, but only a table's columns can be joined. Name one array.")
-    root, names = group.first(lambda: _paired_files(samples, place))
+    root, names = group.on_rank_0(lambda: _paired_files(samples, place))
     files = Index(root, names, samples.reader)
     options = ReadOptions(keys[0] if keys else None, "", checksum=samples.reader.options.checksum)
-    files = replace(files, reader=group.first(lambda: _reader_of(files, samples, options, skip_damaged)))
+    files = replace(files, reader=group.on_rank_0(lambda: _reader_of(files, samples, options, skip_damaged)))
     if samples.sample_count == samples.file_count:  # Each file is opened, and checked, when it is due.
         return Targets(files=files)
     key = ("targets", samples.root, root)

@@ -18,14 +18,14 @@ from ...storage.requests import READS
 from ..base import LATENCY_BUCKETS, LATENCY_BUCKETS_PER_OCTAVE, Activity, Tally
 
 _T = TypeVar("_T")
-_MOST_LISTED = {"skipped": 1000, "trace": 1 << 20}  # by the field of `Tally`
+_MAX_LISTED = {"skipped": 1000, "trace": 1 << 20}  # by the field of `Tally`
 
 
 def add_tally(total: Tally, part: Tally) -> None:
     for field in dataclasses.fields(Tally):
         so_far, more = getattr(total, field.name), getattr(part, field.name)
         if isinstance(so_far, list):
-            so_far.extend(more[: _MOST_LISTED[field.name] - len(so_far)])
+            so_far.extend(more[: _MAX_LISTED[field.name] - len(so_far)])
         elif more is not None:
             setattr(total, field.name, more if so_far is None else so_far + more)
 
@@ -78,7 +78,7 @@ class Counter:
     def count_skipped(self, sample_id: int, reason: str) -> None:
         with self._lock:
             self._tally.skipped_count += 1
-            if len(self._tally.skipped) < _MOST_LISTED["skipped"]:
+            if len(self._tally.skipped) < _MAX_LISTED["skipped"]:
                 self._tally.skipped.append((sample_id, reason))
 
     def oldest_activity(self) -> Activity | None:
@@ -133,7 +133,7 @@ class _Timing:
             totals[0] += sum(self._sizes)
             totals[1] += duration * 1e-9
             totals[2] += cpu
-            if counter._tracing and len(counter._tally.trace) < _MOST_LISTED["trace"]:
+            if counter._tracing and len(counter._tally.trace) < _MAX_LISTED["trace"]:
                 counter._tally.trace.append((phase, threading.get_native_id(), self._start, duration))
 
 

@@ -19,7 +19,7 @@ from ...storage.failures import BadFile, raise_if_from_system, reading
 from .counting import Counter
 
 _T = TypeVar("_T")
-_MOST_OPEN = 16
+_MAX_OPEN = 16
 
 
 def check_unchanged(index: Index, file: int, status: Status | None = None) -> None:
@@ -91,7 +91,7 @@ class OpenFiles:
             samples = self._timed("read", path, read, first, count)
             if index.first_id(file + 1) - index.first_id(file) > 1:
                 self._open[file] = (read, stack.pop_all())
-        if len(self._open) > _MOST_OPEN:
+        if len(self._open) > _MAX_OPEN:
             self._open.popitem(last=False)[1][1].close()
         return samples
 

@@ -6,7 +6,7 @@ from ...core.errors import ConfigError
 from ..job import Job
 
 # Half of Linux's default number of process ids. Trying for more could leave none for the rest of the host.
-_MOST_THREADS = 16_384
+_MAX_THREADS = 16_384
 
 
 def too_many_threads(job: Job, count: int, cause: str) -> ConfigError:
@@ -19,8 +19,8 @@ def too_many_threads(job: Job, count: int, cause: str) -> ConfigError:
 
 def check_can_start(job: Job, count: int) -> None:
     """Start that many threads once. Many limits apply, and TensorFlow aborts the process when it meets one."""
-    if count > _MOST_THREADS:
-        raise too_many_threads(job, count, f"the most is {_MOST_THREADS:,}")
+    if count > _MAX_THREADS:
+        raise too_many_threads(job, count, f"the most is {_MAX_THREADS:,}")
     release, started = threading.Event(), list[threading.Thread]()
     try:
         for _ in range(count):

@@ -32,7 +32,7 @@ from .graph import DTYPES, failures
 
 _LIST_SAMPLES = 1 << 14  # a longer epoch is several lists, which bounds memory and the time to the first batch
 _MAX_READER_BATCH = 64
-_MOST_OPEN_SHARDS = 64
+_MAX_OPEN_SHARDS = 64
 _BATCHES_AHEAD = 6  # more than the reader's queue, its batch in hand and the pipeline's queue hold together
 
 _Span = Sequence[int]
@@ -169,8 +169,8 @@ class Shards(OwnReader):
 
     def _read(self, spans: list[_Span], folder: Path) -> Generator[_Sample, None, None]:
         """This reader holds all the files of its list open."""
-        for start in range(0, len(spans), _MOST_OPEN_SHARDS):
-            yield from super()._read(spans[start : start + _MOST_OPEN_SHARDS], folder)
+        for start in range(0, len(spans), _MAX_OPEN_SHARDS):
+            yield from super()._read(spans[start : start + _MAX_OPEN_SHARDS], folder)
 
     def _outputs(self, spans: list[_Span], folder: Path, fillers: int, settings: Any) -> tuple[list[Any], list[str]]:
         for file in {file for file, _, _ in spans}:

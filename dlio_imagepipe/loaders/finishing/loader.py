@@ -23,7 +23,7 @@ from .stored import StoredTargets
 
 LastStep = Callable[[Batch, int], Batch | NDArray]
 
-_MOST_PAIRERS = 16  # each holds a batch, and some open files
+_MAX_PAIRERS = 16  # each holds a batch, and some open files
 _FINISHED_BATCHES = 2
 
 
@@ -58,7 +58,7 @@ class FinishingLoader(ThreadedLoader):
         job, stages = self.job, list[Prefetcher[Batch]]()
         batches: Iterator[Batch] = (stream := self._inner.stream(epoch, shard, start_step))
         if self._stored and self._geometry:
-            threads = min(job.prefetch or job.decode_thread_count + 1, _MOST_PAIRERS)
+            threads = min(job.prefetch or job.decode_thread_count + 1, _MAX_PAIRERS)
             pairers = [Pairer(job, self.counter, self._stored, self._geometry) for _ in range(threads)]
             batches = Prefetcher(self._on_host(batches), threads, pairers, partial(Pairer.pair, epoch=epoch))
             stages.append(batches)

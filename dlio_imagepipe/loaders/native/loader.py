@@ -45,15 +45,15 @@ class NativeLoader(Loader):
     checks_images = True
     can_skip = True
 
-    def __init__(self, job: Job, steps_together: int = 1) -> None:
+    def __init__(self, job: Job, steps_per_call: int = 1) -> None:
         self._assistance = _assistance(job)
-        self._only_locates = job.index.layouts is None and job.index.reader.described_when_due
+        self._only_locates = job.index.layouts is None and job.index.reader.described_lazily
         self.can_read_direct = self._assistance is None or self._only_locates
         super().__init__(job)
         if (store := job.storage.engine_settings()) is None:
             raise ConfigError(f"The engine cannot read {job.index.root}. Use the loader python.")
-        self._pipeline = _engine.Pipeline(job, dict(store), steps_together)
-        self.steps_together = steps_together
+        self._pipeline = _engine.Pipeline(job, dict(store), steps_per_call)
+        self.steps_per_call = steps_per_call
         self._cpu_seconds = (0.0, 0.0)
         self._counter = Counter(tracing=job.trace)  # counts what Python reads for the engine
         threads = job.share_of(job.decode_thread_count) * job.accelerators if self._assistance else 0
@@ -89,7 +89,7 @@ class NativeLoader(Loader):
         speculative = self._pipeline.samples_read_ahead(index.stored_bytes / max(index.sample_count, 1))
         if job.access == "sequential" and (unit := job.group_unit):
             speculative = unit[0] * max(self._pipeline.samples_read_ahead(unit[1]), 1 + job.shuffle_samples)
-        queue = job.queue_batches * self.steps_together
+        queue = job.queue_batches * self.steps_per_call
         setting: ReadSetting = "read_threads"
         if self._is_assisted:  # there is a Python thread for each decode thread
             setting = None if index.reader.has_global_lock else "computation_threads"
@@ -137,7 +137,7 @@ def _assistance(job: Job) -> str | None:
             return None
         if reader.engine_parser:
             return f"{library} locates or reads the samples of files that the engine cannot parse"
-        return f"{library} {'locates' if reader.described_when_due else 'reads'} each file's sample when due"
+        return f"{library} {'locates' if reader.described_lazily else 'reads'} each file's sample when due"
     if not needs_library(index.layouts.words, index.layouts.starts[:-1], decode=job.decode):
         return None
     return f"{library} reads files with: {', '.join(index.library_reasons) or 'no layout that the engine knows'}"

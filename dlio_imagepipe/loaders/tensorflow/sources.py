@@ -109,9 +109,9 @@ class Records(Source):
         index, options = self.job.index, self.job.index.reader.options
         assert index.reader.spec is not None
         dtype = index.reader.spec.dtype
-        string, holds_arrays = tf.io.FixedLenFeature([], tf.string), index.reader.holds_arrays
-        features = {options.key: string if dtype == np.uint8 or holds_arrays else _values(dtype)}
-        if holds_arrays:
+        string, has_shape_features = tf.io.FixedLenFeature([], tf.string), index.reader.has_shape_features
+        features = {options.key: string if dtype == np.uint8 or has_shape_features else _values(dtype)}
+        if has_shape_features:
             features[f"{options.key}/dtype"] = string
             features[f"{options.key}/shape"] = tf.io.FixedLenFeature([len(self.spec.shape)], tf.int64)
         if options.label_key:
@@ -120,7 +120,7 @@ class Records(Source):
         if options.label_key and index.sample_labels is None:
             label = parsed[options.label_key]
         sample = parsed[options.key]
-        if holds_arrays:
+        if has_shape_features:
             tf.debugging.Assert(parsed[f"{options.key}/dtype"] == dtype.name, ["a record has another type"])
             elements = tf.reshape(tf.io.decode_raw(sample, tf.uint8), [-1, dtype.itemsize])  # decode_raw lacks uint32
             shape = tf.maximum(parsed[f"{options.key}/shape"], 0)  # reshape would infer a side of -1

@@ -15,7 +15,7 @@ from ...storage.failures import BadFile, check_extent, check_one_sample, damaged
 from .. import choice
 from ..arrays import as_labels
 from ..base import Description, Findings, Opener, Reader, ReadSamples, Samples, SampleSpec, WriteOptions
-from ..layout import ArrayLayout, Layout, RecordLayout, Words, is_array, record_borders
+from ..layout import ArrayLayout, Int64s, Layout, RecordLayout, is_array, record_borders
 from .compression import MAX_TEXT_BYTES, SUFFIXES, compressing, compression_of, inflated
 from .text import Rows, count_from_zero, find_rows, to_numbers, to_text
 
@@ -69,7 +69,7 @@ class CsvReader(Reader):
         return Description(layout, SampleSpec(_DTYPE, (width,)), labels, "CSV text", details, warning=_warning(rows))
 
     @contextmanager
-    def open(self, path: str, opener: Opener, layout: Words | None) -> Iterator[ReadSamples]:
+    def open(self, path: str, opener: Opener, layout: Int64s | None) -> Iterator[ReadSamples]:
         def read(first: int, count: int) -> Samples:
             assert layout is not None
             borders = record_borders(layout, first, count)

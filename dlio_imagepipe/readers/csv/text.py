@@ -13,19 +13,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...storage.failures import BadFile, damaged
-from ..layout import Words
+from ..layout import Int64s
 from .compression import MAX_TEXT_BYTES
 
 _PADDING = b' \t\r\n"'
 _CONVERTED_BYTES = 1 << 20  # of rows at a time, which bounds Arrow's copies
-_MOST_SHOWN = 40
+_MAX_SHOWN = 40
 
 
 @dataclass(frozen=True)
 class Rows:
     header: tuple[str, ...]  # empty if the file has none
     first: bytes  # the first row below it
-    borders: Words  # where each row starts, and where the last one ends. Blank lines count to the row before
+    borders: Int64s  # where each row starts, and where the last one ends. Blank lines count to the row before
     labels: list[bytes]
 
     @property
@@ -76,7 +76,7 @@ def _header(line: bytes) -> tuple[str, ...]:
     """The names, if this line is a header. Any numbers in one count its columns, so a damaged row cannot pass."""
     if b"\r" in line.rstrip():
         raise BadFile("ends its lines with CR alone. Save it with LF or CRLF.")
-    if (start := line[:_MOST_SHOWN].partition(b",")[0]) != b"0" and _is_number(start):
+    if (start := line[:_MAX_SHOWN].partition(b",")[0]) != b"0" and _is_number(start):
         return ()
     try:
         fields = next(csv.reader([line.decode(errors="replace").strip()], skipinitialspace=True))
@@ -128,7 +128,7 @@ def _converted(rows: Sequence[bytes], first_row: int) -> NDArray[np.float64]:
             good = middle
         except pa.ArrowInvalid:
             bad = middle
-    field = fields[good].as_py()[:_MOST_SHOWN].decode(errors="replace")
+    field = fields[good].as_py()[:_MAX_SHOWN].decode(errors="replace")
     raise BadFile(
         f"has {repr(field) if field else 'an empty field'} in row {first_row + good * len(rows) // len(fields) + 1:,} "
         "of its samples, which is no number. Rows hold numbers with commas between them, and nan for a missing one."

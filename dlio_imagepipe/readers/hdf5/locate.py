@@ -10,7 +10,7 @@ import numpy as np
 from ...core.limits import MAX_EXTENT_BYTES
 from ...storage.failures import check_extent, check_inflation, damaged
 from ..arrays import SampledArray
-from ..layout import ArrayLayout, Filter, Layout, OpaqueLayout, Words
+from ..layout import ArrayLayout, Filter, Int64s, Layout, OpaqueLayout
 from .encoding import engine_filters, filters_of, is_plain_type
 
 _STORAGE = {
@@ -19,7 +19,7 @@ _STORAGE = {
     h5py.h5d.CHUNKED: "chunked",
     h5py.h5d.VIRTUAL: "virtual",
 }
-_MOST_UNWRITTEN_CHUNKS = 1 << 20  # an unwritten chunk takes no room in the file, but a row in the index
+_MAX_UNWRITTEN_CHUNKS = 1 << 20  # an unwritten chunk takes no room in the file, but a row in the index
 _USER_BLOCK_IN_CHUNK_OFFSETS = (1, 14, 6)  # older libraries may leave it out
 
 
@@ -72,7 +72,7 @@ def _why_opaque(dataset: h5py.Dataset, array: SampledArray) -> str | None:
         return f"chunks, which HDF5 {h5py.version.hdf5_version} cannot list; 1.10.10 and 1.12.3 can"
     if array.axis is not None and dataset.chunks[array.axis] * array.sample_bytes > MAX_EXTENT_BYTES:
         return "chunks that span very many samples"
-    if math.prod(_grid(dataset.shape, dataset.chunks)) > dataset.id.get_num_chunks() + _MOST_UNWRITTEN_CHUNKS:
+    if math.prod(_grid(dataset.shape, dataset.chunks)) > dataset.id.get_num_chunks() + _MAX_UNWRITTEN_CHUNKS:
         return "mostly unwritten chunks"
     if _may_misplace_chunks(dataset):
         return "growing inner axis in a newer file format"
@@ -124,7 +124,7 @@ def _chunked(dataset: h5py.Dataset, array: SampledArray) -> ArrayLayout:
     return ArrayLayout(dataset.dtype, array.shape, array.axis, dataset.chunks, _chunk_table(dataset))
 
 
-def _chunk_table(dataset: h5py.Dataset) -> Words:
+def _chunk_table(dataset: h5py.Dataset) -> Int64s:
     words = packed.array("q")
     dataset.id.chunk_iter(lambda c: words.extend((c.byte_offset, c.size, c.filter_mask, *c.chunk_offset)))
     written = np.array(words, np.int64).reshape(-1, 3 + dataset.ndim)

@@ -16,7 +16,7 @@ from ...storage.failures import BadFile, check_one_sample, raise_if_storage_fail
 from ..base import Description, Opener, Reader, ReadSamples, Samples, WriteOptions
 from ..image import is_image
 from ..image_losses import losses
-from ..layout import Layout, LinkedLayout, OpaqueLayout, Words, labels_checksum, sample_count
+from ..layout import Int64s, Layout, LinkedLayout, OpaqueLayout, labels_checksum, sample_count
 from .errors import reading_hdf5
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Hdf5Reader(Reader):
     suffixes = (".hdf5", ".h5", ".hdf", ".he5", ".nxs", ".cxi")
     other_names = r"(?is).*\.(nc|nc4|mat|nx|nx5)"
     engine_parser: ClassVar[str | None] = "hdf5"
-    described_when_due = True
+    described_lazily = True
     may_link = True
     reads_urls = True
     library = "h5py"
@@ -98,7 +98,7 @@ class Hdf5Reader(Reader):
             )
 
     @contextmanager
-    def open(self, path: str, opener: Opener, layout: Words | None) -> Iterator[ReadSamples]:
+    def open(self, path: str, opener: Opener, layout: Int64s | None) -> Iterator[ReadSamples]:
         def read(first: int, count: int) -> Samples:
             with reading_hdf5(path):
                 try:
@@ -231,7 +231,7 @@ def _checksum_of_labels(source: "Source") -> int:
     return 0 if labels is None else zlib.crc32(labels.data)
 
 
-def _check_unchanged(source: "Source", layout: Words) -> None:
+def _check_unchanged(source: "Source", layout: Int64s) -> None:
     """A replaced linked file is read as it is now, unless its samples would shift or get the index's old labels."""
     count, indexed = source.array.count, sample_count(layout)
     if count != indexed:

@@ -19,7 +19,7 @@ Filters = tuple[tuple[int, tuple[int, ...]], ...]  # the code and the parameters
 NAME_PREFIX = b"dlio_imagepipe scratch "
 
 _LENGTH_FILTER = 0xD110  # from the range of codes that HDF5 leaves for private use
-_MOST_KEPT = 8
+_MAX_KEPT = 8
 _FilterFunction = ctypes.CFUNCTYPE(
     c_size_t, c_uint, c_size_t, ctypes.POINTER(c_uint), c_size_t, ctypes.c_void_p, ctypes.c_void_p
 )
@@ -53,7 +53,7 @@ def scratch_for(dataset: h5py.Dataset, skipped: int) -> ScratchDataset | None:
     filters = tuple(one for position, one in enumerate(_filters(dataset.id)) if not skipped >> position & 1)
     key = (dataset.id.get_type().encode(), dataset.chunks, filters)
     if key not in _kept:
-        if len(_kept) == _MOST_KEPT:
+        if len(_kept) == _MAX_KEPT:
             _kept.clear()
         _kept[key] = _create(dataset, filters)
     return _kept[key]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ...storage import open_file
 from ...storage.failures import BadFile, check_one_sample
 from ..base import Description, Opener, Reader, ReadSamples, WriteOptions
-from ..layout import Words
+from ..layout import Int64s
 
 
 class ParquetReader(Reader):
@@ -55,7 +55,7 @@ class ParquetReader(Reader):
             return Description(rows.layout(), rows.spec, library_reason="row groups", details=rows.details())
 
     @contextmanager
-    def open(self, path: str, opener: Opener, layout: Words | None) -> Iterator[ReadSamples]:
+    def open(self, path: str, opener: Opener, layout: Int64s | None) -> Iterator[ReadSamples]:
         from .rows import arrow_reading, shared_rows
 
         reader = self if self.options.key else self.infer_options(path)

@@ -17,8 +17,8 @@ from ..image import is_image
 from . import columns
 from .source import MAGIC, arrow_reader, read_footer
 
-_MOST_GROUP_ROWS = 1 << 26  # Arrow writes no more. The plan takes memory for each row of a group.
-_MOST_NAMED = 8
+_MAX_GROUP_ROWS = 1 << 26  # Arrow writes no more. The plan takes memory for each row of a group.
+_MAX_NAMED = 8
 _CODEC = 4  # its place in a column chunk's line
 _CODECS = dict(enumerate(("none", "snappy", "gzip", "lzo", "brotli", "lz4", "zstd", "lz4")))
 _PANDAS_INDEX = "__index_level_0__"
@@ -38,10 +38,8 @@ class Table:
         self.starts = [0, *itertools.accumulate(self.counts)]
         if min(self.counts, default=0) < 0 or self.starts[-1] != metadata.num_rows:
             raise damaged(f"it declares {metadata.num_rows:,} rows, but its row groups have {self.starts[-1]:,}")
-        if (most := max(self.counts, default=0)) > _MOST_GROUP_ROWS:
-            raise BadFile(
-                f"has a row group of {most:,} rows, past the limit of {_MOST_GROUP_ROWS:,}. Use smaller ones."
-            )
+        if (most := max(self.counts, default=0)) > _MAX_GROUP_ROWS:
+            raise BadFile(f"has a row group of {most:,} rows, past the limit of {_MAX_GROUP_ROWS:,}. Use smaller ones.")
 
     def groups_of(self, first: int, end: int) -> list[int]:
         """The row groups that hold these rows."""
@@ -162,4 +160,4 @@ def _taken(options: ReadOptions) -> set[str | None]:
 
 
 def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+    return ", ".join(names[:_MAX_NAMED]) + f" and {len(names) - _MAX_NAMED:,} more" * (len(names) > _MAX_NAMED)

@@ -14,7 +14,7 @@ from ...core.errors import StorageError
 from ...core.limits import MAX_DEFLATE_RATIO, MAX_EXTENT_BYTES
 from ...storage import absolute, open_file, status_of, storage_for
 from ...storage.failures import BadFile, check_extent, damaged, raise_unless_forbidden
-from ..layout import Words
+from ..layout import Int64s
 from .example import Pieces
 
 GZIP_MAGIC = b"\x1f\x8b\x08"
@@ -100,7 +100,7 @@ class Frames:
         self.offset = end
         return True
 
-    def walk(self) -> Words:
+    def walk(self) -> Int64s:
         """The offset of each frame, and then of the end."""
         self.seek(0)
         offsets = array.array("q", [0])
@@ -135,7 +135,7 @@ def _index_paths(path: str) -> list[str]:
     return [one for one in paths if storage_for(one) is storage_for(path)]  # nothing lies above a bucket
 
 
-def indexed_offsets(path: str, size: int) -> Words | None:
+def indexed_offsets(path: str, size: int) -> Int64s | None:
     """The offsets in an index file whose frames fill the file's `size` exactly, if there is one."""
     for index in _index_paths(path):
         try:

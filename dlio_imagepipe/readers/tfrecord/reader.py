@@ -16,7 +16,7 @@ from .. import choice
 from ..arrays import raw_bytes
 from ..base import Description, Findings, Opener, Reader, ReadSamples, Samples, WriteOptions
 from ..image_losses import losses
-from ..layout import Framing, GzipRecordLayout, RecordLayout, Words, record_offsets
+from ..layout import Framing, GzipRecordLayout, Int64s, RecordLayout, record_offsets
 from . import contents, example
 from .frames import LIBRARY_ERRORS, Frames, framed, indexed_offsets, inflates_to_frame, starts_with_frame
 
@@ -41,7 +41,7 @@ class TfRecordReader(Reader):
         return starts_with_frame(head) or inflates_to_frame(head)
 
     @property
-    def holds_arrays(self) -> bool:
+    def has_shape_features(self) -> bool:
         spec = self.spec
         return spec is not None and spec.dtype != np.uint8 and spec.shape != (None,)
 
@@ -92,7 +92,7 @@ class TfRecordReader(Reader):
             return Description(GzipRecordLayout(frames.walk()), self.spec, details={"compression": "gzip"})
 
     @contextmanager
-    def open(self, path: str, opener: Opener, layout: Words | None) -> Iterator[ReadSamples]:
+    def open(self, path: str, opener: Opener, layout: Int64s | None) -> Iterator[ReadSamples]:
         reader = self.infer_options(path)
         offsets = None if layout is None else record_offsets(layout)
 
@@ -131,7 +131,9 @@ class TfRecordReader(Reader):
         """A record's sample and label."""
         key, spec = self.options.key, self.spec
         assert key is not None and spec is not None
-        values, label = example.sample(record, key, self.options.label_key, spec.dtype if self.holds_arrays else None)
+        values, label = example.sample(
+            record, key, self.options.label_key, spec.dtype if self.has_shape_features else None
+        )
         if values.dtype != spec.dtype:
             raise BadFile(
                 f"has {values.dtype} values in {key!r}, but the dataset's first record has {spec.dtype}. "
@@ -149,7 +151,7 @@ class GzipTfRecordReader(TfRecordReader):
 class _Cursor:
     """Finds records by number: at their offsets, or else by reading on from the last one."""
 
-    def __init__(self, frames: Frames, offsets: Words | None) -> None:
+    def __init__(self, frames: Frames, offsets: Int64s | None) -> None:
         self._frames = frames
         self._offsets = offsets
         self._number = self._offset = 0  # of the record after the last one that was read whole

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...core.limits import MAX_DEFLATE_RATIO
 from ...storage.failures import BadFile, check_extent, damaged
-from ..layout import Filter, Words
+from ..layout import Filter, Int64s
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
@@ -82,7 +82,7 @@ def all_pages(tiff: Any) -> Iterator[Any]:
         yield page
 
 
-def piece_table(page: Any) -> Words:
+def piece_table(page: Any) -> Int64s:
     """The offset and the size of each strip or tile. tifffile would fill in those that are missing."""
     if page.dtype is None or page.sampleformat == _COMPLEX_INTEGERS:
         raise BadFile(f"has samples of {page.bitspersample} bits in format {page.sampleformat}, which cannot be read.")

@@ -17,7 +17,7 @@ from ...storage.failures import BadFile, reading
 from ..arrays import SampledArray, raw_bytes, uniform_samples
 from ..base import Description, Findings, Opener, Reader, ReadSamples, Samples, WriteOptions
 from ..choice import option
-from ..layout import Words, reader_words
+from ..layout import Int64s, reader_words
 from .pages import SIGNATURES, is_planar, page_at, parsed
 from .stack import Stack, Survey
 
@@ -30,7 +30,7 @@ class TiffReader(Reader):
     suffixes = (".tiff", ".tif", ".btf", ".tf8")
     yields_to_other_formats = True
     engine_parser: ClassVar[str | None] = "tiff"
-    described_when_due = True
+    described_lazily = True
     reads_urls = True
     library = "tifffile"
     stores_labels = False
@@ -68,7 +68,7 @@ class TiffReader(Reader):
             )
 
     @contextmanager
-    def open(self, path: str, opener: Opener, layout: Words | None) -> Iterator[ReadSamples]:
+    def open(self, path: str, opener: Opener, layout: Int64s | None) -> Iterator[ReadSamples]:
         def read(first: int, count: int) -> Samples:
             with _reading(path):
                 numbers = page_numbers[array.selection(first, count)]
@@ -136,7 +136,7 @@ class _LibraryTiffReader(TiffReader):
     """For files that only tifffile decodes. It reads one of one sample at once, and the engine does not try first."""
 
     engine_parser = None
-    described_when_due = False
+    described_lazily = False
 
 
 def _reading(path: str) -> AbstractContextManager[None]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ...storage.failures import BadFile
 from ..arrays import SampledArray
-from ..layout import BY_CHANNEL, SHORT_CHUNK, ArrayLayout, Filter, OpaqueLayout, Words
+from ..layout import BY_CHANNEL, SHORT_CHUNK, ArrayLayout, Filter, Int64s, OpaqueLayout
 from .axes import declared_axes, may_have_untagged_pages
 from .pages import CODECS, all_pages, check_within_file, has_whole_bytes, is_planar, page_at, piece_table
 
@@ -20,13 +20,13 @@ class Stack:
     """The pages that are samples. The index keeps it, since finding them takes longer than reading one."""
 
     sides: tuple[int, ...]  # such as time, depth and channel
-    directories: Sequence[int] | Words  # the offset of each page's tags. With only one, all pages lie back to back
+    directories: Sequence[int] | Int64s  # the offset of each page's tags. With only one, all pages lie back to back
 
     def words(self) -> tuple[int, ...]:
         return (len(self.sides), len(self.directories), *self.sides, *self.directories)
 
     @classmethod
-    def of_words(cls, words: Words) -> "Stack":
+    def of_words(cls, words: Int64s) -> "Stack":
         return cls(tuple(words[2 : 2 + words[0]].tolist()), words[2 + words[0] :][: words[1]])
 
     def read_page(self, first_page: Any, number: int, out: NDArray) -> None:
@@ -44,7 +44,7 @@ class Survey:
 
     def __init__(self, tiff: Any) -> None:
         self.page: Any = None  # the stack's first
-        self._tables: list[Words] = []  # for each page, the offset and the size of each strip or tile
+        self._tables: list[Int64s] = []  # for each page, the offset and the size of each strip or tile
         self._is_uniform = True
         directories: list[int] = []
         full_pages = 0
@@ -127,7 +127,7 @@ class Survey:
         differences = {1: (), 2: (Filter.DIFFERENCES,), 3: (Filter.FLOAT_DIFFERENCES,)}[page.predictor]
         return (*(step + BY_CHANNEL * ("S" in page.axes) for step in differences), *CODECS[page.compression].filters)
 
-    def _whole_pages(self, array: SampledArray, stack: Stack, starts: Words) -> tuple[tuple[int, ...], Words]:
+    def _whole_pages(self, array: SampledArray, stack: Stack, starts: Int64s) -> tuple[tuple[int, ...], Int64s]:
         """Uncompressed strips that follow each other are one chunk, and so are such pages. The index stays small."""
         page, count, planes = self.page, math.prod(stack.sides), self.page.shaped[0]
         if len(stack.directories) == 1:
@@ -138,7 +138,7 @@ class Survey:
         chunks = np.stack(np.broadcast_arrays(starts[:, np.newaxis] + size * np.arange(planes), size, 0), axis=-1)
         return (*page.shape[1:], 1) if is_planar(page) else page.shape, chunks
 
-    def _strips_or_tiles(self) -> tuple[tuple[int, ...], Words]:
+    def _strips_or_tiles(self) -> tuple[tuple[int, ...], Int64s]:
         page = self.page
         planes, depth, height, width, channels = page.shaped
         chunks = np.pad(np.stack(self._tables), [(0, 0), (0, 0), (0, 1)])
@@ -151,7 +151,7 @@ class Survey:
         return sides[depth == 1 :] + (channels,) * ("S" in page.axes), chunks
 
 
-def _is_one_range(table: Words) -> bool:
+def _is_one_range(table: Int64s) -> bool:
     return bool(table.all() and (np.diff(table[:, 0]) == table[:-1, 1]).all())
 
 

@@ -13,7 +13,7 @@ from .tar import Archive, Member
 
 _LABELS = ("cls", "json.cls", "json.label", "json.class", "json.target")
 _WHOLE_NUMBER = re.compile(r"[-+]?\d{1,18}(?=(\.0*)?$)", re.ASCII)
-_MOST_LABEL_BYTES = 16 << 20  # of a JSON field; it is parsed whole
+_MAX_LABEL_BYTES = 16 << 20  # of a JSON field; it is parsed whole
 
 
 def choose_label(
@@ -56,9 +56,9 @@ def possible_labels(archive: Archive, sample: Sample, asked: str | None) -> dict
 
 def _contents(archive: Archive, member: Member, field: str) -> dict[str, object]:
     """A field's text, or each value of a JSON field under its dotted path."""
-    if stored(member).size > _MOST_LABEL_BYTES:
+    if stored(member).size > _MAX_LABEL_BYTES:
         raise BadFile(
-            f"has {member.size:,} bytes in {member.name!r}, past the limit of {_MOST_LABEL_BYTES:,} for labels."
+            f"has {member.size:,} bytes in {member.name!r}, past the limit of {_MAX_LABEL_BYTES:,} for labels."
         )
     data = archive.read(member.offset, member.size)
     if suffix_of(field) != "json":

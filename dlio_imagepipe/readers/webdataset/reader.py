@@ -16,7 +16,7 @@ from ..base import IMAGE_SPEC, Description, Findings, Opener, Reader, ReadSample
 from ..image import is_image
 from ..image_framing import JPEG_SIGNATURE
 from ..image_losses import losses
-from ..layout import RecordLayout, Words
+from ..layout import Int64s, RecordLayout
 from .arrays import array_header, array_layout
 from .labels import choose_label, label_of, meant_by, possible_labels
 from .samples import (
@@ -45,7 +45,7 @@ class WebDatasetReader(Reader):
     suffixes = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")  # compressed ones are refused by content
     has_common_suffix = is_archive = True
     companion_suffixes = (".parquet",)  # img2dataset puts each shard's metadata beside it
-    described_when_due = True
+    described_lazily = True
     reads_urls = True
     orders_by_key = True
     framework_reader = "tar"
@@ -157,7 +157,7 @@ class WebDatasetReader(Reader):
                 yield (last := sample)
 
     @contextmanager
-    def open(self, path: str, opener: Opener, layout: Words | None) -> Iterator[ReadSamples]:
+    def open(self, path: str, opener: Opener, layout: Int64s | None) -> Iterator[ReadSamples]:
         """The webdataset library reads only from a shard's start, so this reads the ranges that the index has."""
         labels = None
         if layout is None:

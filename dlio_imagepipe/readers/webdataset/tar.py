@@ -27,8 +27,8 @@ _ADLER_MODULUS = 65_521
 
 _PAGE_BYTES = 4 << 10  # as a rule this holds a label and the headers around it
 _PIECES_HELD = 3  # enough to look at the first samples again without another request
-_MOST_EXTENSION_BYTES = 1 << 20
-_MOST_PADDING_BYTES = 8 << 20
+_MAX_EXTENSION_BYTES = 1 << 20
+_MAX_PADDING_BYTES = 8 << 20
 
 
 class Member(NamedTuple):
@@ -120,7 +120,7 @@ class Archive:
 
     def _extension(self, kind: bytes, at: int, size: int) -> dict[bytes, bytes]:
         """What a PAX header or a GNU long name says of the next member."""
-        if size > _MOST_EXTENSION_BYTES:
+        if size > _MAX_EXTENSION_BYTES:
             raise damaged(f"the extended header at byte {at:,} declares {size:,} bytes")
         data, values, start = self.read(at + BLOCK, size), {}, 0
         if kind in _GNU_LONG:
@@ -145,5 +145,5 @@ class Archive:
 
     def _check_end(self, at: int) -> None:
         """Zeros in place of a header would otherwise hide all the members after them."""
-        if self._size - at > _MOST_PADDING_BYTES or self.read(at, self._size - at).strip(b"\0"):
+        if self._size - at > _MAX_PADDING_BYTES or self.read(at, self._size - at).strip(b"\0"):
             raise damaged(f"it goes on after the end marker at byte {at:,}, as if zeroed or joined to another archive")

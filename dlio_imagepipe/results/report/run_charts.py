@@ -12,13 +12,13 @@ from .plots import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, Bar, Chart
 
 _PARTS = {"compute": BLUE, "wait": ORANGE, "barrier": PURPLE, "checkpoint": GREEN, "other": GREY}
 _LATENCIES = {"open": GREEN, "read": BLUE, "wait": ORANGE, "first_byte": ORANGE}
-_MOST_RANKS, _MOST_CHECKPOINTS, _MOST_BREAKS = 12, 12, 20
+_MAX_RANKS, _MAX_CHECKPOINTS, _MAX_BREAKS = 12, 12, 20
 
 
 def over_time(summary: Summary) -> Iterator[Chart]:
     spans, setup = without_bursts(summary.timeline), summary.setup  # the first release left the bursts in
     breaks = [span.seconds for span, following in itertools.pairwise(spans) if span.epoch != following.epoch]
-    breaks = breaks if len(breaks) <= _MOST_BREAKS else []
+    breaks = breaks if len(breaks) <= _MAX_BREAKS else []
 
     def chart(caption: str, values: list[float], show: plots.Format, level: float | None, level_name: str) -> Chart:
         legend = {"measured": BLUE} | ({level_name: RED} if level else {}) | ({"new epoch": GREY} if breaks else {})
@@ -36,7 +36,7 @@ def time_spent(summary: Summary) -> Iterator[Chart]:
     steps = wording.counted_steps(summary.setup) if running else wording.WHOLE_EPOCHS
     mean = summary.result.time_parts(running=running)
     parts = {rank.rank: rank.time_parts(running=running) for rank in summary.ranks}
-    slowest = sorted(summary.ranks, key=lambda rank: -parts[rank.rank]["wait"])[:_MOST_RANKS]
+    slowest = sorted(summary.ranks, key=lambda rank: -parts[rank.rank]["wait"])[:_MAX_RANKS]
     remark = f"The {len(slowest)} of {total:,} ranks that waited most. " if len(slowest) < total else ""
     rows = {"mean": mean} if total > 1 else {}
     rows |= {f"rank {number}": parts[number] for number in sorted(rank.rank for rank in slowest)}
@@ -69,6 +69,6 @@ def _latencies(summary: Summary, caption: str, *names: str) -> Iterator[Chart]:
 
 def checkpoints(done: Checkpoints) -> Iterator[Chart]:
     for caption, entries, colour in (("Writes", done.per_write, GREEN), ("Recoveries", done.per_read, BLUE)):
-        if rows := [Bar.of(each.label, each.bytes_per_second, colour) for each in entries[-_MOST_CHECKPOINTS:]]:
+        if rows := [Bar.of(each.label, each.bytes_per_second, colour) for each in entries[-_MAX_CHECKPOINTS:]]:
             remark = f"The last {len(rows)} of {len(entries):,}." if len(rows) < len(entries) else ""
             yield Chart(caption, plots.bars(rows, wording.per_second), remark=remark)

@@ -33,7 +33,7 @@ _FORMATS: dict[str, tuple[str, plots.Format]] = {
     "au_percent": ("Accelerator utilisation", lambda value: f"{units.number(value)}%"),
 }
 _BARE = re.compile(r"[\d.e+-]+|true|false")
-_MOST_BARS = 24
+_MAX_BARS = 24
 
 
 def of_study(results: StudyResults) -> Iterator[Chart]:
@@ -69,11 +69,11 @@ def rankings(points: Sequence[Point], figures: Sequence[str] = (*_FORMATS,), in_
         rows = rows if in_order else sorted(rows, key=lambda row: -row.value)
         repeated = any(len(point.runs) > 1 for point in points)
         remark = "Medians; a line spans a point's lowest and highest run. " if repeated else ""
-        remark += f"The first {_MOST_BARS} of {len(rows):,}." if len(rows) > _MOST_BARS else ""
+        remark += f"The first {_MAX_BARS} of {len(rows):,}." if len(rows) > _MAX_BARS else ""
         legend = {"not finished": GREY} if any(row.colour == GREY for row in rows) else None
         caption, show = _FORMATS[figure]
         if rows:
-            yield Chart(caption, plots.bars(rows[:_MOST_BARS], show), legend, remark)
+            yield Chart(caption, plots.bars(rows[:_MAX_BARS], show), legend, remark)
 
 
 def _bar(point: Point, figure: str, label: str, colour: str) -> Bar:

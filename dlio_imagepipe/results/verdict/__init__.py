@@ -2,7 +2,7 @@
 
 from ...core import units
 from .. import wording
-from ..summary import MOST_SKIPPED_PERCENT, Summary, Verdict
+from ..summary import MAX_SKIPPED_PERCENT, Summary, Verdict
 from ..totals import Totals
 from .causes import find_cause
 from .slowest_rank import SlowestRank
@@ -17,7 +17,7 @@ def judge(summary: Summary, epochs: Totals | None) -> Verdict:
     if summary.result.skipped_much:
         return Verdict(
             f"No verdict: {summary.result.skipped_percent:.0f}% of the dataset was skipped as damaged.",
-            [f"Above {MOST_SKIPPED_PERCENT}%, the figures are those of other data. Mend or remove the damaged files."],
+            [f"Above {MAX_SKIPPED_PERCENT}%, the figures are those of other data. Mend or remove the damaged files."],
             "task=inspect verify=true",
             skipped_much=True,
         )

@@ -27,7 +27,7 @@ from ..requests import READS, WRITES, RequestLog
 from .settings import S3Settings, checked_endpoint
 
 _FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.05, 5.0
-_MOST_CONNECTIONS = 1024
+_MAX_CONNECTIONS = 1024
 _MISSING = ("NoSuchKey", "404")  # the answer to a HEAD has no body, so its code is only the status
 _PASSING = ("RequestTimeout", "InternalError", "SlowDown", "IncompleteBody")
 _BROKEN_TRANSFER = (
@@ -166,7 +166,7 @@ class Client:
             retries={"total_max_attempts": 1},
             connect_timeout=settings.timeout_seconds,
             read_timeout=settings.timeout_seconds,
-            max_pool_connections=_MOST_CONNECTIONS,
+            max_pool_connections=_MAX_CONNECTIONS,
             # Several servers refuse the checksums that botocore adds by default.
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",

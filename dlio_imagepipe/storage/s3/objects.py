@@ -14,9 +14,9 @@ from ...core.threads import in_threads
 from ..base import File, Status
 from .client import Client, Refused
 
-_LEAST_BYTES, _MOST_AHEAD_BYTES = 64 << 10, 4 << 20
+_LEAST_BYTES, _MAX_AHEAD_BYTES = 64 << 10, 4 << 20
 _NEAR_BYTES = 256 << 10  # fetching a gap of this size costs less than another request
-_MOST_PARTS = 10_000
+_MAX_PARTS = 10_000
 _PARTS_A_SIZE = 2000  # parts then double, since the size of a stream is not known
 
 
@@ -94,7 +94,7 @@ class Object(File):
             return self._ahead.pop(self._position).result()
         self._ahead.clear()
         self._run_bytes = self._run_bytes + len(self._held) if 0 <= gap <= _NEAR_BYTES else 0
-        return self._fetch(self._position, max(wanted, _LEAST_BYTES, min(self._run_bytes, _MOST_AHEAD_BYTES)))
+        return self._fetch(self._position, max(wanted, _LEAST_BYTES, min(self._run_bytes, _MAX_AHEAD_BYTES)))
 
     def _fetch(self, offset: int, size: int) -> bytes:
         if (size := min(size, self.status.size - offset)) <= 0:
@@ -168,8 +168,8 @@ class Upload(io.RawIOBase):
                 self._id = None
 
     def _send_part(self) -> None:
-        if len(self._parts) == _MOST_PARTS:
-            raise StorageError(f"{self._path} needs more than {_MOST_PARTS:,} parts. Raise storage.part_bytes.")
+        if len(self._parts) == _MAX_PARTS:
+            raise StorageError(f"{self._path} needs more than {_MAX_PARTS:,} parts. Raise storage.part_bytes.")
         if len(self._parts) >= (in_flight := self._client.settings.parts_in_flight):
             self._parts[-in_flight].result()
         with self._lock:
