@@ -266,6 +266,16 @@ def test_a_flipped_bit_is_refused_or_gives_one_result(codec, tmp_path):
             assert_same(result, accepted[0])
 
 
+@pytest.mark.parametrize("options", [{}, {"sample_axis": None}])
+def test_a_zeroed_end_is_not_a_shorter_stack(options, tmp_path):
+    for page in numbers((4, 8, 9), "u2"):
+        path = write(tmp_path / "a.tif", page, append=True)
+    whole = path.read_bytes()
+    path.write_bytes(whole[: len(whole) // 2 - 20].ljust(len(whole), b"\0"))
+    with pytest.raises(DataError, match="page 2 has no tags"):
+        read("native", path, 1, options=options)
+
+
 def declare_huge(side, path):
     for name in ("ImageWidth", "ImageLength", "RowsPerStrip"):
         set_tag(path, name, side, dtype="I")

@@ -71,6 +71,8 @@ def all_pages(tiff: Any) -> Iterator[Any]:
         page = page_at(tiff, offset)
         file.seek(offset)
         (count,) = struct.unpack(form.tagnoformat, file.read(form.tagnosize))
+        if not count:  # zeros would else pass for a last page of no size, and hide those after it
+            raise damaged(f"page {len(seen) - 1} has no tags, as if zeroed")
         *codes, offset = struct.unpack(
             tiff.byteorder + f"H{form.tagsize - 2}x" * count + form.offsetformat[1],
             file.read(count * form.tagsize + form.offsetsize),
