@@ -158,6 +158,15 @@ def test_metamorph_tags_only_its_first_plane(tmp_path):
     check(path, stack)
 
 
+@pytest.mark.parametrize("truncated", [(True, True), (True, False), (False, True)])
+def test_untagged_pages_among_several_series_are_not_lost(truncated, tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        for truncate in truncated:
+            file.write(numbers((5, 8, 9), "u2"), truncate=truncate)
+    with pytest.raises(DataError, match="several series"):
+        open_index(tmp_path)
+
+
 def test_broken_metadata_leaves_a_plain_stack(tmp_path):
     pages = numbers((4, 8, 9), "u2")
     check(write(tmp_path / "a.tif", pages, description="<?xml <OME></OME>", metadata=None), pages)

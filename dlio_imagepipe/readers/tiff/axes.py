@@ -11,7 +11,11 @@ _METAMORPH_PLANES = 33629  # a tag with one entry for each plane
 
 def may_have_untagged_pages(page: Any) -> bool:
     """Only the first page has tags in ImageJ's files of over 4 GiB, in MetaMorph's, and in some of tifffile's."""
-    return page.is_imagej or _METAMORPH_PLANES in page.tags or '"truncated": true' in page.description
+    return page.is_imagej or _METAMORPH_PLANES in page.tags or stands_for_a_series(page)
+
+
+def stands_for_a_series(page: Any) -> bool:
+    return '"truncated": true' in page.description
 
 
 def declared_axes(page: Any) -> list[tuple[str, int]]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ...storage.failures import BadFile
 from ..arrays import SampledArray
 from ..layout import BY_CHANNEL, SHORT_CHUNK, ArrayLayout, Filter, Int64s, OpaqueLayout
-from .axes import declared_axes, may_have_untagged_pages
+from .axes import declared_axes, may_have_untagged_pages, stands_for_a_series
 from .pages import CODECS, all_pages, check_within_file, has_whole_bytes, is_planar, page_at, piece_table
 
 
@@ -58,6 +58,8 @@ class Survey:
                 self._tables.append(piece_table(page))
                 self._is_uniform &= page.hash == self.page.hash
                 directories.append(page.offset)
+                if page is not tiff.pages.first and (stands_for_a_series(page) or stands_for_a_series(self.page)):
+                    raise BadFile("has several series, and not all their pages have tags. Write it without truncate.")
         if self.page is None:
             raise BadFile("has no page other than thumbnails and masks. Replace or remove the file.")
         self.warning = None
