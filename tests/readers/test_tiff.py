@@ -167,6 +167,15 @@ def test_untagged_pages_among_several_series_are_not_lost(truncated, tmp_path):
         open_index(tmp_path)
 
 
+def test_a_page_split_off_a_stack_may_keep_its_metadata(tmp_path, monkeypatch):
+    """As libtiff's tiffsplit leaves it."""
+    monkeypatch.setattr("PIL.TiffImagePlugin.WRITE_LIBTIFF", True)
+    page = numbers((8, 9), "u2")
+    Image.fromarray(page).save(tmp_path / "a.tif", description="ImageJ=1.54f\nimages=24\nslices=24\n")
+    check(tmp_path, [page])
+    check(tmp_path, [page], "tifffile", sample_axis=None)
+
+
 def test_broken_metadata_leaves_a_plain_stack(tmp_path):
     pages = numbers((4, 8, 9), "u2")
     check(write(tmp_path / "a.tif", pages, description="<?xml <OME></OME>", metadata=None), pages)

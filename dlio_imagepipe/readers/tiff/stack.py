@@ -71,8 +71,11 @@ class Survey:
         declared, count = declared_axes(tiff.pages.first), len(directories)
         sides = [side for _, side in declared]
         if count == 1 and self.page.is_final and may_have_untagged_pages(self.page):
-            count = max(math.prod(sides), 1)
-            check_within_file(self.page, self.page.dataoffsets[0] + count * self.page.nbytes)
+            start, stated = self.page.dataoffsets[0], max(math.prod(sides), 1)
+            end = start + stated * self.page.nbytes
+            if not start < self.page.offset < end:  # else it was split off a stack, and kept that one's metadata
+                check_within_file(self.page, end)
+                count = stated
         if count == 1 or math.prod(sides) != count or min(sides) < 1:
             declared = [("I", count)]
         self.axes = "".join(letter for letter, _ in declared)
