@@ -297,6 +297,21 @@ def test_damage_to_the_framing_is_found(tmp_path):
             index_of(path)
 
 
+def test_a_zeroed_end_is_not_a_shorter_shard(tmp_path):
+    path = pack(tmp_path / "a.tar", {f"{n}.npy": npy(np.ones(999)) for n in range(9)})
+    whole = path.read_bytes()
+    path.write_bytes(whole[:20_000].ljust(len(whole), b"\0"))
+    with pytest.raises(DataError, match="only zeros"):
+        index_of(path)
+
+
+@pytest.mark.parametrize(("blocks", "value"), [(20, 0), (2048, 0), (126, 1)])
+def test_long_padding_is_no_damage(blocks, value, tmp_path):
+    np.save(tmp_path / "0.npy", np.full(999, value))
+    subprocess.run(["tar", "-b", str(blocks), "-cf", "a.tar", "0.npy"], cwd=tmp_path, check=True)
+    assert index_of(tmp_path / "a.tar").sample_count == 1
+
+
 @pytest.mark.parametrize("loader", ["native", "python"])
 def test_damaged_shards_and_images_can_be_skipped(loader, tmp_path):
     pack(tmp_path / "b.tar", labelled(4) | {"1.png": PNG[1][:-20], "2.png": b""})

@@ -29,6 +29,7 @@ _PAGE_BYTES = 4 << 10  # as a rule this holds a label and the headers around it
 _PIECES_HELD = 3  # enough to look at the first samples again without another request
 _MAX_EXTENSION_BYTES = 1 << 20
 _MAX_PADDING_BYTES = 8 << 20
+_RECORD_BYTES = 20 * BLOCK  # by default, an archive is padded to a multiple of this
 
 
 class Member(NamedTuple):
@@ -147,3 +148,7 @@ class Archive:
         """Zeros in place of a header would otherwise hide all the members after them."""
         if self._size - at > _MAX_PADDING_BYTES or self.read(at, self._size - at).strip(b"\0"):
             raise damaged(f"it goes on after the end marker at byte {at:,}, as if zeroed or joined to another archive")
+        # Other records are rare, and then mostly a power of two that divides the size.
+        is_long = self._size - at - 2 * BLOCK >= max(_RECORD_BYTES, self._size & -self._size)
+        if is_long and at and self.read(at - BLOCK, BLOCK) == _END:
+            raise damaged(f"it has only zeros from within the member before byte {at:,}, as if its copy had stopped")
