@@ -18,7 +18,7 @@ _PNG_COLOUR, _GREY = 25, 0
 
 def decode_mask(data: bytes, path: str) -> NDArray:
     """Palette indices and grey values have two axes, and colours three."""
-    check_image(data, path, png_rows=True)
+    check_image(data, path, png_rows=data.startswith(PNG_SIGNATURE))
     with reading(path, SyntaxError, ValueError, EOFError):
         if is_16_bit(data) and data[_PNG_COLOUR] != _GREY:
             raise BadFile("has several channels of 16 bits, which a PNG target cannot keep. Store it as TIFF or NPY.")

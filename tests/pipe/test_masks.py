@@ -127,3 +127,12 @@ def test_a_microscopes_files_of_16_bits(tmp_path, sample_suffix, mask_suffix, pa
     parts = batches(tmp_path / "images", batch_size=2, **options)
     assert len(parts) == 2 * pages and parts[0].data.dtype == np.uint16
     np.testing.assert_array_equal(joined(parts, "targets"), ~joined(parts, "data"), strict=True)
+
+
+@pytest.mark.parametrize("shape", [(16, 24), (16, 24, 3)])
+def test_jpeg_targets_arrive_as_pillow_reads_them(tmp_path, shape):
+    for folder in ("images", "masks"):
+        (tmp_path / folder).mkdir()
+        Image.fromarray(numbered(*shape).astype(np.uint8)).save(tmp_path / folder / "a.jpg")
+    (batch,) = batches(tmp_path / "images", batch_size=1, targets=tmp_path / "masks")
+    np.testing.assert_array_equal(batch.targets[0], np.asarray(Image.open(tmp_path / "masks/a.jpg")), strict=True)
