@@ -105,7 +105,7 @@ class ImagePipe:
         self._rank = whole_number("rank", rank, 0, world_size - 1)
         ranks = _ranks_of(comm)
         gpu = ranks.on_every_rank(lambda: gpu_named(device))
-        own_target = target_keys[0] if target_keys and targets is None else None
+        own_target = ",".join(target_keys) if target_keys and targets is None else None
         index = open_index(
             source,
             format=format,

@@ -114,6 +114,7 @@ class Reader(ABC):
     other_names: ClassVar[str | None] = None  # a pattern for names that are samples too, but do not tell the format
     # Such files, as labels.csv, also lie beside the samples of other formats. They are samples only where they prevail.
     has_common_suffix: ClassVar[bool] = False
+    has_columns: ClassVar[bool] = False  # `key` and `target_key` may name several, with commas between them
     companion_suffixes: ClassVar[tuple[str, ...]] = ()  # NAME with such a suffix holds notes on the sample file NAME
     # Such files are often the originals or the masks of a dataset in another format, which is then the one to read.
     yields_to_other_formats: ClassVar[bool] = False

@@ -213,7 +213,7 @@ def test_bad_arguments_name_their_cause(tmp_path):
     np.save(tmp_path / "y.npy", TARGETS["floats"])
     for options, error, message in [
         ({"target_key": "mask", "key": "frames"}, DataError, "has no 'mask': it has frames, masks"),
-        ({"target_key": ["masks", "frames"]}, ValueError, "only a table's columns"),
+        ({"target_key": ["masks", "frames"], "key": "frames"}, ValueError, "only a table's columns"),
         ({"target_key": ""}, ValueError, "must be a name"),
         ({"targets": np.zeros(3)}, ValueError, "path of a folder or a file"),
         ({"targets": ""}, ValueError, "path of a folder or a file"),
@@ -372,6 +372,32 @@ def test_a_parquet_column_of_targets_stays_out_of_the_samples(tmp_path):
     (batch,) = batches(tmp_path, batch_size=20, target_key="energy", access="sequential")
     assert_same(batch.data, batch.ids.astype(float))
     assert_same(batch.targets, TARGETS["floats"][batch.ids])
+
+
+@pytest.mark.parametrize("loader", ["native", "python"])
+@pytest.mark.parametrize("suffix", ["csv", "csv.gz", "parquet"])
+@pytest.mark.parametrize(
+    ("key", "target_key", "sample", "target"),
+    [("b,a", "label", [2, 0], 1), ("a", ["y", "b"], 0, [3, 2]), (None, "y, label", [0, 2], [3, 1])],
+)
+def test_columns_of_a_table_are_samples_and_targets(tmp_path, loader, suffix, key, target_key, sample, target):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    names, values = ["a", "label", "b", "y"], np.random.default_rng(0).normal(size=(20, 4))
+    for path, part in zip((tmp_path / f"{stem}.{suffix}" for stem in "pq"), np.split(values, [7]), strict=True):
+        if suffix == "parquet":
+            pq.write_table(pa.table(list(part.T), names), path)
+        else:
+            np.savetxt(path, part, delimiter=",", header=",".join(names))
+    options = {"loader": loader, "key": key, "target_key": target_key, "label_key": "", "access": "sequential"}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*parquet gives its samples from a, b side by side")
+        (batch,) = batches(tmp_path, batch_size=20, **options)
+    assert_same(batch.data, values[batch.ids][:, sample])
+    assert_same(batch.targets, values[batch.ids][:, target])
+    with pytest.raises(DataError, match="'c'"):
+        ImagePipe(tmp_path, **options | {"target_key": "c"})
 
 
 def test_a_shard_is_refused_since_its_members_may_lie_in_any_order(tmp_path):

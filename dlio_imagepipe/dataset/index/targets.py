@@ -40,11 +40,11 @@ def find_targets(
     place = None if given is None else absolute(os.fspath(given))
     if place and group.on_rank_0(lambda: _is_table(place)):
         return Targets(rows=group.on_rank_0(lambda: read_target_table(place, keys, samples.names)))
-    if len(keys) > 1:
-        raise ConfigError(f"target_key is {list(keys)}, but only a table's columns can be joined. Name one array.")
     root, names = group.on_rank_0(lambda: _paired_files(samples, place))
     files = Index(root, names, samples.reader)
-    options = ReadOptions(keys[0] if keys else None, "", checksum=samples.reader.options.checksum)
+    options = ReadOptions(",".join(keys) or None, "", checksum=samples.reader.options.checksum)
+    if len(keys) > 1 and not group.on_rank_0(lambda: _kind_of(files.path(0), samples, 0).has_columns):
+        raise ConfigError(f"target_key is {list(keys)}, but only a table's columns can be joined. Name one array.")
     files = replace(files, reader=group.on_rank_0(lambda: _reader_of(files, samples, options, skip_damaged)))
     if samples.sample_count == samples.file_count:  # Each file is opened, and checked, when it is due.
         return Targets(files=files)
@@ -122,11 +122,14 @@ def _reader_of(files: Index, samples: Index, options: ReadOptions, skip_damaged:
     raise DataError(errors[0])
 
 
+def _kind_of(path: str, samples: Index, file: int) -> type[Reader]:
+    return type(samples.reader) if path == samples.path(file) else reader_class(format_of(path) or samples.reader.name)
+
+
 def _fitting_reader(path: str, samples: Index, file: int, options: ReadOptions) -> Reader:
     """The targets lie along the samples' axis, or along the first, or else the whole array is one target."""
-    is_own = path == samples.path(file)
-    kind = type(samples.reader) if is_own else reader_class(format_of(path) or samples.reader.name)
-    if (is_own and samples.reader.options.key is None) or (options.key and kind.is_image_file):
+    is_own, kind = path == samples.path(file), _kind_of(path, samples, file)
+    if (is_own and samples.reader.options.key is None and not kind.has_columns) or (options.key and kind.is_image_file):
         raise ConfigError(f"{path} has no named arrays. Give the targets' folder as targets, and no target_key.")
     if kind.orders_by_key:
         raise ConfigError(

@@ -26,6 +26,7 @@ class CsvReader(Reader):
     name = "csv"
     suffixes = tuple(SUFFIXES.values())
     has_common_suffix = True
+    has_columns = True
     reads_urls = True
     library = "Arrow"
     stores_labels = False
@@ -34,24 +35,29 @@ class CsvReader(Reader):
 
     # From the first file's header. Every file must agree with it.
     _header: tuple[str, ...] = ()
-    _label_name: str | None = None  # this column is never part of a sample, even if its labels are not used
+    _columns: tuple[int, ...] = ()  # those of a sample, counted without pandas' index; () for all
 
     def infer_options(self, path: str) -> Reader:
         with reading(path), open_file(path) as file:
-            if self.options.key or self.options.sample_axis not in ("auto", 0):
-                raise BadFile("has a sample in each row. Leave key and sample_axis unset.")
+            if self.options.sample_axis not in ("auto", 0):
+                raise BadFile("has a sample in each row. Leave sample_axis unset.")
             rows = find_rows(_text_of(file), most=1)
             if not rows.count:
                 raise BadFile("has no rows of numbers with commas between them.")
             asked, findings = self.options.label_key, Findings()
             if asked and asked not in rows.header:
                 raise choice.missing("label_key", asked, rows.header)
-            found = None if asked else _choose_label(rows, findings)
+            keys, targets = (_named(text, rows.header) for text in (self.options.key, self.options.target_key))
+            others = [name for name in rows.header if name not in keys and name not in targets]
+            found = None if asked else _choose_label(others, findings)
             options = replace(self.options, label_key=asked or (found if asked is None else None))
-            reader = CsvReader(options, SampleSpec(_DTYPE, (None,)))
-            reader._header, reader._label_name = _telling(rows.header), asked or found
+            reader = CsvReader(options, SampleSpec(_DTYPE, () if len(keys) == 1 else (None,)))
+            reader._header = _telling(rows.header)
+            if keys or targets or asked or found:
+                # The labels' column is no part of a sample, even if they are not used.
+                reader._header, reader._columns = rows.header, _columns(rows.header, keys, {asked or found, *targets})
             reader._samples([rows.first], 0)
-        return reader.with_findings(path, findings if asked is None else Findings())
+        return reader.with_findings(path, findings if asked is None and not keys else Findings())
 
     def describe(self, path: str) -> Description:
         with reading(path), open_file(path) as file:
@@ -59,14 +65,16 @@ class CsvReader(Reader):
             rows = self._rows(_text_of(file))
             if not rows.count:
                 return Description(RecordLayout(rows.borders))
-            width = np.size(self._samples([rows.first], 0).data[0])
+            sample_shape = np.shape(self._samples([rows.first], 0).data[0])
             labels = self._labels(to_numbers(rows.labels, 0)) if self.options.label_key else None
             layout: Layout = RecordLayout(rows.borders, by_library=True)
             if compression != "none":  # the whole file is one chunk
-                shape, whole = (rows.count, width), np.array([[0, file.tell(), 0]])
+                shape, whole = (rows.count, *sample_shape), np.array([[0, file.tell(), 0]])
                 layout = ArrayLayout(_DTYPE, shape, 0, shape, whole, by_library=True)
         details = {"compression": compression, "header": "yes" if rows.header else "no"}
-        return Description(layout, SampleSpec(_DTYPE, (width,)), labels, "CSV text", details, warning=_warning(rows))
+        return Description(
+            layout, SampleSpec(_DTYPE, sample_shape), labels, "CSV text", details, warning=_warning(rows)
+        )
 
     @contextmanager
     def open(self, path: str, opener: Opener, layout: Int64s | None) -> Iterator[ReadSamples]:
@@ -94,7 +102,7 @@ class CsvReader(Reader):
 
     def _rows(self, text: BinaryIO) -> Rows:
         rows = find_rows(text, self.options.label_key)
-        if rows.count and _telling(rows.header) != self._header:
+        if rows.count and (rows.header if self._columns else _telling(rows.header)) != self._header:
             raise BadFile(
                 f"has {_in_words(rows.header)}, but the dataset's first file has {_in_words(self._header)}. "
                 "Give every file the same columns in the same order."
@@ -104,16 +112,14 @@ class CsvReader(Reader):
     def _samples(self, rows: list[bytes], first_row: int) -> Samples:
         skipped = int(self._header[:1] == ("",))  # pandas writes its index under an empty name
         numbers = to_numbers(rows, first_row, skipped)
-        if self._label_name is None:
+        if not self._columns:
             return Samples(numbers)
-        if numbers.shape[1] == 1:
-            raise BadFile(f"has only the labels {self._label_name!r}, and no column of samples.")
-        column = self._header.index(self._label_name) - skipped
-        labels = self._labels(numbers[:, column]) if self.options.label_key else None
-        return Samples(np.delete(numbers, column, axis=1), labels)
+        label_key, is_number = self.options.label_key, self.spec and not self.spec.shape
+        labels = self._labels(numbers[:, self._header.index(label_key) - skipped]) if label_key else None
+        return Samples(numbers.take(self._columns[0] if is_number else self._columns, axis=1), labels)
 
     def _labels(self, numbers: NDArray[np.float64]) -> NDArray[np.int64]:
-        return as_labels(str(self._label_name), numbers)
+        return as_labels(str(self.options.label_key), numbers)
 
     def write(self, file: BinaryIO, samples: Iterable[NDArray | bytes], labels: NDArray, options: WriteOptions) -> None:
         held = 0
@@ -138,10 +144,30 @@ def _text_of(file: BinaryIO) -> BinaryIO:
     return file if compression == "none" else inflated(file, compression)
 
 
-def _choose_label(rows: Rows, findings: Findings) -> str | None:
+def _named(text: str | None, header: tuple[str, ...]) -> list[str]:
+    """The columns that a setting names."""
+    if not text:
+        return []
+    names = [text] if text in header else [name.strip() for name in text.split(",")]
+    for name in names:
+        if not name or name not in header:
+            has = f"it has {choice.listed(header)}" if header else "it has no header"
+            raise BadFile(f"has no column {name!r}: {has}. Columns are chosen by their names in the header.")
+    return names
+
+
+def _columns(header: tuple[str, ...], keys: list[str], left_out: set[str | None]) -> tuple[int, ...]:
+    names = header[header[:1] == ("",) :]
+    columns = tuple(map(names.index, keys)) or tuple(at for at, name in enumerate(names) if name not in left_out)
+    if not columns:
+        raise BadFile(f"has only the labels or targets {choice.listed(names)}, and no column of samples.")
+    return columns
+
+
+def _choose_label(header: list[str], findings: Findings) -> str | None:
     """A column named x or y is more often a coordinate, or a target with fractions, than a class."""
-    named = [name for name in rows.header if name.lower() in ("label", "labels")]
-    if not named and (likely := choice.label_like("", rows.header)):
+    named = [name for name in header if name.lower() in ("label", "labels")]
+    if not named and (likely := choice.label_like("", header)):
         findings.guesses.append(
             f"has the column {likely[0]!r}, which is read as part of each sample. Set "
             f"{choice.option('label_key', likely[0])} if it holds the labels, or {choice.NO_LABELS} to accept this."

@@ -16,6 +16,7 @@ from ..layout import Int64s
 
 class ParquetReader(Reader):
     name = "parquet"
+    has_columns = True
     suffixes = (".parquet", ".parq", ".pq")
     reads_urls = True
     library = "Arrow"
