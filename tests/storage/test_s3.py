@@ -274,8 +274,8 @@ def test_a_login_in_an_endpoint_is_refused_and_not_shown(s3, s3_server, monkeypa
     assert SECRET_KEY not in f"{raised.value}{raised.value.__context__}"
 
 
-def test_wrong_settings_are_not_blamed_on_the_manifest(monkeypatch):
-    monkeypatch.setenv("AWS_NO_SIGN_REQUEST", "true")
+def test_wrong_settings_are_not_blamed_on_the_manifest_or_the_credentials(monkeypatch):
+    monkeypatch.setattr("botocore.session.Session.get_credentials", lambda _: None)
     with storage.restoring_stores(), pytest.raises(ConfigError, match="needs its server"):
         use(endpoint_url="s3_local")
         read_manifest("s3://bucket/data")

@@ -65,6 +65,7 @@ class Client:
 
     def __init__(self, settings: S3Settings) -> None:
         self.settings, self._times = settings, threading.local()
+        endpoints = settings.endpoints  # a wrong one is named before the search for credentials, which may ask AWS
         try:
             self._session = session = botocore.session.Session(profile=settings.profile)
             session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_parse_time)
@@ -76,7 +77,7 @@ class Client:
             if self.ca_bundle and not os.path.isfile(self.ca_bundle):
                 raise ConfigError(f"There is no file {self.ca_bundle}. Check storage.ca_bundle and AWS_CA_BUNDLE.")
             self.credentials()
-            self._clients = [self._connect(endpoint) for endpoint in settings.endpoints] or [self._connect(None)]
+            self._clients = [self._connect(endpoint) for endpoint in endpoints] or [self._connect(None)]
         except (exceptions.BotoCoreError, exceptions.ClientError) as error:
             raise ConfigError(f"The AWS settings cannot be used. {_describe(error)}") from None
         self.endpoints: list[str] = [client.meta.endpoint_url.rstrip("/") for client in self._clients]
