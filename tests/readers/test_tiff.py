@@ -208,6 +208,21 @@ def test_other_formats_come_first_with_a_warning(tmp_path):
     assert open_index(tmp_path, format="tiff").sample_count == 2
 
 
+@pytest.mark.parametrize(
+    ("tiffs", "pictures", "format"), [(3, 1, "tiff"), (19, 9, "tiff"), (4, 2, "jpeg"), (30, 10, "jpeg")]
+)
+def test_a_few_previews_do_not_decide_the_format(tiffs, pictures, format, tmp_path):
+    for number in range(tiffs):
+        write(tmp_path / f"{number}.tif", numbers((8, 9), "u2"))
+    for number in range(pictures):
+        Image.new("RGB", (4, 4)).save(tmp_path / f"preview{number}.jpg")
+    index = open_index(tmp_path)
+    assert (index.reader.name, index.sample_count) == (format, tiffs if format == "tiff" else pictures)
+    assert [("preview0.jpg" if format == "tiff" else "0.tif") in guess for guess in index.guesses] == [True]
+    assert open_index(tmp_path, format="png").sample_count == pictures
+    assert not open_index(tmp_path, format="tiff").guesses
+
+
 def test_training_from_class_folders(tmp_path):
     images = numbers((2, 20, 24), "u2")
     for name, image in zip("ab", images, strict=True):

@@ -28,6 +28,7 @@ from .splits import train_folder
 from .table import FileList, statuses_of
 
 _SNIFFED_A_SUFFIX = 32
+_MAX_PREVIEWS = 9
 _SUFFIXES_OF_NOTES = (b"", b"idx", b"json", b"md", b"txt")
 
 
@@ -233,6 +234,9 @@ def _format_name(where: str, root: str, names: ListedNames, kind: type[Reader] |
         return next(filter(_is_built_in_image, counts), kind.name)
     if not counts:
         raise _no_samples(where, names, None)
+    pictures = sum(count for name, count in counts.items() if _is_built_in_image(name))
+    if pictures <= _MAX_PREVIEWS and counts.get("tiff", 0) > 2 * pictures:
+        counts = {name: count for name, count in counts.items() if not _is_built_in_image(name)}
     counts = {name: count for name, count in counts.items() if not reader_class(name).yields_to_other_formats} or counts
     if len(counts) > 1 and not all(map(_is_built_in_image, counts)):
         raise DataError(f"{where} mixes files of several formats: {_in_words(counts)}. Choose one with format=NAME.")

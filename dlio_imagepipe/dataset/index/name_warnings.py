@@ -20,6 +20,7 @@ _MAX_NAMED = 4
 _MAX_SPLITS = 9
 _UNREAD_FORMAT = re.compile(
     rb"\.(avif|bmp|cbf|dcm|dng|edf|exr|fits?|gif|hei[cf]|j2k|jp2|jxl|mh[ad]|mrcs?|nii|nrrd|p[bgnp]m|tga|tiff?|webp)$"
+    rb"|\.(jfif|jpe|jpe?g|png)$"  # previews beside TIFF files
     rb"|\.(fits|h5|hdf5|jpe?g|nii|np[yz]|png)\.(bz2|gz|xz|zst)$",
     re.IGNORECASE,
 )
@@ -84,7 +85,7 @@ def about_left_out(
     if unread:
         kinds = listed([f"{count:,} {suffix.decode()}" for suffix, count in unread.most_common()])
         yield (
-            f"{root} has files of formats that are not read, and they are left out: {kinds}, such as "
+            f"{root} is read as {format_name}, and files of other formats are left out: {kinds}, such as "
             f"{os.fsdecode(example)}. Convert them, or give format={format_name} to accept this."
         ) + " To read the TIFF files instead, give format=tiff." * bool(unread.keys() & {b".tif", b".tiff"})
     if misnamed := next((path for some in by_suffix.values() for path in some if format_of(path)), None):
