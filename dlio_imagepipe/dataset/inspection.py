@@ -33,6 +33,7 @@ class Inspection:
     types: Counter[str] = field(default_factory=Counter)
     details: dict[str, Counter[str]] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
+    shapes_may_differ: bool = False  # within a file
 
     def lines(self) -> list[str]:
         index, options = self.index, self.index.reader.options
@@ -48,7 +49,7 @@ class Inspection:
             ("Classes", _classes_in_words(index)),
             ("Key", options.key),
             ("Label key", options.label_key),
-            ("Shapes", _commonest(self.shapes, opened)),
+            ("Shapes", _commonest(self.shapes, " [the first sample of each file]" * self.shapes_may_differ + opened)),
             ("Types", _commonest(self.types, opened)),
             *((name.capitalize(), _commonest(values, opened)) for name, values in self.details.items()),
             ("Via library", "; ".join(index.library_reasons)),
@@ -96,9 +97,10 @@ def failing_files(index: Index, group: Group = SOLO) -> list[str]:
 
     def check(file: int) -> tuple[int, str] | None:
         try:
-            for sample in _samples(index, file):
+            path, is_alone = index.path(file), index.first_id(file + 1) - index.first_id(file) == 1
+            for number, sample in enumerate(_samples(index, file)):
                 if isinstance(sample, bytes):
-                    decode_image(sample, index.path(file))
+                    decode_image(sample, path if is_alone else f"{path}, sample {number}")
         except (DataError, OSError) as error:
             return file, message_of(index.path(file), error)
         return None
@@ -133,6 +135,7 @@ def _look_into(index: Index, file: int, found: Inspection) -> None:
     else:
         with index.reader.open(path, open_file, index.layout(file)) as read:
             sample = read(0, 1).data[0]
+        found.shapes_may_differ |= index.first_id(file + 1) - index.first_id(file) > 1
         if isinstance(sample, bytes):
             pixels = decode_own_kind(sample, path) if index.kept_image else np.asarray(decode_image(sample, path))
             shape, kind = pixels.shape, f"{pixels.dtype} from {'PNG' if sample.startswith(PNG_SIGNATURE) else 'JPEG'}"

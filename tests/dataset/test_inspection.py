@@ -1,5 +1,6 @@
 import h5py
 import numpy as np
+from files import encoded_image
 
 from dlio_imagepipe.dataset import inspection
 from dlio_imagepipe.dataset.generate.ensure import ensure_dataset
@@ -64,3 +65,13 @@ def test_the_stored_bytes_of_a_generated_dataset_follow_its_files(tmp_path, monk
     assert rows(folder)["Stored"] == f"{before - 30} B, but {before} B when generated"
     monkeypatch.setattr(inspection, "MAX_FILES_SIZED", 2)
     assert rows(folder)["Stored"] == f"{before} B when generated"
+
+
+def test_many_images_in_a_file(tmp_path):
+    images = [encoded_image("PNG", size=(side, side))[0] for side in (6, 7, 8)]
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        stored = file.create_dataset("images", (3,), h5py.vlen_dtype(np.uint8))
+        for number, image in enumerate([*images[:2], images[2][:-20]]):
+            stored[number] = np.frombuffer(image, np.uint8)
+    assert rows(tmp_path)["Shapes"] == "6 x 6 x 3 [the first sample of each file]"
+    assert "a.h5, sample 2 is damaged" in failing_files(open_index(tmp_path))[0]
