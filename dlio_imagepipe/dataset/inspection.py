@@ -12,6 +12,7 @@ from ..core import units
 from ..core.errors import DataError
 from ..core.group import SOLO, Group, collect_on_rank_0
 from ..core.threads import in_threads
+from ..readers.base import WriteOptions
 from ..readers.image import PNG_SIGNATURE, decode_image, decode_own_kind
 from ..readers.layout import ArrayLayout, unit_samples
 from ..storage import open_file
@@ -45,7 +46,7 @@ class Inspection:
             ("Linked files", _linked_in_words(index)),
             ("Samples", _samples_in_words(index)),
             ("Stored", self._stored()),
-            ("File sizes", _spread(self.file_sizes) + self._of_some(len(self.file_sizes), index.touched_count)),
+            ("File sizes", _spread(self.file_sizes) + self._of_some(len(self.file_sizes), _sample_files(index))),
             ("Classes", _classes_in_words(index)),
             ("Key", options.key),
             ("Label key", options.label_key),
@@ -66,7 +67,7 @@ class Inspection:
         if not isinstance(index.names, NumberedNames) or index.layouts is not None:
             return estimate or indexed
         # The index has the manifest's figure, which does not follow the files.
-        if index.touched_count > MAX_FILES_SIZED:
+        if _sample_files(index) > MAX_FILES_SIZED:
             return estimate or f"{indexed} when generated"
         now = units.size(sum(self.file_sizes))
         return now if estimate or now == indexed else f"{now}, but {indexed} when generated"
@@ -78,7 +79,7 @@ class Inspection:
 
 def inspect_dataset(index: Index) -> Inspection:
     """Of a large dataset only some files are looked at, so this takes about the same time for any size."""
-    sized = fixed_random_subset(index.touched_count, MAX_FILES_SIZED)
+    sized = fixed_random_subset(_sample_files(index), MAX_FILES_SIZED)
     found = Inspection(index, list(index.touched_sizes(sized).values()))
     for file in index.some_files(_MAX_FILES_OPENED):
         found.opened += 1
@@ -87,6 +88,11 @@ def inspect_dataset(index: Index) -> Inspection:
         except (DataError, OSError) as error:
             found.failures.append(message_of(index.path(file), error))
     return found
+
+
+def _sample_files(index: Index) -> int:
+    """How many files hold samples. The linked files of a format with index files are those, which hold none."""
+    return index.file_count if index.reader.side_files(index.path(0), WriteOptions()) else index.touched_count
 
 
 def failing_files(index: Index, group: Group = SOLO) -> list[str]:

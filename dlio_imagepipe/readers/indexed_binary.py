@@ -151,7 +151,7 @@ class MegatronReader(_IndexedReader):
             raise damaged(f"its .idx has {len(stored):,} bytes, which do not fit its {count:,} sequences")
         sizes = np.frombuffer(stored, "<i4", count, start) * np.int64(dtype.itemsize)
         offsets = np.frombuffer(stored, "<i8", count, start + 4 * count)
-        return _Table(offsets, sizes, dtype, {"documents": f"{max(borders - 1, 0):,}"})
+        return _Table(offsets, sizes, dtype, {"documents a file": f"{max(borders - 1, 0):,}"})
 
     def write(
         self, file: BinaryIO, samples: Iterable[NDArray | bytes], labels: NDArray, options: WriteOptions

@@ -86,6 +86,14 @@ def test_generated_files_are_those_that_the_formats_define(format, per_file, tmp
         assert_same(by_id(read(loader, folder)), samples)
 
 
+@pytest.mark.parametrize("format", FORMATS)
+def test_inspecting_leaves_index_files_out_of_the_sizes(format, tmp_path):
+    write(format, tmp_path, sequences([300, 300]), "a")
+    write(format, tmp_path, sequences([400, 400]), "b")
+    (line,) = (line for line in inspect_dataset(open_index(tmp_path)).lines() if line.startswith("File sizes"))
+    assert line.endswith(" 600 B to 800 B, median 700 B, mean 700 B +/- 100 B")
+
+
 def test_megatron_has_no_code_for_some_types(tmp_path):
     with pytest.raises(ConfigError, match="tokens of uint32"):
         ensure_dataset(Recipe("megatron", "noise", 1, record_dims=(4,), record_element_type="uint32"), tmp_path)
