@@ -362,3 +362,14 @@ def test_the_presets_run_on_two_ranks_and_count_what_they_read(name, rows, row_b
     summary = json.loads((tmp_path / "out/summary.json").read_text())
     assert summary["result"]["read_amplification"] == pytest.approx(1)
     assert summary["dataset"]["needed_bytes_per_sample"] == pytest.approx(row_bytes, rel=0.01)
+
+
+def test_summary_files_are_left_out_without_a_warning(tmp_path):
+    table = pa.table({"x": np.arange(5)})
+    write(tmp_path / "part-0.parquet", table)
+    for name in ("_metadata", "_common_metadata"):
+        pq.write_metadata(table.schema, tmp_path / name)
+    index = open_index(tmp_path)
+    assert (index.sample_count, index.guesses) == (5, ())
+    write(tmp_path / "rest", table)
+    assert "such as rest that hold parquet data" in open_index(tmp_path).guesses[0]

@@ -80,7 +80,7 @@ def about_left_out(
         if found := _UNREAD_FORMAT.search(path):
             unread[found[0].lower()] += 1
             example = example or path
-        elif len(by_suffix[suffix]) < _SNIFFED_A_SUFFIX and not _is_backup(path, stem):
+        elif len(by_suffix[suffix]) < _SNIFFED_A_SUFFIX and not _is_backup_or_summary(path, stem):
             by_suffix[suffix].append(path)
     if unread:
         kinds = listed([f"{count:,} {suffix.decode()}" for suffix, count in unread.most_common()])
@@ -95,8 +95,10 @@ def about_left_out(
         )
 
 
-def _is_backup(path: bytes, stem: bytes) -> bool:
-    return path.endswith(b"~") or has_sample_suffix(os.fsdecode(stem))
+def _is_backup_or_summary(path: bytes, stem: bytes) -> bool:
+    """Spark and Dask write the two summaries, which are Parquet footers without rows."""
+    is_summary = os.path.basename(path) in (b"_metadata", b"_common_metadata")
+    return is_summary or path.endswith(b"~") or has_sample_suffix(os.fsdecode(stem))
 
 
 def about_mixtures(root: str, names: ListedNames) -> tuple[list[str], list[str]]:
