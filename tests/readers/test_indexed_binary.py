@@ -94,6 +94,12 @@ def test_inspecting_leaves_index_files_out_of_the_sizes(format, tmp_path):
     assert line.endswith(" 600 B to 800 B, median 700 B, mean 700 B +/- 100 B")
 
 
+def test_megatrons_prefix_leads_to_the_file(tmp_path):
+    write("megatron", tmp_path, sequences([3]))
+    with pytest.raises(DataError, match=r"a does not exist. Give .*/a\.bin, or its folder"):
+        open_index(tmp_path / "a")
+
+
 def test_megatron_has_no_code_for_some_types(tmp_path):
     with pytest.raises(ConfigError, match="tokens of uint32"):
         ensure_dataset(Recipe("megatron", "noise", 1, record_dims=(4,), record_element_type="uint32"), tmp_path)
