@@ -200,6 +200,12 @@ def test_labels(field, content, label_key, label, warning, tmp_path):
     assert [warning in guess for guess in index_of(tmp_path, label_key=label_key).guesses] == [True] * bool(warning)
 
 
+def test_a_whole_json_field_as_the_label_is_answered_with_its_values(tmp_path):
+    pack(tmp_path / "a.tar", {"0.png": PNG[0], "0.json": b'{"kind": 3}'})
+    with pytest.raises(DataError, match=r"has no 'json': it has json\.kind, png\."):
+        index_of(tmp_path, label_key="json")
+
+
 @pytest.mark.parametrize(
     ("members", "count", "warning"),
     [

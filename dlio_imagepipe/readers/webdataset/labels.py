@@ -28,7 +28,7 @@ def choose_label(
     numbers = {name: [one for one in map(_whole_number, each) if one is not None] for name, each in values.items()}
     if asked:
         if not (found := meant_by(asked, values)):
-            raise choice.missing("label_key", asked, {*values, *fields_of(samples)})
+            raise choice.missing("label_key", asked, {*values, *fields_of(samples)} - {asked})
         if len(found) > 1:
             raise BadFile(f"has several candidates for the labels: {', '.join(found)}. Name one with label_key.")
         return found[0]
