@@ -144,7 +144,8 @@ class StepLoop:
             if checkpoint:
                 watchdog.waiting = None
                 end = now() if checkpoint(step + 1, start, fed, end) else end
-            overshoot = last_woke - last_due
+            # A rank that began this step late sat through less of another's overshoot, and makes up for no more.
+            overshoot = min(last_woke - last_due, synchronised - due)
             unbooked.append((start, fed, due, computed, synchronised, end, compute, idle, overshoot, ids, ready))
             if seconds is not None and elapsed >= seconds:
                 break

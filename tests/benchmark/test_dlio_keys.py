@@ -21,6 +21,8 @@ def test_excluded_steps_leave_utilisation_but_not_the_rates(bench, photos):
     )
     (epoch,), result = summary["per_epoch"], summary["result"]
     assert (epoch["steps"], result["running_compute_seconds"]) == (36, pytest.approx(28 * 0.002))
+    running = sum(seconds for key, seconds in result.items() if key.startswith("running_"))
+    assert result["au_percent"] == pytest.approx(100 * result["running_compute_seconds"] / running)
     assert result["samples_per_second"] == pytest.approx(144 / epoch["seconds"])
     assert summary["per_eval"][0]["running_compute_seconds"] == pytest.approx(4 * 0.065)
     assert "after the first 5 steps and before the last 3 steps" in bench.done.stdout

@@ -100,6 +100,20 @@ def test_another_ranks_overshoot_is_carried_and_is_no_barrier_time():
     assert (figures.wall, figures.barrier) == pytest.approx((STEPS * STEP, 0), abs=1e-9)
 
 
+@pytest.mark.parametrize("held", [9, 500])
+def test_a_rank_that_left_the_barrier_late_makes_up_for_no_time_that_it_did_not_lose(held):
+    """The peer starts the next step 3 ms earlier and wakes 3 ms late, so both reach the barrier together."""
+
+    class Skewed(Simulation):
+        def meet_peer(self, woke, due, elapsed):
+            self.now += 0.003 * (self.step == held)
+            return woke + 0.003 * (self.step == held + 1), due, elapsed
+
+    figures = Skewed(peer=True).record(exclude_start_steps=10)
+    assert figures.running == pytest.approx(figures.running_compute + figures.running_barrier, abs=1e-9)
+    assert figures.wall == pytest.approx(figures.compute + figures.barrier, abs=1e-9)
+
+
 def test_overshoot_during_another_ranks_wait_hides_none_of_it():
     figures = Simulation(late=lambda step: 0.001, peer=lambda step: (0.002, 0.0)).record()
     assert figures.wall == pytest.approx(STEPS * (STEP + 0.002))
