@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from .core.build_check import check_engine_is_built
-from .core.errors import DataError
+from .core.errors import DataError, GateError
 
 if TYPE_CHECKING:
     from . import transforms
@@ -17,7 +17,17 @@ if TYPE_CHECKING:
     from .results.study_results import StudyResults
     from .results.summary import ShortSummary, Summary
 
-__all__ = ["Batch", "DataError", "ImagePipe", "ShortSummary", "StudyResults", "Summary", "run_benchmark", "transforms"]
+__all__ = [
+    "Batch",
+    "DataError",
+    "GateError",
+    "ImagePipe",
+    "ShortSummary",
+    "StudyResults",
+    "Summary",
+    "run_benchmark",
+    "transforms",
+]
 
 _MODULE_OF = {
     "Batch": "loaders.base",

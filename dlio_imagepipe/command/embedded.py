@@ -7,7 +7,7 @@ from omegaconf import DictConfig
 
 from ..benchmark import output
 from ..config import Command, parse_command, parse_composed
-from ..core.errors import ConfigError, DataError
+from ..core.errors import ConfigError, DataError, GateError
 from ..core.usage import restart_clock
 from ..mpi import startup
 from ..mpi.world import World
@@ -24,6 +24,7 @@ def run_benchmark(config: DictConfig | Sequence[str]) -> ShortSummary | StudyRes
     Returns the record of summary.json, or of a study's results.json, and None for other tasks. Bad input
     raises `ValueError` or `DataError`. Under mpirun every rank makes the call, with rank 0's config, and a failure
     during a run ends the job, since other ranks may be stuck. In a single process that failure is raised too.
+    A regression under `fail_on_regression`, or a dry run that does not fit, raises `GateError` on every rank.
     """
     if isinstance(config, str):
         raise ConfigError("Give the command's arguments as a list, such as ['workload=resnet50', 'loader=native'].")
@@ -32,13 +33,19 @@ def run_benchmark(config: DictConfig | Sequence[str]) -> ShortSummary | StudyRes
     with world.aborter.listening(), restoring_stores():
         try:
             parse = parse_composed if isinstance(config, DictConfig) else parse_command
-            return _perform(world.on_rank_0(lambda: parse(config)), world)  # type: ignore[arg-type]
+            record = _perform(world.on_rank_0(lambda: parse(config)), world)  # type: ignore[arg-type]
+            gate_failure = world.on_rank_0(lambda: world.gate_failure)
         except (ConfigError, DataError) as error:
             if not world.aborter.all_arrive():
                 world.fail(error)
             raise
         except (Exception, KeyboardInterrupt) as error:
             world.fail(error)
+    if gate_failure:
+        rejection = GateError(gate_failure)
+        rejection.record = record
+        raise rejection
+    return record
 
 
 def _perform(command: Command, world: World) -> ShortSummary | StudyResults | None:

@@ -1,6 +1,7 @@
 """Errors that a user can fix. Any other exception is a bug in this package."""
 
 from collections.abc import Iterable
+from typing import Any
 
 
 class DataError(Exception):
@@ -13,6 +14,15 @@ class StorageError(DataError):
 
 class ConfigError(ValueError):
     """A setting is invalid, or settings cannot work together. The message gives the value, the rule and the fix."""
+
+
+class GateError(Exception):
+    """`run_benchmark` did its work, and found a regression under `fail_on_regression`, or a dry run that does not fit.
+
+    `record` is what the call would have returned.
+    """
+
+    record: Any = None
 
 
 def suggestion(typed: str, choices: Iterable[str]) -> str:

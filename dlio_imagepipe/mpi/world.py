@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.communicator import Communicator, wait_for
-from .abort import Aborter, Failure, RaisingAborter
+from .abort import Aborter, Failure, RaisingAborter, print_error
 from .console import Console
 from .watchdog import Watchdog
 
@@ -39,6 +39,7 @@ class World(_MpiRanks):
         self.watchdog = Watchdog(self.aborter, self.rank_name)
         self.host: Communicator = self  # the ranks that share this rank's memory
         self.mpi_library: str | None = None
+        self.gate_failure: str | None = None  # on rank 0
         if self._comm:
             from mpi4py import MPI
 
@@ -50,6 +51,11 @@ class World(_MpiRanks):
     def say(self, text: str = "", style: str = "") -> None:
         """Print on rank 0; do nothing on the others."""
         self.console.say(text, style)
+
+    def fail_gate(self, message: str) -> None:
+        """On rank 0, print why the result is not accepted, and keep that for `run_benchmark`. The job goes on."""
+        self.gate_failure = message
+        print_error(message)
 
     def fail(self, error: BaseException) -> NoReturn:
         """End the job, from any one rank."""

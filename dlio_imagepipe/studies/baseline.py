@@ -5,7 +5,6 @@ from pathlib import Path
 
 from ..config.schema import Config
 from ..core.errors import ConfigError, DataError
-from ..mpi.abort import print_error
 from ..mpi.world import World
 from ..results import measured, tables
 from ..results.changes import Changes, Tolerances, compare
@@ -115,5 +114,5 @@ class Baseline:
         self._world.say("\n".join([*changes.sentences(), ""]))
         if not (changes.regressed and self._config.fail_on_regression):
             return 0
-        print_error(f"{changes.headline} fail_on_regression=true fails the job.")
+        self._world.fail_gate(f"{changes.headline} fail_on_regression=true fails the job.")
         return _REGRESSED

@@ -13,7 +13,6 @@ from ..core import units
 from ..core.cores import core_budget
 from ..core.errors import ConfigError, DataError, StorageError
 from ..dataset.index import listing_once, saving_nothing
-from ..mpi.abort import print_error
 from ..mpi.machine import memory_of_host
 from ..mpi.world import World
 from ..results import comparison, tables, terminal, wording
@@ -132,7 +131,7 @@ def _tell(config: Config, rows: Sequence[Row], refusals: Sequence[str], size: Jo
         if each.needed > each.available
     ]
     if faults:
-        print_error(f"It does not fit: {'; '.join(faults)}.")
+        world.fail_gate(f"It does not fit: {'; '.join(faults)}.")
         return _DOES_NOT_FIT
     world.say(f"\nIt fits{' all limits that are known' * any(each.available == math.inf for each in limits)}.", "bold")
     return 0

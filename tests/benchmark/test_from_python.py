@@ -8,7 +8,7 @@ import sys
 import time
 
 import pytest
-from launch import finish, wait_until
+from launch import _OPEN_MPI, MPIRUN, finish, wait_until
 
 from dlio_imagepipe import ShortSummary, StudyResults, Summary, run_benchmark
 
@@ -92,3 +92,43 @@ def test_each_kind_of_work_returns_its_public_record(tmp_path, photos, monkeypat
     assert type(written) is ShortSummary and written.checkpoint is not None
     assert run_benchmark([*usual, "task=inspect"]) is None
     assert len(list(tmp_path.glob("results/*"))) == 3
+
+
+GATES = """
+import sys
+from pathlib import Path
+from mpi4py import MPI
+from dlio_imagepipe import GateError, run_benchmark
+
+def outcome(*arguments):
+    usual = ["workload=resnet50", "loader=native", f"data={sys.argv[1]}", "workload.reader.batch_size=2"]
+    try:
+        run_benchmark([*usual, "workload.train.epochs=1", "workload.train.total_training_steps=4", *arguments])
+    except GateError as error:
+        return f"{type(error.record).__name__}: {error}"
+    return "passed"
+
+gate, slow = ["baseline=old", "fail_on_regression=true"], "workload.train.computation_time=0.5"
+outcomes = [
+    outcome("output=old", "workload.train.computation_time=0.001", "workload.reader.decode=false"),
+    outcome(*gate, slow, "output=new", "strict=true", "workload.metric.au=1"),
+    outcome(*gate, "task=report", "results=new"),
+    outcome("baseline=old", "task=report", "results=new"),
+    outcome("dry_run=true", "plan.minutes=0.001"),
+    outcome("dry_run=true"),
+]
+Path(f"rank{MPI.COMM_WORLD.rank}").write_text("\\n".join(outcomes))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_failed_gate_is_raised_on_every_rank_and_the_program_goes_on(tmp_path, photos, ranks):
+    launcher = [MPIRUN, "-n", str(ranks)] if ranks > 1 else []
+    command = [*launcher, sys.executable, "-c", GATES, str(photos)]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | _OPEN_MPI, check=True, timeout=180)
+    worse = "Worse than the baseline"
+    starts = ["passed", f"Summary: {worse}", f"NoneType: {worse}", "passed", "NoneType: It does not fit", "passed"]
+    for rank in range(ranks):
+        outcomes = (tmp_path / f"rank{rank}").read_text().splitlines()
+        assert [line[: len(start)] for line, start in zip(outcomes, starts, strict=True)] == starts
