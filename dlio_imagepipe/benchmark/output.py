@@ -57,13 +57,19 @@ def check_claim(folder: Path) -> None:
         lock.check()
 
 
-def _choose(config: Config, world: World) -> Path:
+def asked_folder(config: Config) -> Path:
+    """The folder that will hold the results, or their subfolder. Nothing is made."""
     parent = Path(config.output or USUAL_FOLDER).absolute()
     if config.data and parent.resolve().is_relative_to(Path(config.data).resolve()):
         raise ConfigError(
             f"The results folder {parent} lies inside data={config.data}, which is never written to. "
             "Give another with output=FOLDER."
         )
+    return parent
+
+
+def _choose(config: Config, world: World) -> Path:
+    parent = asked_folder(config)
     try:
         parent.mkdir(parents=True, exist_ok=True)
         if config.output is None:

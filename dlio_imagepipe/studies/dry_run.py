@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from ..benchmark.output import asked_folder
 from ..config import Config, Point
 from ..config.fitting import unshrunk_length
 from ..core import units
@@ -214,14 +215,15 @@ def _limits(rows: Sequence[Row], datasets: Sequence[Data], size: JobSize) -> tup
     mounts = {room.folder: "" for room in (*lasting, *passing)}
     for folder in mounts:
         mounts[folder] = storage_for(folder).describe(folder)["mount_point"]
-        if storage_for(folder).is_mounted and (obstacle := _obstacle(Path(folder))):
-            faults.add(f"{folder} cannot be written, since {obstacle}")
+    written = {Path(folder) for folder in mounts if storage_for(folder).is_mounted}
+    written |= {asked_folder(row.config) for row in rows[:1] if row.runs}
+    faults |= {f"{path} cannot be written, since {obstacle}" for path in written if (obstacle := _obstacle(path))}
     limits = []
     for mount, folder in {mount: folder for folder, mount in mounts.items()}.items():
         kept, removed = ([room for room in rooms if mounts[room.folder] == mount] for rooms in (lasting, passing))
         limits += _room_on(mount, folder, kept, removed)
     if memory := max(row.needs.host_memory for row in rows):
-        limits.append(Limit("memory of a host", memory, size.host_memory, "bytes"))
+        limits.append(Limit("memory of a host, at least", memory, size.host_memory, "bytes"))
     seconds = sum(data.seconds for data in datasets) + sum(row.runs * row.needs.seconds for row in rows)
     limits.append(Limit("time, at least", seconds, 60 * (rows[0].config.plan.minutes or math.inf), "seconds"))
     return limits, sorted(faults)

@@ -167,10 +167,15 @@ def test_a_login_node_plans_for_a_large_job_by_mlperfs_rule(job):
         ({"plan.storage_MB_per_second": 0.01, "plan.minutes": 5}, "about 7 min needed, and 5 min available"),
         ({"workflow__generate_data": False}, "task=generate first"),
         (CHECKPOINTS | {"checkpoint__checkpoint_folder": f"{__file__}/below"}, "is no folder"),
+        ({"output": f"{__file__}/results"}, "results cannot be written"),
     ],
 )
 def test_what_does_not_fit_fails_the_dry_run(job, settings, fault):
     assert fault in Plan(job, status=5, **GENERATED | settings).error
+
+
+def test_results_inside_the_users_data_are_refused_as_the_run_does(job, photos):
+    assert "never written to" in job.run(dry_run=True, data=photos, output=photos / "results", status=2).stderr
 
 
 def test_too_few_inodes_fail_it(job, monkeypatch, capsys):
