@@ -28,7 +28,7 @@ WRITTEN, RECOVERED, STALL, FED = "checkpoint write", "checkpoint read", "checkpo
 _WHOLE, _MEAN = "over whole epochs", "as the mean of whole epochs"
 _LATER_DLIO = "as DLIO after 2.0.0 does, for two steps fewer"
 _FEW_SETTINGS = f"The baseline has no {SETTINGS}, so most of its settings are unknown."
-_LEAST_CALLS = {"p50": 10, "p99": 100}  # with fewer, a percentile is little more than the slowest call
+_LEAST_CALLS = {"p50": 10, "p99": 1000}  # with fewer, a percentile rests on a handful of slow calls
 
 
 class Series(NamedTuple):

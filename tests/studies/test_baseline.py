@@ -74,6 +74,15 @@ def test_results_of_the_first_release_serve_as_baselines(name):
     assert any("settings are unknown" in note for note in changes.notes) == (name in ("run", "checkpoints"))
 
 
+@pytest.mark.parametrize(("calls", "compared"), [(400, False), (1000, True)])
+def test_a_99th_percentile_that_rests_on_a_few_calls_is_not_compared(tmp_path, calls, compared):
+    summary = json.loads((RELEASED / "run" / "summary.json").read_text())
+    summary["histograms"]["read"]["count"] = calls
+    (tmp_path / "summary.json").write_text(json.dumps(summary))
+    figures = read_outcome(tmp_path).points[key_of({})].figures
+    assert ("read p50" in figures, "read p99" in figures) == (True, compared)
+
+
 def report(folder, *arguments):
     return run_command("task=report", *arguments, cwd=folder)
 
