@@ -128,8 +128,9 @@ def of_points(points: Sequence[Point]) -> list[Column]:
 def as_lines(table: Sequence[Column]) -> list[str]:
     padded = []
     for heading, cells, numeric in table:
-        width = max(map(len, [heading, *cells]))
-        padded.append([cell.rjust(width) if numeric else cell.ljust(width) for cell in [heading, *cells]])
+        texts = [re.sub(r"\s", " ", cell) for cell in [heading, *cells]]  # a tag may hold tabs and line breaks
+        width = max(map(len, texts))
+        padded.append([text.rjust(width) if numeric else text.ljust(width) for text in texts])
     return ["  ".join(cells).rstrip() for cells in zip(*padded, strict=True)]
 
 

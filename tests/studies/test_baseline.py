@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from launch import run_command
 
+from dlio_imagepipe.results import tables
 from dlio_imagepipe.results.changes import Tolerances, compare
 from dlio_imagepipe.results.measured import EVALUATION, THROUGHPUT, Measured, Outcome, key_of, read_outcome
 
@@ -81,6 +82,11 @@ def test_a_99th_percentile_that_rests_on_a_few_calls_is_not_compared(tmp_path, c
     (tmp_path / "summary.json").write_text(json.dumps(summary))
     figures = read_outcome(tmp_path).points[key_of({})].figures
     assert ("read p50" in figures, "read p99" in figures) == (True, compared)
+
+
+def test_a_tag_of_several_lines_keeps_to_its_row():
+    table = [*tables.column("tag", ["new\nOSS\tpool"]), *tables.column("hosts", [2])]
+    assert tables.as_lines(table) == ["tag           hosts", "new OSS pool  2"]
 
 
 def report(folder, *arguments):
