@@ -131,7 +131,11 @@ def _reason(summary: ShortSummary, name: str, key: str) -> str:
         return "the workload has no step time"
     if key.startswith("au_") or "_au_" in key:
         passes = summary.per_eval if "eval" in name + key else summary.per_epoch
-        return "an epoch has only one step" if passes[-1].compute_seconds else "the workload has no step time"
+        if not passes[-1].compute_seconds:
+            return "the workload has no step time"
+        if (setup.exclude_start_steps, setup.exclude_end_steps) == (1, 0):
+            return "an epoch has only one step"
+        return "metric.exclude_start_steps and exclude_end_steps leave no step to count"
     if key == "fetched_bytes_max":
         return "no counter gives an upper bound on this storage"
     if key == "evicted_percent" and summary.result.requests:

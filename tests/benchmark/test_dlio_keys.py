@@ -33,6 +33,13 @@ def test_excluding_every_step_is_refused_before_the_run(bench, photos):
     assert done.returncode == 2 and "leave no step" in done.stderr and not list(bench.output.iterdir())
 
 
+def test_an_evaluation_whose_steps_are_all_excluded_says_so(bench, photos):
+    settings = {"metric__exclude_start_steps": 6, "reader__batch_size_eval": 4}
+    summary = bench.measure(f"data={photos}", "workload.workflow.evaluation=true", **settings)
+    assert summary["per_eval"][0]["steps"] > 1 and summary["result"]["au_percent"]
+    assert "exclude_start_steps" in summary["unavailable"]["per_eval.au_percent"]
+
+
 def test_a_few_counted_steps_give_no_verdict():
     whole = summary_of(1, 1)
     short = summary_of(1, 1, exclude_start_steps=whole.per_epoch[0].steps - 4, exclude_end_steps=2)
