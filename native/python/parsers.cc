@@ -5,8 +5,10 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <deque>
 
 #include "engine/codecs/chunk_filters.h"
+#include "engine/codecs/decimals.h"
 #include "engine/codecs/npy.h"
 #include "engine/codecs/parquet.h"
 #include "engine/codecs/tfrecord.h"
@@ -81,8 +83,14 @@ nb::tuple example_sample(nb::handle record, nb::handle key, nb::handle label_key
 
 // The rows of each group, and a line of the members of `ColumnChunk` for each of its chunks.
 nb::list row_groups(nb::handle footer) {
+  const HeldBytes held(footer);
+  std::vector<RowGroup> parsed;
+  {
+    nb::gil_scoped_release released;
+    parsed = parquet_row_groups(held.bytes());
+  }
   nb::list groups;
-  for (const RowGroup& group : parquet_row_groups(HeldBytes(footer).bytes())) {
+  for (const RowGroup& group : parsed) {
     std::vector<int64_t> lines;
     for (const ColumnChunk& one : group.chunks) {
       lines.insert(lines.end(), {one.offset, one.stored_bytes, one.decoded_bytes, one.values, one.codec,
@@ -93,12 +101,26 @@ nb::list row_groups(nb::handle footer) {
   return groups;
 }
 
+// Returns whether every row was one of short decimals. If not, `numbers` holds nothing of use.
+bool short_decimals(nb::iterable rows, nb::ndarray<double, nb::ndim<2>, nb::c_contig> numbers) {
+  std::deque<HeldBytes> held;
+  for (nb::handle row : rows) held.emplace_back(row);
+  if (held.size() != numbers.shape(0)) throw nb::value_error("each row needs a row of numbers");
+  nb::gil_scoped_release released;
+  const int64_t width = numbers.shape(1);
+  for (size_t i = 0; i < held.size(); ++i) {
+    if (!parse_short_decimals(held[i].bytes(), numbers.data() + i * width, width)) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 void bind_parsers(nb::module_& module) {
   module.def("hdf5_filters", hdf5_filters);
   module.def("decode_chunk", decode_chunk);
   module.def("parquet_row_groups", row_groups);
+  module.def("short_decimals", short_decimals, nb::arg(), nb::arg().noconvert());
   module.def("npy_header", npy_header);
   module.def("example_features", example_features);
   module.def("example_list_names", example_list_names);

@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import lzma
+import re
 import zipfile
 from pathlib import Path
 
@@ -13,12 +14,13 @@ import numpy as np
 import pytest
 from backend_helpers import LOADERS, by_id, epoch_of, loader_of, read
 from hypothesis import given
+from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from launch import run_command
 from PIL import Image
 from reading import assert_same
 
-from dlio_imagepipe import ImagePipe
+from dlio_imagepipe import ImagePipe, _engine
 from dlio_imagepipe.core.errors import ConfigError, DataError, StorageError
 from dlio_imagepipe.dataset.generate.ensure import ensure_dataset, estimated_bytes
 from dlio_imagepipe.dataset.index import open_index
@@ -67,6 +69,17 @@ def test_any_numbers_that_numpy_saves(values, tmp_path_factory):
     reader = CsvReader().infer_options(str(path))
     with reader.open(str(path), lambda name: open(name, "rb"), reader.describe(str(path)).layout.words()) as rows:
         np.testing.assert_array_equal(rows(0, len(values)).data, values, strict=True)
+
+
+@given(fields=st.lists(st.from_regex(r"-?[0-9]{0,17}(\.[0-9]{0,17})?[e x-]?", fullmatch=True), min_size=1, max_size=3))
+def test_the_engine_converts_short_decimals_exactly_and_declines_the_rest(fields):
+    row, numbers = ",".join(fields).encode() + b"\r\n", np.empty((1, len(fields)))
+    short = all(re.fullmatch(r"-?\d+\.?\d*", field) and sum(map(str.isdigit, field)) <= 15 for field in fields)
+    assert _engine.short_decimals([row], numbers) == short
+    if short:
+        assert numbers.tobytes() == np.array(list(map(float, fields))).tobytes()
+    for width in (len(fields) - 1, len(fields) + 1):
+        assert not width or not _engine.short_decimals([row], np.empty((1, width)))
 
 
 @pytest.mark.parametrize("suffix", ["", ".gz"])

@@ -1,4 +1,4 @@
-"""Rows of comma-separated numbers: finding them in a file, and converting them with Arrow, which frees the GIL."""
+"""Rows of comma-separated numbers: finding them in a file, and converting them without the GIL."""
 
 import codecs
 import csv
@@ -12,6 +12,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from ... import _engine
 from ...storage.failures import BadFile, damaged
 from ..layout import Int64s
 from .compression import MAX_TEXT_BYTES
@@ -107,7 +108,9 @@ def to_numbers(rows: Sequence[bytes], first_row: int, skipped: int = 0) -> NDArr
     numbers = np.empty((len(rows), rows[0].count(b",") + 1))
     step = max(_CONVERTED_BYTES // (len(rows[0]) + 1), 1)
     for at in range(0, len(rows), step):
-        numbers[at : at + step] = _converted(rows[at : at + step], first_row + at).reshape(-1, numbers.shape[1])
+        some, converted = rows[at : at + step], numbers[at : at + step]
+        if not _engine.short_decimals(some, converted):
+            converted[:] = _converted(some, first_row + at).reshape(-1, numbers.shape[1])
     return numbers
 
 
