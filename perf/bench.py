@@ -141,12 +141,11 @@ class Bench:
         self._against(folder, rivals, {"np.loadtxt x 2": 1}, access="sequential")
 
     def indexed_binary(self) -> None:
+        """In sequence the peer does not shuffle, so neither do we."""
         folder = packed.sequences(self._inputs)
-        for access in ("sequential", "random"):
-            rivals = {
-                f"np.memmap x 2, {access}": partial(packed.numpy_memmap, folder, PEER_SECONDS, access == "random")
-            }
-            self._against(folder, rivals, dict.fromkeys(rivals, 1), access=access)
+        for access, shuffle in [("sequential", False), ("random", True)]:
+            rivals = {f"np.memmap x 2, {access}": partial(packed.numpy_memmap, folder, PEER_SECONDS, shuffle)}
+            self._against(folder, rivals, dict.fromkeys(rivals, 1), access=access, shuffle=shuffle)
 
     def eiger(self) -> None:
         folder = detector.eiger(self._inputs)
