@@ -11,11 +11,11 @@ namespace dlio {
 // Keeps the last few files of many samples open, so that each is opened once and not for every span.
 class OpenFiles {
  public:
-  std::shared_ptr<Source> open(Storage& storage, const std::string& path, std::optional<uint32_t> stamp,
-                               const Cancelled& cancelled) {
+  template <class Opener>
+  std::shared_ptr<Source> open(const std::string& path, const Opener& opener) {
     const std::shared_ptr<File> file = entry(path);
     std::lock_guard opening(file->mutex);
-    if (!file->source) file->source = storage.open(path, stamp, cancelled);
+    if (!file->source) file->source = opener();
     return file->source;
   }
 

@@ -12,6 +12,12 @@ constexpr int64_t kNeededBytes = 1 << 30;
 // A cached read costs little more than handing a task to a thread, so reads are grouped into tasks of this length.
 constexpr double kTaskNs = 400'000;
 constexpr int64_t kMostSpansPerTask = 16;
+// What a cached read takes at most, apart from waiting for a core or a lock.
+constexpr double kCachedCallNs = 3'000, kCachedBytesPerNs = 4;
+// After this many cached reads in a row, the next is expected to be cached too.
+constexpr int64_t kCachedStreak = 64;
+// The consumer counts as hungry until it has taken this many queues of batches without waiting.
+constexpr int64_t kHungryQueues = 4;
 
 int64_t most_tasks(const Options& options) {
   return 2 * (options.share_of(options.read_threads) + options.share_of(options.decode_threads));
@@ -37,10 +43,21 @@ ReadAhead::ReadAhead(const Context& context)
       recent_read_ns_(kTaskNs) {}
 
 // Groups stay small enough that the open batches make two tasks for each read thread, so no thread goes idle.
+// Cached reads for a hungry consumer can use only a thread a core, which is the number of decode threads.
 int64_t ReadAhead::spans_per_task() const {
   const Options& options = context_.options;
-  const int64_t share = options.prefetch * options.batch_size() / (2 * options.share_of(options.read_threads));
+  const int useful =
+      waits_for_batches() ? std::min(options.read_threads, options.decode_threads) : options.read_threads;
+  const int64_t share = options.prefetch * options.batch_size() / (2 * options.share_of(useful));
   return std::clamp<int64_t>(std::min<double>(kTaskNs / recent_read_ns_, share), 1, kMostSpansPerTask);
+}
+
+// A span that is read before its batch opens has to be copied, which doubles the cost of a cached read. If the consumer
+// is not waiting, there is time for that, and the reserve will hide a later slow read.
+bool ReadAhead::waits_for_batches() const {
+  const Options& options = context_.options;
+  return cached_in_a_row_ >= kCachedStreak &&
+         samples_since_wait_ < kHungryQueues * options.prefetch * options.batch_size();
 }
 
 int64_t ReadAhead::room_for_task() const {
@@ -66,7 +83,8 @@ bool ReadAhead::try_admit(Work& work, bool needed) {
       bytes <= kSpeculativeBytes ||
       (needed && bytes <= kNeededBytes && held_spans_ < context_.options.share_of(context_.options.read_threads));
   const int64_t most_windows = most_tasks(context_.options) * (needed ? spans_per_task() : 1);
-  if (!required && !(affordable && earlier_windows < most_windows)) return false;
+  const bool timely = needed || !waits_for_batches();
+  if (!required && !(timely && affordable && earlier_windows < most_windows)) return false;
   admit(work);
   return true;
 }
@@ -78,7 +96,14 @@ void ReadAhead::admit(Work& work) {
 }
 
 void ReadAhead::on_loaded(Work& work) {
-  if (work.read_ns) recent_read_ns_ += (*work.read_ns - recent_read_ns_) / 16;
+  cached_in_a_row_ = work.was_cached ? cached_in_a_row_ + 1 : 0;
+  if (work.read_ns) {
+    double read_ns = *work.read_ns;
+    if (work.was_cached) {
+      read_ns = std::min(read_ns, kCachedCallNs + work.fetch.loaded.block->bytes() / kCachedBytesPerNs);
+    }
+    recent_read_ns_ += (read_ns - recent_read_ns_) / 16;
+  }
   // With decoding off a span holds almost no memory. It keeps its estimate, or reading would run ahead without bound.
   if (!context_.options.read.decode) return;
   const Loaded& loaded = work.fetch.loaded;
@@ -90,6 +115,7 @@ void ReadAhead::on_loaded(Work& work) {
 void ReadAhead::release(Work& work) {
   held_bytes_ -= work.charged_bytes;
   --held_spans_;
+  samples_since_wait_ += work.span.count;
   if (--spans_by_window_[work.window] == 0) spans_by_window_.erase(work.window);
 }
 

@@ -16,6 +16,9 @@ class ReadAhead {
   // Spans are offered in the plan's order. `needed` says that an open batch is waiting for this span.
   bool try_admit(Work& work, bool needed);
   void admit(Work& work);
+  // Whether spans are read only once their batches are open.
+  bool waits_for_batches() const;
+  void on_consumer_wait() { samples_since_wait_ = 0; }
   // Learns how long reads take, and replaces the estimate of the span's memory by its real size.
   void on_loaded(Work& work);
   void release(Work& work);
@@ -30,6 +33,8 @@ class ReadAhead {
   int64_t held_bytes_ = 0;
   int64_t last_span_bytes_;
   double recent_read_ns_;
+  int64_t cached_in_a_row_ = 0;
+  int64_t samples_since_wait_ = 0;
 };
 
 // The most samples that a stream has read beyond those of its queue, if each takes `sample_bytes`.

@@ -48,12 +48,14 @@ Stream::State Stream::state() const {
 
 Stream::State Stream::wait(std::chrono::milliseconds timeout) {
   Lock lock(mutex_);
+  if (state() == State::kFilling) read_ahead_.on_consumer_wait();
   changed_.wait_for(lock, timeout, [&] { return state() != State::kFilling; });
   return state();
 }
 
 std::optional<Batch> Stream::take() {
   Lock lock(mutex_);
+  if (state() == State::kFilling) read_ahead_.on_consumer_wait();
   await(changed_, lock, [&] { return state() != State::kFilling; });
   if (state() == State::kOver) return std::nullopt;
   Batch batch = std::move(batches_.front()->batch);
@@ -61,8 +63,9 @@ std::optional<Batch> Stream::take() {
   ++next_step_;
   std::vector<Delivery> deliveries = open_batches();
   if (batches_.empty()) close_files();
+  const bool has_few_tasks = deliveries.size() <= kMostTasksInTake && !read_ahead_.waits_for_batches();
   lock.unlock();
-  if (deliveries.size() <= kMostTasksInTake) {
+  if (has_few_tasks) {
     refill(std::move(deliveries));
   } else {
     context_->decodes->push_first(task([all = std::move(deliveries)](Stream& stream) { stream.refill(all); }));

@@ -52,6 +52,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   bool read_in_engine(const WorkPointer& work, const std::optional<Layout>& layout);
   void request_from_python(const WorkPointer& work, bool wants_layout);
   Fetch::Shortcut shortcut_for(Work& work);
+  bool fits_slots(const Work& work, DType dtype, const Shape& shape) const;
   uint8_t* direct_slots(Work& work, DType dtype, const Shape& shape);
   void on_loaded(const Works& works, bool on_decode_thread);
   void dispatch(std::vector<Delivery> deliveries, bool on_decode_thread);

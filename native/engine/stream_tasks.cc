@@ -1,5 +1,6 @@
 // What read threads, decode threads and Python's reader threads run for a stream.
 #include "engine/stream.h"
+#include "engine/wait_watch.h"
 
 namespace dlio {
 namespace {
@@ -65,24 +66,38 @@ bool Stream::read_in_engine(const WorkPointer& work, const std::optional<Layout>
     Storage& storage = *context_->storage;
     const std::optional<uint32_t> stamp = context_->catalog.stamp(work->span.file);
     const Cancelled cancelled = [this] { return closed_.load(); };
-    const auto file = layout && layout->count > 1 ? open_files_.open(storage, work->path, stamp, cancelled)
-                                                  : storage.open(work->path, stamp, cancelled);
-    const Fetch::Shortcut shortcut = shortcut_for(*work);
+    // Only for these can reading ahead cost a copy. The watches leave out the waits for our own locks.
+    const bool is_watched = layout && layout->kind == Layout::kArray && options_.read.decode && !options_.direct;
+    bool open_waited = false;
+    const auto open = [&] {
+      const auto watch = is_watched ? std::make_optional<WaitWatch>() : std::nullopt;
+      std::shared_ptr<Source> opened = storage.open(work->path, stamp, cancelled);
+      open_waited = watch && watch->waited(0);
+      return opened;
+    };
+    const auto file = layout && layout->count > 1 ? open_files_.open(work->path, open) : open();
     if (!layout) {
-      is_parsed = work->fetch.read_unindexed(*file, options_.transfer_bytes, shortcut);
+      is_parsed = work->fetch.read_unindexed(*file, options_.transfer_bytes, shortcut_for(*work));
       if (options_.read.parser_may_decline()) parser_lead_ += is_parsed ? 1 : -1;
       return;
     }
     // The index has no stamps if the hosts hold copies of their own, and then those of linked files do not hold either.
     const auto linked = [&](const std::string& path, uint32_t linked_stamp) {
       const auto expected = stamp ? std::optional(linked_stamp) : std::nullopt;
-      return context_->catalog.has_layouts() ? open_files_.open(storage, path, expected, cancelled)
-                                             : storage.open(path, expected, cancelled);
+      const auto open_linked = [&] { return storage.open(path, expected, cancelled); };
+      return context_->catalog.has_layouts() ? open_files_.open(path, open_linked) : open_linked();
     };
     const auto inflated = [&](int64_t size) {
       return open_files_.inflated(work->path, file, size, *context_->staging);
     };
-    work->fetch.read(*file, *layout, {std::ref(linked), std::ref(inflated)}, shortcut);
+    std::optional<WaitWatch> watch;
+    const auto shortcut = [&](DType dtype, const Shape& shape) {
+      uint8_t* slots = direct_slots(*work, dtype, shape);
+      if (is_watched && fits_slots(*work, dtype, shape)) watch.emplace();
+      return slots;
+    };
+    work->fetch.read(*file, *layout, {std::ref(linked), std::ref(inflated)}, std::ref(shortcut));
+    work->was_cached = watch && !open_waited && !watch->waited(work->fetch.loaded.block->bytes());
   });
   if (!is_parsed) {
     request_from_python(work, true);
@@ -127,12 +142,14 @@ Fetch::Shortcut Stream::shortcut_for(Work& work) {
   return [this, &work](DType dtype, const Shape& shape) { return direct_slots(work, dtype, shape); };
 }
 
+bool Stream::fits_slots(const Work& work, DType dtype, const Shape& shape) const {
+  return work.placements[0].count == work.span.count && options_.preprocess_sleeps.empty() &&
+         options_.renderer.leaves_unchanged(dtype, shape.size());
+}
+
 uint8_t* Stream::direct_slots(Work& work, DType dtype, const Shape& shape) {
+  if (!fits_slots(work, dtype, shape)) return nullptr;
   const Placement& placement = work.placements[0];
-  if (placement.count != work.span.count || !options_.preprocess_sleeps.empty() ||
-      !options_.renderer.leaves_unchanged(dtype, shape.size())) {
-    return nullptr;
-  }
   check_stored_dtype(options_, dtype);
   if (!work.first_batch) {
     Lock lock(mutex_);

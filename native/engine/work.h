@@ -30,6 +30,7 @@ struct Work {
   std::shared_ptr<FillingBatch> first_batch;  // set once it is open, so that a read can go straight into it
   Fetch fetch;
   std::optional<int64_t> read_ns;  // how long the read took, unless Python did it
+  bool was_cached = false;         // its samples need no work, and their read did not wait for the storage
   std::exception_ptr error;        // set if the whole span failed
 
   // The stream's mutex guards these.

@@ -67,6 +67,19 @@ def test_the_queue_and_reading_ahead_are_bounded(tmp_path):
         assert next(stream, None) is None
 
 
+def test_cached_samples_are_read_ahead_for_a_consumer_that_does_not_wait(tmp_path):
+    """They are held back only from a hungry one, so that a slow read later on still finds a reserve."""
+    with ImagePipe(numbered_files(tmp_path, [1000], (8, 8)), 4, prefetch=3) as pipe:
+        loader = pipe._loader
+        stream, reads = loader.stream(0, 0), []
+        for step in range(150):
+            if step >= 100:
+                eventually(lambda: stream.ready() == 3)
+            batch = next(stream)
+            assert (batch.ids == batch.data.T).all()
+        eventually(lambda: reads.append(loader.take_tally().reads) or sum(reads) > 4 * (150 + 3) + 16)
+
+
 def test_threads_end_with_the_pipe(tmp_path):
     image_tree(tmp_path, 40)
     gc.collect()
