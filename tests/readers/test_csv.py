@@ -110,6 +110,7 @@ def test_files_as_users_save_them(text, suffix, tmp_path):
         (CLEAN.decode().encode("utf-16"), "UTF-16"),
         (CLEAN.replace(b"\n", b"\r"), "CR alone"),
         (CLEAN.replace(b",", b";"), "'4;0;6' in row 1"),
+        (b"a;b\n1,5;2\n3;4\n", "semicolons in line 2"),
         (CLEAN.replace(b",", b"\t"), "commas between"),
         (CLEAN.replace(b"-2.5", b"x2.5"), "'x2.5' in row 1"),
         (CLEAN.replace(b",0,", b",,"), "an empty field in row 2"),

@@ -44,6 +44,8 @@ def find_rows(file: BinaryIO, label_name: str | None = None, most: int | None = 
     for number, start, line in islice(lines if header else chain(top, lines), most):
         first, found = first or line, line.count(b",")
         commas = found if commas < 0 else commas
+        if found != commas and b";" in line:
+            raise BadFile(f"has semicolons in line {number:,}. Save it with commas between fields, and decimal points.")
         if found != commas:
             raise BadFile(
                 f"has {found + 1:,} fields in line {number:,}, but {commas + 1:,} in its first line. It may be cut "
