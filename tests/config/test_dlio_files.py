@@ -140,8 +140,8 @@ def test_quoted_numbers_in_a_transform(parse, own):
 
 
 def test_a_format_that_we_lack_can_be_replaced(parse, error_of, own):
-    line = own("dataset: {format: csv}")
-    assert "format=csv" in error_of(line)
+    line = own("dataset: {format: lmdb}")
+    assert "format=lmdb" in error_of(line)
     assert parse(line, "format=npy").workload.dataset.format == "npy"
 
 

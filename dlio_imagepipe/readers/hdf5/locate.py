@@ -43,7 +43,8 @@ def layout_of(dataset: h5py.Dataset, array: SampledArray) -> tuple[Layout, str |
     if reason := _why_undecodable(dataset, layout):
         return replace(layout, by_library=True), reason
     layout = replace(layout, filters=tuple(engine_filters(dataset) or ()))
-    if sizes.any() and set(layout.filters) <= set(Filter):  # other compressors have no such bound
+    # Other compressors have no such bound.
+    if sizes.any() and set(layout.filters) <= {Filter.ZLIB, Filter.SHUFFLE, Filter.FLETCHER32}:
         check_inflation("a chunk", int(sizes[sizes > 0].min()), _chunk_bytes(layout))
     return replace(layout, fill=_fill(dataset, layout)), None
 
