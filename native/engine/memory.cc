@@ -22,7 +22,6 @@ constexpr int64_t kMappedBytes = INT64_MAX;
 #else
 constexpr int64_t kMappedBytes = 64 << 10;
 #endif
-constexpr int64_t kHugePageBytes = 2 << 20;
 
 // Eight sizes an octave, so that buffers for files of similar size can stand in for each other.
 int64_t size_class(int64_t bytes, int64_t alignment) {

@@ -10,6 +10,7 @@ namespace dlio {
 
 constexpr int64_t kLeastAlignment = 4096;  // of every allocation
 constexpr int64_t kLineBytes = 64;         // of a cache
+constexpr int64_t kHugePageBytes = 2 << 20;
 
 // The system's page size: 4 KiB on x86-64, and often 64 KiB on Arm and POWER.
 int64_t page_bytes();

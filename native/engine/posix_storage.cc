@@ -82,10 +82,14 @@ class PosixFile : public Source {
     if (kept == size && !settings_.direct) return transfer(offset, size, to);
     const int64_t start = offset - lead_of(offset), end = offset + size;
     const int64_t piece = std::min(end - start, transfer_bytes_);
+    // A device splits a direct read into scattered pages into several requests, and a large copy misses the TLB less in
+    // a huge page.
+    const bool is_large = piece > kCachedBytes;
+    const int64_t room = std::max(buffer_bytes(piece), is_large || settings_.direct ? kHugePageBytes : 0);
     // A pool's buffer may lie in another core's cache, which makes it slow to fill.
     thread_local Scratch scratch;
-    const Buffer pooled = piece > kCachedBytes ? settings_.pool.take(buffer_bytes(piece)) : nullptr;
-    uint8_t* bytes = aligned(pooled ? pooled->data() : scratch.reserve(buffer_bytes(piece)));
+    const Buffer pooled = is_large ? settings_.pool.take(room) : nullptr;
+    uint8_t* bytes = aligned(pooled ? pooled->data() : scratch.reserve(room));
     // The destination is seldom in the CPU's cache, so it is prefetched while the kernel copies.
     for (int64_t line = 0; line < std::min(kept, kPrefetchedBytes); line += kLineBytes)
       __builtin_prefetch(to + line, 1, 2);
