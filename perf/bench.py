@@ -334,7 +334,7 @@ class Bench:
         self._script("tf_ops_speed")
 
     def checkpoint(self) -> None:
-        self._script("checkpoint_rate", "--folder", self._inputs.folder, "--rounds", self._rounds)
+        self._script("checkpoint_rate", "--folder", self._inputs.folder)
 
     def index(self) -> None:
         self._script("index_scale")
