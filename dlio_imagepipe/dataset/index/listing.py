@@ -92,7 +92,7 @@ def _locate_path(typed: str) -> Source:
         target = typed and storage_for(path).link_target(path)
         problem = f"is a link to {target}, which does not exist" if target else "does not exist"
         advice = (typed and storage_for(path).advice_if_missing(path)) or "Give the folder of a dataset."
-        if typed and storage_for(path).is_mounted and os.path.exists(f"{path}.bin"):  # Megatron names datasets so.
+        if typed and storage_for(path).is_mounted and exists(f"{path}.bin"):  # Megatron names datasets so.
             advice = f"Give {path}.bin, or its folder."
         raise DataError(f"{path if typed else repr(typed)} {problem}. {advice}")
     if status.kind != "folder":
