@@ -29,6 +29,11 @@ class ReadOptions:
     target_key: str | None = None  # an array beside the samples, which is taken neither for them nor for their labels
 
 
+def dlio_records_key(num_dset_per_record: int) -> str | None:
+    """The key for samples that DLIO divides among the arrays records_0, records_1 and so on. None for one array."""
+    return f"records_{{0..{num_dset_per_record - 1}}}" if num_dset_per_record > 1 else None
+
+
 class Column(NamedTuple):
     """A column of a generated table."""
 

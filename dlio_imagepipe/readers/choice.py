@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
+from ..core import text
 from ..storage.failures import BadFile
 
 _LABEL_WORDS = frozenset({"y", "label", "labels", "target", "targets"})
@@ -20,7 +21,6 @@ _METADATA = re.compile(
     r"(b?box(es)?|[xy]m(in|ax)|(height|width|channel|size|shape|length|id|name|filename|path|timestamp)s?"
     r"|index|indices|idx|class|classes|format|colorspace|sha256|split)"
 )
-_MAX_LISTED = 40
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,8 @@ def _words(name: str) -> list[str]:
 
 
 def listed(names: Iterable[str]) -> str:
-    ordered = sorted(names)
-    rest = f" and {len(ordered) - _MAX_LISTED:,} more" if len(ordered) > _MAX_LISTED else ""
-    return ", ".join(ordered[:_MAX_LISTED]) + rest or "nothing"
+    """Sorted, and with room for many, since the user must pick a key among them."""
+    return text.listed(sorted(names), most=40)
 
 
 def _last_words(name: str) -> set[str]:

@@ -6,11 +6,12 @@ The key `records_{0..3}` names four such datasets. A sample is its parts, stacke
 import re
 from collections.abc import Collection, Iterator
 
+from ..base import dlio_records_key
+
 _RANGE = re.compile(r"(.*)\{(\d{1,9})\.\.(\d{1,9})\}")
 
 
-def key_of_parts(count: int) -> str | None:
-    return f"records_{{0..{count - 1}}}" if count > 1 else None
+key_of_parts = dlio_records_key
 
 
 def part_names(key: str) -> Iterator[str]:
