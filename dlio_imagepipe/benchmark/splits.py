@@ -9,8 +9,7 @@ from ..core.errors import DataError
 from ..core.group import Group
 from ..dataset.index import Index, eval_folder, open_index, training_classes, with_hidden_links, with_kept_depth
 from ..mpi.world import World
-from ..readers.base import ReadOptions
-from ..readers.hdf5.parts import key_of_parts
+from ..readers.base import ReadOptions, dlio_records_key
 from ..transforms import narrowing_warnings
 from .data import locate, on_each_copy
 from .pipes import plugin_of, transforms_of
@@ -47,7 +46,7 @@ def index_split(config: Config, world: World, root: str, split: Split) -> Index:
             format=None if plugin else dataset.format,
             reader=plugin,
             options=ReadOptions(
-                dataset.key or key_of_parts(dataset.num_dset_per_record),
+                dataset.key or dlio_records_key(dataset.num_dset_per_record),
                 dataset.label_key,
                 dataset.sample_axis,
                 reader.checksum,
