@@ -121,7 +121,9 @@ class Reader(ABC):
     has_common_suffix: ClassVar[bool] = False
     has_columns: ClassVar[bool] = False  # `key` and `target_key` may name several, with commas between them
     companion_suffixes: ClassVar[tuple[str, ...]] = ()  # NAME with such a suffix holds notes on the sample file NAME
+    summary_names: ClassVar[tuple[str, ...]] = ()  # files of these names look like the format, but hold no samples
     # Such files are often the originals or the masks of a dataset in another format, which is then the one to read.
+    # A few images beside many of them are only previews.
     yields_to_other_formats: ClassVar[bool] = False
 
     # What the files are like.
