@@ -60,3 +60,16 @@ def slow_io(tmp_path_factory):
         return {"LD_PRELOAD": str(library), "SLOW_IO_PREFIX": str(Path(prefix).resolve()), **variables}
 
     return environment
+
+
+@pytest.fixture
+def write_texts(tmp_path):
+    """Writes files of one line, such as a cgroup's, by their paths below `tmp_path`, and gives that folder."""
+
+    def write(texts):
+        for name, text in texts.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text + "\n")
+        return tmp_path
+
+    return write
