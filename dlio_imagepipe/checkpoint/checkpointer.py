@@ -26,7 +26,7 @@ from ..storage.base import Fetched
 from ..storage.requests import READS, WRITES
 from .background import BackgroundWrite, Overlap
 from .folder import CheckpointFolder
-from .plan import bytes_of, plan_for
+from .plan import bytes_of, layout_of, plan_for
 from .schedule import Schedule
 from .shard import Shard, Snapshot, shards_of
 from .writers import writer_for
@@ -82,11 +82,9 @@ class Checkpointer:
         self._recovered_rank = self._choose_recovered_rank()
         with world.watchdog.starting_up():
             self._writer = world.on_every_rank(lambda: writer_for(settings, self._storage))
-        shaping = {key: getattr(settings, key) for key in ("writer", "streams")}
-        layout = plan.facts | {key: value for key, value in shaping.items() if value != getattr(Checkpoint, key)}
         with world.watchdog.untimed("preparing the checkpoints in", parent):
             choose = CheckpointFolder.kept if self._reads_only else CheckpointFolder.new
-            self._folder = world.on_rank_0(lambda: choose(parent, plan.size, world.size, layout))
+            self._folder = world.on_rank_0(lambda: choose(parent, plan.size, world.size, layout_of(plan, settings)))
             if not self._reads_only:
                 self._check_folder()
             self._file_system = world.on_rank_0(lambda: self._storage.describe(parent))["type"]

@@ -33,6 +33,12 @@ def plan_for(model: Model, settings: Checkpoint, ranks: int) -> "Plan":
     return LayerPlan(model, settings, ranks) if model.has_layers else Plan(model.model_size_bytes, ranks)
 
 
+def layout_of(plan: "Plan", settings: Checkpoint) -> dict[str, Any]:
+    """The settings that shape the files. A job that reads kept checkpoints must have the same."""
+    chosen = {key: getattr(settings, key) for key in ("writer", "streams")}
+    return plan.facts | {key: value for key, value in chosen.items() if value != getattr(Checkpoint, key)}
+
+
 class Plan:
     """Equal shares, for a model of which only the size is known."""
 

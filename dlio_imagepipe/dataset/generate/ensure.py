@@ -75,8 +75,6 @@ def ensure_dataset(
     if found := group.on_rank_0(lambda: find_dataset(recipe, folder)):
         return found
     target = group.on_rank_0(lambda: place(recipe, folder))
-    if recipe.data_files_each:
-        storage_for(target).local_path(target, "A dataset of master files and data files")
     content = content_of(recipe)
     threads = working = _thread_count(content, threads)
     all_threads = sum(group.all_gather(lambda: working))
@@ -186,7 +184,9 @@ def _thread_count(content: Content, asked: int | None) -> int:
 
 
 def room_needed(recipe: Recipe, target: str, group: Group = SOLO) -> tuple[int, int]:
-    """The estimated bytes and the files that `target` still lacks. Refuses a folder that holds other data."""
+    """The estimated bytes and the files that `target` still lacks. Refuses a folder that cannot take them."""
+    if recipe.data_files_each:
+        storage_for(target).local_path(target, "A dataset of master files and data files")
 
     def is_begun() -> bool:
         with writing_to(target):
