@@ -40,32 +40,16 @@ int64_t holder_of(Words starts, int64_t sample) {
   return within(std::upper_bound(starts.begin(), starts.end(), sample) - starts.begin() - 1, 0, starts.size - 2);
 }
 
-uint8_t take_patch_byte(Bytes& bytes) {
-  const uint8_t byte = bytes.slice(0, 1)[0];
-  bytes = bytes.from(1);
-  return byte;
-}
-
-uint64_t take_change(Bytes& patch) {
-  uint64_t change = 0;
-  for (int shift = 0; shift < 64; shift += 7) {
-    const uint8_t byte = take_patch_byte(patch);
-    change |= uint64_t(byte & 0x7F) << shift;
-    if (byte < 0x80) return change;
-  }
-  fail("its index entry holds a number of more than 10 bytes");
-}
-
 }  // namespace
 
 std::vector<int64_t> patched(Words base, Bytes patch) {
-  base = base.slice(0, take_patch_byte(patch));
-  std::vector<int64_t> words(base.begin(), base.end());
-  for (size_t first = 0; first < words.size(); first += 8) {
-    for (size_t mask = take_patch_byte(patch), place = first; mask; mask >>= 1, ++place) {
-      if (mask & 1) words[within(place, 0, words.size() - 1)] ^= take_change(patch);
-    }
-  }
+  WordReader reader(base);
+  const Words shared = reader.take(patch.slice(0, 1)[0]);
+  const Words columns = reader.take(reader.next());
+  const Bytes row = patch.slice(1, columns.size);
+  std::vector<int64_t> words(shared.begin(), shared.end());
+  auto* const bytes = reinterpret_cast<uint8_t*>(words.data());
+  for (int64_t i = 0; i < row.size; ++i) bytes[within(columns[i], 0, 8 * shared.size - 1)] = row[i];
   return words;
 }
 

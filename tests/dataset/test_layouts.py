@@ -20,7 +20,7 @@ any_word = st.integers(-(2**63), 2**63 - 1)
 
 @st.composite
 def related_layouts(draw):
-    """Of a few lengths, around the limits of a mask and of a patch, and differing in some words."""
+    """Of a few lengths, around the limit of a patch, and differing in some words."""
     layouts = []
     for length in draw(st.lists(st.sampled_from([5, 8, 9, 31, 128, 129, 300]), min_size=1, max_size=3)):
         base = np.random.default_rng(length).integers(-(2**63), 2**63, length)
@@ -41,10 +41,11 @@ def test_packed_layouts_come_back(layouts):
 
 
 def test_layouts_are_kept_whole_once_the_patches_are_full(monkeypatch):
-    monkeypatch.setattr(layouts_module, "_LAST_PATCH_START", 10)
     layouts = [RecordLayout(np.arange(3) * size).words() for size in range(100, 120)]
-    packed = Layouts.packed([2] * 20, layouts)
-    assert 0 < packed.patch_starts.max() <= 10
+    layouts[:0] = [RecordLayout(np.arange(4) * size).words() for size in (1, 2)]
+    monkeypatch.setattr(layouts_module, "_LAST_PATCH_START", 20)
+    packed = Layouts.packed([2] * 22, layouts)
+    assert packed.patch_starts[:2].all() and not packed.patch_starts[2:].any()
     assert_holds(packed, layouts)
 
 
@@ -63,19 +64,20 @@ def test_a_patch_hides_no_need_for_the_library():
 
 
 @pytest.mark.parametrize(
-    ("patch", "cause"),
+    ("columns", "patch", "cause"),
     [
-        (b"", "truncated"),
-        (b"\x07\x00", "truncated"),
-        (b"\x06", "truncated"),
-        (b"\x06\x01\x80", "truncated"),
-        (b"\x06\x40\x01", "outside the limits"),
-        (b"\x06\x01" + b"\x80" * 10 + b"\x01", "more than 10 bytes"),
+        ([1, 0], b"", "truncated"),
+        ([1, 0], b"\x09\x00", "truncated"),
+        ([1, 0], b"\x06", "truncated"),
+        ([2, 0], b"\x06\x01\x01", "truncated"),
+        ([-1], b"\x06\x01", "truncated"),
+        ([1, 48], b"\x06\x01", "outside the limits"),
+        ([1, -1], b"\x06\x01", "outside the limits"),
     ],
 )
-def test_a_damaged_patch_is_refused(patch, cause):
+def test_a_damaged_patch_is_refused(columns, patch, cause):
     with pytest.raises(DataError, match=cause):
-        _engine.patched_layout(np.arange(6), np.frombuffer(patch, np.uint8))
+        _engine.patched_layout(np.array([*range(6), *columns]), np.frombuffer(patch, np.uint8))
 
 
 def write_tfrecord(stem, samples):

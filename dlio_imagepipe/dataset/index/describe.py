@@ -195,7 +195,7 @@ def _combine(index: Index, opened: list[_OpenedFile], skip_damaged: bool, own_la
         columns["file_sizes"] = np.array([one.size for one in kept], np.int64)
     needs_no_layouts = index.reader.engine_parses and not reasons and all(one.count == 1 for one in kept)
     if not needs_no_layouts or len(kept) <= _MAX_LAYOUTS_OF_ONE_SAMPLE:
-        columns["layouts"] = Layouts.packed([one.count for one in kept], (one.words for one in kept))
+        columns["layouts"] = Layouts.packed([one.count for one in kept], [one.words for one in kept])
         columns["file_stamps"] = np.array([one.stamp for one in kept], np.uint32)
     if own_labels and any(one.labels is not None for one in kept):
         columns["sample_labels"] = np.concatenate([_labels(index, one) for one in kept]).astype(np.int64)

@@ -1,13 +1,14 @@
 """The layouts of all files, packed into a few arrays. native/engine/layout.cc unpacks them.
 
-Files with equal layouts share one. A short layout is stored as a patch to a similar one: whole, an array's layout would
-take 100 to 130 bytes a sample in files of two samples, where the index may take 40.
+Files with equal layouts share one. Whole, an array's layout would still take 100 to 130 bytes a sample in files of two
+samples, where the index may take 40. So the short layouts of one family are stored as a table with a column a byte:
 
-A patch starts with the number of words, in one byte. Each eight words then have a byte whose bits tell which of them
-differ, followed by the XOR of each such pair as a LEB128 varint.
+- `words` holds the first of them as a template, then the number of columns that vary, then those columns.
+- A file's patch holds the template's length in words, as one byte, and then the file's own byte in each such column.
 """
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,28 +27,34 @@ _NO_PATCH = b"\0"
 class Layouts:
     first_ids: NDArray[np.int64]  # of each file, and then the number of samples
     words: Int64s  # the whole layouts, back to back
-    starts: NDArray[np.int64]  # in `words`, of each file's layout or of the one that its patch applies to
+    starts: NDArray[np.int64]  # in `words`, of each file's layout or template
     patches: NDArray[np.uint8] | None = None
     patch_starts: NDArray[np.uint32] | None = None  # in `patches`; 0 for a file without one
 
     @classmethod
-    def packed(cls, counts: Sequence[int], layouts: Iterable[Int64s]) -> "Layouts":
-        bases, patches = _UniqueBytes(), _UniqueBytes()
+    def packed(cls, counts: Sequence[int], layouts: Sequence[Int64s]) -> "Layouts":
+        words, patches = _UniqueBytes(), _UniqueBytes()
         patches.add(_NO_PATCH)
-        first_of_family: dict[object, Int64s] = {}
-        starts, patch_starts = [], []
-        for count, layout in zip(counts, layouts, strict=True):
-            base = layout
-            if _CHEAP_WORDS_A_SAMPLE * count < len(layout) <= _MAX_WORDS_PATCHED and patches.size <= _LAST_PATCH_START:
-                base = first_of_family.setdefault(family(layout), layout)
-            starts.append(bases.add(base.tobytes()))
-            patch_starts.append(0 if base is layout else patches.add(_patch(base, layout)))
-        words = bases.joined().view(np.int64)
-        word_starts = np.array([*starts, bases.size], np.int64) // words.itemsize
-        whole = cls(np.cumsum([0, *counts], dtype=np.int64), words, word_starts)
-        if not any(patch_starts):
-            return whole
-        return replace(whole, patches=patches.joined(), patch_starts=np.array(patch_starts, np.uint32))
+        starts, patch_starts = np.zeros(len(layouts) + 1, np.int64), np.zeros(len(layouts), np.uint32)
+        families = defaultdict(list)
+        for file, (count, layout) in enumerate(zip(counts, layouts, strict=True)):
+            if _CHEAP_WORDS_A_SAMPLE * count < len(layout) <= _MAX_WORDS_PATCHED:
+                families[family(layout)].append(file)
+            else:
+                starts[file] = words.add(layout.tobytes())
+        for files in families.values():
+            template, table = layouts[files[0]], np.array([layouts[file] for file in files]).view(np.uint8)
+            columns = np.flatnonzero(table.min(axis=0) != table.max(axis=0))
+            if not len(columns):
+                starts[files] = words.add(template.tobytes())
+            elif patches.size + len(files) * (1 + len(columns)) > _LAST_PATCH_START:
+                starts[files] = [words.add(row.tobytes()) for row in table]
+            else:
+                starts[files] = words.add(np.concatenate([template, [len(columns)], columns]).tobytes())
+                patch_starts[files] = [patches.add(bytes([len(template)]) + row.tobytes()) for row in table[:, columns]]
+        starts[-1] = words.size
+        whole = cls(np.cumsum([0, *counts], dtype=np.int64), words.joined().view(np.int64), starts // 8)
+        return replace(whole, patches=patches.joined(), patch_starts=patch_starts) if patch_starts.any() else whole
 
     def first(self, count: int) -> "Layouts":
         return replace(self, first_ids=self.first_ids[: count + 1], starts=self.starts[: count + 1])
@@ -76,18 +83,3 @@ class _UniqueBytes:
 
     def joined(self) -> NDArray[np.uint8]:
         return np.frombuffer(b"".join(self._start_of), np.uint8)
-
-
-def _patch(base: Int64s, layout: Int64s) -> bytes:
-    changes = (base ^ layout).view(np.uint64).tolist()
-    if not any(changes):
-        return _NO_PATCH
-    patch = bytearray([len(changes)])
-    for start in range(0, len(changes), 8):
-        eight = changes[start : start + 8]
-        patch.append(sum(1 << bit for bit, change in enumerate(eight) if change))
-        for change in eight:
-            while change:
-                patch.append(change & 0x7F | (0x80 if change > 0x7F else 0))
-                change >>= 7
-    return bytes(patch)
