@@ -161,6 +161,7 @@ class Reader(ABC):
     photo_encoding: ClassVar[Literal["JPEG", "PNG"] | None] = None  # None: a photo is stored as an array
     stores_labels: ClassVar[bool] = True
     writes_only_images: ClassVar[bool] = False  # like an image file, it holds no arrays, so noise is encoded too
+    writes_flat: ClassVar[bool] = False  # a uint8 array is stored without its shape, and is read back with one axis
     writes_text: ClassVar[bool] = False  # so a file's size depends on the digits of its values
     compressions: ClassVar[tuple[str, ...]] = ("none", "gzip")
     writes_chunks: ClassVar[bool] = False  # it honours byte_shuffle, chunk_samples and chunk_shape

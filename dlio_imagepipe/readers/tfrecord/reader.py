@@ -35,6 +35,7 @@ class TfRecordReader(Reader):
     is_record_stream = True
     buffer_bytes = 128 << 10  # gzip asks for a few KiB at a time
     photo_encoding = "JPEG"
+    writes_flat = True
 
     @classmethod
     def recognises(cls, head: bytes) -> bool:
