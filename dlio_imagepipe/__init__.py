@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .results.study_results import StudyResults
     from .results.summary import ShortSummary, Summary
 
+__version__ = "0.1.0"  # as in pyproject.toml. Asking importlib.metadata would slow every start
 __all__ = [
     "Batch",
     "DataError",

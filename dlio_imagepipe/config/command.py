@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 from omegaconf import DictConfig
 
+from .. import __version__
 from ..core.errors import ConfigError
 from .arguments import MAX_POINTS, Overrides, flag_parser, read_flags, read_overrides
 from .composer import Composer, Composition
@@ -34,9 +35,7 @@ def parse_command(argv: Sequence[str]) -> Command:
     """`argv` is without the program's name. Nothing is written, and every mistake is a `ConfigError`."""
     flags = read_flags(hide_in_words(argv))
     if flags.version:
-        from importlib.metadata import version
-
-        return Command(text=f"dlio_imagepipe {version('dlio_imagepipe')}\n")
+        return Command(text=f"dlio_imagepipe {__version__}\n")
     if flags.shell_completion and "query=" in str(flags.overrides) and (choices := _literal_completions()):
         return Command(text=choices)
     composer = Composer(flags.folders, flags.config_name)

@@ -1,4 +1,5 @@
 import os
+import tomllib
 from dataclasses import replace
 from pathlib import Path
 
@@ -212,6 +213,11 @@ def test_help_is_short_and_its_examples_parse():
     assert len(page.splitlines()) < 50 and "retinanet_b200" in page and "tf_native" in page
     for example in page.partition("examples:\n")[2].splitlines():
         assert all(point.config for point in parse_command(example.partition("dlio-imagepipe")[2].split()).points)
+
+
+def test_the_version_is_the_packages():
+    project = tomllib.loads(DOCS.with_name("pyproject.toml").read_text())["project"]
+    assert parse_command(["--version"]).text == f"dlio_imagepipe {project['version']}\n"
 
 
 def test_every_key_is_documented():
