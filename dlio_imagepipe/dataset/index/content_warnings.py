@@ -1,7 +1,5 @@
 """Warnings about a reader's guesses that take more than one file to judge: the sample axis, and the labels."""
 
-import copy
-import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
@@ -93,8 +91,7 @@ def _about_labels(index: Index, file: int, inferred: Reader) -> list[str]:
 
 def _inferred_elsewhere(index: Index, file: int, inferred: Reader) -> Iterator[tuple[int, Reader]]:
     """Which labels some later files, spread over the dataset, would have given."""
-    probe = copy.copy(index.reader)
-    probe.options = dataclasses.replace(inferred.options, label_key=None)
+    probe = index.reader_with(**vars(inferred.options) | {"label_key": None})
     for other in sorted(set(np.linspace(file, index.file_count - 1, _FILES_PROBED, dtype=int).tolist()) - {file}):
         try:
             yield other, probe.infer_options(index.path(other))

@@ -32,6 +32,8 @@ from .table import Index, LinkedFiles
 # A layout takes tens of bytes. Past this many files of one sample each, the engine parses them when they are due.
 _MAX_LAYOUTS_OF_ONE_SAMPLE = 10_000
 _FILES_COMPARED = 4
+_FILES_FOR_ESTIMATE = 64
+_FILLED_SHARE = 0.9  # A sample that takes this much of its file counts as the whole file.
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,23 @@ def describe_files(index: Index, cache: Cache, key: object, *, skip_damaged: boo
     if group.size > 1 and any(group.all_gather(lambda: _sees_another_copy(described))):
         described = replace(described, file_stamps=None)
     return described.with_warnings(found.warnings)
+
+
+def estimate_sample_bytes(index: Index) -> int | None:
+    """For files of one sample that stay unopened: the bytes of the samples, if the first file holds much else.
+
+    The bytes that a loader reads cannot tell this, since a small file or object is fetched whole.
+    """
+    headers_only = replace(index, reader=index.reader_with(checksum=False))
+
+    def share_in(files: list[int]) -> float:
+        opened = in_threads_if_waiting(lambda file: _open(headers_only, file), files)
+        known = [one for one in opened if one.sample_bytes and one.count == 1]
+        return sum(one.sample_bytes for one in known) / sum(one.size for one in known) if known else 0
+
+    if not 0 < share_in([0]) < _FILLED_SHARE:
+        return None
+    return round(share_in(index.some_files(_FILES_FOR_ESTIMATE)) * index.stored_bytes) or None
 
 
 def _hash_reader_and_labels(index: Index) -> str:

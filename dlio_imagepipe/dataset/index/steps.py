@@ -1,6 +1,5 @@
 """The steps of indexing, in their order."""
 
-import copy
 import os
 import platform
 from collections.abc import Callable, Iterable, Sequence
@@ -84,17 +83,17 @@ def open_index(
     group.all_gather(lambda: _check_visible(index, group.rank))
 
     # Describe.
-    if index.reader.spec is None:
+    if needs_inference := index.reader.spec is None:
         from .describe import infer_options  # late, like the one below, since images need neither
 
         if label_path and not reader:  # The label file replaces the files' own labels, so those get no warnings.
-            index = _with_label_key(index, "")
+            index = replace(index, reader=index.reader_with(label_key=""))
         inferred, warnings = group.on_rank_0(lambda: infer_options(index, skip_damaged))
         index = replace(index, reader=inferred).with_warnings(warnings)
         if inferred.classes and not classes:
             index = replace(index, classes=inferred.classes, file_labels=None)
     if label_path:  # Labels that the engine parses when a file is due would override the index's.
-        index = _with_label_key(index, None)
+        index = replace(index, reader=index.reader_with(label_key=None))
     one_sample_a_file |= index.reader.one_sample_a_file or options.sample_axis is None
     has_no_links = manifest and index.generated_at is not None and not manifest.recipe.data_files_each
     may_link = index.reader.may_link and not has_no_links and storage_for(index.root).is_mounted
@@ -107,6 +106,10 @@ def open_index(
         if not index.stored_bytes:  # This size is never cached, since a file can grow unnoticed.
             size, is_estimate = group.on_rank_0(index.measure_files)
             index = replace(index, stored_bytes=size, stored_bytes_estimated=is_estimate)
+        if needs_inference and (index.reader.engine_parser or index.reader.described_lazily):
+            from .describe import estimate_sample_bytes
+
+            index = replace(index, sample_bytes=group.on_rank_0(lambda: estimate_sample_bytes(index)))
 
     # Only now is it known whether the folders give the labels.
     if index.generated_at:
@@ -118,12 +121,6 @@ def open_index(
         return index
     some = [index.path(file) for file in index.some_files(_FILES_CHECKED_FOR_LOSSES)]
     return index.with_warnings(group.on_rank_0(lambda: index.reader.content_warnings(some)))
-
-
-def _with_label_key(index: Index, label_key: str | None) -> Index:
-    reader = copy.copy(index.reader)
-    reader.options = replace(reader.options, label_key=label_key)
-    return replace(index, reader=reader)
 
 
 def _check_visible(index: Index, rank: int) -> None:

@@ -1,5 +1,6 @@
 """Step 4: the index itself. It is a few flat arrays, which native/engine/catalog.h reads as they are."""
 
+import copy
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -80,7 +81,7 @@ class Index:
     sample_labels: NDArray[np.int64] | None = None
     file_labels: NDArray[np.int32] | None = None
     stored_bytes: int = 0  # of all files that an epoch touches
-    sample_bytes: int | None = None  # the part of `stored_bytes` that holds samples; None unless the layouts tell it
+    sample_bytes: int | None = None  # the part of `stored_bytes` that holds samples; None: unknown
     damaged_bytes: int = 0  # of the files that `skip_damaged` left out
     library_reasons: tuple[str, ...] = ()  # why the engine needs the reader's library for some files
     generated_at: float | None = None  # when our generator finished this dataset, in seconds since 1970
@@ -111,6 +112,12 @@ class Index:
 
     def with_warnings(self, warnings: Iterable[str]) -> "Index":
         return replace(self, guesses=(*self.guesses, *warnings))
+
+    def reader_with(self, **options: Any) -> Reader:
+        """A copy of the reader with these options changed. A plug-in's constructor may take anything."""
+        reader = copy.copy(self.reader)
+        reader.options = replace(reader.options, **options)
+        return reader
 
     def first_files(self, count: int) -> "Index":
         """The dataset without its files from position `count` on."""

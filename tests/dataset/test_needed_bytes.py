@@ -1,0 +1,63 @@
+"""An accelerator needs the samples, and not the other arrays that their files hold."""
+
+import json
+
+import h5py
+import numpy as np
+import pytest
+from launch import run_command
+
+from dlio_imagepipe.dataset.index import open_index
+from dlio_imagepipe.readers.base import ReadOptions
+from dlio_imagepipe.storage import storage_for
+
+
+def write_hdf5(file, **arrays):
+    with h5py.File(file, "w") as opened:
+        opened.update(arrays)
+
+
+def write_files(folder, shapes, unused_bytes, write=np.savez, suffix="npz"):
+    store = storage_for(str(folder))
+    store.make_folders([str(folder)])
+    for number, shape in enumerate(shapes):
+        with store.bulk_writer([str(folder)]).create(f"{folder}/{number}.{suffix}", sidecar=True) as file:
+            write(file, image=np.ones(shape, np.uint8), unused=np.ones(unused_bytes, np.uint8))
+
+
+def indexed(folder):
+    return open_index(folder, options=ReadOptions("image", sample_axis=None))
+
+
+@pytest.mark.parametrize(("write", "suffix"), [(np.savez, "npz"), (write_hdf5, "h5")])
+@pytest.mark.parametrize("unused_bytes", [300, 30_000])
+def test_unopened_files_of_one_sample_tell_their_samples_bytes(tmp_path, write, suffix, unused_bytes):
+    write_files(tmp_path, [(10, 10), (20, 30), (5, 8)], unused_bytes, write, suffix)
+    index = indexed(tmp_path)
+    assert index.layouts is None and index.sample_bytes == 740
+
+
+def test_of_many_files_it_is_estimated_without_the_damaged(tmp_path):
+    sides = np.random.default_rng(1).integers(40, 60, (200, 2))
+    write_files(tmp_path, sides, 3000)
+    for number in range(1, 200, 20):
+        (path := tmp_path / f"{number}.npz").write_bytes(bytes(path.stat().st_size))
+    assert indexed(tmp_path).sample_bytes == pytest.approx(sides.prod(axis=1).sum(), rel=0.03)
+
+
+def test_files_that_their_samples_fill_get_no_estimate(tmp_path):
+    write_files(tmp_path, [(100, 100)] * 3, 8)
+    assert indexed(tmp_path).sample_bytes is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loader", ["native", "python"])
+@pytest.mark.parametrize("store", ["tmp_path", "s3"])
+def test_needed_leaves_out_unused_arrays(request, tmp_path, store, loader):
+    write_files(data := f"{request.getfixturevalue(store)}/data", [(32, 32)] * 8, 3000)
+    keys = ("dataset.key=image", "dataset.sample_axis=null", "reader.batch_size=2", "train.computation_time=0.01")
+    command = ["workload=unet3d_h100", "format=npz", f"data={data}", f"loader={loader}", "output=out"]
+    done = run_command(*command, *(f"workload.{key}" for key in (*keys, "train.epochs=1")), cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    result = json.loads((tmp_path / "out/summary.json").read_text())["result"]
+    assert result["needed_bytes_per_second"] == pytest.approx(32 * 32 * 2 / 0.01)
