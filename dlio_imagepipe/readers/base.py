@@ -204,6 +204,10 @@ class Reader(ABC):
         """The old name of `infer_options`, which plug-ins may override."""
         return self
 
+    def target_reader(self, path: str, keys: tuple[str, ...]) -> "Reader | None":
+        """A reader of the targets beside this one's samples. None if reading with their `key` pairs them already."""
+        return None
+
     def content_warnings(self, paths: Sequence[str]) -> tuple[str, ...]:
         """What reading leaves out of these files, such as transparency. `paths` are a few of a dataset's files."""
         return ()

@@ -1,5 +1,8 @@
 """Targets from each place where they are kept, against what NumPy, h5py and Pillow read there."""
 
+import io
+import json
+import random
 import tarfile
 import warnings
 
@@ -400,13 +403,87 @@ def test_columns_of_a_table_are_samples_and_targets(tmp_path, loader, suffix, ke
         ImagePipe(tmp_path, **options | {"target_key": "c"})
 
 
-def test_a_shard_is_refused_since_its_members_may_lie_in_any_order(tmp_path):
-    photos, masks = photos_and_masks(tmp_path, 2)
-    with tarfile.open(tmp_path / "shard.tar", "w") as archive:
-        for path, name in zip([*photos, *masks[::-1]], ["0.jpg", "1.jpg", "1.seg.png", "0.seg.png"], strict=True):
-            archive.add(path, name)
-    with pytest.raises(ValueError, match="cannot give targets"):
-        ImagePipe(tmp_path / "shard.tar", 2, key="jpg", target_key="seg.png")
+def write_shards(folder, scattered, without=None):
+    """Sample n holds n in its pixels and in each kind of target."""
+
+    def encoded(array, save):
+        save(file := io.BytesIO(), array)
+        return file.getvalue()
+
+    def png(array):
+        return encoded(array, lambda file, array: Image.fromarray(array).save(file, "PNG"))
+
+    for shard, numbers in enumerate((range(5), range(5, 12))):
+        members = [
+            (f"{number}.{field}", data)
+            for number in numbers
+            for field, data in {
+                "png": png(np.full((6, 8, 3), number, "u1")),
+                "mask.png": png(np.full((6, 8), number, "u1")),
+                "depth.npy": encoded(np.full((6, 8), number, ">f4"), np.save),
+                "txt": b"%d.0" % number,
+                "caption": b"a cat",
+                "json": json.dumps({"dose": number, "beam": {"xy": [number] * 2, "energy": number}}).encode(),
+            }.items()
+        ]
+        if scattered:
+            random.Random(shard).shuffle(members)
+        with tarfile.open(folder / f"{shard}.tar", "w") as archive:
+            for name, data in members:
+                if name != without:
+                    (member := tarfile.TarInfo(name)).size = len(data)
+                    archive.addfile(member, io.BytesIO(data))
+
+
+@pytest.mark.parametrize("scattered", [False, True])
+@pytest.mark.parametrize(
+    ("target_key", "shape", "dtype"),
+    [
+        ("mask.png", (6, 8), "u1"),
+        ("depth.npy", (6, 8), "f4"),
+        ("txt", (), "f8"),
+        ("dose", (), "f8"),
+        ("json.beam.xy", (2,), "f8"),
+        (["dose", "energy"], (2,), "f8"),
+    ],
+)
+def test_a_shards_targets_pair_by_name(tmp_path, scattered, target_key, shape, dtype):
+    write_shards(tmp_path, scattered)
+    (batch,) = batches(tmp_path, batch_size=12, target_key=target_key, label_key="")
+    numbers = batch.data[:, 0, 0, 0]
+    assert sorted(numbers) == list(range(12))
+    assert_same(batch.targets, np.stack([np.full(shape, number, dtype) for number in numbers]))
+
+
+def test_a_sample_without_its_target_in_a_shard_stops_or_is_skipped(tmp_path):
+    write_shards(tmp_path, False, without="7.mask.png")
+    options = {"batch_size": 12, "target_key": "mask.png", "label_key": "", "shuffle": False}
+    with pytest.raises(DataError, match=r"1\.tar has no 'mask\.png' for its sample 2"):
+        batches(tmp_path, **options)
+    with pytest.warns(UserWarning, match="replaced 1 damaged"):
+        (batch,) = batches(tmp_path, **options, on_error="skip")
+    assert batch.targets[:, 0, 0].tolist() == batch.data[:, 0, 0, 0].tolist() == [*range(7), 8, *range(8, 12)]
+
+
+@pytest.mark.parametrize(
+    ("target_key", "message"),
+    [
+        ("png", "has its samples in 'png' too"),
+        ("caption", "has no numbers in 'caption'"),
+        ("doze", "has no 'doze'"),
+        (["dose", "txt"], "only the values of one JSON field"),
+    ],
+)
+def test_a_shards_field_that_is_no_target_is_refused(tmp_path, target_key, message):
+    write_shards(tmp_path, False)
+    with pytest.raises(DataError, match=message):
+        batches(tmp_path, batch_size=12, target_key=target_key, label_key="")
+
+
+def test_hdf5_samples_that_are_unclear_beside_the_targets_ask_for_a_key(tmp_path):
+    save_hdf5(tmp_path / "run", left=FRAMES, right=FRAMES, masks=FRAMES)
+    with pytest.raises(DataError, match="several candidates for the samples: left, right"):
+        ImagePipe(tmp_path, 2, target_key="masks")
 
 
 def test_targets_that_hdf5_would_clip_warn(tmp_path):

@@ -31,7 +31,10 @@ def read_target_table(path: str, titles: tuple[str, ...], names: Names) -> NDArr
     values = np.empty((len(files), len(columns)))
     for number, file in enumerate(files):
         if (name := next(filter(rows.__contains__, spellings_of(file)), None)) is None:
-            raise DataError(f"{path} has no line for {file}. Add one, or leave the file out of the source.")
+            raise DataError(
+                f"{path} has no line for {file}. Add one, or leave the file out of the source. A table has a line for "
+                "each file: for a target for each sample of a stack, give an NPY file."
+            )
         if owners.setdefault(name, file) != file:
             raise DataError(f"{name} in {path} could be {owners[name]} or {file}. Name files by their relative paths.")
         first, *others = ([_number(path, lines[row], table[row], each) for each in columns] for row in rows[name])

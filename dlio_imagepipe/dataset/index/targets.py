@@ -42,10 +42,7 @@ def find_targets(
         return Targets(rows=group.on_rank_0(lambda: read_target_table(place, keys, samples.names)))
     root, names = group.on_rank_0(lambda: _paired_files(samples, place))
     files = Index(root, names, samples.reader)
-    options = ReadOptions(",".join(keys) or None, "", checksum=samples.reader.options.checksum)
-    if len(keys) > 1 and not group.on_rank_0(lambda: _kind_of(files.path(0), samples, 0).has_columns):
-        raise ConfigError(f"target_key is {list(keys)}, but only a table's columns can be joined. Name one array.")
-    files = replace(files, reader=group.on_rank_0(lambda: _reader_of(files, samples, options, skip_damaged)))
+    files = replace(files, reader=group.on_rank_0(lambda: _reader_of(files, samples, keys, skip_damaged)))
     if samples.sample_count == samples.file_count:  # Each file is opened, and checked, when it is due.
         return Targets(files=files)
     key = ("targets", samples.root, root)
@@ -68,7 +65,8 @@ def _paired_files(samples: Index, place: str | None) -> tuple[str, ListedNames]:
     if samples.file_count > 1:
         raise DataError(
             f"{place} is one file, but {samples.root} has {samples.file_count:,}, and no names tell which target is "
-            "whose. Give a folder with a file of targets for each, or a table of file names and numbers."
+            "whose. Give a folder with a file of targets for each, or a CSV table of file names and numbers. Add "
+            "targets that are in the order of the ids in last_step: see Targets in docs/training.md."
         )
     return os.path.dirname(place), ListedNames.of([os.fsencode(os.path.basename(place))])
 
@@ -111,30 +109,32 @@ def _check_one_format(folder: str, names: list[str]) -> None:
         raise DataError(f"{folder} has targets of several formats, such as {first} and {second}. Store all alike.")
 
 
-def _reader_of(files: Index, samples: Index, options: ReadOptions, skip_damaged: bool) -> Reader:
+def _reader_of(files: Index, samples: Index, keys: tuple[str, ...], skip_damaged: bool) -> Reader:
     """From the first file that can be read."""
     errors = []
     for file in range(min(files.file_count, MAX_FILES_SEARCHED if skip_damaged else 1)):
         try:
-            return _fitting_reader(files.path(file), samples, file, options)
+            return _fitting_reader(files.path(file), samples, file, keys)
         except (DataError, OSError) as error:
             errors.append(message_of(files.path(file), error))
     raise DataError(errors[0])
 
 
-def _kind_of(path: str, samples: Index, file: int) -> type[Reader]:
-    return type(samples.reader) if path == samples.path(file) else reader_class(format_of(path) or samples.reader.name)
-
-
-def _fitting_reader(path: str, samples: Index, file: int, options: ReadOptions) -> Reader:
+def _fitting_reader(path: str, samples: Index, file: int, keys: tuple[str, ...]) -> Reader:
     """The targets lie along the samples' axis, or along the first, or else the whole array is one target."""
-    is_own, kind = path == samples.path(file), _kind_of(path, samples, file)
+    is_own = path == samples.path(file)
+    if is_own and keys and (reader := samples.reader.target_reader(path, keys)):
+        return reader
+    kind = type(samples.reader) if is_own else reader_class(format_of(path) or samples.reader.name)
+    options = ReadOptions(",".join(keys) or None, "", checksum=samples.reader.options.checksum)
+    if len(keys) > 1 and not kind.has_columns:
+        raise ConfigError(f"target_key is {list(keys)}, but only a table's columns can be joined. Name one array.")
     if (is_own and samples.reader.options.key is None and not kind.has_columns) or (options.key and kind.is_image_file):
         raise ConfigError(f"{path} has no named arrays. Give the targets' folder as targets, and no target_key.")
     if kind.orders_by_key:
         raise ConfigError(
-            f"{path} cannot give targets: its members need not lie in the samples' order. Unpack it, and give the "
-            "samples and their targets as two folders."
+            f"{path} cannot give targets: its members need not lie in the samples' order. Pack each target into "
+            "its sample's shard, and name its field with target_key."
         )
     if is_own and not options.key:
         raise ConfigError(f"{path} holds the samples too. Name the array of targets with target_key.")

@@ -183,8 +183,8 @@ def _entry(dataset: h5py.Dataset | None) -> choice.Entry:
 
 def _choose_key(file: h5py.File, label_key: str | None, target_key: str | None) -> tuple[str, list[str]]:
     datasets = {name: item for name, item in _all_datasets(file).items() if not name.startswith(_MATLAB_GROUPS)}
+    datasets.pop((target_key or "").strip("/"), None)
     entries, label_key = {name: _entry(item) for name, item in datasets.items()}, label_key and label_key.strip("/")
-    entries.pop((target_key or "").strip("/"), None)
     if key := key_of_parts(count := count_parts(entries)):
         return key, [
             f"gives each sample from all {count} of its datasets {key}, as DLIO does with num_dset_per_record={count}. "

@@ -64,15 +64,15 @@ def _contents(archive: Archive, member: Member, field: str) -> dict[str, object]
     if suffix_of(field) != "json":
         return {field: data.decode(errors="replace").removeprefix("\ufeff").strip()}
     try:
-        return dict(_flattened(field, json.loads(data)))
+        return dict(flattened(field, json.loads(data)))
     except (ValueError, RecursionError):
         raise damaged(f"its member {member.name!r} is not valid JSON") from None
 
 
-def _flattened(path: str, value: object) -> Iterator[tuple[str, object]]:
+def flattened(path: str, value: object) -> Iterator[tuple[str, object]]:
     if isinstance(value, dict):
         for name, inner in value.items():
-            yield from _flattened(f"{path}.{name}", inner)
+            yield from flattened(f"{path}.{name}", inner)
     elif value is not None:
         yield path, value
 

@@ -8,7 +8,6 @@ from typing import BinaryIO, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from ...storage import storage_for
 from ...storage.failures import BadFile, check_extent, check_one_sample, damaged, reading
 from .. import choice, npy_stream
 from ..arrays import native
@@ -26,6 +25,7 @@ from .samples import (
     field_names,
     fields_of,
     holds_array,
+    in_delivery_order,
     is_data,
     joined,
     runs,
@@ -33,7 +33,8 @@ from .samples import (
     suffix_of,
     walk,
 )
-from .tar import BLOCK, Archive, Member
+from .tar import BLOCK, Archive, Member, opened
+from .targets import ShardTargets
 
 _BYTES_SPEC = SampleSpec(np.dtype(np.uint8), (None,))
 _SAMPLES_LOOKED_AT = 16
@@ -57,7 +58,7 @@ class WebDatasetReader(Reader):
     def infer_options(self, path: str) -> "WebDatasetReader":
         if self.spec is not None:
             return self
-        with _opened(path) as archive:
+        with opened(path) as archive:
             if self.options.sample_axis not in ("auto", 0):
                 raise BadFile("is a tar archive, in which a member is one whole sample. Leave sample_axis unset.")
             samples = self._first_samples(archive)
@@ -88,30 +89,28 @@ class WebDatasetReader(Reader):
             raise BadFile("holds no samples: no member is named NAME.FIELD. Remove the file.")
         return samples
 
+    def target_reader(self, path: str, keys: tuple[str, ...]) -> Reader:
+        return ShardTargets(self, path, keys)
+
     def describe(self, path: str) -> Description:
-        with _opened(path) as archive:
+        with opened(path) as archive:
             if self.spec is None and next(runs(archive), None) is None:
                 return Description(RecordLayout([], []))
             return self.infer_options(path)._described(archive)
 
     def describe_start(self, path: str) -> Description:
-        with _opened(path) as archive:
+        with opened(path) as archive:
             return self.infer_options(path)._described(archive, _SAMPLES_LOOKED_AT)
 
     def _described(self, archive: Archive, enough: int | None = None) -> Description:
         key, label_key = self.options.key, self.options.label_key
         assert key is not None and self.spec is not None
         every = joined(self._with_contents(archive, key, enough))
-        least_bytes = 0 if self.spec.encoded else 1  # an empty image is damage, but an empty caption is just missing
-        samples, lacking = list[Sample](), list[str]()
-        for sample in every:
-            if (member := sample.member(key)) and member.size >= least_bytes:
-                samples.append(sample)
-            else:
-                lacking.append(sample.name)
+        samples = in_delivery_order(every, key, self.spec.encoded)
+        kept = set(map(id, samples))
+        lacking = [sample.name for sample in every if id(sample) not in kept]
         if every and not samples:
             raise choice.missing("key", key, fields_of(every))
-        samples.sort(key=lambda sample: cast(Member, sample.member(key)).offset)  # a scattered label may come first
         members = [cast(Member, sample.member(key)) for sample in samples]
         check_extent("a sample", max((member.size for member in members), default=0))
         layout = RecordLayout([member.offset for member in members], [member.size for member in members])
@@ -191,12 +190,6 @@ class WebDatasetReader(Reader):
             else:
                 add(f"{number:09}.npy", list(npy_stream.array_pieces(sample)))
         file.write(bytes(2 * BLOCK))
-
-
-@contextmanager
-def _opened(path: str) -> Iterator[Archive]:
-    with reading(path), storage_for(path).open_raw(path) as file:
-        yield Archive(path, file)
 
 
 def _spec_of(archive: Archive, key: str, member: Member) -> SampleSpec:

@@ -67,6 +67,13 @@ def joined(runs: Iterable[Sample]) -> list[Sample]:
     return samples
 
 
+def in_delivery_order(samples: Iterable[Sample], key: str, are_images: bool) -> list[Sample]:
+    """The samples that have `key`, by that member's offset, since a scattered label may come first."""
+    least_bytes = 0 if are_images else 1  # an empty image is damage, but an empty caption is just missing
+    kept = [(member.offset, one) for one in samples if (member := one.member(key)) and member.size >= least_bytes]
+    return [sample for _, sample in sorted(kept, key=lambda pair: pair[0])]
+
+
 def fields_of(samples: Iterable[Sample]) -> set[str]:
     return {field for sample in samples for field in sample.fields}
 

@@ -8,11 +8,12 @@ import re
 import zlib
 from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from ...storage import storage_for
 from ...storage.base import File
-from ...storage.failures import BadFile, damaged
+from ...storage.failures import BadFile, damaged, reading
 
 BLOCK = 512
 _END = bytes(BLOCK)
@@ -54,6 +55,12 @@ def _number(field: bytes) -> int:
 
 def _text(field: bytes) -> bytes:
     return field.partition(b"\0")[0]
+
+
+@contextmanager
+def opened(path: str) -> Iterator["Archive"]:
+    with reading(path), storage_for(path).open_raw(path) as file:
+        yield Archive(path, file)
 
 
 class Archive:
