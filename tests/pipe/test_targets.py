@@ -5,6 +5,7 @@ import json
 import random
 import tarfile
 import warnings
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -478,6 +479,17 @@ def test_a_shards_field_that_is_no_target_is_refused(tmp_path, target_key, messa
     write_shards(tmp_path, False)
     with pytest.raises(DataError, match=message):
         batches(tmp_path, batch_size=12, target_key=target_key, label_key="")
+
+
+def test_masks_among_the_images_and_an_array_in_memory_work_as_documented(tmp_path):
+    for number in range(4):
+        Image.fromarray(np.full((6, 8, 3), number, "u1")).save(tmp_path / f"{number}.png")
+        Image.fromarray(np.full((6, 8), number, "u1")).save(tmp_path / f"{number}_mask.png")
+    images, values = sorted(tmp_path.glob("?.png")), np.arange(4) / 2
+    (batch,) = batches(images, batch_size=4, targets=tmp_path)
+    assert_same(batch.targets, batch.data[..., 0])
+    (batch,) = batches(images, batch_size=4, last_step=lambda batch, _: replace(batch, targets=values[batch.ids]))
+    assert_same(batch.targets, batch.data[:, 0, 0, 0] / 2)
 
 
 def test_hdf5_samples_that_are_unclear_beside_the_targets_ask_for_a_key(tmp_path):
