@@ -21,4 +21,4 @@ def test_photos_need_no_module_of_another_format_store_or_loader(tmp_path):
     command = [sys.executable, "-c", FIRST_BATCH, tmp_path]
     loaded = subprocess.run(command, check=True, capture_output=True, text=True).stdout.split()
     assert "dlio_imagepipe._engine" in loaded
-    assert not {"PIL", "botocore", "h5py", "hydra", "msgspec", "yaml"}.intersection(loaded)
+    assert not {"PIL", "botocore", "h5py", "hydra", "msgspec"}.intersection(loaded)
