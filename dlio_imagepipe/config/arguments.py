@@ -18,6 +18,7 @@ from ..core.braces import with_braces
 from ..core.errors import ConfigError, suggestion
 from .composer import Composer, hydra_flags
 from .keys import DEFAULTS, LOADER, Values
+from .secrets import for_saving
 from .settings import GROUP_KEYS, KINDS, REFERENCE, canonical
 from .user_files import without_suffix
 from .values import each_scalar, escaped, in_grammar, is_text, shown, with_home
@@ -34,6 +35,8 @@ _NOT_SWEPT |= {"baseline", "tolerance_percent", "latency_tolerance_percent"}
 
 @dataclass
 class Overrides:
+    """The key=value words of a command."""
+
     multirun: bool = False
     words: Sequence[str] = ()  # as typed
     values: dict[str, list[Any]] = field(default_factory=dict)  # by the key as typed; a swept key has several
@@ -43,8 +46,16 @@ class Overrides:
     warnings: list[str] = field(default_factory=list)
 
     @property
-    def first(self) -> Values:
+    def first_point(self) -> Values:
         return {key: values[0] for key, values in self.values.items()}
+
+    def words_to_save(self, *, hydras: bool) -> list[str]:
+        """Those for Hydra's own settings, or the others, without credentials."""
+        return [for_saving(word) for word in self.words if word.lstrip("+~").startswith("hydra") == hydras]
+
+
+class _ConfigPath(str):
+    """A --config-path. It shares a list with --config-dir, since the order of the folders counts."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -58,7 +69,7 @@ def flag_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="store_true", help="Show the version")
     folder: dict[str, Any] = {"action": "append", "dest": "folders", "default": []}
     parser.add_argument("--config-dir", "-cd", **folder, help="A folder of your own configs, which hide ours")
-    folder["type"] = lambda text: (text,)  # tells it from a --config-dir, in one list that keeps their order
+    folder["type"] = _ConfigPath
     parser.add_argument("--config-path", "-cp", **folder, help="The same, and its config.yaml is the top-level file")
     return parser
 
@@ -66,13 +77,14 @@ def flag_parser() -> argparse.ArgumentParser:
 def read_flags(argv: Sequence[str]) -> argparse.Namespace:
     """`config_name` ends as None where the top-level file is ours."""
     flags, unknown = flag_parser().parse_known_intermixed_args(argv)
-    for flag in (*unknown, *(["--experimental-rerun"] if flags.experimental_rerun else [])):
+    if unknown or flags.experimental_rerun:
+        flag = unknown[0] if unknown else "--experimental-rerun"
         advice = suggestion(flag, ("--help", "--version", "--multirun", "--config-dir", "--cfg", "--info"))
         raise ConfigError(f"There is no flag {shown(flag.partition('=')[0])}. {advice} Settings are key=value.")
-    roots = [Path(with_home(each[0]), "config.yaml") for each in flags.folders if isinstance(each, tuple)]
-    if not all(map("".join, flags.folders)):
+    roots = [Path(with_home(each), "config.yaml") for each in flags.folders if isinstance(each, _ConfigPath)]
+    if not all(flags.folders):
         raise ConfigError("--config-dir needs a folder after it.")
-    flags.folders = [Path(with_home("".join(each))) for each in flags.folders]
+    flags.folders = [Path(with_home(each)) for each in flags.folders]
     for folder in (folder for folder in flags.folders if not folder.is_dir()):
         raise ConfigError(f"--config-dir {folder} is not a folder. Give the folder that holds the YAML files.")
     name = without_suffix(flags.config_name or "config")
@@ -104,11 +116,11 @@ def read_overrides(words: Sequence[str], multirun: bool, composer: Composer) -> 
         elif key.startswith(("hydra.", "hydra/")):
             overrides.hydra += [] if key == "hydra.mode" else [word]
         elif key == "results":
-            overrides.values[key] = [[*overrides.first.get(key, []), *escaped(_folders(text))]]
+            overrides.values[key] = [[*overrides.first_point.get(key, []), *escaped(_folders(text))]]
         else:
             if key not in ("workload", *GROUP_KEYS) and re.fullmatch(r"\w[\w/]*", key) and composer.options(key):
-                is_new = key == "experiment" and composer.root == "config"
-                key = "+experiment" if is_new else key if key == "storage" else typed.replace("++", "+")
+                needs_plus = key == "experiment" and composer.root == "config"
+                key = "+experiment" if needs_plus else key if key == "storage" else typed.replace("++", "+")
                 overrides.groups.append(key)
             overrides.values[key], texts[key] = _values(key, text, multirun, composer), text
     overrides.swept = {key: texts[key] for key, values in overrides.values.items() if len(values) > 1}
@@ -140,11 +152,11 @@ def _folders(text: str) -> list[str]:
 
 
 def _values(key: str, text: str, multirun: bool, composer: Composer) -> list[Any]:
-    """Hydra's grammar reads a path or free text only where quotes or `choice` show that the user wrote in it."""
+    """A path or free text is taken as typed, unless quotes or `choice(` show that it is in Hydra's grammar."""
     if not text:
         raise ConfigError(f"{key}= has no value. If it comes from a shell variable, check that the variable is set.")
-    is_free = is_text(KINDS.get(canonical(key))) and canonical(key) not in GROUP_KEYS.values()
-    if not ((is_free and key != "workload.model") or (key == "workload" and not text.startswith("glob("))):
+    is_free_text = is_text(KINDS.get(canonical(key))) and canonical(key) not in GROUP_KEYS.values()
+    if not ((is_free_text and key != "workload.model") or (key == "workload" and not text.startswith("glob("))):
         return _parsed(key, text, multirun, composer)
     if key == "tag":  # its quotes and commas are a part of it
         values: list[Any] = [None if text == "null" else text]
@@ -162,7 +174,7 @@ def _values(key: str, text: str, multirun: bool, composer: Composer) -> list[Any
 
 
 def _has_reference(text: str) -> bool:
-    """In a path or a command, a shell's `${HOME}` is none."""
+    """Only a key or a known resolver counts, since a path or a command may hold a shell's `${HOME}`."""
     resolver = re.search(r"\$\{(oc\.\w+:|now:|hydra[:.])", text)
     return bool(resolver) or any(canonical(key) in KINDS for key in REFERENCE.findall(text))
 
@@ -189,7 +201,7 @@ def _parsed(key: str, text: str, multirun: bool, composer: Composer) -> list[Any
                 f"{key}={shown(text)} cannot be parsed. Write a list as [1,2], keys as {{mean:1,stdev:0.1}}, "
                 "and a sweep as 1,2,4 or range(1,5)."
             ) from None
-        return [text]  # its setting has the better message
+        return [text]  # checking it against its setting gives a better message
     if not values:
         raise ConfigError(f"The sweep of {key} has no values.")
     return each_scalar(values, lambda value: value.text if isinstance(value, QuotedString) else value)

@@ -16,7 +16,7 @@ _LENGTH, _GROUP_ROWS = DATASET + "record_length_bytes", DATASET + "chunk_samples
 _KEY, _LABEL_KEY = DATASET + "key", DATASET + "label_key"
 _TYPES = (*get_args(ElementType), "bool", "string", "binary", "list")
 _QUICK_GROUP_BYTES = 8 << 20  # a quick epoch must be far longer than the row groups that are read ahead
-_USUAL_HANDED_BYTES = 4096
+_DEFAULT_RESIZE_BYTES = 4096  # what a record_length_bytes_resize of 0 stands for
 
 
 def columns_of(entries: Iterable[dict[str, Any]]) -> tuple[Column, ...]:
@@ -33,7 +33,7 @@ def columns_of(entries: Iterable[dict[str, Any]]) -> tuple[Column, ...]:
     return tuple(columns.values())
 
 
-def sizes(values: Values) -> Values:
+def size_settings(values: Values) -> Values:
     """The columns decide a row's bytes, whatever record_length_bytes says."""
     if values[FORMAT] != "parquet" or not (columns := columns_of(values[COLUMNS])):
         return {}
@@ -48,26 +48,26 @@ def sizes(values: Values) -> Values:
 def length_warnings(values: Values, stated: Collection[str]) -> list[str]:
     return [
         f"{key}={shown(values[key])} is ignored: {COLUMNS} decides what a row holds."
-        for key, value in sizes(values).items()
+        for key, value in size_settings(values).items()
         if key in stated and values[key] != value
     ]
 
 
 def shrink(values: Values, kept: Collection[str]) -> None:
     """Scales the columns to the record_length_bytes that size=quick has left, and makes large row groups smaller."""
-    if not (full := sizes(values)):
+    if not (full := size_settings(values)):
         return
     values[COLUMNS] = tuple(
         entry | {"size": max(entry["size"] * values[_LENGTH] // full[_LENGTH], 1)} if "size" in entry else entry
         for entry in values[COLUMNS]
     )
-    values |= sizes(values)
+    values |= size_settings(values)
     most_rows = _QUICK_GROUP_BYTES // values[_LENGTH] + 1
     if _GROUP_ROWS not in kept and (values[_GROUP_ROWS] or DLIO_GROUP_ROWS) > most_rows:
         values[_GROUP_ROWS] = most_rows
 
 
-def reading(values: Values) -> Values:
+def read_settings(values: Values) -> Values:
     """The `key` that storage_options.columns or the `read` flags stand for, and the bytes handed over for a row."""
     options = dict(values[OPTIONS]) if isinstance(values.get(OPTIONS), dict) else {}
     names = options.pop("columns", None)
@@ -76,7 +76,7 @@ def reading(values: Values) -> Values:
         raise ConfigError(f"{OPTIONS}.columns={shown(names)} is not valid. It must be a list of names in brackets.")
     columns = columns_of(values[COLUMNS])
     if columns and not values[_LENGTH + "_resize"]:  # 4 KiB for each of dlrm's rows would cost more than reading them
-        ours[_LENGTH + "_resize"] = min(_read_bytes(values[COLUMNS]), _USUAL_HANDED_BYTES)
+        ours[_LENGTH + "_resize"] = min(_read_bytes(values[COLUMNS]), _DEFAULT_RESIZE_BYTES)
     flagged = [entry["name"] for entry in values[COLUMNS] if entry.get("read", True)]
     # The files of `data` need the workload's columns only if it chooses among them.
     if values[_KEY] or not (names or len(flagged) < len(columns) or (columns and values["data"] is None)):

@@ -18,13 +18,15 @@ from .composer import Composer, Composition
 from .keys import Values, dump, to_yaml
 from .plugin_sweep import PluginSweep, uses_plugin
 from .points import Point, compose_point, differences, group_overrides, make_point, typed_values
-from .secrets import for_saving, hide_in_words, hide_variables
+from .secrets import hide_in_words, hide_variables
 from .settings import GROUP_KEYS, KINDS, composed_key
 from .values import annotation_members, in_grammar
 
 
 @dataclass(frozen=True)
 class Command:
+    """What to run, or to print."""
+
     points: list[Point] = field(default_factory=list)
     multirun: bool = False
     text: str | None = None  # to print, in place of running
@@ -40,14 +42,14 @@ def parse_command(argv: Sequence[str]) -> Command:
         return Command(text=choices)
     composer = Composer(flags.folders, flags.config_name)
     if flags.help or flags.hydra_help or flags.shell_completion:
-        return Command(text=composer.answer(flags, flag_parser(), flags.overrides))
+        return Command(text=composer.output_for(flags, flag_parser(), flags.overrides))
     overrides = read_overrides(flags.overrides, flags.multirun, composer)
     if flags.info or flags.cfg in ("hydra", "all"):
-        words = group_overrides(overrides.first, overrides, composer, every=True)
-        typed = typed_values(overrides.first, overrides)[0]
+        words = group_overrides(overrides.first_point, overrides, composer, every=True)
+        typed = typed_values(overrides.first_point, overrides)[0]
         words += [f"++{composed_key(key)}={in_grammar(value)}" for key, value in typed.items() if key not in GROUP_KEYS]
-        return Command(text=composer.answer(flags, flag_parser(), words))
-    hydra = compose_point(overrides.first, overrides, composer).hydra
+        return Command(text=composer.output_for(flags, flag_parser(), words))
+    hydra = compose_point(overrides.first_point, overrides, composer).hydra
     if flags.multirun or hydra["mode"] == "MULTIRUN":
         in_files = [f"{key}={sweep}" for key, sweep in ((hydra["sweeper"] or {}).get("params") or {}).items()]
         overrides = replace(read_overrides([*in_files, *flags.overrides], True, composer), words=flags.overrides)
@@ -57,9 +59,9 @@ def parse_command(argv: Sequence[str]) -> Command:
     if not overrides.multirun and points[0].refusal:
         raise ConfigError(points[0].refusal)
     if flags.cfg:
-        return Command(text="---\n".join(_page(point, flags.package) for point in points))
+        return Command(text="---\n".join(_job_text(point, flags.package) for point in points))
     sweep = PluginSweep(overrides, hydra, composer) if overrides.multirun and uses_plugin(hydra) else None
-    files = _hydra_files(hydra, overrides.words)
+    files = _hydra_files(hydra, overrides)
     points = [replace(each, config=each.config and replace(each.config, hydra_files=files)) for each in points]
     return Command(points, overrides.multirun, plugin_sweep=sweep)
 
@@ -75,7 +77,7 @@ def parse_composed(node: DictConfig) -> Command:
     point = make_point(chosen, overrides, composer)
     if point.config is None:
         raise ConfigError(point.refusal)
-    files = _hydra_files(compose_point(chosen, overrides, composer).hydra, overrides.words)
+    files = _hydra_files(compose_point(chosen, overrides, composer).hydra, overrides)
     return Command([Point(replace(point.config, hydra_files=files))])
 
 
@@ -98,7 +100,7 @@ def _combinations(overrides: Overrides, hydra: dict[str, Any]) -> list[Values]:
     return [dict(zip(values, chosen, strict=True)) for chosen in itertools.product(*values.values())]
 
 
-def _page(point: Point, package: str | None) -> str:
+def _job_text(point: Point, package: str | None) -> str:
     """`--cfg job` shows what will run, with all that the size, the format and the data imply."""
     if point.config is None:
         return dump({"refusal": point.refusal})
@@ -112,8 +114,8 @@ def _page(point: Point, package: str | None) -> str:
     return f"# @package {package}\n{dump(part)}" if isinstance(part, dict) else dump(part).removesuffix("...\n")
 
 
-def _hydra_files(hydra: dict[str, Any], words: Sequence[str]) -> dict[str, str]:
+def _hydra_files(hydra: dict[str, Any], overrides: Overrides) -> dict[str, str]:
     """The texts of .hydra/, by path, without credentials."""
-    task = [for_saving(word) for word in words if not word.lstrip("+~").startswith("hydra")]
+    task = overrides.words_to_save(hydras=False)
     files = {"hydra.yaml": hide_variables(dump({"hydra": hydra})), "overrides.yaml": dump(task)}
     return {f"{hydra['output_subdir']}/{name}": text for name, text in files.items() if hydra["output_subdir"]}

@@ -3,10 +3,12 @@
 import math
 from pathlib import PurePath
 
+import numpy as np
+
 from ..core.errors import ConfigError
 from ..core.limits import MAX_AXES, MAX_EXTENT_BYTES
 from ..storage import is_url, real_path
-from .keys import CHECKPOINT, DATASET, ELEMENT_BYTES, MODEL, READER, WORKFLOW
+from .keys import CHECKPOINT, DATASET, MODEL, READER, WORKFLOW
 from .schema import Checkpoint, Config, Dataset, Model, PlannedJob, Transformer, Workload
 
 
@@ -102,7 +104,7 @@ def _check_dataset(config: Config) -> None:
 
 def _check_shapes(dataset: Dataset) -> None:
     dims = dataset.record_dims
-    if len(dims) >= MAX_AXES or math.prod(dims) * ELEMENT_BYTES[dataset.record_element_type] > MAX_EXTENT_BYTES:
+    if len(dims) >= MAX_AXES or math.prod(dims) * np.dtype(dataset.record_element_type).itemsize > MAX_EXTENT_BYTES:
         raise ConfigError(
             f"{DATASET}record_dims is too large: a sample has under {MAX_AXES} axes and at most "
             f"{MAX_EXTENT_BYTES >> 30} GiB."

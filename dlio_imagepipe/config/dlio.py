@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
+
+import numpy as np
 
 from ..core.errors import ConfigError
 from . import columns, dlio_storage
-from .keys import CHECKPOINT, DATASET, DEFAULTS, ELEMENT_BYTES, EVALUATION, MODEL, READER, TRAIN, WORKFLOW, Values
+from .keys import CHECKPOINT, DATASET, DEFAULTS, EVALUATION, FORMAT, LOADER, MODEL, READER, TRAIN, WORKFLOW, Values
 from .schema import Count, ElementType, Range
 from .times import TIMES
 from .values import shown
@@ -50,19 +51,22 @@ TRANSLATED: Mapping[str, Any] = {
     CHECKPOINT + "optimization_groups": tuple[int, ...],
 }
 
-_SHARD_KEYS = (
+# For these, DLIO's null and -1 mean the default.
+_MODEL_KEYS = (
     *(MODEL + name for name in ("type", "transformer.", "parallelism.", "model_datatype", "optimizer_datatype")),
     *(MODEL + name for name in ("layer_parameters", "optimization_groups")),
     *(CHECKPOINT + name for name in ("mode", "time_between_checkpoints")),
 )
 _FILE_ACCESS, _SHARED_FILES = READER + "file_access", ("shared", "collective")
 _OLD_MODEL_KEYS = ("num_layers", "layer_parameters", "optimization_groups")
-_OLD_SAVERS = {"rank_zero": 0, "all_ranks": 3}  # the ZeRO stage in which the same ranks save listed tensors
+# DLIO 2.0's checkpoint.type says which ranks save. In these ZeRO stages the same ranks do.
+_ZERO_STAGES = {"rank_zero": 0, "all_ranks": 3}
 _SHUFFLES = {"seed": True, "random": True}
+# By key: DLIO's value in lower case, and ours.
 _OUR_VALUES: Mapping[str, Mapping[str, Any]] = {
     DATASET + "compression": {"null": "none"},
     DATASET + "num_dset_per_record": {"null": 1},
-    READER + "data_loader": {"native_dali": "dali"},
+    LOADER: {"native_dali": "dali"},
     READER + "file_shuffle": _SHUFFLES,
     READER + "sample_shuffle": _SHUFFLES,
     READER + "shuffle_size": {"0": None},
@@ -74,17 +78,18 @@ _OUR_VALUES: Mapping[str, Mapping[str, Any]] = {
     CHECKPOINT + "steps_between_checkpoints": {"-1": None},
     CHECKPOINT + "num_checkpoints_write": {"-1": DEFAULTS[CHECKPOINT + "num_checkpoints_write"]},
     CHECKPOINT + "num_checkpoints_read": {"-1": 0},
-    **{key: dict.fromkeys(("null", "-1"), DEFAULTS[key]) for key in DEFAULTS if key.startswith(_SHARD_KEYS)},
+    **{key: dict.fromkeys(("null", "-1"), DEFAULTS[key]) for key in DEFAULTS if key.startswith(_MODEL_KEYS)},
     MODEL + "num_layers": {"-1": None, "0": None},
     CHECKPOINT + "num_layers": {"-1": 0},
 }
 
 
-@dataclass(frozen=True)
-class Unhonoured:
+class Unhonoured(NamedTuple):
+    """A key that is ignored with a warning, or refused where it `matters` for the result."""
+
     reason: str
     matters: Literal["never", "always", "checkpointing"] = "never"
-    ours: tuple[Any, ...] = ()  # values that ask for what we do anyway
+    harmless: tuple[Any, ...] = ()  # values that ask for what we do anyway
 
 
 def _each(prefix: str, names: str, rule: Unhonoured) -> dict[str, Unhonoured]:
@@ -92,37 +97,39 @@ def _each(prefix: str, names: str, rule: Unhonoured) -> dict[str, Unhonoured]:
 
 
 _OLD_SHARDS = "DLIO 2.0 shards a model otherwise than its later versions and we do; describe it under workload.model"
-_PROFILING = Unhonoured("no outside profiler is started; trace=true writes a trace", ours=(False,))
+_PROFILING = Unhonoured("no outside profiler is started; trace=true writes a trace", harmless=(False,))
 _PLUGIN = Unhonoured("DLIO's classes cannot run here; a plug-in is chosen with format= or loader=", "always")
-_BY_GROUP = Unhonoured("the generator makes one row group at a time, from its own random bytes", ours=(False,))
-_LISTED = Unhonoured("the files are found before the first epoch, outside the timing", ours=(False,))
+_BY_GROUP = Unhonoured("the generator makes one row group at a time, from its own random bytes", harmless=(False,))
+_LISTED = Unhonoured("the files are found before the first epoch, outside the timing", harmless=(False,))
 _BY_LOADER = Unhonoured("each loader decides this for itself")
-_UNREAD = "DLIO ignores it too"
+_IGNORED_THERE = "DLIO ignores it too"
 
 UNHONOURED: Mapping[str, Unhonoured] = {
     WORKFLOW + "profiling": _PROFILING,
-    WORKFLOW + "debug": Unhonoured("there is no debug log", ours=(False,)),
+    WORKFLOW + "debug": Unhonoured("there is no debug log", harmless=(False,)),
     **_each("workload.profiling.", "profiler iostat_devices", _PROFILING),
-    "workload.output.log_file": Unhonoured("the log is always dlio.log", ours=("dlio.log",)),
-    WORKFLOW + "do_eval": Unhonoured(f"{_UNREAD}; {WORKFLOW}evaluation turns evaluation on", ours=(False,)),
-    DATASET + "eval_num_samples_per_file": Unhonoured(f"{_UNREAD}; every file has num_samples_per_file"),
-    TRAIN + "total_eval_steps": Unhonoured(f"{_UNREAD}; an evaluation reads every sample"),
-    EVALUATION + "steps_between_evals": Unhonoured(f"{_UNREAD}; evaluation runs between epochs"),
-    CHECKPOINT + "recovery_after_steps": Unhonoured("DLIO has replaced it with num_checkpoints_read", ours=(-1,)),
+    "workload.output.log_file": Unhonoured("the log is always dlio.log", harmless=("dlio.log",)),
+    WORKFLOW + "do_eval": Unhonoured(f"{_IGNORED_THERE}; {WORKFLOW}evaluation turns evaluation on", harmless=(False,)),
+    DATASET + "eval_num_samples_per_file": Unhonoured(f"{_IGNORED_THERE}; every file has num_samples_per_file"),
+    TRAIN + "total_eval_steps": Unhonoured(f"{_IGNORED_THERE}; an evaluation reads every sample"),
+    EVALUATION + "steps_between_evals": Unhonoured(f"{_IGNORED_THERE}; evaluation runs between epochs"),
+    CHECKPOINT + "recovery_after_steps": Unhonoured("DLIO has replaced it with num_checkpoints_read", harmless=(-1,)),
     dlio_storage.TYPE: Unhonoured("only file systems and S3 are read", "always", dlio_storage.TYPES),
     dlio_storage.OPTIONS: Unhonoured("only storage_type=s3 has options"),
     "workload.storage.storage_library": Unhonoured("the loader chooses the S3 client"),
-    "workload.storage.post_generation_settle_seconds": Unhonoured("there is no pause after generation", ours=(0,)),
-    DATASET + "keep_files": Unhonoured("a dataset is never deleted", ours=(True,)),
+    "workload.storage.post_generation_settle_seconds": Unhonoured("there is no pause after generation", harmless=(0,)),
+    DATASET + "keep_files": Unhonoured("a dataset is never deleted", harmless=(True,)),
     **_each(DATASET, "skip_listing listing_validation_interval", _LISTED),
     DATASET + "generation_buffer_size": Unhonoured("the generator sizes its own buffers"),
     DATASET + "data_gen_method": Unhonoured("the generator has its own source of random bytes"),
     DATASET + "record_element_bytes": Unhonoured("record_element_type gives an element's size"),
     **_each(DATASET + "parquet.", "generation_batch_size use_s3dlio_gen", _BY_GROUP),
-    DATASET + "parquet.read_mode": Unhonoured("files are read by row group", ours=("row_group", "default")),
+    DATASET + "parquet.read_mode": Unhonoured("files are read by row group", harmless=("row_group", "default")),
     DATASET + "parquet.partition_by": Unhonoured("generated files are not partitioned", "always"),
     DATASET + "hdf5.max_shape": Unhonoured("generated arrays never grow"),
-    READER + "dont_use_mmap": Unhonoured("files are read, never mapped, so that bytes can be counted", ours=(True,)),
+    READER + "dont_use_mmap": Unhonoured(
+        "files are read, never mapped, so that bytes can be counted", harmless=(True,)
+    ),
     **_each(READER, "multiprocessing_context pin_memory persistent_workers data_loader_sampler", _BY_LOADER),
     **_each(READER, "reader_classname data_loader_classname", _PLUGIN),
     **_each(CHECKPOINT, "tensor_parallelism pipeline_parallelism", Unhonoured(_OLD_SHARDS, "checkpointing", (1,))),
@@ -133,7 +140,7 @@ UNHONOURED: Mapping[str, Unhonoured] = {
     CHECKPOINT + "ksm": Unhonoured("the raw writer needs no memory for the tensors"),
     CHECKPOINT + "fsync": Unhonoured("checkpoints are always synced", "checkpointing", (True,)),
     CHECKPOINT + "randomize_tensor": Unhonoured("checkpoints are always incompressible", "checkpointing", (True,)),
-    CHECKPOINT + "rank_sync": Unhonoured("a checkpoint's time is always the slowest rank's", ours=(True,)),
+    CHECKPOINT + "rank_sync": Unhonoured("a checkpoint's time is always the slowest rank's", harmless=(True,)),
 }
 
 
@@ -165,16 +172,16 @@ def cache_for_odirect(values: Values, stated_together: Collection[str]) -> Value
 
 def translate_merged(values: Values, stated: Collection[str]) -> Values:
     """Our settings for DLIO's keys that only mean something together. The user gave the keys in `stated`."""
-    ours = _chunking(values) | dlio_storage.folders(values) | columns.sizes(values)
-    if values[DATASET + "compression"] == "zip" and values[DATASET + "format"] != "csv":
+    ours = _chunking(values) | dlio_storage.folder_settings(values) | columns.size_settings(values)
+    if values[DATASET + "compression"] == "zip" and values[FORMAT] != "csv":
         ours[DATASET + "compression"] = "gzip"  # DLIO's name for a deflated NPZ file
-    if "workload.framework" in values and READER + "data_loader" not in stated:
-        ours[READER + "data_loader"] = values["workload.framework"]
+    if "workload.framework" in values and LOADER not in stated:
+        ours[LOADER] = values["workload.framework"]
     if values.get(_FILE_ACCESS) in _SHARED_FILES and READER + "access" not in stated:
         ours[READER + "access"] = "random"  # which gives each rank a part of every file
     if dims := values.get(READER + "transformed_record_dims"):
-        element = ELEMENT_BYTES[values.get(READER + "transformed_record_element_type", "uint8")]
-        ours[DATASET + "record_length_bytes_resize"] = math.prod(dims) * element
+        element = np.dtype(values.get(READER + "transformed_record_element_type", "uint8"))
+        ours[DATASET + "record_length_bytes_resize"] = math.prod(dims) * element.itemsize
     return ours
 
 
@@ -193,19 +200,20 @@ def model_of_old_keys(values: Values) -> tuple[Values, list[str]]:
         warnings.append("A rank's layers are saved in one file. DLIO 2.0 writes the same bytes in a file for each.")
     elif layers:
         warnings.append(f"{CHECKPOINT}num_layers={layers} is ignored: without layer_parameters, a layer is empty.")
-    if (saver := str(values.get(CHECKPOINT + "type") or "rank_zero").lower()) in _OLD_SAVERS and any(ours.values()):
-        ours |= {MODEL + "type": "listed", MODEL + "parallelism.zero_stage": _OLD_SAVERS[saver]}
+    if (saver := str(values.get(CHECKPOINT + "type") or "rank_zero").lower()) in _ZERO_STAGES and any(ours.values()):
+        ours |= {MODEL + "type": "listed", MODEL + "parallelism.zero_stage": _ZERO_STAGES[saver]}
         ours[CHECKPOINT + "type"] = None
     return ours, warnings
 
 
 def _chunking(values: Values) -> Values:
+    """DLIO gives an HDF5 chunk by its shape, or by its number of elements."""
     samples, shape = DATASET + "chunk_samples", DATASET + "chunk_shape"
     axes = len(values[DATASET + "record_dims"]) or 2
     if dims := values.get(DATASET + "hdf5.chunk_dims"):
         parts = values[DATASET + "num_dset_per_record"]
         if parts > 1 and values[DATASET + "record_dims"][:1] == (parts,) and len(dims) == axes:
-            dims = (dims[0], 1, *dims[1:])  # such parts lack the sample's first axis
+            dims = (dims[0], 1, *dims[1:])  # each dataset is one slice, so DLIO leaves that axis out
         return {samples: dims[0], shape: dims[1:]} if len(dims) > axes else {samples: 1, shape: dims}
     if not values.get(DATASET + "enable_chunking"):
         return {}
@@ -215,9 +223,8 @@ def _chunking(values: Values) -> Values:
 
 def loader_for_odirect(values: Values, given: Collection[str]) -> tuple[Values, list[str]]:
     """DLIO does O_DIRECT under its PyTorch loader, and we do it in the engine."""
-    loader = READER + "data_loader"
-    if values.get(READER + "odirect") and values[loader] in ("pytorch", "tensorflow") and loader not in given:
-        return {loader: "native"}, [f"odirect runs on the loader native, since {values[loader]} cannot use O_DIRECT."]
+    if values.get(READER + "odirect") and values[LOADER] in ("pytorch", "tensorflow") and LOADER not in given:
+        return {LOADER: "native"}, [f"odirect runs on the loader native, since {values[LOADER]} cannot use O_DIRECT."]
     return {}, []
 
 
@@ -244,7 +251,7 @@ def review_unhonoured(values: Values) -> list[str]:
     checkpointing = values[WORKFLOW + "checkpoint"] and values["task"] != "generate"
     for key, rule in UNHONOURED.items():
         value = None if key == dlio_storage.OPTIONS and dlio_storage.is_s3(values) else values.get(key)
-        if _is_unset(value) or (value.lower() if isinstance(value, str) else value) in rule.ours:
+        if _is_unset(value) or (value.lower() if isinstance(value, str) else value) in rule.harmless:
             continue
         setting = key if isinstance(value, dict) else f"{key}={shown(value)}"
         if rule.matters == "always" or (rule.matters == "checkpointing" and checkpointing):

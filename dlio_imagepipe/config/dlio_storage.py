@@ -30,13 +30,13 @@ def is_s3(values: Values) -> bool:
 
 
 def direct_settings(values: Values) -> Values:
-    """The fork's `direct_fs` is a file system on which data and checkpoints all take O_DIRECT."""
+    """MLCommons' `direct_fs` is a file system on which data and checkpoints all take O_DIRECT."""
     if str(values.get(TYPE)).lower() != "direct_fs":
         return {}
     return {READER + "odirect": True, READER + "cache": "direct", CHECKPOINT + "direct": True}
 
 
-def folders(values: Values) -> Values:
+def folder_settings(values: Values) -> Values:
     """A URL stands as it is. With S3, any other folder lies in the bucket that `storage_root` names."""
     root, data = values.get(ROOT), values[_DATA] or "data"
     if not is_s3(values):
@@ -49,7 +49,7 @@ def folders(values: Values) -> Values:
     return {key: base + os.path.normpath("/" + path.lstrip("/")) for key, path in typed.items() if not is_url(path)}
 
 
-def store(values: Values) -> tuple[Values, list[str]]:
+def store_settings(values: Values) -> tuple[Values, list[str]]:
     """`storage` and `credentials` for storage_type=s3, and warnings. What the user set under `storage` wins."""
     if not is_s3(values):
         return {}, []

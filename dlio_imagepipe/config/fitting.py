@@ -57,7 +57,7 @@ def fit_to_format(values: Values, given: Values, stated: Collection[str], compos
     `given` is what the user set on top of the workload. `stated` adds the keys of the user's workload files.
     """
     name = values[FORMAT]
-    takes = composer.member("format", name).get("takes") if name and not values[DATASET + "reader"] else None
+    takes = composer.group_file("format", name).get("takes") if name and not values[DATASET + "reader"] else None
     if takes is None:  # a plug-in does not state which settings it takes
         return []
     element = values[DATASET + "record_element_type"]
@@ -83,12 +83,12 @@ def fit_to_format(values: Values, given: Values, stated: Collection[str], compos
 
 
 def _formats_with(trait: str, composer: Composer) -> str:
-    files = {name: composer.member("format", name) for name in composer.options("format")}
+    files = {name: composer.group_file("format", name) for name in composer.options("format")}
     return " or ".join(f"format={name}" for name, file in files.items() if trait in (*file, *file.get("takes", ())))
 
 
 def _fit_samples_per_file(values: Values, given: Values, composer: Composer) -> None:
-    per_file, traits = values[PER_FILE] or 1, composer.member("format", values[FORMAT])
+    per_file, traits = values[PER_FILE] or 1, composer.group_file("format", values[FORMAT])
     shapes_differ = values[DATASET + "content"] == "photo" and not values[DATASET + "record_dims"]
     several = "num_samples_per_file" in traits["takes"]
     if per_file == 1 or (several and (traits.get("mixed_shapes") or not shapes_differ)):
@@ -106,7 +106,7 @@ def _fit_samples_per_file(values: Values, given: Values, composer: Composer) -> 
 
 
 def shrink(values: Values, kept: Collection[str]) -> None:
-    """Make a large workload's files and checkpoints small enough for a laptop. The run chooses how many files."""
+    """Make a large workload's files and checkpoints small enough for a laptop. The keys in `kept` stay as they are."""
     batch = values[READER + "batch_size"]
     if values[WORKFLOW + "checkpoint"]:
         _shrink_checkpoints(values, kept)
@@ -129,7 +129,7 @@ def _shrink_checkpoints(values: Values, kept: Collection[str]) -> None:
     # Such a model trains for thousands of steps between two checkpoints, so a quick run would write none.
     _limit(values, {CHECKPOINT + "steps_between_checkpoints": QUICK_STEPS, TRAIN + "epochs": QUICK_MODEL_EPOCHS}, kept)
     if values[replicas := MODEL + "parallelism.data"] == 1 and replicas not in kept:
-        values[replicas] = None  # the same job, unless there are more ranks than one replica has
+        values[replicas] = None  # so that ranks beyond one replica's make up more replicas
     quick = {CHECKPOINT + "mode": "subset", CHECKPOINT + "shrink_to_bytes": QUICK_CHECKPOINT_BYTES}
     values.update({key: value for key, value in quick.items() if key not in kept and values[key] == DEFAULTS[key]})
 
@@ -149,10 +149,8 @@ def unshrunk_length(config: Config) -> float | None:
         return None
     batches = config.changes.get(READER + "batch_size", (config.workload.reader.batch_size,))
     # A config saved from size=quick holds the shrunk sizes, even when it is rerun with another size.
-    shrunk = (config.size == "quick" and too_large_for_quick(real, max(batches))) or length in map(
-        _quick_length, batches
-    )
-    return real if shrunk else None
+    is_saved = length in map(_quick_length, batches)
+    return real if is_saved or (config.size == "quick" and too_large_for_quick(real, max(batches))) else None
 
 
 def _limit(values: Values, limits: dict[str, int], kept: Collection[str]) -> None:

@@ -1,6 +1,5 @@
 """The schema in other forms: a table of dotted keys, OmegaConf's structured config, and YAML."""
 
-import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, field, fields, is_dataclass, make_dataclass, replace
@@ -9,7 +8,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import yaml
 
-from .schema import Config, ElementType, Seconds, Workload
+from .schema import Config, Seconds, Workload
 
 Values = dict[str, Any]  # by dotted key
 
@@ -23,11 +22,10 @@ CHECKPOINT = "workload.checkpoint."
 FORMAT = DATASET + "format"
 LOADER = READER + "data_loader"
 ACCELERATORS = "workload.accelerators"
-ELEMENT_BYTES = {name: int(re.sub(r"\D", "", name)) // 8 for name in get_args(ElementType)}
 
 _UNSAVED = ("hydra_files", "credentials")
-_DERIVED = ("changes", "warnings", *_UNSAVED)  # fields of a `Config` that are not settings
-# A composed config also holds the chosen format's and loader's files, DLIO's keys, and notes on the user's files.
+_NOT_SETTINGS = ("changes", "warnings", *_UNSAVED)
+# A composed config also holds the chosen format's and loader's files, DLIO's keys, and what each user's file set.
 _TABLES = {Config: ("format", "loader", "dlio", "files"), Workload: ("accelerators",)}
 
 
@@ -36,7 +34,7 @@ def _leaves(section: Any, prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
         value = getattr(section, each.name)
         if is_dataclass(value):
             yield from _leaves(value, f"{prefix}{each.name}.")
-        elif each.name not in _DERIVED:
+        elif each.name not in _NOT_SETTINGS:
             yield prefix + each.name, each.type, value
 
 
@@ -54,9 +52,9 @@ def build(section: Any, values: Values, prefix: str = "") -> Any:
 
 
 def structured(section: Any) -> type:
-    """A dataclass of the schema as one that OmegaConf can merge into, which must not be frozen."""
+    """A dataclass of the schema as a structured config. OmegaConf cannot merge into a frozen one."""
     members: list[Any] = [(name, str | None, None) for name in ("accelerator", "size") if type(section) is Workload]
-    for each in (each for each in fields(section) if each.name not in _DERIVED):
+    for each in (each for each in fields(section) if each.name not in _NOT_SETTINGS):
         default = getattr(section, each.name)
         if isinstance(default, Seconds):  # a plain number may replace it
             members.append((each.name, Any, field(default_factory=asdict(default).copy)))
@@ -65,7 +63,8 @@ def structured(section: Any) -> type:
         else:
             members.append((each.name, omegaconf_type(each.type), default))
     members += [(name, dict[str, Any], field(default_factory=dict)) for name in _TABLES.get(type(section), ())]
-    return make_dataclass(type(section).__name__, members, repr=False, eq=False)  # each method takes time to compile
+    # Each method takes time to compile, and a missing docstring takes time to write.
+    return make_dataclass(type(section).__name__, members, namespace={"__doc__": section.__doc__}, repr=False, eq=False)
 
 
 def omegaconf_type(kind: Any) -> Any:
@@ -78,13 +77,10 @@ def omegaconf_type(kind: Any) -> Any:
     return str if origin is Literal else int | float if kind is float else kind
 
 
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
 def dump(value: Any, **style: Any) -> str:
-    return yaml.dump(value, Dumper=_Dumper, allow_unicode=True, width=math.inf, sort_keys=False, **style)
+    """libyaml is several times as fast as PyYAML's own emitter, but cannot write a path's undecodable bytes."""
+    dumper = yaml.SafeDumper if re.search(r"\\[uU]", ascii(value)) else yaml.CSafeDumper
+    return yaml.dump(value, Dumper=dumper, allow_unicode=True, width=2**31 - 1, sort_keys=False, **style)
 
 
 def to_yaml(config: Config) -> str:

@@ -4,15 +4,14 @@ import copy
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..core.errors import ConfigError
+from ..core.errors import ConfigError, errors_from
 from .arguments import Overrides
 from .composer import Composer, Composition
 from .keys import ACCELERATORS, Values, dump
-from .resolve import member_values, resolve
+from .resolve import resolve, values_set_by
 from .schema import Config
-from .secrets import for_saving
 from .settings import GROUP_KEYS, canonical, flatten, overridden, translate
-from .user_files import naming, without_suffix, workload_name
+from .user_files import without_suffix, workload_name
 from .values import choose, escaped, in_grammar, shown
 
 
@@ -26,6 +25,7 @@ class Point:
 
 
 def label(value: Any) -> str:
+    """A swept value as results show it."""
     return value if isinstance(value, str) else dump([value], default_flow_style=True).strip()[1:-1]
 
 
@@ -40,25 +40,24 @@ def group_overrides(chosen: Values, overrides: Overrides, composer: Composer, ev
         if key == "workload":
             words.append(f"workload={in_grammar(workload_name(value, composer.options(key)))}")
         elif key in overrides.groups or (key in GROUP_KEYS and (every or composer.root != "config")):
-            names = [name for name in composer.options(key.lstrip("+")) if name.lower() == label(value).lower()]
-            if names or key in overrides.groups:
-                words.append(f"{key}={in_grammar(names[0]) if names else label(value)}")
+            if name := composer.option_named(key.lstrip("+"), label(value)):
+                words.append(f"{key}={in_grammar(name)}")
+            elif key in overrides.groups:  # Hydra takes null, and names any other mistake
+                words.append(f"{key}={label(value)}")
     return [*words, *overrides.hydra]
 
 
 def compose_point(chosen: Values, overrides: Overrides, composer: Composer) -> Composition:
-    """Hydra gets only the overrides that choose files, so this completes its record of the command."""
+    """Hydra gets only the overrides that choose files. The others are added to its `hydra` section here."""
     whole = copy.copy(composer.compose(composer.root, *group_overrides(chosen, overrides, composer)))
     hydra = whole.hydra = copy.deepcopy(whole.hydra)
-    words = escaped(list(map(for_saving, overrides.words)))
-    task = [word for word in words if not word.lstrip("+~").startswith("hydra")]
-    hydra["overrides"] = {"hydra": [word for word in words if word not in task], "task": task}
+    task = escaped(overrides.words_to_save(hydras=False))
+    hydra["overrides"] = {"hydra": escaped(overrides.words_to_save(hydras=True)), "task": task}
     style = hydra["job"]["config"]["override_dirname"]
     named = sorted(word for word in task if word.lstrip("+~").partition("=")[0] not in style["exclude_keys"])
     hydra["job"]["override_dirname"] = style["item_sep"].join(named).replace("=", style["kv_sep"])
     for group in (group for group in GROUP_KEYS if chosen.get(group)):
-        names = {name.lower(): name for name in composer.options(group)}
-        hydra["runtime"]["choices"][group] = names.get(label(chosen[group]).lower(), chosen[group])
+        hydra["runtime"]["choices"][group] = composer.option_named(group, label(chosen[group])) or chosen[group]
     return whole
 
 
@@ -70,6 +69,7 @@ def make_point(chosen: Values, overrides: Overrides, composer: Composer) -> Poin
     """`chosen` has one value for each typed key.
 
     A mistyped key or value spoils the whole command, and is raised. Settings that conflict refuse only this point.
+    `whole` is composed of all files, and `base` of the workload's alone: results list what differs from it.
     """
     whole = compose_point(chosen, overrides, composer)
     if composer.root == "config" and not overrides.groups:
@@ -79,15 +79,12 @@ def make_point(chosen: Values, overrides: Overrides, composer: Composer) -> Poin
     else:  # a top-level file, such as a saved config, may describe the workload itself
         base = composer.compose(composer.root)
     typed, warnings = typed_values(chosen, overrides)
-    raw = overridden(differences(whole, base, composer), typed)
-    sweep_first = overrides.multirun or any(word.startswith("hydra.sweep.dir=") for word in overrides.hydra)
-    for mode in ("sweep", "run") if sweep_first else ("run", "sweep"):
-        if whole.hydra[mode]["dir"] and not (base.values | raw)["output"]:
-            with naming(f"hydra.{mode}.dir"):
-                raw |= escaped(whole.resolved(translate([("output", whole.hydra[mode]["dir"])])[0], raw))
-    warnings = [*(each for notes in whole.files.values() for each in notes["warnings"]), *overrides.warnings, *warnings]
-    stated = whole.resolved({key: base.values[key] for key in base.origins}, raw, warnings)
-    workload, given = base.preset | stated, whole.resolved(raw, raw, warnings)
+    unresolved = overridden(differences(whole, base, composer), typed)
+    if not (base.values | unresolved)["output"]:
+        unresolved |= _output_from_hydra(whole, unresolved, overrides)
+    warnings = [*(each for file in whole.files.values() for each in file["warnings"]), *overrides.warnings, *warnings]
+    stated = whole.resolved({key: base.values[key] for key in base.origins}, unresolved, warnings)
+    workload, given = base.preset | stated, whole.resolved(unresolved, unresolved, warnings)
     _mend_names(workload, given, base.origins | whole.origins, typed, composer)
     if not (workload | given)["workload.name"] and (workload | given)["task"] not in ("inspect", "report"):
         known = ", ".join(composer.options("workload"))
@@ -99,19 +96,32 @@ def make_point(chosen: Values, overrides: Overrides, composer: Composer) -> Poin
         return Point(refusal=str(error), swept=swept)
 
 
+def _output_from_hydra(whole: Composition, given: Values, overrides: Overrides) -> Values:
+    sweep_first = overrides.multirun or any(word.startswith("hydra.sweep.dir=") for word in overrides.hydra)
+    for mode in ("sweep", "run") if sweep_first else ("run", "sweep"):
+        if folder := whole.hydra[mode]["dir"]:
+            with errors_from(f"hydra.{mode}.dir"):
+                output = escaped(whole.resolved(translate([("output", folder)])[0], given))
+            if output["output"]:
+                return output
+    return {}
+
+
 def differences(whole: Composition, base: Composition, composer: Composer) -> Values:
     """What experiments, a top-level file or a program set on top of the workload `base`."""
     expected = dict(base.values)
     for group in ("accelerator", "size"):  # what their files set is implied, not given
         if (name := whole.values.get(group)) != base.values[group] and group not in whole.origins:
-            expected |= member_values(group, str(name), composer)
+            expected |= values_set_by(group, str(name), composer)
     given = {
         canonical(key): value
         for key, value in whole.values.items()
         if value != expected.get(key) or whole.origins.get(key) != base.origins.get(key)
     }
-    for group, member in (each for each in whole.members.items() if each[1] != base.members[each[0]]):
-        names = [name for name in composer.options(group) if composer.member(group, name) == member]
+    for group, file in whole.group_files.items():
+        if file == base.group_files[group]:
+            continue
+        names = [name for name in composer.options(group) if composer.group_file(group, name) == file]
         if not names:
             raise ConfigError(f"This {group} is not one of ours. Give a plug-in's run as a list of arguments.")
         given.setdefault(GROUP_KEYS[group], names[0])
@@ -119,13 +129,13 @@ def differences(whole: Composition, base: Composition, composer: Composer) -> Va
 
 
 def _mend_names(workload: Values, given: Values, origins: dict[str, str], typed: Values, composer: Composer) -> None:
-    """A file may name a format or a loader that we lack, if it is overridden."""
+    """Mends the letter case of each group's choice. An unknown one is refused, unless it is overridden."""
     for group, key in GROUP_KEYS.items():
         names = list(composer.options(group))
         if group == "accelerator":  # a saved config has no table: it names its accelerator beside the figures
             names += [*(workload[ACCELERATORS] or filter(None, [workload[key]])), *given.get(ACCELERATORS, ())]
         for values in (each for each in (workload, given) if each.get(key)):
-            with naming(None if key in typed else origins.get(key)):
+            with errors_from(None if key in typed else origins.get(key)):
                 try:
                     values[key] = choose(values[key], names)
                 except ConfigError as rule:

@@ -1,6 +1,7 @@
 """From composed settings to the `Config` of one run: what they imply, and what was changed from the workload.
 
-`given` holds what the user set on top of the workload. `stated` adds the keys in the user's own workload files.
+`workload` holds the workload's settings, `given` what the user set on top of them, and `values` the two merged.
+`stated` has the keys that the user wrote anywhere: those of `given`, and those in the user's own workload files.
 """
 
 from collections.abc import Collection, Iterator
@@ -8,24 +9,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ..core.errors import ConfigError
-from . import columns, dlio, dlio_storage, fitting, times
+from . import columns, dlio, dlio_storage, fitting, keys, times
 from .composer import Composer, Composition
 from .conflicts import check_together
 from .fitting import EVAL_FILES
-from .keys import (
-    ACCELERATORS,
-    DATASET,
-    EVALUATION,
-    FORMAT,
-    LOADER,
-    MODEL,
-    READER,
-    TRAIN,
-    TYPES,
-    WORKFLOW,
-    Values,
-    build,
-)
+from .keys import ACCELERATORS, DATASET, EVALUATION, FORMAT, LOADER, MODEL, READER, TRAIN, TYPES, WORKFLOW, Values
 from .schema import Config
 from .settings import flatten, has_interpolation, overridden, translate
 from .values import shown
@@ -46,31 +34,31 @@ def resolve(base: Composition, workload: Values, given: Values, warnings: list[s
     warnings = [*warnings, *columns.length_warnings(values, stated)]
     values |= dlio.translate_merged(values, stated)
     workload |= dlio.translate_merged(workload, in_files)
-    loader, notes = dlio.loader_for_odirect(values, given)
+    loader, about_loader = dlio.loader_for_odirect(values, given)
     model, about_model = dlio.model_of_old_keys(values)
     values |= loader | model
-    notes += about_model
-    notes += times.derive_means(values)
+    warnings += about_loader + about_model + times.derive_means(values)
     with suppress(ConfigError):  # the command may mend what the workload lacks
         workload |= dlio.model_of_old_keys(workload)[0]
         times.derive_means(workload)
     _attach_plugins(values, composer)
     _choose_phases(values, stated, given)
     if values["data"] is None:
-        notes += _fit_dataset(values, workload, stated, given, composer)
-    originals = {key: value for file in reversed(base.files.values()) for key, value in file["originals"].items()}
-    changes = _changes(workload | base.resolved(originals, {}), values)
+        warnings += _fit_dataset(values, workload, stated, given, composer)
+    # A saved config holds its run's values, and those that they replaced.
+    replaced = {key: value for file in reversed(base.files.values()) for key, value in file["before_changes"].items()}
+    changes = _changes(workload | base.resolved(replaced, {}), values)
     if values["data"] is not None:
         beside_data = [] if "data" in given else [key for key in in_files if in_files[key] == in_files["data"]]
-        notes += fitting.fit_to_data(values, {key: workload[key] for key in beside_data} | given)
+        warnings += fitting.fit_to_data(values, {key: workload[key] for key in beside_data} | given)
         changes = {key: pair for key, pair in changes.items() if values[key] == pair[1]}
     if not values[READER + "decode"]:
         values |= {READER + "transforms": (), READER + "transforms_eval": ()}
-    values |= columns.reading(values)
-    store, about_store = dlio_storage.store(values)
+    values |= columns.read_settings(values)
+    store, about_store = dlio_storage.store_settings(values)
     values |= store
-    notes += about_store + dlio.review_unhonoured(values) + _batch_warnings(workload, values, given, composer)
-    config = replace(build(Config(), values), changes=changes, warnings=(*warnings, *notes))
+    warnings += about_store + dlio.review_unhonoured(values) + _batch_warnings(workload, values, given, composer)
+    config = replace(keys.build(Config(), values), changes=changes, warnings=tuple(warnings))
     check_together(config)
     return config
 
@@ -78,13 +66,13 @@ def resolve(base: Composition, workload: Values, given: Values, warnings: list[s
 def _file_layers(base: Composition, merged: Values) -> Iterator[Values]:
     """Each file's settings, in order. An accelerator or a size that a later file replaces still implies its values."""
     table = merged[ACCELERATORS]
-    for path, notes in base.files.items():
-        layer = {key: merged[key] for key in notes["values"]}
-        if isinstance(rows := notes["values"].get(ACCELERATORS), dict):  # a row replaces an earlier one whole
+    for path, file in base.files.items():
+        layer = {key: merged[key] for key in file["values"]}
+        if isinstance(rows := file["values"].get(ACCELERATORS), dict):  # a row replaces an earlier one whole
             table = layer[ACCELERATORS] = table | {
                 name: merged[ACCELERATORS][name] if has_interpolation(row) else row for name, row in rows.items()
             }
-        for key, value in notes["values"].items():
+        for key, value in file["values"].items():
             if base.origins[key] != path and not has_interpolation(value) and not isinstance(value, dict):
                 is_name = key in ("accelerator", "size") and value and value not in merged[ACCELERATORS]
                 layer[key] = value.lower() if is_name else value
@@ -116,20 +104,21 @@ def _with_implied(values: Values, layer: Collection[str], composer: Composer) ->
     imply(times.replaced_distributions(values, layer))
     if "size" in layer and values["size"]:
         direct = {READER + "cache": "direct"} if values[READER + "cache"] == "direct" else {}
-        imply(member_values("size", values["size"], composer) | direct)
+        imply(values_set_by("size", values["size"], composer) | direct)
     if READER + "transforms" in layer and values[READER + "transforms"]:
         imply({READER + "decode": True})
     return values
 
 
-def member_values(group: str, name: str, composer: Composer) -> Values:
+def values_set_by(group: str, name: str, composer: Composer) -> Values:
     """What the file of an accelerator or a size sets, beside its name."""
-    return dict(flatten({"workload": composer.member(group, name).get("workload")}))
+    return dict(flatten({"workload": composer.group_file(group, name).get("workload")}))
 
 
 def _figures(accelerator: str, table: Values, composer: Composer) -> Values:
-    no_time = member_values("accelerator", "none", composer)
-    if in_file := member_values("accelerator", accelerator, composer):
+    """An accelerator's batch sizes and step times, from its own file or else from the workload's table."""
+    no_time = values_set_by("accelerator", "none", composer)
+    if in_file := values_set_by("accelerator", accelerator, composer):
         return no_time | in_file
     if accelerator not in table:
         raise ConfigError(
@@ -143,7 +132,7 @@ def _figures(accelerator: str, table: Values, composer: Composer) -> Values:
 
 def _attach_plugins(values: Values, composer: Composer) -> None:
     for group, choice, key in _PLUGINS:
-        file = composer.member(group, values[choice]) if values[choice] else {}
+        file = composer.group_file(group, values[choice]) if values[choice] else {}
         # Only a plug-in's file has `_folder_`. A built-in one takes no arguments, which `registry` checks.
         values[key] = (file if "_folder_" in file else {}) | (values[key] or {}) or None
         if values[key] and "_target_" not in values[key]:
@@ -172,8 +161,8 @@ def _fit_dataset(values: Values, workload: Values, stated: set[str], given: Valu
 
 def _changes(workload: Values, values: Values) -> Values:
     unlisted = ("workload.name", MODEL + "name", DATASET + "reader", READER + "loader", columns.COLUMNS)
-    keys = ["accelerator", "size", *(key for key in TYPES if key.startswith("workload.") and key not in unlisted)]
-    return {key: (workload[key], values[key]) for key in keys if workload[key] != values[key]}
+    listed = ["accelerator", "size", *(key for key in TYPES if key.startswith("workload.") and key not in unlisted)]
+    return {key: (workload[key], values[key]) for key in listed if workload[key] != values[key]}
 
 
 def _batch_warnings(workload: Values, values: Values, given: Values, composer: Composer) -> list[str]:

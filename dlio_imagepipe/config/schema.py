@@ -8,6 +8,8 @@ from ..core.limits import MAX_AXES, MAX_EXTENT_BYTES
 
 @dataclass(frozen=True)
 class Range:
+    """The limits of a number, both included."""
+
     least: float = 0
     most: float = 2**63 - 1
 
@@ -24,6 +26,8 @@ TensorType = Literal["int8", "uint8", "fp16", "bf16", "fp32", "fp64"]
 
 @dataclass(frozen=True)
 class Seconds:
+    """An emulated time: a fixed one, or the distribution that it is drawn from."""
+
     mean: float = 0.0  # this and `stdev` are derived, unless the distribution is normal
     stdev: float = 0.0
     type: Literal["normal", "uniform", "gamma", "exponential", "poisson"] = "normal"
@@ -36,6 +40,8 @@ class Seconds:
 
 @dataclass(frozen=True)
 class Workflow:
+    """The phases that run."""
+
     generate_data: bool = True  # when the dataset is not there yet
     train: bool = True
     evaluation: bool = False
@@ -44,6 +50,8 @@ class Workflow:
 
 @dataclass(frozen=True)
 class Transformer:
+    """The sizes from which a layer's tensors follow."""
+
     vocab_size: Count = 32000
     hidden_size: Count = 2048
     ffn_hidden_size: Count = 8192
@@ -53,6 +61,8 @@ class Transformer:
 
 @dataclass(frozen=True)
 class Parallelism:
+    """How a model and its optimizer are divided among the ranks."""
+
     tensor: Count = 1
     pipeline: Count = 1
     data: Count | None = None  # None: as many replicas as the ranks make up
@@ -61,6 +71,8 @@ class Parallelism:
 
 @dataclass(frozen=True)
 class Model:
+    """What a checkpoint holds."""
+
     name: str = ""
     model_size_bytes: int = 0  # of a whole checkpoint, unless the keys below describe it
     type: str = "transformer"
@@ -79,11 +91,15 @@ class Model:
 
 @dataclass(frozen=True)
 class Parquet:
+    """The columns that are generated, and which of them are read."""
+
     columns: tuple[dict[str, Any], ...] = ()  # each {"name": "mean", "dtype": "float32", "size": 8, "read": True}
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """Where the samples lie, and how a generated dataset looks."""
+
     format: str | None = None  # None: told from the files of `data`
     reader: dict[str, Any] | None = None  # a plug-in's `_target_` and arguments
     data_folder: str | None = None  # None: a folder under ./data, named after the recipe
@@ -122,6 +138,8 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Reader:
+    """How the loader turns files into batches."""
+
     data_loader: str = ""  # conf/base.yaml names the default
     loader: dict[str, Any] | None = None  # a plug-in's `_target_` and arguments
     batch_size: Count = 1
@@ -150,6 +168,8 @@ class Reader:
 
 @dataclass(frozen=True)
 class Train:
+    """The training epochs and their steps."""
+
     epochs: Count = 1
     computation_time: Seconds = Seconds()
     seed: int = 123
@@ -160,6 +180,8 @@ class Train:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """When evaluation runs, and how long its steps take."""
+
     eval_time: Seconds = Seconds()
     eval_after_epoch: int = 1
     epochs_between_evals: Count = 1
@@ -167,6 +189,8 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """When and how checkpoints are written and read back."""
+
     checkpoint_folder: str = "checkpoints"
     checkpoint_after_epoch: int = 1
     epochs_between_checkpoints: Count = 1
@@ -186,6 +210,8 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Metric:
+    """How accelerator utilisation is counted and judged."""
+
     au: Annotated[float, Range(0, 1)] = 0.9
     exclude_start_steps: int = 1  # of each pass, which utilisation leaves out
     exclude_end_steps: int = 0
@@ -193,6 +219,8 @@ class Metric:
 
 @dataclass(frozen=True)
 class Workload:
+    """A training job, under DLIO's names."""
+
     name: str = ""
     workflow: Workflow = Workflow()
     model: Model = Model()
@@ -217,6 +245,8 @@ class PlannedJob:
 
 @dataclass(frozen=True)
 class Config:
+    """One run: its workload, and the command's top-level keys."""
+
     workload: Workload = Workload()
     task: Literal["run", "generate", "inspect", "diagnose", "scale", "report"] = "run"
     accelerator: str | None = None  # for the record: its figures are already in `workload`

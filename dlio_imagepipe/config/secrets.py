@@ -1,10 +1,10 @@
 """Keeps a store's credentials out of the config.
 
-Each is swapped for a stand-in as the command line or a file is read, so no later step can print or save it.
+Each is swapped for a placeholder as the command line or a file is read, so no later step can print or save it.
 """
 
+import os
 import re
-import secrets
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,16 +20,16 @@ _IN_BRACES = re.compile(rf"""([{{,]\s*\w*(?:{SECRET.pattern})\w*\s*:)\s*(\$\{{.*
 _URL_WITH_LOGIN = re.compile(r"""(^|[\[,'"])(s3://[^/,]*@|(s3|https?)://[^/]*:\S*@)""", re.IGNORECASE)
 _ENDPOINT_WITH_LOGIN = re.compile(r"endpoint\w*['\"]?\s*[:=]\s*(\[[^\]]*|[^,}]*)[@?]")
 _AWS_VARIABLE = re.compile(r"(AWS_(?:SECRET_ACCESS_KEY|SESSION_TOKEN)(?:=|: ))[\w/+=-]+")
-_stand_ins: dict[str, str] = {}  # by secret
+_placeholders: dict[str, str] = {}  # by secret
 
 
 def hide_in_words(words: Sequence[str]) -> list[str]:
     def hidden(word: str) -> str:
         key, equals, text = word.partition("=")
         if "storage" in key and equals and text and SECRET.search(key):
-            return f"{key}={_stand_in(text)}"
+            return f"{key}={_placeholder(text)}"
         if "storage" in key:
-            text = _IN_BRACES.sub(lambda found: found[1] + _stand_in(found[2].strip()), text)
+            text = _IN_BRACES.sub(lambda found: found[1] + _placeholder(found[2].strip()), text)
         refuse_login(key if equals else "An argument", text if equals else word)
         return key + equals + text
 
@@ -37,7 +37,7 @@ def hide_in_words(words: Sequence[str]) -> list[str]:
 
 
 def for_saving(word: str) -> str:
-    """An override without its stand-ins or credentials, for the results and their folder's name."""
+    """An override without its placeholders or credentials, for the results and their folder's name."""
     return f"{word.partition('=')[0]}={HIDDEN}" if "storage" in word and SECRET.search(word) else hide_variables(word)
 
 
@@ -51,7 +51,7 @@ def hide_in_tree(tree: Any, key: str) -> Any:
     if isinstance(tree, dict):
         return {name: hide_in_tree(value, f"{key}.{name}".lstrip(".")) for name, value in tree.items()}
     if tree is not None and "storage" in key and SECRET.search(key):
-        return _stand_in(str(tree))
+        return _placeholder(str(tree))
     refuse_login(key, tree)
     return tree
 
@@ -66,8 +66,8 @@ def refuse_login(key: str, value: object) -> None:
 
 
 def revealed(value: object) -> str | None:
-    """None for a stand-in of another process, as in a saved file or a submitted job."""
-    text = next((secret for secret, stand_in in _stand_ins.items() if stand_in == value), str(value))
+    """None for a placeholder of another process, as in a saved file or a submitted job."""
+    text = next((secret for secret, placeholder in _placeholders.items() if placeholder == value), str(value))
     if value is None or text.startswith(HIDDEN):
         return None
     try:
@@ -76,7 +76,7 @@ def revealed(value: object) -> str | None:
         raise ConfigError("A credential in storage_options refers to a variable that is not set.") from None
 
 
-def _stand_in(secret: str) -> str:
+def _placeholder(secret: str) -> str:
     if secret.startswith(HIDDEN) or secret == "null":
         return secret
-    return _stand_ins.setdefault(secret.strip("'\""), f"{HIDDEN}_{secrets.token_hex(4)}")
+    return _placeholders.setdefault(secret.strip("'\""), f"{HIDDEN}_{os.urandom(4).hex()}")

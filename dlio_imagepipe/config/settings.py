@@ -1,6 +1,5 @@
 """Settings as a user spelt them, on the command line or in a file, turned into checked values under our own keys."""
 
-import difflib
 import re
 from collections.abc import Iterable, Iterator
 from functools import reduce
@@ -17,10 +16,10 @@ from .values import converted, each_scalar, escaped, parse_scalars, shown, with_
 
 MAX_REFERENCES = 20  # nested ${...} can expand exponentially
 GROUP_KEYS = {"format": FORMAT, "loader": LOADER, "accelerator": "accelerator", "size": "size"}
+# The annotation of every key, ours and DLIO's.
 KINDS = {**TYPES, **dlio.TRANSLATED, **dict.fromkeys(dlio.UNHONOURED, Any), ACCELERATORS: dict[str, Any]}
 
 _SPELLINGS = GROUP_KEYS | {"workload.size": "size", "workload.accelerator": "accelerator"}
-_NAMES = GROUP_KEYS.values()
 _SECTIONS = {"workload.data_reader", *(key[: dot.start()] for key in KINDS for dot in re.finditer(r"\.", key))}
 _TABLES = ("storage", DATASET + "reader", READER + "loader", *dlio.UNHONOURED)  # their keys are not in the schema
 _PATHS = ("data", "output", DATASET + "data_folder", DATASET + "label_file", CHECKPOINT + "checkpoint_folder")
@@ -28,6 +27,7 @@ REFERENCE = re.compile(r"\$\{([\w.]+)\}")
 
 
 def canonical(key: str) -> str:
+    """Our key for any spelling of it."""
     return _SPELLINGS.get(key) or dlio.our_key(key)
 
 
@@ -71,7 +71,7 @@ def translate(settings: Iterable[tuple[str, Any]]) -> tuple[Values, list[str]]:
     spelt: dict[str, str] = {}
     warnings: list[str] = []
     for typed, raw in settings:
-        key, *within = _find(typed)
+        key, *within = _key_path(typed)
         if raw is None and typed in ("format", "loader", "accelerator"):
             continue
         value = reduce(lambda inner, name: {name: inner}, reversed(within), raw)
@@ -79,7 +79,8 @@ def translate(settings: Iterable[tuple[str, Any]]) -> tuple[Values, list[str]]:
             value = each_scalar(parse_scalars(value), _with_our_keys)
         else:
             value = escaped(checked(key, value, warnings, typed))
-        same = values.get(key, value) == value or (key in _NAMES and str(values[key]).lower() == str(value).lower())
+        earlier = values.get(key, value)
+        same = earlier == value or (key in GROUP_KEYS.values() and str(earlier).lower() == str(value).lower())
         if not same and not within:
             raise ConfigError(f"{spelt[key]} and {typed}={shown(raw)} set the same thing and disagree. Give only one.")
         values, spelt[key] = overridden(values, {key: value}), f"{typed}={shown(raw)}"
@@ -89,11 +90,9 @@ def translate(settings: Iterable[tuple[str, Any]]) -> tuple[Values, list[str]]:
 
 
 def _with_our_keys(text: Any) -> Any:
-    return (
-        REFERENCE.sub(lambda match: f"${{{composed_key(canonical(match[1]))}}}", text)
-        if isinstance(text, str)
-        else text
-    )
+    if not isinstance(text, str):
+        return text
+    return REFERENCE.sub(lambda match: f"${{{composed_key(canonical(match[1]))}}}", text)
 
 
 def checked(key: str, raw: Any, warnings: list[str], typed: str = "") -> Any:
@@ -101,8 +100,8 @@ def checked(key: str, raw: Any, warnings: list[str], typed: str = "") -> Any:
     value, warning = dlio.translate_setting(key, raw)
     warnings += [warning] if warning else []
     default = "" if key == DATASET + "label_key" else DEFAULTS.get(key)  # "" asks for none of the files' own labels
-    if value == default and type(value) is type(default) and key != ACCELERATORS:
-        return value
+    if (value == default and type(value) is type(default) and key != ACCELERATORS) or (value, default) == ([], ()):
+        return default
     if key == "storage" and any(SECRET.search(name) for name, _ in flatten(value if type(value) is dict else {})):
         raise ConfigError("storage takes no credentials, since results save the config. Put them in the environment.")
     refuse_login(typed or key, value)  # a reference may have brought one
@@ -123,7 +122,7 @@ def _as_columns(row: dict[str, Any]) -> dict[str, Any]:
     return {name.removesuffix(".mean").replace(".stdev", "_stdev"): figure for name, figure in flatten(row)}
 
 
-def _find(typed: str) -> list[str]:
+def _key_path(typed: str) -> list[str]:
     """Our key and, for a key within a table, the path to it. The right name in the wrong section counts as nearest."""
     key = canonical(typed)
     if key in KINDS:
@@ -132,6 +131,8 @@ def _find(typed: str) -> list[str]:
         return [table, *key.removeprefix(table + ".").split(".")]
     if key == "workload":
         raise ConfigError("A file chooses a workload in its defaults list: defaults: [workload: NAME].")
+    import difflib
+
     known, key = ["workload", "format", "loader", *KINDS, *dlio.SPELLINGS], typed.lower()[:200]
     for inside in (each for each in known if each.startswith(key + ".")):
         raise ConfigError(f"{typed} is a section, not a setting. Set a key in it, such as {inside}.")

@@ -30,7 +30,7 @@ _DISTRIBUTIONS = {
 }
 
 
-def draw(time: Seconds, random: np.random.Generator, count: int) -> NDArray[np.float64]:
+def draw(time: Seconds, random: "np.random.Generator", count: int) -> NDArray[np.float64]:
     parameters = (getattr(time, name) for name in _DISTRIBUTIONS[time.type].parameters)
     return getattr(random, time.type)(*parameters, size=count).clip(0).astype(np.float64)
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -12,7 +11,7 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 from omegaconf.errors import GrammarParseError
 
-from ..core.errors import ConfigError
+from ..core.errors import ConfigError, errors_from
 from .settings import GROUP_KEYS, canonical, flatten, nested, translate
 from .values import choose, each_scalar, escaped, parse_scalars
 from .yaml_file import read_yaml
@@ -21,11 +20,12 @@ MAX_WORKLOAD_FILES = 16
 TOP_LEVEL = "top_level"  # Hydra's name for the user's top-level file, which thus cannot hide our config.yaml
 
 _PRESETS = Path(__file__).resolve().parents[1] / "conf" / "workload"
-# A user's workload may hide the preset that it builds on. Under these two group names, Hydra can reach both.
-_PRESET, _OWN = "workload/.", "own"
-_LATER = "later"  # the group of a preset that overrides earlier defaults, and so counts as a user's file
-_HYDRAS = {"defaults", "hydra"}
-_NOT_REPLAYED = ("changes", "warnings", "output", "resume", "tag")
+# A user's workload may have the name of the preset that it builds on, so its defaults list uses these groups.
+_PRESET = "workload/."  # our preset, even if a user's file hides it
+_OWN = "own"  # the settings of a user's file, without its defaults
+_LATER = "later"  # a preset that is not first in the list. It overrides what is before it, as a user's file does
+_HYDRA_KEYS = {"defaults", "hydra"}
+_NOT_REPEATED = ("changes", "warnings", "output", "resume", "tag")  # keys of a saved config that belong to its own run
 
 
 class UserFiles(ConfigSource):
@@ -59,19 +59,19 @@ class UserFiles(ConfigSource):
         tree = _whole_preset(path) if group == _LATER else read_yaml(path)
         package = self._get_header_dict(path.read_text("utf-8-sig", "replace"))["package"]
         if group == "workload":
-            first, *later = self._workload_files(path.stem, [])
-            start = ["/family/dlio@workload", first] if first.startswith(f"/{_OWN}/") else [first]
-            later = [each.replace(_PRESET, _LATER).removesuffix("@workload") for each in later]
-            later = [each for number, each in enumerate(later) if each not in later[number + 1 :]]
-            tree, package = {"defaults": [*start, *later, "_self_"], "workload": {"name": path.stem}}, "_global_"
+            tree, package = {"defaults": self._defaults(path.stem), "workload": {"name": path.stem}}, "_global_"
         elif group in ("format", "loader", "storage"):
             if not isinstance(tree.get("_target_"), str):
                 raise ConfigError(f"{path} names no class. Add a line such as `_target_: my_file.MyClass`.")
             tree, package = parse_scalars(tree) | {"_folder_": str(path.parent.absolute())}, None
         elif not group.startswith("hydra"):
-            if not package and group.partition("/")[0] not in ("", "workload", _OWN, _LATER) and tree.keys() - _HYDRAS:
+            if (
+                not package
+                and group.partition("/")[0] not in ("", "workload", _OWN, _LATER)
+                and tree.keys() - _HYDRA_KEYS
+            ):
                 raise ConfigError(f"{path} needs the first line `# @package _global_`.")
-            with naming(path):
+            with errors_from(path):
                 tree, package = _translated(tree, path, config_path, package or group.replace("/", ".")), "_global_"
         try:
             return ConfigResult(self.provider, str(path), OmegaConf.create(parse_scalars(tree)), {"package": package})
@@ -90,6 +90,13 @@ class UserFiles(ConfigSource):
         if group == _OWN:
             return self._files("workload").get(unquote(name))  # quoted, since Hydra reads an @ as a package
         return self._files(group).get(without_suffix(name))
+
+    def _defaults(self, workload: str) -> Any:
+        """It starts from DLIO's defaults, or from a preset. Hydra refuses a repeated entry, so only the last stays."""
+        first, *later = self._workload_files(workload, [])
+        start = ["/family/dlio@workload", first] if first.startswith(f"/{_OWN}/") else [first]
+        later = [each.replace(_PRESET, _LATER).removesuffix("@workload") for each in later]
+        return [*start, *(each for number, each in enumerate(later) if each not in later[number + 1 :]), "_self_"]
 
     def _workload_files(self, name: str, seen: Any) -> Iterator[str]:
         """A workload's defaults list, with the lists of the user's files that it names written out."""
@@ -121,7 +128,7 @@ def _whole_preset(path: Path) -> Any:
 
 
 def _translated(tree: dict[str, Any], path: Path, config_path: str, package: str) -> dict[str, Any]:
-    """A file's settings under our keys. They are also recorded under `files`: Hydra's merge loses their origin."""
+    """A file's settings under our keys. They are also recorded under `files`, since a merge loses their origin."""
     defaults = each_scalar(tree.pop("defaults", None) or [], lambda name: name and str(name))  # names stay text
     hydra = tree.pop("hydra", None) or {}
     is_workload, changes = config_path.startswith((_OWN + "/", _LATER + "/")), tree.get("changes") or {}
@@ -133,15 +140,15 @@ def _translated(tree: dict[str, Any], path: Path, config_path: str, package: str
         defaults = _with_our_groups(defaults)
     prefix = "" if package in ("", "_global_") else package + "."
     if not prefix and (is_workload or "changes" in tree):  # a saved config is resolved already, so `${` is escaped
-        kept = {key: value for key, value in tree.items() if key not in _NOT_REPLAYED}
+        kept = {key: value for key, value in tree.items() if key not in _NOT_REPEATED}
         tree = escaped(kept) if "changes" in tree else kept
     if not isinstance(changes, dict) or not all(isinstance(pair, list) and pair for pair in changes.values()):
         raise ConfigError("changes must give each key with [the workload's value, the run's], as a run saved it.")
     values, warnings = translate(flatten(tree, prefix))
     originals = translate((key, escaped(pair[0])) for key, pair in changes.items())[0]
     originals = dict.fromkeys(map(canonical, changes)) | originals  # `translate` leaves out a null accelerator
-    notes = {"values": values, "warnings": warnings, "originals": originals}
-    return nested(values) | {"defaults": defaults, "hydra": hydra, "files": {str(path): notes}}
+    record = {"values": values, "warnings": warnings, "before_changes": originals}
+    return nested(values) | {"defaults": defaults, "hydra": hydra, "files": {str(path): record}}
 
 
 def _with_our_groups(defaults: list[Any]) -> list[Any]:
@@ -150,14 +157,6 @@ def _with_our_groups(defaults: list[Any]) -> list[Any]:
     others = [{group: None} for group in ("workload", *GROUP_KEYS, "storage") if group not in named]
     place = named.index("workload") + 1 if "workload" in named else 0
     return ["base", *defaults[:place], *others, *defaults[place:]]
-
-
-@contextmanager
-def naming(path: object) -> Iterator[None]:
-    try:
-        yield
-    except ConfigError as error:
-        raise ConfigError(f"{path}: {error}" if path else str(error)) from None
 
 
 def without_suffix(name: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import yaml
 
-from ..core.errors import ConfigError
+from ..core.errors import ConfigError, errors_from
 from .secrets import hide_in_tree
 from .values import Unquoted
 
@@ -16,6 +16,8 @@ MAX_NODES = 10_000  # with aliases expanded
 
 
 class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, and guesses no type but null."""
+
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}
 
     def compose_mapping_node(self, anchor: Any) -> Any:
@@ -53,10 +55,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path} cannot be used: {error}.") from None
     if not isinstance(tree, dict | None):
         raise ConfigError(f"{path} must hold lines of the form `key: value`, with a space after the colon.")
-    try:
+    with errors_from(path):
         return hide_in_tree(tree or {}, "storage" if path.parent.name == "storage" else "")
-    except ConfigError as error:
-        raise ConfigError(f"{path}: {error}") from None
 
 
 def _advice(problem: str, content: bytes) -> str:
@@ -70,8 +70,8 @@ def _advice(problem: str, content: bytes) -> str:
 
 def _check_extent(content: bytes) -> None:
     """Measure the document from its events, before anything is built or expanded."""
-    anchored: dict[str | None, tuple[int, int]] = {}  # nodes and depth
-    unclosed: list[list[Any]] = []  # anchor, nodes before it, depth within it
+    anchored: dict[str | None, tuple[int, int]] = {}  # by anchor: its nodes and its depth
+    unclosed: list[list[Any]] = []  # of each open list or mapping: its anchor, the nodes before it, its depth so far
     nodes = 0
     for event in yaml.parse(content, _Loader):
         depth = 0

@@ -1,6 +1,7 @@
 """Errors that a user can fix. Any other exception is a bug in this package."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -23,6 +24,15 @@ class GateError(Exception):
     """
 
     record: Any = None
+
+
+@contextmanager
+def errors_from(source: object) -> Iterator[None]:
+    """Starts the message of a `ConfigError` with `source`, such as a file's path, unless that is None."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{source}: {error}" if source else str(error)) from None
 
 
 def suggestion(typed: str, choices: Iterable[str]) -> str:

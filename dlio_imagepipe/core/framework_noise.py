@@ -4,7 +4,6 @@ TensorFlow's libraries log while they load, before they read TF_CPP_MIN_LOG_LEVE
 """
 
 import os
-import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -48,6 +47,8 @@ class _QuietImports:
 @contextmanager
 def _without_noise() -> Iterator[None]:
     """The filter is a process of its own, so that the output of an import that crashes is not lost."""
+    import subprocess
+
     command = [sys.executable, "-I", "-S", "-c", _FILTER, _NOISE]
     # In its own session, Ctrl-C does not end it before the message about the interruption has passed.
     line_filter = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True)

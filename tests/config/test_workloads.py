@@ -131,7 +131,7 @@ def test_each_format_and_loader_has_its_file_and_is_no_plugin(parse, group, name
     composer = Composer()
     assert set(composer.options(group)) == set(names)
     for name in names:
-        module, _, class_name = composer.member(group, name)["_target_"].rpartition(".")
+        module, _, class_name = composer.group_file(group, name)["_target_"].rpartition(".")
         assert class_name in Path(find_spec(module).origin).read_text()  # importing the frameworks takes seconds
         workload = parse(f"workload=resnet50 {group}={name}").workload
         assert (workload.dataset.reader, workload.reader.loader) == (None, None)
