@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..core.errors import ConfigError, DataError
 from ..storage.failures import BadFile, damaged, reading
 from .base import IMAGE_SPEC, Description, Opener, Reader, ReadOptions, ReadSamples, Samples, SampleSpec
-from .image_framing import JPEG_SIGNATURE, PNG_SIGNATURE, with_extra_png_row, without_metadata
+from .image_framing import JPEG_SIGNATURE, PNG_SIGNATURE, is_cmyk, with_extra_png_row, without_metadata
 from .image_losses import file_losses
 from .layout import Int64s, OpaqueLayout
 
@@ -99,10 +99,12 @@ def _as_bad_file(cause: str) -> BadFile:
 
 def decode_image(data: bytes, path: str) -> "Image":
     """RGB pixels: alpha dropped, 16 bits cut to their high byte, EXIF orientation ignored."""
-    check_image(data, path)
+    height, width = check_image(data, path)
     with reading(path, SyntaxError, ValueError, EOFError):
-        bare = without_metadata(data)
-        image = _decode_jpeg(bare) if data.startswith(JPEG_SIGNATURE) else _decode_png(bare, path)
+        if data.startswith(JPEG_SIGNATURE):
+            image = _decode_jpeg(data, height, width)
+        else:
+            image = _decode_png(without_metadata(data), path)
         if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it
             from PIL.Image import fromarray
 
@@ -126,13 +128,12 @@ def decode_own_kind(data: bytes, path: str) -> NDArray:
         return np.asarray(image if is_16_bit(data) else image.convert("L"), kind.dtype)
 
 
-# Pillow's plug-in classes are used in place of `Image.open`, whose size limit is a global of the user's program.
-def _decode_jpeg(data: bytes) -> "Image":
-    from PIL.JpegImagePlugin import JpegImageFile
+def _decode_jpeg(data: bytes, height: int, width: int) -> "Image":
+    """One call of Pillow's decoder. `Image.open` would parse the header again, and feed the file in small pieces."""
+    from PIL.Image import frombytes
 
-    image = JpegImageFile(io.BytesIO(data))
-    image.load()
-    return image
+    mode, stored_mode = ("CMYK", "CMYK;I") if is_cmyk(data) else ("RGB", "RGB")  # JPEG files hold CMYK inverted
+    return frombytes(mode, (width, height), data, "jpeg", stored_mode, "")
 
 
 def _decode_png(data: bytes, path: str) -> "Image":
@@ -153,6 +154,7 @@ def _decode_png(data: bytes, path: str) -> "Image":
 
 
 def _load_png(data: bytes) -> "Image":
+    """Not by `Image.open`, whose size limit is a global of the user's program."""
     from PIL.PngImagePlugin import PngImageFile
 
     image = PngImageFile(io.BytesIO(data))

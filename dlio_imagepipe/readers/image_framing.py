@@ -13,6 +13,7 @@ PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 _MARKER = re.compile(rb"\xff([\xc0-\xcf\xd9-\xfe])")  # of those that start a segment or end the image
 _METADATA = frozenset({*range(0xE1, 0xEE), 0xEF, 0xFE})  # APP0 and APP14 tell the colour space, so they stay
+_FRAME_HEADERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _START_OF_SCAN = 0xDA
 
 
@@ -26,6 +27,11 @@ def jpeg_segments(data: bytes) -> Iterator[tuple[int, memoryview]]:
         else:
             end = found.end() + int.from_bytes(data[found.end() : found.end() + 2], "big")
         yield marker, view[found.start() : end]
+
+
+def is_cmyk(jpeg: bytes) -> bool:
+    """Whether the frame header declares four components."""
+    return next((segment[9:10] == b"\4" for marker, segment in jpeg_segments(jpeg) if marker in _FRAME_HEADERS), False)
 
 
 def png_chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
