@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import re
 from pathlib import Path
 from typing import Any
 
@@ -19,18 +18,19 @@ def names(group: str) -> tuple[str, ...]:
 
 @functools.cache
 def target(group: str, name: str) -> Any:
-    """Imports the class that `_target_` names. A pattern reads the keys, since importing PyYAML would slow start-up."""
+    """Imports the class that `_target_` names."""
+    import yaml  # late, since listing the names does not need it
+
     if name not in names(group):
         raise ConfigError(f"The {group} {name!r} is unknown. {suggestion(name, names(group))}")
     file = _CONF / group / f"{name}.yaml"
-    keys = dict(
-        re.findall(r"""^["']?(\w+)["']? *:(?:\s+["']?([\w.]+)(?![\w.]*:))?""", file.read_text("utf-8-sig"), re.M)
-    )
+    with file.open("rb") as stream:
+        keys = yaml.load(stream, yaml.CSafeLoader) or {}
     for key in (key for key in keys if key not in _KEYS[group]):
         raise ConfigError(f"{file} sets {key}, but only a plug-in takes arguments. Make it a constant of the class.")
     if group == "format" and "takes" not in keys:
         raise ConfigError(f"{file} must list the dataset keys that its writer honours, as in `takes: [compression]`.")
-    module, _, attribute = keys.get("_target_", "").rpartition(".")
+    module, _, attribute = str(keys.get("_target_")).rpartition(".")
     if not module:
         raise ConfigError(f"{file} names no class. Add a line such as `_target_: my_module.MyClass`.")
     return getattr(importlib.import_module(module), attribute)

@@ -18,7 +18,7 @@ def target(tmp_path, monkeypatch):
     return of_file
 
 
-@pytest.mark.parametrize("value", ['"builtins.int"', "'builtins.int'  # why", "\n  builtins.int"])
+@pytest.mark.parametrize("value", ['"builtins.int"', "'builtins.int'  # why", "\n  builtins.int", ">-\n  builtins.int"])
 def test_a_target_in_any_style(target, value):
     assert target(f"takes:\n  - compression\n_target_: {value}\n") is int
 
