@@ -5,11 +5,13 @@ import gc
 import io
 import os
 import sys
+import time
 from collections.abc import Sequence
 from functools import partial
 
 from .core.build_check import check_engine_is_built
 from .core.errors import ConfigError, DataError
+from .core.launch_environment import launched_rank
 
 _BAD_INPUT = 2
 _OBJECTS_BEFORE_FIRST_COLLECTION = 500_000
@@ -22,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make some 300,000 objects that live to the end. Searching them for cycles took a fifth of a short run.
     gc.set_threshold(_OBJECTS_BEFORE_FIRST_COLLECTION)
-    atexit.register(gc.freeze)
+    atexit.register(gc.freeze)  # Python would search them once more as it exits
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     from .core.framework_noise import silence_frameworks
@@ -35,9 +37,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         check_engine_is_built()
         world = World(startup.connect())
     except ConfigError as error:
-        if startup.launched_rank() == 0:
+        if launched_rank() == 0:
             print_error(str(error))
-        startup.let_rank_0_speak()
+        else:  # a launcher ends all ranks when one exits, and rank 0 must print first
+            time.sleep(2)
         return _BAD_INPUT
     with world.aborter.listening():
         try:

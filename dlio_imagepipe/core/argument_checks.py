@@ -49,6 +49,7 @@ def numbers(name: str, value: Any, *, count: int | None = None, finite: bool = T
 
 
 def span(name: str, value: Any, *, above: float = -math.inf) -> tuple[float, float]:
+    """A pair of numbers: the least of a range, and the greatest."""
     low, high = numbers(name, value, count=2)
     if not above < low <= high:
         floor = f", both above {above}" if math.isfinite(above) else ""

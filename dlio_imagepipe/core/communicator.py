@@ -71,10 +71,9 @@ class Communicator:
         return self.total(flag) > 0
 
     def gather(self, value: T) -> list[T]:
-        """On rank 0, every rank's value. The others get an empty list."""
         if self._comm is None:
             return [value]
-        self.barrier()
+        self.barrier()  # so that waiting for a late rank does not spin inside MPI
         return self._object_comm.gather(value) or []
 
     def on_every_rank(self, work: Callable[[], T]) -> T:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol, TypeVar
 
+from .communicator import Communicator
+
 T = TypeVar("T")
 
 _MESSAGE_BYTES = 8 << 20
@@ -23,30 +25,20 @@ class Group(Protocol):
         If it raises on one member, all raise that error.
         """
 
+    def gather(self, value: T) -> list[T]:
+        """On rank 0, every member's value. The others get an empty list."""
+
     def on_rank_0(self, work: Callable[[], T]) -> T:
         """Run `work` on rank 0 alone and give every member its result, or its error."""
 
 
-class Solo:
-    """A group of one."""
-
-    rank = 0
-    size = 1
-
-    def all_gather(self, work: Callable[[], T]) -> list[T]:
-        return [work()]
-
-    def on_rank_0(self, work: Callable[[], T]) -> T:
-        return work()
-
-
-SOLO = Solo()
+SOLO = Communicator()  # a group of one
 
 
 def collect_on_rank_0(group: Group, items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[T]:
     """On rank 0, every member's items; on the others, none. They travel in rounds, so no other member holds many.
 
-    Every member must exhaust the result. A group that has a `gather` sends the items to rank 0 alone.
+    Every member must exhaust the result.
     """
     items = iter(items)
     if group.size == 1:
@@ -54,7 +46,7 @@ def collect_on_rank_0(group: Group, items: Iterable[T], size_of: Callable[[T], i
         return
     message: list[T] = []
 
-    def fill() -> bool:
+    def fill_message() -> bool:
         message.clear()
         size = 0
         for item in items:
@@ -63,8 +55,6 @@ def collect_on_rank_0(group: Group, items: Iterable[T], size_of: Callable[[T], i
                 break
         return bool(message)
 
-    gather = getattr(group, "gather", lambda value: group.all_gather(lambda: value))
-    while any(group.all_gather(fill)):
-        messages = gather(message)
-        if group.rank == 0:
-            yield from (item for one in messages for item in one)
+    while any(group.all_gather(fill_message)):
+        for received in group.gather(message):
+            yield from received

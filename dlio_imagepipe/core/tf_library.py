@@ -56,6 +56,8 @@ def check_dtype(dtype: np.dtype) -> None:
 
 
 class _Writable:
+    """Shows NumPy the same memory without the read-only flag, and keeps it alive."""
+
     def __init__(self, array: NDArray) -> None:
         self._array = array
         self.__array_interface__ = array.__array_interface__ | {"data": (array.ctypes.data, False)}

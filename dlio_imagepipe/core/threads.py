@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 METADATA_THREADS = 16
-_TRIAL_SECONDS = 0.02
+_TRIAL_SECONDS = 0.02  # a shorter wait does not start the threads
 
 T = TypeVar("T")
 R = TypeVar("R")

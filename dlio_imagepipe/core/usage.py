@@ -10,14 +10,16 @@ from pathlib import Path
 
 from .cgroup import MOUNTS, own_groups, throttled_seconds
 
-_restarted: float | None = None
-_TICKS = os.sysconf("SC_CLK_TCK")
+_clock_start: float | None = None  # None: the process's own start
+_TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 
 ByteCounter = Callable[[int], float]  # a running total, by process id
 
 
 @dataclass(frozen=True)
 class Usage:
+    """What a rank and its workers used between two readings."""
+
     cpu_seconds: float
     queued_seconds: float  # runnable, but waiting for a core
     rchar: float  # bytes that read calls returned, from a cache or not
@@ -32,6 +34,7 @@ def _stat_fields(pid: int) -> list[bytes]:
 
 
 def _numbers(path: str) -> dict[str, float]:
+    """The lines of the form `name: number` in a file of /proc."""
     with suppress(OSError):
         lines = (line.split() for line in Path(path).read_text(errors="replace").splitlines())
         return {words[0].rstrip(":"): float(words[1]) for words in lines if len(words) > 1 and words[1].isdigit()}
@@ -53,7 +56,7 @@ def _counters(pid: int, fetched_bytes: ByteCounter) -> dict[tuple[str, int], flo
     if pid == os.getpid():
         counters["cpu_seconds", pid] = time.process_time()
     else:
-        counters["cpu_seconds", pid] = sum(map(int, _stat_fields(pid)[11:13])) / _TICKS
+        counters["cpu_seconds", pid] = sum(map(int, _stat_fields(pid)[11:13])) / _TICKS_A_SECOND
     counters["rchar", pid] = _numbers(f"/proc/{pid}/io").get("rchar", math.nan)
     counters["storage_bytes", pid] = fetched_bytes(pid)
     return counters
@@ -65,7 +68,7 @@ def _cores_busy_seconds() -> float:
     with suppress(OSError):
         lines = (line.split() for line in Path("/proc/stat").read_text().splitlines() if line.startswith("cpu"))
         if ticks := [sum(map(int, words[1:4] + words[8:9])) for words in lines if words[0] in names]:
-            return sum(ticks) / len(ticks) / _TICKS
+            return sum(ticks) / len(ticks) / _TICKS_A_SECOND
     return math.nan
 
 
@@ -106,12 +109,12 @@ def forget_peak_rss() -> None:
 
 def restart_clock() -> None:
     """For a run in a notebook, whose process may be hours old."""
-    global _restarted
-    _restarted = time.monotonic()
+    global _clock_start
+    _clock_start = time.monotonic()
 
 
 def process_age_seconds() -> float:
     """Since the process's start, or since `restart_clock`."""
-    if _restarted is not None:
-        return time.monotonic() - _restarted
-    return time.clock_gettime(time.CLOCK_BOOTTIME) - int(_stat_fields(os.getpid())[19]) / _TICKS
+    if _clock_start is not None:
+        return time.monotonic() - _clock_start
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - int(_stat_fields(os.getpid())[19]) / _TICKS_A_SECOND

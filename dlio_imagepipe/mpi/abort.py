@@ -25,10 +25,10 @@ STANDARD_ERROR = 2
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _WAKE_SIGNAL = signal.SIGURG  # wakes the main thread from a wait, and is harmless if it arrives late
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.2  # between rank 0's checks for another rank's failure
 _UNWIND_SECONDS = 1.0  # for the main thread to remove its temporary files after a signal
-_PRINT_SECONDS = 1.0  # the log may lie on the file system that hangs
-_CLEANUP_SECONDS = 3.0  # and so may the results
+# Printing and cleaning up have limits, since the log and the results may lie on the file system that hangs.
+_PRINT_SECONDS, _CLEANUP_SECONDS = 1.0, 3.0
 _RANK_0_SECONDS = 6.0  # after which a rank stops waiting for rank 0 to end the job
 _FLUSH_SECONDS = 0.3  # a launcher drops the output that it has not forwarded when the job is aborted
 _LONGEST_ABORT_SECONDS = 15.0  # Python's own timer then ends the process
@@ -71,11 +71,11 @@ def give_up_after(seconds: float, action: Callable[[], object]) -> None:
 class Aborter:
     """A failing rank tells rank 0, whose listening thread prints the message, saves the results and aborts the job."""
 
-    ends_process = True
+    ends_process = True  # which the watchdog's fallback timer then does too
 
     def __init__(self, comm: "MPI.Intracomm | None", console: Console) -> None:
         self.cleanups: list[Callable[[Failure], None]] = []  # the last one runs first
-        self._comm = comm.Dup() if comm else None
+        self._comm = comm.Dup() if comm else None  # its messages cannot mix with those of the job
         self._job_comm = comm
         self._rank = comm.rank if comm else 0
         self._console = console
@@ -147,7 +147,7 @@ class Aborter:
         while True:
             if select.select([wakeups], [], [], _POLL_SECONDS if inbox else None)[0]:
                 number = os.read(wakeups, 1)[0]
-                if number == 0:
+                if number == 0:  # `listening` has ended
                     return
                 if number in _SIGNALS:
                     time.sleep(_UNWIND_SECONDS)

@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..core.text import printable
-from .startup import terminal_width
 
 if TYPE_CHECKING:
     import rich.console
@@ -19,6 +19,7 @@ Advance = Callable[[int, int], None]  # (done, total)
 
 _LOG_SECONDS = 10.0  # between progress lines in a log
 _BAR_SECONDS = 0.2
+_LAUNCHER_PROGRAMS = ("mpirun", "mpiexec", "prterun", "orterun")
 
 
 class Console:
@@ -26,7 +27,7 @@ class Console:
 
     def __init__(self, active: bool) -> None:
         self.active = active
-        self.width = terminal_width() if active else None  # None: not a terminal
+        self.width = _terminal_width() if active else None  # None: not a terminal
         self._bar: rich.progress.Progress | None = None
 
     @cached_property
@@ -97,3 +98,31 @@ class Console:
             bar.update(bar.task_ids[0], completed=done, total=total, refresh=True)
         else:
             self.say(f"{label}: {done:,} of {total:,}")
+
+
+def _ancestors() -> Iterator[tuple[int, str]]:
+    """The id and the program's name of this process's parent, of its parent, and so on."""
+    pid = os.getppid()
+    while pid > 1:
+        head, _, tail = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")
+        yield pid, head.partition("(")[2]
+        pid = int(tail.split()[1])
+
+
+def _terminal_width() -> int | None:
+    """The columns of the terminal that shows our output; None when it goes to a log.
+
+    MPICH gives each rank a pipe and Open MPI a pseudo-terminal, wherever the output ends, so the launcher is asked.
+    """
+    try:
+        launchers = (pid for pid, name in _ancestors() if name.startswith(_LAUNCHER_PROGRAMS))
+        output = os.readlink(f"/proc/{next(launchers, os.getpid())}/fd/1")
+        if not output.startswith(("/dev/pts/", "/dev/tty")) or os.environ.get("TERM") == "dumb":
+            return None
+        descriptor = os.open(output, os.O_WRONLY | os.O_NOCTTY)
+        try:
+            return os.get_terminal_size(descriptor).columns or 80
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _LONGEST_POLL_SECONDS = 1.0
 _GRACE_SECONDS = 3.0  # lets a check with a more precise message fire first
 _START_UP_SECONDS = 300.0
-_GENERATOR_THREAD = "generate"  # starts the names of generator threads, each of which is checked for progress
+_GENERATOR_THREAD = "generate"  # the name of each thread that generates files
 _MAX_FILES_NAMED = 4
 _HINT = "Check the file system, or raise workload.reader.timeout if it is only slow."
 
@@ -27,7 +27,7 @@ def _describe_open_files(pids: Iterable[int], folder: str) -> str:
     return f"It has open: {', '.join(paths)}." if paths else f"It has no file of {folder} open."
 
 
-class _Untimed:
+class _UntimedWork:
     """Work without a deadline, on this thread and later ones. It counts as hung when they use no CPU time."""
 
     def __init__(self, activity: str, folder: str) -> None:
@@ -36,24 +36,25 @@ class _Untimed:
         self._last_runs: dict[threading.Thread, tuple[int, float]] = {}  # CPU time, and when it was first seen
 
     def seconds_stuck(self) -> float:
+        """How long all threads have used no CPU time, or any one thread of the generator."""
         now, last_runs = time.monotonic(), {}
         for thread in set(threading.enumerate()) - self._earlier_threads:
             if cpu := cpu_nanoseconds(thread):
                 known = self._last_runs.get(thread)
                 last_runs[thread] = known if known and known[0] == cpu else (cpu, now)
         self._last_runs = last_runs
-        still = {thread: now - since for thread, (_, since) in last_runs.items()}
-        all_still = min(still.values(), default=0.0)
-        return max([all_still, *(seconds for thread, seconds in still.items() if thread.name == _GENERATOR_THREAD)])
+        idle = {thread: now - since for thread, (_, since) in last_runs.items()}
+        all_idle = min(idle.values(), default=0.0)
+        return max([all_idle, *(seconds for thread, seconds in idle.items() if thread.name == _GENERATOR_THREAD)])
 
 
 class Watchdog:
-    """The main thread tells it what it is doing, and loaders tell what their threads are inside."""
+    """The main thread says what it is doing, and the loader which of its calls has run the longest."""
 
     def __init__(self, aborter: Aborter, rank_name: str) -> None:
         self._aborter, self._rank_name = aborter, rank_name
         self._timeout: float | None = None  # None: not running
-        self._untimed: _Untimed | None = None
+        self._untimed: _UntimedWork | None = None
         self._loader: tuple[Loader, str] | None = None
         self._restart_timer_at = 0.0
         self._seen_working_at = 0.0  # a slow loader may be between two calls when it is asked
@@ -76,8 +77,8 @@ class Watchdog:
     @contextmanager
     def untimed(self, activity: str, folder: str | os.PathLike[str]) -> Iterator[None]:
         """Around work outside the step loop. A hang is reported as "... has hung while {activity} {folder}"."""
-        untimed = _Untimed(activity, os.path.expanduser(folder))
-        with self._doing(untimed):
+        untimed = _UntimedWork(activity, os.path.expanduser(folder))
+        with self._watching(untimed):
             untimed.folder = os.path.realpath(untimed.folder)  # which may hang already
             yield
 
@@ -97,13 +98,13 @@ class Watchdog:
         """Around a pass of the step loop, which must keep `waiting` up to date."""
         self._loader = (loader, os.path.realpath(loader.job.index.root))
         try:
-            with self._doing(None):
+            with self._watching(None):
                 yield
         finally:
             self._loader = self.waiting = None
 
     @contextmanager
-    def _doing(self, untimed: _Untimed | None) -> Iterator[None]:
+    def _watching(self, untimed: _UntimedWork | None) -> Iterator[None]:
         outer, self._untimed = self._untimed, untimed
         try:
             yield
@@ -111,9 +112,9 @@ class Watchdog:
             self._untimed = self._restarted(outer)
 
     @staticmethod
-    def _restarted(untimed: _Untimed | None) -> _Untimed | None:
+    def _restarted(untimed: _UntimedWork | None) -> _UntimedWork | None:
         """Forget the threads that were started meanwhile: one that polls would look like progress and hide a hang."""
-        return untimed and _Untimed(untimed.activity, untimed.folder)
+        return untimed and _UntimedWork(untimed.activity, untimed.folder)
 
     def _set_timeout(self, timeout: float | None) -> None:
         self._timeout = timeout
@@ -130,11 +131,11 @@ class Watchdog:
             seconds = 1.25 * timeout + _GRACE_SECONDS
             faulthandler.dump_traceback_later(seconds, file=STANDARD_ERROR, exit=self._aborter.ends_process)
 
-    def _watch(self, stop: threading.Event, least_timeout: float) -> None:
-        while not stop.wait(min(least_timeout / 4, _LONGEST_POLL_SECONDS)):
+    def _watch(self, stop: threading.Event, usual_timeout: float) -> None:
+        while not stop.wait(min(usual_timeout / 4, _LONGEST_POLL_SECONDS)):
             if time.monotonic() >= self._restart_timer_at:
                 self._restart_fallback_timer()
-            timeout = self._timeout or least_timeout
+            timeout = self._timeout or usual_timeout
             if problem := self._hung_untimed(timeout) or self._hung_step(timeout):
                 self._aborter.abort(Failure(f"{self._rank_name} {problem}"))
 

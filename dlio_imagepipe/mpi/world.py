@@ -1,4 +1,4 @@
-"""The ranks of a benchmark job, over MPI or alone, with its console, its watchdog and its way to fail."""
+"""The ranks of a benchmark job, over MPI or alone, with the job's console, watchdog and aborter."""
 
 import socket
 from array import array
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ..core.communicator import Communicator, wait_for
 from .abort import Aborter, Failure, RaisingAborter, print_error
 from .console import Console
+from .startup import library_name
 from .watchdog import Watchdog
 
 if TYPE_CHECKING:
@@ -39,13 +40,12 @@ class World(_MpiRanks):
         self.watchdog = Watchdog(self.aborter, self.rank_name)
         self.host: Communicator = self  # the ranks that share this rank's memory
         self.mpi_library: str | None = None
-        self.gate_failure: str | None = None  # on rank 0
+        self.gate_failure: str | None = None  # see `fail_gate`
         if self._comm:
             from mpi4py import MPI
 
             self.host = _MpiRanks(MPI.Intracomm(self._comm.Split_type(MPI.COMM_TYPE_SHARED, key=self.rank)))
-            name, version = MPI.get_vendor()
-            self.mpi_library = f"{name} {'.'.join(map(str, version))}"
+            self.mpi_library = library_name()
             self._max = MPI.MAX
 
     def say(self, text: str = "", style: str = "") -> None:
@@ -53,7 +53,7 @@ class World(_MpiRanks):
         self.console.say(text, style)
 
     def fail_gate(self, message: str) -> None:
-        """On rank 0, print why the result is not accepted, and keep that for `run_benchmark`. The job goes on."""
+        """On rank 0, print why the result is not accepted. The job goes on, and `run_benchmark` raises at its end."""
         self.gate_failure = message
         print_error(message)
 
@@ -82,7 +82,7 @@ class World(_MpiRanks):
         except NotImplementedError:
             persistent = None
 
-        def most(*values: float) -> Sequence[float]:
+        def wait_for_largest(*values: float) -> Sequence[float]:
             mine[0], mine[1], mine[2] = values
             if persistent is None:
                 wait_for(comm.Iallreduce(mine, largest, self._max))
@@ -91,7 +91,7 @@ class World(_MpiRanks):
                 wait_for(persistent)
             return largest
 
-        yield most
+        yield wait_for_largest
         if persistent is not None:  # after a failure it may be active, and the job is aborted anyway
             persistent.Free()
 
