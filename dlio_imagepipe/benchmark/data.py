@@ -1,86 +1,44 @@
-"""The folder of a config's dataset: the user's own, one that was generated before, or a new one."""
+"""The folder of a workload's dataset: one that is there already, or one that is generated now."""
 
-from collections.abc import Callable
+import math
+import os
 from functools import partial
-from pathlib import Path
-from typing import TypeVar
 
-from ..config.schema import Config
+import numpy as np
+
+from ..config.schema import Dataset
 from ..core.cores import core_budget
 from ..core.errors import ConfigError, DataError, StorageError
-from ..core.group import Group
+from ..dataset.generate.content import content_of
+from ..dataset.generate.ensure import ensure_dataset, estimated_bytes, find_dataset
+from ..dataset.index import Index
 from ..dataset.recipe import Recipe
-from ..mpi.machine import memory_of_all_hosts
 from ..mpi.world import World
-from ..results.folder import RESULTS, read_results
+from ..readers.base import IMAGE_SPEC, SampleSpec
 from ..storage import exists, is_folder, storage_for
-from .sizing import recipe_of, training_files
-
-T = TypeVar("T")
+from .from_config import file_count as file_count
+from .splits import Split, on_each_copy
 
 _USUAL_FOLDER = "data"  # where generation writes without a data_folder
 
 
-def on_each_copy(world: World, node_local: bool, work: Callable[[Group], T]) -> T:
-    """Run `work` in the group of ranks that share one copy of the dataset."""
-    if not node_local:
-        return work(world)
-
-    def on_host() -> T:
-        try:
-            return work(world.host)
-        except DataError as error:
-            raise type(error)(f"{world.rank_name}: {error}") from error
-
-    return world.on_every_rank(on_host)
-
-
-def file_count(config: Config, accelerators: int, memory_bytes: int) -> int:
-    """The training files to generate. `memory_bytes` is that of all hosts."""
-    if (stated := config.workload.dataset.num_files_train) is not None:
-        return stated
-    short = config.size != "full" and config.workload.dataset.dlio_layout and _resumes_short_epochs(config)
-    return training_files(config.workload, config.size, accelerators, memory_bytes, short)
-
-
-def _resumes_short_epochs(config: Config) -> bool:
-    """A study keeps its dataset. One whose runs lack `skipped_much` began when all quick epochs had 32 steps."""
-    if not (config.resume and config.output and Path(config.output, RESULTS).exists()):
-        return False
-    return any(run.skipped_much is None for point in read_results(Path(config.output)).points for run in point.runs)
-
-
-def _recipe(config: Config, world: World) -> Recipe:
-    files = file_count(config, world.size * config.accelerators_per_rank, memory_of_all_hosts(world))
-    return recipe_of(config.workload.dataset, files)
-
-
-def generate(config: Config, world: World) -> str:
+def generate(recipe: Recipe, dataset: Dataset, world: World) -> str:
     """The folder that holds train/. Nothing is written where the dataset is already whole."""
-    from ..dataset.generate.ensure import ensure_dataset
-
-    folder = config.workload.dataset.data_folder
-    if config.data is not None:
-        raise ConfigError(
-            f"data={config.data} is never written to. Generate with workload.dataset.data_folder=FOLDER instead."
-        )
-    recipe, threads = _recipe(config, world), max(int(core_budget(world.host)), 1)
+    folder, threads = dataset.data_folder, max(int(core_budget(world.host)), 1)
     with world.watchdog.untimed("generating", folder or _USUAL_FOLDER), world.console.progress("Generating") as advance:
         ensure = partial(ensure_dataset, recipe, folder, say=world.say, progress=advance, threads=threads)
-        return on_each_copy(world, config.workload.dataset.node_local, lambda group: ensure(group=group))
+        return on_each_copy(world, dataset.node_local, lambda group: ensure(group=group))
 
 
-def locate(config: Config, world: World, *, may_generate: bool = True) -> str:
-    """Where nothing is generated, `data_folder` may hold any dataset, such as DLIO's."""
-    if config.data is not None:
-        return config.data
-    from ..dataset.generate.ensure import find_dataset
+def find_generated(recipe: Recipe, dataset: Dataset, world: World) -> str | None:
+    """The folder that holds the recipe's whole dataset, as rank 0 sees it."""
+    with world.watchdog.untimed("looking for the dataset in", dataset.data_folder or _USUAL_FOLDER):
+        return world.on_rank_0(lambda: find_dataset(recipe, dataset.data_folder))
 
-    if may_generate and config.workload.workflow.generate_data:
-        return generate(config, world)
-    dataset = config.workload.dataset
+
+def find(recipe: Recipe | None, dataset: Dataset, world: World) -> str:
+    """For a workload that generates nothing. Its `data_folder` may hold any dataset, such as DLIO's."""
     folder = dataset.data_folder
-    recipe = None if folder and (dataset.reader or not dataset.format) else _recipe(config, world)
 
     def existing() -> str:
         try:
@@ -101,3 +59,24 @@ def locate(config: Config, world: World, *, may_generate: bool = True) -> str:
 
     with world.watchdog.untimed("looking for the dataset in", folder or _USUAL_FOLDER):
         return on_each_copy(world, dataset.node_local, lambda group: group.on_rank_0(existing))
+
+
+def planned_indexes(recipe: Recipe, target: str) -> dict[Split, Index]:
+    """Of a dataset that is not generated yet. They have only the files' names and a sample's shape."""
+    estimated_bytes(recipe)  # refuses a recipe that cannot be written
+    reader = recipe.reader(spec=_planned_spec(recipe))
+    folders: dict[Split, str] = {"train": "train", "eval": "valid"}
+    indexes = {split: Index(os.path.join(target, name), recipe.names(name), reader) for split, name in folders.items()}
+    return {split: index for split, index in indexes.items() if index.file_count}
+
+
+def _planned_spec(recipe: Recipe) -> SampleSpec:
+    reader, content, is_photo = recipe.reader, content_of(recipe), recipe.content == "photo"
+    if reader.is_image_file or reader.writes_only_images or (is_photo and reader.photo_encoding):
+        return IMAGE_SPEC
+    shape: tuple[int | None, ...] = content.file_shape(0)
+    if is_photo:
+        shape = (*(recipe.record_dims[:2] or (None, None)), 3)
+    if reader.writes_text or recipe.write.columns or (reader.writes_flat and content.dtype == np.uint8):
+        shape = (math.prod(side or 0 for side in shape) or None,)
+    return SampleSpec(np.dtype(np.float64) if reader.writes_text else content.dtype, shape)

@@ -5,11 +5,10 @@ import time
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
-from ..config.schema import Evaluation, Train
+from ..config.schema import Workload
 from ..core.usage import forget_peak_rss, process_age_seconds
-from ..dataset.index import Index
 from ..mpi.world import World
 from ..results.rank import RankRecord
 from ..results.summary import Evicted, Summary
@@ -25,20 +24,6 @@ if TYPE_CHECKING:
     from ..checkpoint.checkpointer import Checkpointer
 
 
-@dataclass(frozen=True)
-class CachePolicy:
-    mode: Literal["keep", "evict", "direct"]
-    flush_command: str | None
-    evictor: Evictor
-
-    def apply(self, index: Index, world: World) -> Evicted:
-        """Before each pass."""
-        evicted = self.evictor.evict(index) if self.mode == "evict" else Evicted()
-        if self.flush_command:  # after eviction, which may send dirty pages to the servers
-            flush_servers(self.flush_command, index, world)
-        return evicted
-
-
 @dataclass
 class Epochs:
     """All ranks make the same calls. What is measured goes to the recorder."""
@@ -47,9 +32,8 @@ class Epochs:
     recorder: Recorder
     summary: Summary
     gpu: RankGpu
-    cache: CachePolicy
-    train_settings: Train
-    eval_settings: Evaluation
+    workload: Workload
+    evictor: Evictor
     train: StepLoop | None
     evaluation: StepLoop | None
     checkpointer: "Checkpointer | None"
@@ -95,7 +79,7 @@ class Epochs:
             self.summary.setup.step_seconds, self.summary.setup.accelerator = seconds, place
 
     def _epochs(self, loop: StepLoop) -> None:
-        settings = self.train_settings
+        settings = self.workload.train
         for epoch in range(1, settings.epochs + 1):
             self._epoch(loop, epoch)
             if self.checkpointer and self.checkpointer.schedule.due_after_epoch(epoch):
@@ -107,7 +91,7 @@ class Epochs:
                 return
 
     def _epoch(self, loop: StepLoop, epoch: int) -> None:
-        settings = self.train_settings
+        settings = self.workload.train
         record = self._pass(
             loop,
             epoch,
@@ -127,7 +111,10 @@ class Epochs:
         seconds: float | None = None,
         checkpoint: CheckpointHook | None = None,
     ) -> RankRecord:
-        evicted = self.cache.apply(loop.loader.job.index, self.world)
+        reader, index = self.workload.reader, loop.loader.job.index
+        evicted = self.evictor.evict(index) if reader.cache == "evict" else Evicted()
+        if reader.flush_command:  # after eviction, which may send dirty pages to the servers
+            flush_servers(reader.flush_command, index, self.world)
         resident = self._is_resident(loop, evicted.percent)
         sampling = self.gpu.sampling_utilisation() if loop.loader.reads_storage else nullcontext()
         with self.world.console.progress(label) as advance, sampling:
@@ -145,17 +132,17 @@ class Epochs:
                 self.recorder.warn(f"The route has changed: {route}. A library's reads never bypass the page cache.")
         if resident:
             record.least_fetched, record.most_fetched = 0, 0 if "warm" in loop.witness.proves else math.inf
-        if self.cache.mode == "evict":
+        if reader.cache == "evict":
             remember_reads(loop.loader.job, epoch - 1, loop.assembly.shards)
         if self.summary.result.startup_seconds is None:
             since_first_batch = time.monotonic() - record.began - record.first_wait
             self.summary.result.startup_seconds = process_age_seconds() - since_first_batch
-        self.recorder.add(record, epoch, loop.loader.job.index.sample_count, evicted, training=loop is self.train)
+        self.recorder.add(record, label, epoch, index.sample_count, evicted, training=loop is self.train)
         return record
 
     def _is_resident(self, loop: StepLoop, evicted: float | None) -> bool:
         """Whether the whole dataset is in the page cache, so that reads from storage must be of other files."""
-        if self.cache.mode == "keep" and loop.loader.reads_storage:
+        if self.workload.reader.cache == "keep" and loop.loader.reads_storage:
             return is_resident(loop.loader.job.index, self.world)
         return evicted == 0
 
@@ -169,6 +156,6 @@ class Epochs:
         return True
 
     def _evaluation_is_due(self, epoch: int) -> bool:
-        settings = self.eval_settings
+        settings = self.workload.evaluation
         since = epoch - settings.eval_after_epoch
         return since >= 0 and since % settings.epochs_between_evals == 0

@@ -5,7 +5,6 @@ drops the files that it has read, and opens the others only if a sample shows th
 """
 
 import random
-import subprocess
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +25,7 @@ from ..mpi.world import World
 from ..results.summary import Evicted
 from ..storage import storage_for
 from ..storage.failures import raise_if_storage_failed
+from .checks import check_can_be_cached
 
 T = TypeVar("T")
 
@@ -46,7 +46,7 @@ def _key(index: Index) -> tuple[str, int]:
 
 
 def remember_reads(job: Job, epoch: int, shards: Iterable[int]) -> None:
-    """After a pass. The plan tells which files it read."""
+    """Note which files a pass has read, so that the next eviction opens only those."""
     if job.index.file_count > _SAMPLED_FILES:
         planned = (block for shard in shards for block in blocks(job, epoch, shard, samples=_PLANNED_AT_ONCE))
         files = [_read.get(_key(job.index), _NO_FILES), *(np.unique(block.spans[:, 0]) for block in planned)]
@@ -70,7 +70,7 @@ class Evictor:
         return Evicted(float(100 * (1 - stayed / checked)) if checked else None, int(opened))
 
     def _evict_on_host(self, index: Index) -> NDArray[np.float64]:
-        """This rank's share of the pages checked, the pages that stayed, and of all files if all were opened."""
+        """This rank's counts: the pages checked, those that stayed, and the files opened if it had to open all."""
         host, storage = self.world.host, storage_for(index.root)
         index, read = with_hidden_links(index, host), _read.pop(_key(index), _NO_FILES)
         was_emptied = _key(index) in self._emptied
@@ -126,13 +126,12 @@ def warm(index: Index, world: World) -> None:
 
 def load_into_memory(indexes: Sequence[Index], world: World) -> str:
     """For `read_type=memory`. Returns a note on the time that it took, which no epoch includes."""
-    setting, size = "workload.reader.read_type=memory", sum(index.stored_bytes for index in indexes)
-    if storage_for(root := indexes[0].root).counts_requests:
-        raise ConfigError(f"{setting} needs a mounted file system, since no host caches {root}. Use on_demand.")
+    check_can_be_cached(indexes[0].root)
+    size = sum(index.stored_bytes for index in indexes)
     if size > (memory := min(world.all_gather(memory_bytes))):
         raise ConfigError(
-            f"{setting} keeps the dataset's {units.size(size)} on each host, but one has {units.size(memory)} of "
-            "memory. Use on_demand, or less data."
+            f"workload.reader.read_type=memory keeps the dataset's {units.size(size)} on each host, but one has "
+            f"{units.size(memory)} of memory. Use on_demand, or less data."
         )
     began = time.monotonic()
     for index in indexes:
@@ -149,6 +148,8 @@ def _in_threads(index: Index, files: Sequence[int], threads: int, work: Callable
 
 
 def flush_servers(command: str, index: Index, world: World) -> None:
+    import subprocess
+
     def flush() -> None:
         shell = subprocess.Popen(command, shell=True, stdin=subprocess.DEVNULL)
         try:

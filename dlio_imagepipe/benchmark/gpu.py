@@ -34,10 +34,6 @@ class RankGpu:
                 raise ConfigError(f"feed=cuda needs a GPU on every host, but {reason}. Use feed=host.") from None
             self._why_none = str(reason)
 
-    @property
-    def feed(self) -> Literal["host", "cuda"]:
-        return "host" if self.ordinal is None else "cuda"
-
     @contextmanager
     def sampling_utilisation(self) -> Iterator[None]:
         if self._utilisation:

@@ -4,32 +4,20 @@ import itertools
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..config.schema import Config
 from ..core.errors import ConfigError, DataError
 from ..mpi.world import World
-from ..results.folder import ALL_FILES, REPORT, SUMMARY
+from ..results.folder import ALL_FILES, REPORT, SUMMARY, write_text
 from ..storage.lock import Held, Lock
-from . import hydra_folder
 
 USUAL_FOLDER = "results"
 
 _LOCK_NAME = ".dlio_imagepipe.results.lock"  # generation has another name, since `output` may be its folder too
 _claims: dict[Path, Lock] = {}  # the folders that this process holds, on rank 0
 _chosen: list[Path] = []
-
-
-def new_folder(config: Config, world: World) -> Path:
-    """An existing, writable folder without results, the same on all ranks. A study that resumes gets its own back.
-
-    It is this job's alone until `removed_if_refused` or `holding_claims` ends.
-    """
-    folder = world.on_rank_0(lambda: hydra_folder.write(_choose(config, world), config))
-    _chosen.append(folder)
-    return folder
 
 
 @contextmanager
@@ -51,33 +39,58 @@ def holding_claims(world: World) -> Iterator[list[Path]]:
             release_all()
 
 
+@contextmanager
+def new_folder(
+    world: World, output: str | None, name: str, hydra_files: Mapping[str, str], *, resume: bool
+) -> Iterator[Path]:
+    """A writable folder without results, the same on all ranks, and this job's alone during the block.
+
+    It is `output` if that is free or is resumed, and else a subfolder that starts with `name`. Refused work leaves no
+    empty folder behind, except `output`.
+    """
+    folder = world.on_rank_0(lambda: _choose(world, output, name, resume))
+    _chosen.append(folder)
+    files = {folder / path: text for path, text in hydra_files.items()}
+    try:
+        world.on_rank_0(lambda: _write_unless_present(files))
+        yield folder
+    except (ConfigError, DataError):
+        _release(folder)
+        if world.rank == 0:
+            with suppress(OSError):
+                _remove_if_alone(files, folder)
+                if folder != Path(output or "").absolute():
+                    folder.rmdir()
+        raise
+    finally:
+        _release(folder)
+
+
 def check_claim(folder: Path) -> None:
     """Raises `OSError` if another job has taken the folder over."""
     if lock := _claims.get(folder):
         lock.check()
 
 
-def asked_folder(config: Config) -> Path:
-    """The folder that will hold the results, or their subfolder. Nothing is made."""
-    parent = Path(config.output or USUAL_FOLDER).absolute()
-    if config.data and parent.resolve().is_relative_to(Path(config.data).resolve()):
-        raise ConfigError(
-            f"The results folder {parent} lies inside data={config.data}, which is never written to. "
-            "Give another with output=FOLDER."
-        )
-    return parent
+def write_report(sources: Sequence[Path], folder: Path, world: World) -> None:
+    def write() -> None:
+        from ..results import report  # matplotlib is slow to import, and only rank 0 needs it
+
+        report.write_report(sources, folder / REPORT)
+
+    world.on_rank_0(write)
 
 
-def _choose(config: Config, world: World) -> Path:
-    parent = asked_folder(config)
+def _choose(world: World, output: str | None, name: str, resume: bool) -> Path:
+    parent = Path(output or USUAL_FOLDER).absolute()
     try:
         parent.mkdir(parents=True, exist_ok=True)
-        if config.output is None:
-            return _fresh_subfolder(parent, config)
+        if output is None:
+            return _fresh_subfolder(parent, name)
         if not os.access(parent, os.W_OK | os.X_OK):
             raise ConfigError(f"The results folder {parent} is not writable. Give another with output=FOLDER.")
-        if obstacle := _claim_if_free(parent, config, world):
-            folder = _fresh_subfolder(parent, config)
+        if obstacle := _claim_if_free(parent, world, resume):
+            folder = _fresh_subfolder(parent, name)
             world.say(f"{parent} {obstacle}. These go to {folder}.")
             return folder
     except OSError as error:
@@ -87,14 +100,14 @@ def _choose(config: Config, world: World) -> Path:
     return parent
 
 
-def _claim_if_free(folder: Path, config: Config, world: World) -> str | None:
+def _claim_if_free(folder: Path, world: World, resume: bool) -> str | None:
     """Returns why the folder is not free, if it is not."""
-    taken = {SUMMARY} if config.resume else set(ALL_FILES)
+    taken = {SUMMARY} if resume else set(ALL_FILES)
     if not any((folder / name).exists() for name in taken):
         try:
-            _claim(folder, world.say if config.resume else None)
+            _claim(folder, world.say if resume else None)
         except Held as holder:
-            if config.resume:
+            if resume:
                 raise ConfigError(
                     f"Another job ({holder}) is running in {folder}, so this one cannot resume it. "
                     "Wait for that job, or give another output=FOLDER."
@@ -105,6 +118,18 @@ def _claim_if_free(folder: Path, config: Config, world: World) -> str | None:
             return None
         _release(folder)
     return "already holds results, which are kept"
+
+
+def _fresh_subfolder(parent: Path, name: str) -> Path:
+    stem = re.sub(r"[^\w-]", "_", name or "run")[:64] + time.strftime("-%Y%m%d-%H%M%S")
+    folder, numbers = parent / stem, itertools.count(2)
+    while True:
+        try:
+            folder.mkdir()
+            _claim(folder, None)
+            return folder
+        except (FileExistsError, Held):
+            folder = parent / f"{stem}-{next(numbers)}"
 
 
 def _claim(folder: Path, waiting: Callable[[str], None] | None) -> None:
@@ -118,40 +143,21 @@ def _release(folder: Path) -> None:
         lock.release()
 
 
-def _fresh_subfolder(parent: Path, config: Config) -> Path:
-    name = config.workload.name if config.task == "run" else config.task
-    stem = re.sub(r"[^\w-]", "_", name or "run")[:64] + time.strftime("-%Y%m%d-%H%M%S")
-    folder, numbers = parent / stem, itertools.count(2)
-    while True:
+def _write_unless_present(files: Mapping[Path, str]) -> None:
+    """An earlier job's .hydra, or another program's, is kept."""
+    if not any(path.exists() for path in files):
         try:
-            folder.mkdir()
-            _claim(folder, None)
-            return folder
-        except (FileExistsError, Held):
-            folder = parent / f"{stem}-{next(numbers)}"
+            for path, text in files.items():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                write_text(path, text)
+        except OSError as error:
+            raise ConfigError(str(error)) from error
 
 
-@contextmanager
-def removed_if_refused(folder: Path, config: Config, world: World) -> Iterator[None]:
-    """Refused work leaves no empty folder behind, except the one that `output` names. Any outcome ends the claim."""
-    try:
-        yield
-    except (ConfigError, DataError):
-        _release(folder)
-        if world.rank == 0:
-            hydra_folder.withdraw(folder, config)
-        if world.rank == 0 and folder != Path(config.output or "").absolute():
-            with suppress(OSError):
-                folder.rmdir()
-        raise
-    finally:
-        _release(folder)
-
-
-def write_report(sources: Sequence[Path], folder: Path, world: World) -> None:
-    def write() -> None:
-        from ..results import report  # matplotlib is slow to import, and only rank 0 needs it
-
-        report.write_report(sources, folder / REPORT)
-
-    world.on_rank_0(write)
+def _remove_if_alone(files: Mapping[Path, str], folder: Path) -> None:
+    """Removes .hydra only if it holds this job's texts, and the folder holds nothing else."""
+    is_alone = files and set(folder.iterdir()) == {path.parent for path in files}
+    if is_alone and all(path.read_bytes() == text.encode(errors="backslashreplace") for path, text in files.items()):
+        for path in files:
+            path.unlink()
+        next(folder.iterdir()).rmdir()

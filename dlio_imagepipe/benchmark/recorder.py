@@ -7,7 +7,6 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from ..config import Config
 from ..core.errors import ConfigError
 from ..mpi.abort import Failure
 from ..mpi.machine import installed_memory_bytes
@@ -27,26 +26,28 @@ _MAX_RANKS_WITH_FILES = 256
 class Recorder:
     """All ranks make the same calls, except for `abandon`. Only rank 0 adds up figures and saves the summary."""
 
-    def __init__(self, config: Config, world: World, folder: Path, job: ShortSummary, *, quiet: bool) -> None:
-        self.summary = job  # what the run has told; a save derives the other figures
-        self._world, self._folder, self._workload, self._quiet = world, folder, config.workload, quiet
+    def __init__(
+        self, world: World, folder: Path, job: ShortSummary, *, rank_files: bool | None, trace: bool, quiet: bool
+    ) -> None:
+        self.summary = job  # holds what was measured; each save derives the other figures
+        self._world, self._folder, self._quiet = world, folder, quiet
         self._epochs: Totals | None = None
         self._warnings: Sequence[str] = ()
         self._host, self._cores = 0, 0.0
         self._saved: ShortSummary | None = None
         self._saving = threading.Lock()
-        self._pacer = SaveThrottle()
+        self._throttle = SaveThrottle()
         self._abandoned = False
-        wanted = world.size <= _MAX_RANKS_WITH_FILES if config.per_rank_files is None else config.per_rank_files
+        wanted = world.size <= _MAX_RANKS_WITH_FILES if rank_files is None else rank_files
         self._rank_files = dlio.RankFiles(world.rank, installed_memory_bytes()) if wanted else None
-        self._trace = Trace(world) if config.trace else None
+        self._trace = Trace(world) if trace else None
 
     @property
     def steps_wanted(self) -> int:
         """How many more steps DLIO's files or the trace would list one by one."""
         return max((user.steps_wanted for user in (self._rank_files, self._trace) if user), default=0)
 
-    def claim(self, settings: str) -> None:
+    def open(self, settings: str) -> None:
         """Write the first summary, and `settings` as config.yaml."""
 
         def write() -> None:
@@ -70,7 +71,7 @@ class Recorder:
         self._warnings = (*self._warnings, warning)
         self._world.say(f"Warning: {warning}", "yellow")
 
-    def adopt(self, summary: Summary, cores: float, warnings: Sequence[str]) -> None:
+    def set_summary(self, summary: Summary, cores: float, warnings: Sequence[str]) -> None:
         """Go on with a full summary, into which the run writes what it measures outside its epochs."""
         self._host, self._cores = self._world.host.on_rank_0(lambda: self._world.rank), cores
         self.summary, self._warnings = summary, (*warnings, *summary.dataset.warnings)
@@ -82,11 +83,14 @@ class Recorder:
         self.summary.unavailable = {f"gpu.{key}": reason for key, value in asdict(gpu).items() if value is None}
 
     def begin(self) -> None:
+        """Save the full summary, and print its settings."""
         if self._world.rank == 0 and isinstance(self.summary, Summary):
             self._save()
             self._show(terminal.opening(self.summary, self._warnings, self._world.console.width))
 
-    def add(self, record: RankRecord, epoch: int, samples: int, evicted: Evicted, *, training: bool) -> None:
+    def add(
+        self, record: RankRecord, label: str, epoch: int, samples: int, evicted: Evicted, *, training: bool
+    ) -> None:
         record.host, record.cores = self._host, self._cores
         done = collect(self._world, record, epoch)
         if self._rank_files:
@@ -98,15 +102,15 @@ class Recorder:
                 entry = add_pass(self.summary, done, epoch, samples, evicted, training=training)
                 if training:
                     self._epochs = self._epochs + done if self._epochs else done
-            self._pacer.run(self._save)
-            name = f"Epoch {epoch}/{self._workload.train.epochs}" if training else "Evaluation"
-            self._show([(terminal.pass_line(name, entry, self.summary.setup), "")])
+            self._throttle.run(self._save)
+            self._show([(terminal.pass_line(label, entry, self.summary.setup), "")])
 
     def tell(self, line: str) -> None:
         if self._world.rank == 0:
             self._show([(line, "")])
 
-    def complete(self) -> ShortSummary:
+    def complete(self, *, like_dlio: bool) -> ShortSummary:
+        """`like_dlio` also prints the block with which DLIO ends."""
         if self._rank_files:
             self._rank_files.write(self._folder, self.summary)
         if isinstance(self.summary, Summary) and self._trace and not self._trace.write(self._folder):
@@ -117,7 +121,7 @@ class Recorder:
         if self._world.rank == 0:
             final = self._save()
             dlio.log(self._folder, metric_lines := dlio.metric_lines(final))
-            if self._workload.dataset.dlio_layout and not self._quiet:  # the mark of DLIO's workloads
+            if like_dlio and not self._quiet:
                 self._world.say(f"\n{metric_lines}")
             self._show(terminal.closing(final, self._warnings, self._world.console.width))
         return self._world.on_rank_0(lambda: final)

@@ -1,4 +1,4 @@
-"""The dataset that a run generates: its recipe, and how many files `size` asks for."""
+"""The dataset that a run generates: its recipe, how many files `size` asks for, and how far it is shrunk."""
 
 import math
 from dataclasses import replace
@@ -9,10 +9,14 @@ from ..config.columns import columns_of
 from ..config.fitting import QUICK_BYTES, QUICK_STEPS
 from ..config.schema import Dataset, Workload
 from ..core.errors import ConfigError
+from ..dataset.index import Index
+from ..dataset.index.generated import manifest_above
 from ..dataset.recipe import Recipe
 from ..readers import reader_class
 from ..readers.base import WriteOptions
 from ..results.cache_state import MEMORY_MULTIPLE, STEPS_AN_EPOCH
+
+MUCH_SMALLER = 2  # size=quick shrinks samples by at least this factor
 
 _QUICK_PHOTOS = 4096  # so that one rank and two share a dataset
 _QUICK_LEAST_STEPS = 3
@@ -38,23 +42,42 @@ def _quick_steps(dataset: Dataset, step: float) -> int:
     return QUICK_STEPS
 
 
-def training_files(workload: Workload, size: str | None, accelerators: int, memory_bytes: int, short: bool) -> int:
-    """`memory_bytes` is that of all hosts. With `short`, a quick epoch has the least steps whatever the workload."""
-    dataset = workload.dataset
-    global_batch = workload.reader.batch_size * accelerators
+def quick_files(workload: Workload, accelerators: int, short: bool) -> int:
+    """With `short`, an epoch has the least steps whatever the workload."""
+    dataset, global_batch = workload.dataset, workload.reader.batch_size * accelerators
     per_file = dataset.num_samples_per_file or 1
-    if size == "full":
-        from ..dataset.generate.ensure import estimated_bytes
+    steps = QUICK_STEPS if short else _quick_steps(dataset, workload.train.computation_time.mean)
+    samples = max(steps * global_batch, _QUICK_PHOTOS if dataset.content == "photo" and per_file == 1 else 0)
+    fitting = QUICK_BYTES // max(_sample_bytes(dataset), _BLOCK_BYTES / per_file)
+    return math.ceil(max(min(samples, fitting), _QUICK_LEAST_STEPS * global_batch) / per_file)
 
-        # The stored size counts, and compression or the format can make it differ from a sample's.
-        stored = estimated_bytes(replace(recipe_of(dataset, _PILOT_FILES), num_files_eval=0)) / _PILOT_FILES / per_file
-        samples = max(STEPS_AN_EPOCH * global_batch, _SIZE_MARGIN * MEMORY_MULTIPLE * memory_bytes / stored)
-    else:
-        steps = QUICK_STEPS if short else _quick_steps(dataset, workload.train.computation_time.mean)
-        samples = max(steps * global_batch, _QUICK_PHOTOS if dataset.content == "photo" and per_file == 1 else 0)
-        occupied = max(_sample_bytes(dataset), _BLOCK_BYTES / per_file)
-        samples = max(min(samples, QUICK_BYTES // occupied), _QUICK_LEAST_STEPS * global_batch)
+
+def full_files(workload: Workload, accelerators: int, memory_bytes: int) -> int:
+    """`memory_bytes` is that of all hosts."""
+    from ..dataset.generate.ensure import estimated_bytes
+
+    dataset, global_batch = workload.dataset, workload.reader.batch_size * accelerators
+    per_file = dataset.num_samples_per_file or 1
+    # The stored size counts, and compression or the format can make it differ from a sample's.
+    stored = estimated_bytes(replace(recipe_of(dataset, _PILOT_FILES), num_files_eval=0)) / _PILOT_FILES / per_file
+    samples = max(STEPS_AN_EPOCH * global_batch, _SIZE_MARGIN * MEMORY_MULTIPLE * memory_bytes / stored)
     return math.ceil(samples / per_file)
+
+
+def stated_sample_bytes(dataset: Dataset) -> float | None:
+    is_unstated = dataset.record_dims or dataset.record_length_bytes == Dataset.record_length_bytes
+    return None if is_unstated else dataset.record_length_bytes
+
+
+def shrunk_by(dataset: Dataset, unshrunk_bytes: float | None, index: Index) -> float | None:
+    """How many times smaller than the workload's the generator made these samples, for this run or an earlier one."""
+    if unshrunk_bytes:
+        return unshrunk_bytes / dataset.record_length_bytes
+    manifest, stated = manifest_above(index.root)[0] if index.generated_at else None, stated_sample_bytes(dataset)
+    if not (manifest and stated) or manifest.recipe.record_dims:
+        return None
+    factor = stated / manifest.recipe.record_length_bytes
+    return factor if factor >= MUCH_SMALLER else None
 
 
 def recipe_of(dataset: Dataset, files: int) -> Recipe:

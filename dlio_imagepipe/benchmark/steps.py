@@ -15,21 +15,21 @@ from ..loaders.common.counting import add_requests
 from ..loaders.plan import order_digest
 from ..mpi.world import World
 from ..results.cache_state import Watch
-from ..results.rank import RankRecord, Step
+from ..results.rank import RankRecord
 from ..storage.base import Witness
 from ..storage.requests import READS
 from .compute.accelerator import Accelerators, Emulated
 
 # The largest overshoot of a sleep that the next step compensates. More counts as a stall of the host.
 _MAX_CORRECTION_SECONDS = 0.02
-# Steps are booked several at a time, since Python runs far faster when it has not just lost the CPU's caches to reads.
-_BATCHES_BOOKED_TOGETHER, _SAMPLES_BOOKED_TOGETHER = 16, 8192
+# Several steps are recorded at once, since the first is slow: the loader's threads have displaced the CPU's caches.
+_BATCHES_RECORDED_TOGETHER, _SAMPLES_RECORDED_TOGETHER = 16, 8192
 
 # It takes the steps done, and when the last one began, got its data and ended. It tells whether it wrote a checkpoint.
 CheckpointHook = Callable[[int, float, float, float], bool]
 
 
-def _carried(step: int, slowest_overshoot: float, counted: range) -> float:
+def _correction(step: int, slowest_overshoot: float, counted: range) -> float:
     """How much shorter the sleep after this step is, to make up for a late wake-up.
 
     Only the slowest rank's overshoot is made up for, never a wait for data. Nor is that of an excluded step, since
@@ -74,13 +74,13 @@ class StepLoop:
         watch = Watch(self.witness, self.world.host)
         self.world.barrier()  # so that the meter does not count a long wait for a late rank
         meter = Meter(loader.worker_pids(), self.witness.fetched_bytes)
-        with watchdog.loading(loader), self.world.step_barrier() as most, ExitStack() as stack:
+        with watchdog.loading(loader), self.world.step_barrier() as barrier_max, ExitStack() as stack:
             self.world.barrier()
             record.began = time.monotonic()
             watchdog.waiting = ("batch", record.began)
             opened = (self.assembly.stream(epoch, shard) for shard in self.assembly.shards)
             streams = [stack.enter_context(closing(stream)) for stream in opened]
-            self._steps(record, streams, most, seconds, advance, checkpoint)
+            self._steps(record, streams, barrier_max, seconds, advance, checkpoint)
             # Before the streams close, since workers may end with them.
             usage = meter.used(loader.worker_pids())
             record.peak_rss = peak_rss_bytes(loader.worker_pids())
@@ -100,7 +100,7 @@ class StepLoop:
         self,
         record: RankRecord,
         streams: Sequence[Stream],
-        most: Callable[[float, float, float], Sequence[float]],
+        barrier_max: Callable[[float, float, float], Sequence[float]],
         seconds: float | None,
         advance: Callable[[int, int], None],
         checkpoint: CheckpointHook | None,
@@ -115,8 +115,8 @@ class StepLoop:
         last_prefetched = 0 if self.loader.reads_storage else record.planned_steps - 1
         start = began = record.began
         job = self.loader.job
-        together = min(_BATCHES_BOOKED_TOGETHER, _SAMPLES_BOOKED_TOGETHER // job.batch_size) // len(streams)
-        unbooked: list[tuple] = []
+        together = min(_BATCHES_RECORDED_TOGETHER, _SAMPLES_RECORDED_TOGETHER // job.batch_size) // len(streams)
+        pending: list[tuple] = []
         prefetched, overshoot = None, 0.0
         for step in range(record.planned_steps):
             ready, batches = prefetched or self._take(streams, step)
@@ -125,11 +125,11 @@ class StepLoop:
 
             watchdog.waiting = None
             if emulated and step:
-                emulated.due -= _carried(step - 1, overshoot, record.counted)
+                emulated.due -= _correction(step - 1, overshoot, record.counted)
             ids = [batch.ids for batch in batches]
             batches.clear()
-            if len(unbooked) >= together:
-                self._book(record, unbooked)
+            if len(pending) >= together:
+                self._record(record, pending)
             advance(step, record.planned_steps)
             if step < last_prefetched:
                 prefetched = self._take(streams, step + 1)
@@ -139,19 +139,19 @@ class StepLoop:
             due = emulated.due if emulated else computed
             watchdog.waiting = ("ranks", computed)
             # The barrier. It tells when the slowest rank woke, and when it would have without overshoot.
-            last_woke, last_due, elapsed = most(computed - start, due - start, computed - began)
+            last_woke, last_due, elapsed = barrier_max(computed - start, due - start, computed - began)
             end = synchronised = now()
             if checkpoint:
                 watchdog.waiting = None
                 end = now() if checkpoint(step + 1, start, fed, end) else end
-            # A rank that began this step late sat through less of another's overshoot, and makes up for no more.
+            # The correction is at most what this rank itself lost, which is less if it began the step late.
             overshoot = min(last_woke - last_due, synchronised - due)
-            unbooked.append((start, fed, due, computed, synchronised, end, compute, idle, overshoot, ids, ready))
+            pending.append(((start, fed, computed, synchronised, end), due, compute, idle, overshoot, ids, ready))
             if seconds is not None and elapsed >= seconds:
                 break
             start = end
             watchdog.waiting = ("batch", start)
-        self._book(record, unbooked)
+        self._record(record, pending)
 
     def _take(self, streams: Sequence[Stream], step: int) -> tuple[list[int | None], list[Batch]]:
         """How many batches each stream had ready, and its next one."""
@@ -166,20 +166,21 @@ class StepLoop:
             batches.append(batch)
         return ready, batches
 
-    def _book(self, record: RankRecord, unbooked: list[tuple]) -> None:
+    def _record(self, record: RankRecord, pending: list[tuple]) -> None:
         job = self.loader.job
-        for start, fed, due, computed, synchronised, end, compute, idle, slowest_overshoot, ids, ready in unbooked:
+        for times, due, compute, idle, slowest_overshoot, ids, ready in pending:
+            computed, synchronised = times[2:4]
             for shard, of_shard, depth in zip(self.assembly.shards, ids, ready, strict=True):
                 position = (record.steps * job.shards + shard) * job.batch_size
                 record.digest = (record.digest + order_digest(of_shard, position)) % 2**64
                 record.peak_ready = max(record.peak_ready, depth or 0)
             record.ready += math.nan if None in ready else sum(ready) / len(ready)
-            # The wait for another rank's late wake-up is paid back, so it is no barrier time.
-            carried = _carried(record.steps, slowest_overshoot, record.counted)
-            repaid = min(carried - (computed - due), synchronised - computed)
+            # The next sleep is shortened by another rank's late wake-up, so that wait is no barrier time.
+            correction = _correction(record.steps, slowest_overshoot, record.counted)
+            repaid = min(correction - (computed - due), synchronised - computed)
             idle -= max(repaid, 0.0)
-            record.add_step(Step(start, fed, computed, synchronised, end, compute, idle, sum(map(len, ids))))
-        unbooked.clear()
+            record.add_step(times, compute, idle, sum(map(len, ids)))
+        pending.clear()
 
     def counted_reads(self, tally: Tally) -> bool:
         """A plug-in reader that opens its files by itself is found out only once it has read."""

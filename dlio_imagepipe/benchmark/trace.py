@@ -9,7 +9,7 @@ from ..results.folder import TRACE, write_text
 from ..results.rank import RankRecord
 
 _MAX_EVENTS = 1_000_000  # of all ranks
-_STEP_PARTS = ("wait", "step", "barrier", "checkpoint")
+_STEP_PHASES = ("wait", "step", "barrier", "checkpoint")
 _LOOP_THREAD = -1  # before any of a loader's
 
 
@@ -29,12 +29,12 @@ class Trace:
         self._origin_ns: int | None = None
         self._tracks: dict[int, int] = {}
         self._is_cut = False
-        self._parts = [self._label("process_name", world.rank_name), self._label("thread_name", "step loop")]
+        self._texts = [self._label("process_name", world.rank_name), self._label("thread_name", "step loop")]
 
     @property
     def steps_wanted(self) -> int:
         """Half of the room is left for the loader."""
-        return self._room // (2 * len(_STEP_PARTS))
+        return self._room // (2 * len(_STEP_PHASES))
 
     def add(self, record: RankRecord) -> None:
         if self._origin_ns is None:  # hosts' clocks have nothing in common but the first barrier
@@ -43,7 +43,7 @@ class Trace:
         events = [
             _Event(name, _LOOP_THREAD, start, end)
             for edges in times.tolist()
-            for name, start, end in zip(_STEP_PARTS, edges, edges[1:], strict=False)
+            for name, start, end in zip(_STEP_PHASES, edges, edges[1:], strict=False)
             if end > start
         ]
         events += [_Event(name, thread, start, start + length) for name, thread, start, length in record.tally.trace]
@@ -51,11 +51,11 @@ class Trace:
         events = sorted(events, key=lambda event: (event.start_ns, -event.end_ns))[: self._room]
         self._room -= len(events)
         if events:
-            self._parts.append(",\n".join(self._line(event, self._origin_ns) for event in events))
+            self._texts.append(",\n".join(self._line(event, self._origin_ns) for event in events))
 
     def write(self, folder: Path) -> bool:
         """Returns whether the trace is whole."""
-        texts = self._world.gather(",\n".join(self._parts))
+        texts = self._world.gather(",\n".join(self._texts))
         self._world.on_rank_0(lambda: write_text(folder / TRACE, '{"traceEvents":[\n' + ",\n".join(texts) + "\n]}\n"))
         return not self._world.any(self._is_cut)
 

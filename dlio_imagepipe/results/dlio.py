@@ -3,7 +3,6 @@
 import itertools
 import math
 import os
-import statistics
 import time
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -107,6 +106,8 @@ def _passes(phase: str, passes: list[Pass], threshold: float) -> dict[str, Any]:
 
 
 def _mean_and_stdev(name: str, unit: str, values: Sequence[float | None]) -> dict[str, Any]:
+    import statistics  # slow to load, and not needed before an epoch has ended
+
     measured = [value for value in values if value is not None]
     return {
         f"{name}_mean_{unit}": statistics.fmean(measured) if measured else None,

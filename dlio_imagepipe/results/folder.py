@@ -2,16 +2,17 @@
 
 import json
 import os
-import secrets
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from ..core.errors import DataError
-from .study_results import RESULTS_OF_KIND, StudyResults
 from .summary import SCHEMA_VERSION, ShortSummary, Summary
+
+if TYPE_CHECKING:
+    from .study_results import StudyResults
 
 SUMMARY, SETTINGS, LOG, REPORT, TRACE = "summary.json", "config.yaml", "dlio.log", "report.html", "trace.json"
 RESULTS, RESULTS_CSV = "results.json", "results.csv"  # of a study
@@ -21,7 +22,7 @@ ALL_FILES = (SUMMARY, SETTINGS, LOG, REPORT, TRACE, RESULTS, RESULTS_CSV, COMPAR
 
 def write_text(path: Path, text: str) -> None:
     """Replace a file atomically. After a failure the earlier file stands, and the `OSError` names this one."""
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(6)}.partial")
+    partial = path.with_name(f".{path.name}.{os.urandom(6).hex()}.partial")
     try:
         with open(partial, "w", encoding="utf-8", errors="backslashreplace") as file:
             file.write(text)
@@ -54,7 +55,9 @@ def read_summary(folder: Path) -> ShortSummary:
     return read_record(folder / SUMMARY, lambda content: Summary if "setup" in content else ShortSummary)
 
 
-def read_results(folder: Path) -> StudyResults:
+def read_results(folder: Path) -> "StudyResults":
+    from .study_results import RESULTS_OF_KIND, StudyResults
+
     return read_record(folder / RESULTS, lambda content: RESULTS_OF_KIND.get(str(content.get("kind")), StudyResults))
 
 

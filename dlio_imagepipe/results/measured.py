@@ -155,7 +155,7 @@ def _add_passes(run: Measured, summary: Summary) -> None:
 
 
 def _rate_of_later_dlio(epoch: Pass) -> float | None:
-    seconds = sum(epoch.time_parts(running=True).values())
+    seconds = sum(epoch.breakdown(running=True).values())
     return epoch.samples * (1 - 2 / epoch.steps) / seconds if seconds else None
 
 

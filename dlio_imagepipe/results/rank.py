@@ -2,8 +2,8 @@
 
 import math
 from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,19 +13,6 @@ from ..core.usage import Usage
 from ..loaders.base import Tally
 
 SPANS_A_PASS = 64
-
-
-class Step(NamedTuple):
-    """The five timestamps of one step, and what the rank's accelerators did between them."""
-
-    start: float
-    fed: float
-    computed: float
-    synchronised: float
-    end: float  # after any checkpoint
-    compute_seconds: float
-    idle_seconds: float
-    samples: int
 
 
 @dataclass
@@ -64,7 +51,7 @@ class RankRecord:
     reads: float = math.nan
     requests: float = math.nan  # to an object store
     retries: float = 0.0
-    slowed_down: float = 0.0  # requests that the store throttled
+    throttled_requests: float = 0.0
     backoff: float = 0.0  # summed over threads
     io: float = math.nan  # inside opens and reads, summed over threads
     io_cpu: float = math.nan
@@ -76,14 +63,15 @@ class RankRecord:
     peak_wait: float = 0.0
     peak_ready: float = 0.0
     peak_rss: float = math.nan
-    # Lists, since NumPy's indexing would be the dearest part of a step. A span has samples, compute and wall seconds.
+    # Lists, since NumPy's indexing would be the slowest part of a step. A span has samples, compute and wall seconds.
     waits: list[int] = field(default_factory=lambda: [0] * LATENCY_BUCKETS)
     spans: list[tuple[float, float, float]] = field(default_factory=lambda: [(0.0, 0.0, 0.0)] * SPANS_A_PASS)
     tally: Tally = field(default_factory=Tally)
     _log: "array[float]" = field(default_factory=lambda: array("d"))
 
-    def add_step(self, step: Step) -> None:
-        start, fed, computed, synchronised, end, compute, idle, samples = step
+    def add_step(self, times: Sequence[float], compute: float, idle: float, samples: int) -> None:
+        """`times` are the step's start, and the ends of its wait for data, compute, barrier and any checkpoint."""
+        start, fed, computed, synchronised, end = times
         wait, barrier = fed - start, idle + synchronised - computed
         self.wall = end - self.began
         self.samples += samples
@@ -106,7 +94,7 @@ class RankRecord:
         so_far = self.spans[span]
         self.spans[span] = (so_far[0] + samples, so_far[1] + compute, so_far[2] + end - start)
         if self.steps < self.logged_steps:
-            self._log.extend((start, fed, computed, synchronised, end))
+            self._log.extend(times)
         self.steps += 1
 
     def add_counts(self, tally: Tally, usage: Usage, *, counted_at_reads: bool) -> None:
@@ -124,7 +112,8 @@ class RankRecord:
         self.queued, self.throttled = usage.queued_seconds, usage.throttled_seconds
         self.cores_busy = usage.cores_busy_seconds
         if tally.requests is not None:  # The kernel counts no bytes from a socket.
-            self.requests, self.retries, self.slowed_down = tally.requests, tally.retries or 0, tally.throttled or 0
+            self.requests, self.retries = tally.requests, tally.retries or 0
+            self.throttled_requests = tally.throttled or 0
             self.backoff, self.storage_bytes = tally.backoff_seconds or 0.0, tally.received_bytes or math.nan
             self.bytes_read = self.bytes_read if counted_at_reads else self.storage_bytes
 

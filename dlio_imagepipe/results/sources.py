@@ -5,11 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..core.errors import DataError
 from .folder import RESULTS, SUMMARY, read_results, read_summary
-from .study_results import Point, StudyResults
 from .summary import ShortSummary
+
+if TYPE_CHECKING:
+    from .study_results import Point, StudyResults
 
 
 @dataclass(frozen=True)
@@ -23,9 +26,9 @@ class Run:
 class Study:
     name: str
     folder: Path
-    results: StudyResults
+    results: "StudyResults"
 
-    def typical_run(self, point: Point) -> ShortSummary | None:
+    def typical_run(self, point: "Point") -> ShortSummary | None:
         """The summary of the point's median run, unless results.json was copied without it."""
         found = point.runs and (self.folder / point.median_run.folder / SUMMARY).exists()
         return read_summary(self.folder / point.median_run.folder) if found else None

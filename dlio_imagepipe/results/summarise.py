@@ -3,10 +3,9 @@
 import mmap
 from collections.abc import Sequence
 from copy import copy
-from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from ..storage.base import Fetched
 from . import dlio, histogram, timeline
@@ -26,6 +25,7 @@ from .summary import (
     ShortSummary,
     Skipped,
     Summary,
+    TimeBreakdown,
 )
 from .totals import MAX_SKIPPED_LISTED, Totals
 from .verdict import judge
@@ -66,7 +66,7 @@ def add_pass(
         peak_rss_bytes=whole(ranks.peak_rss.max()),
         time_to_first_batch_seconds=float(ranks.first_wait.max()),
         order_digest=f"{done.digest:016x}",
-        **_time_parts(ranks),
+        **asdict(_breakdown(ranks)),
     )
     (summary.per_epoch if training else summary.per_eval).append(entry)
     skipped = [*summary.skipped, *(Skipped(int(sample_id), reason) for sample_id, reason in done.skipped)]
@@ -116,21 +116,21 @@ def _result(summary: Summary, epochs: Totals) -> Result:
         cpu_seconds_per_sample=ratio(ranks.cpu.sum(), samples),
         time_to_first_batch_seconds=summary.per_epoch[0].time_to_first_batch_seconds,
         peak_rss_bytes=whole(ranks.peak_rss.max()),
-        wait_p50_seconds=min(histogram.percentile(epochs.histograms[0], 50), longest_wait),
-        wait_p99_seconds=min(histogram.percentile(epochs.histograms[0], 99), longest_wait),
+        wait_p50_seconds=min(histogram.percentile(epochs.wait_histogram, 50), longest_wait),
+        wait_p99_seconds=min(histogram.percentile(epochs.wait_histogram, 99), longest_wait),
         wait_max_seconds=longest_wait,
         queue_depth=known(ranks.ready.mean() / epochs.steps),
         cache=common_state(epoch.cache for epoch in summary.per_epoch),
-        **_time_parts(ranks),
+        **asdict(_breakdown(ranks)),
     )
 
 
 def _requests(done: Totals) -> Requests | None:
-    ranks, first_byte = done.ranks, histogram.describe(done.histograms[3])
+    ranks, first_byte = done.ranks, histogram.describe(done.first_byte_histogram)
     if (count := whole(ranks.requests.sum())) is None:
         return None
     percentiles = (first_byte.p50_seconds, first_byte.p99_seconds) if first_byte else ()
-    retries, throttled = round(ranks.retries.sum()), round(ranks.slowed_down.sum())
+    retries, throttled = round(ranks.retries.sum()), round(ranks.throttled_requests.sum())
     return Requests(count, retries, throttled, float(ranks.backoff.sum()), *percentiles)
 
 
@@ -146,15 +146,27 @@ def _utilisation(ranks: np.recarray) -> float | None:
     return ratio(100 * ranks.running_compute.sum(), ranks.running.sum()) or None
 
 
-def _time_parts(ranks: np.ndarray) -> dict[str, Any]:
-    """The fields of `TimeParts`, for the mean of these ranks."""
-    names = ("compute", "barrier", "checkpoint")
-    parts = {name: ranks[name] for name in ("wait", *names)}
-    parts["other"] = ranks["wall"] - sum(parts.values())
-    running = {f"running_{name}": ranks[f"running_{name}"] for name in names}
-    running["running_wait"] = ranks["wait"] - ranks["uncounted_wait"]
-    running["running_other"] = ranks["running"] - sum(running.values())
-    return {f"{name}_seconds": max(float(seconds.mean()), 0.0) for name, seconds in (parts | running).items()}
+def _breakdown(ranks: np.ndarray) -> TimeBreakdown:
+    """Of the mean of these ranks."""
+
+    def mean(seconds: np.ndarray) -> float:
+        return max(float(seconds.mean()), 0.0)
+
+    running_wait = ranks["wait"] - ranks["uncounted_wait"]
+    named = ranks["wait"] + ranks["compute"] + ranks["barrier"] + ranks["checkpoint"]
+    running_named = ranks["running_compute"] + ranks["running_barrier"] + ranks["running_checkpoint"] + running_wait
+    return TimeBreakdown(
+        wait_seconds=mean(ranks["wait"]),
+        compute_seconds=mean(ranks["compute"]),
+        barrier_seconds=mean(ranks["barrier"]),
+        checkpoint_seconds=mean(ranks["checkpoint"]),
+        other_seconds=mean(ranks["wall"] - named),
+        running_wait_seconds=mean(running_wait),
+        running_compute_seconds=mean(ranks["running_compute"]),
+        running_barrier_seconds=mean(ranks["running_barrier"]),
+        running_checkpoint_seconds=mean(ranks["running_checkpoint"]),
+        running_other_seconds=mean(ranks["running"] - running_named),
+    )
 
 
 def _skipped_percent(summary: Summary) -> float:
@@ -199,7 +211,7 @@ def _ranks(epochs: Totals) -> list[Rank]:
             cpu_seconds=float(ranks.cpu[rank]),
             bytes_read=whole(ranks.bytes_read[rank]),
             peak_rss_bytes=whole(ranks.peak_rss[rank]),
-            **_time_parts(np.asarray(ranks[rank : rank + 1])),
+            **asdict(_breakdown(np.asarray(ranks[rank : rank + 1]))),
         )
         for rank in sorted(listed.tolist())
     ]

@@ -11,7 +11,7 @@ from ..storage.base import Witness
 
 SCHEMA_VERSION = 1
 MAX_SKIPPED_PERCENT = 5  # beyond it, a run has measured another dataset than the one that it names
-TIME_PARTS = ("compute", "wait", "barrier", "checkpoint", "other")
+_PHASES = ("compute", "wait", "barrier", "checkpoint", "other")
 
 
 class Setup(Struct, kw_only=True):
@@ -76,7 +76,7 @@ class Requests(Struct):
     first_byte_p99_seconds: float | None = None
 
 
-class TimeParts(Struct, kw_only=True):
+class TimeBreakdown(Struct, kw_only=True):
     wait_seconds: float | None = None
     compute_seconds: float | None = None
     barrier_seconds: float | None = None
@@ -88,12 +88,12 @@ class TimeParts(Struct, kw_only=True):
     running_checkpoint_seconds: float | None = None
     running_other_seconds: float | None = None
 
-    def time_parts(self, *, running: bool) -> dict[str, float]:
+    def breakdown(self, *, running: bool) -> dict[str, float]:
         """Seconds by name. `running` keeps to the steps that utilisation covers."""
-        return {name: getattr(self, f"{'running_' * running}{name}_seconds") or 0.0 for name in TIME_PARTS}
+        return {name: getattr(self, f"{'running_' * running}{name}_seconds") or 0.0 for name in _PHASES}
 
 
-class Result(TimeParts):
+class Result(TimeBreakdown):
     samples_per_second: float | None = None
     au_percent: float | None = None
     au_meets_threshold: bool | None = None
@@ -133,7 +133,7 @@ class Evicted(NamedTuple):
     opens: int = 0  # by the hosts that had to open every file
 
 
-class Pass(TimeParts):
+class Pass(TimeBreakdown):
     """An epoch or an evaluation."""
 
     epoch: int
@@ -162,7 +162,7 @@ class Pass(TimeParts):
     requests: Requests | None = None
 
 
-class Rank(TimeParts):
+class Rank(TimeBreakdown):
     rank: int
     host: int
     cpu_seconds: float

@@ -63,7 +63,7 @@ def closing(summary: ShortSummary, warnings: Sequence[str], width: int | None) -
 def _time_rows(summary: Summary) -> list[tuple[str, str, str]]:
     """The report shows these as plots."""
     running = summary.result.shows_running_time
-    parts = summary.result.time_parts(running=running)
+    parts = summary.result.breakdown(running=running)
     shares = ", ".join(f"{name} {100 * part / sum(parts.values()):.1f}%" for name, part in parts.items() if part)
     latencies = [
         f"{name} p50 {units.duration(found.p50_seconds)}, p99 {units.duration(found.p99_seconds)}"

@@ -35,6 +35,14 @@ class Totals:
         return Totals(self.steps + later.steps, ranks, self.histograms + later.histograms, spans)
 
     @property
+    def wait_histogram(self) -> NDArray[np.int64]:
+        return self.histograms[0]
+
+    @property
+    def first_byte_histogram(self) -> NDArray[np.int64]:
+        return self.histograms[3]
+
+    @property
     def host_of_rank(self) -> NDArray[np.intp]:
         """Positions in the summary's `hosts`."""
         return np.unique(self.ranks.host, return_inverse=True)[1]

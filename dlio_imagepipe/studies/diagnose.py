@@ -4,7 +4,8 @@ import statistics
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..benchmark.splits import index_of
+from ..benchmark.from_config import locate
+from ..benchmark.splits import index_split
 from ..config.schema import Config, Seconds
 from ..core import units
 from ..core.errors import ConfigError
@@ -14,8 +15,9 @@ from ..results.comparison import dataset_notes, demand_of
 from ..results.study_results import Diagnosis
 from ..results.summary import Summary
 from ..storage import storage_for
+from .baseline import Baseline
 from .starting_state import cache_room
-from .study import Study
+from .study import running
 from .trial import Trial, with_settings
 
 _CAUSES = {
@@ -65,10 +67,11 @@ def check(config: Config) -> None:
         raise ConfigError("task=diagnose examines how training data is read. Turn on training, with a real loader.")
 
 
-def diagnose(config: Config, world: World) -> int:
+def diagnose(config: Config, world: World, baseline: Baseline | None = None) -> int:
     check(config)
-    with Study("diagnose", config, world).running() as study:
-        index, host_ranks = index_of(config, world), max(world.all_gather(lambda: world.host.size))
+    with running("diagnose", config, world, baseline) as study:
+        index = index_split(config.workload, world, locate(config, world), "train")
+        host_ranks = max(world.all_gather(lambda: world.host.size))
         trials = passes_of(config, index.root, index.stored_bytes, index.sample_count, cache_room(world), host_ranks)
         study.add(trials)
         study.measure(trials)

@@ -1,255 +1,204 @@
-"""`dry_run=true`: what the command would need, and whether that fits. Nothing is written."""
+"""`dry_run=true`: the runs that a command would make, and what each would need. Nothing is written.
+
+It calls the run's own checks, so it refuses what the run would.
+"""
 
 import math
-import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
-from ..benchmark.output import asked_folder
+from ..benchmark import checks, data, from_config
+from ..benchmark.gpu import RankGpu
+from ..benchmark.run import loader_of
+from ..benchmark.splits import Split, index_split, splits_of
 from ..config import Config, Point
 from ..config.fitting import unshrunk_length
+from ..config.schema import PlannedJob, Reader
 from ..core import units
 from ..core.cores import core_budget
 from ..core.errors import ConfigError, DataError, StorageError
 from ..dataset.index import listing_once, saving_nothing
-from ..mpi.machine import memory_of_host
+from ..dataset.recipe import Recipe
+from ..loaders import loader_class
+from ..loaders.job import Job
+from ..mpi.machine import memory_of_all_hosts
 from ..mpi.world import World
-from ..results import comparison, tables, terminal, wording
-from ..storage import storage_for
-from . import diagnose, scale
-from .baseline import Baseline
-from .needs import Data, JobSize, Needs, Planner, Room
+from ..results.comparison import label
+from ..storage import absolute
+from . import diagnose, limits, resume, scale
+from .limits import Row
+from .needs import Data, JobSize, Needs, SplitSize, unwritten_data
 from .starting_state import CACHE_SHARE
+from .trial import Trial, folder_name
 
-_DOES_NOT_FIT = 5
 _SEARCH = "task=scale doubles through these counts until one misses the threshold, and then bisects."
-_USES = {"train": "training", "eval": "evaluation"}
 
 
-class Row(NamedTuple):
-    """A point, a pass of a diagnosis, or a count of accelerators."""
-
-    label: str
-    config: Config
-    needs: Needs
-    runs: int
-
-
-class Limit(NamedTuple):
-    name: str
-    needed: float
-    available: float  # infinite: not known
-    unit: str
-
-    def in_words(self, value: float) -> str:
-        if value == math.inf:
-            return "not known"
-        return {"bytes": units.size, "seconds": _time, "count": "{:,.0f}".format}[self.unit](value)
-
-
-def dry_run(points: Sequence[Point], config: Config, world: World) -> int:
+def dry_run(points: Sequence[Point], config: Config, world: World, *, resumes: bool) -> int:
     """`config` is that of the first point that can run. Returns the exit status."""
-    if config.task == "run":
-        Baseline(config, world, "sweep").expect([point.swept for point in points])
-    elif config.task != "generate":
-        Baseline(config, world, config.task)
-    size, rate = _job_size(config, world), config.plan.storage_MB_per_second
-    planner = Planner(size, world, rate * 1e6 if rate else math.inf)
-    rows, refusals = list[Row](), []
+    results = None if config.task == "generate" else from_config.asked_folder(config)
+    planner, rows, remarks = _Planner(config.plan, world), list[Row](), list[tuple[str, str]]()
+    studies: dict[str, list[tuple[Trial, Needs]]] = {}  # by subfolder
     with saving_nothing(), listing_once():
-        for point in points:
+        for place, point in enumerate(points):
             try:
                 if point.config is None:
                     raise ConfigError(point.refusal)
-                rows += list(_rows_of(point.swept, point.config, planner))
+                planned = planner.trials_of(point.config, point.swept)
             except (ConfigError, DataError) as error:
                 if len(points) == 1 or isinstance(error, StorageError):
                     raise
-                refusals.append(f"{comparison.label(point.swept)}: {error}")
+                remarks.append(("Refused", f"{label(point.swept)}: {error}"))
+                continue
+            subfolder = folder_name(place, point.swept) if config.task != "run" and len(points) > 1 else ""
+            studies.setdefault(subfolder, []).extend(planned)
+            for trial, needs in planned:
+                settings = point.swept | trial.settings
+                runs = point.config.repeats * (1 + trial.warm_up) if results else 0
+                rows.append(Row(label(settings) if settings else "", needs, runs))
+                remarks += [("Note", note) for note in _notes(trial.config or config, needs, runs)]
     if not rows:
-        raise ConfigError(f"No point of the sweep can run. The first: {refusals[0]}")
-    return world.on_rank_0(lambda: _tell(config, rows, refusals, size, world))
+        raise ConfigError(f"No point of the sweep can run. The first: {remarks[0][1]}")
+    if resumes and results:
+        for subfolder, planned in studies.items():
+            world.on_rank_0(partial(_check_resumable, results / subfolder, config.task, planned, planner.size))
+    if config.task == "scale":
+        remarks.append(("Note", _SEARCH))
+    remarks = sorted(dict.fromkeys(remarks), key=lambda remark: remark[0] == "Note")
+    return world.on_rank_0(lambda: limits.tell(rows, remarks, config.plan, planner.size, results, world))
 
 
-def _job_size(config: Config, world: World) -> JobSize:
-    plan, memory = config.plan, memory_of_host(world)
-    ranks, hosts = plan.ranks or world.size, round(world.total(world.host.rank == 0))
+class _Planner:
+    """All ranks make the same calls. Runs that share a dataset get the same `Data`."""
+
+    def __init__(self, plan: PlannedJob, world: World) -> None:
+        self.size, self._world = _job_size(plan, world), world
+        self._runs_here = not (plan.ranks or plan.hosts)
+        self._datasets: dict[object, Data] = {}
+
+    def trials_of(self, config: Config, swept: dict[str, str]) -> list[tuple[Trial, Needs]]:
+        """A point's run, its passes of a diagnosis, or its counts of accelerators."""
+        size = self.size
+        if config.task == "generate":
+            return [(Trial(swept, config), Needs(config.workload, self._data_of(config)))]
+        if config.task == "run":
+            return [(Trial(swept, config), self._needs_of(config))]
+        if config.task == "diagnose":
+            diagnose.check(config)
+            train, room = self._data_of(config).splits["train"], int(CACHE_SHARE * size.host_memory)
+            passes = diagnose.passes_of(
+                config, train.index.root, train.stored_bytes, train.samples, room, size.host_ranks
+            )
+            return [(trial, self._needs_of(trial.config)) for trial in passes if trial.config]
+        scale.check(config)
+        base = scale.on_one_dataset(config, size.ranks, size.memory)
+        count, planned = config.accelerators_per_rank, [(scale.trial_of(base, size.ranks), self._needs_of(base))]
+        with suppress(ConfigError, DataError):  # a count that is refused ends the search
+            while count < (count := scale.next_count(count, None, config.max_accelerators_per_rank)):
+                larger = replace(base, accelerators_per_rank=count)
+                planned.append((scale.trial_of(larger, size.ranks), self._needs_of(larger)))
+        return planned
+
+    def _needs_of(self, config: Config) -> Needs:
+        workload, size, world, needs = config.workload, self.size, self._world, Needs(config.workload)
+        if splits := splits_of(workload.workflow):
+            checks.check_compute(workload, config.compute, config.accelerators_per_rank, strict=config.strict)
+            if config.feed == "cuda" and self._runs_here:
+                RankGpu(config.feed, world).close()
+            needs.data = found = self._data_of(config)
+            for split in splits:
+                if split not in found.splits:
+                    raise ConfigError("Evaluation needs files of its own. Set workload.dataset.num_files_eval=N.")
+                job = from_config.job_of(config, found.splits[split].index, split, size.ranks, size.rank_cores)
+                checks.check_samples(job, workload, config.compute)
+                needs.add_passes(split, job, size, emulated=config.compute == "emulated")
+                with world.watchdog.starting_up():
+                    world.on_every_rank(partial(self._try_loader, job, workload.reader, found))
+            if workload.reader.read_type == "memory" and workload.reader.data_loader != "synthetic":
+                checks.check_can_be_cached(found.splits[splits[0]].index.root)
+                needs.host_memory += sum(found.splits[split].stored_bytes for split in splits)
+        if workload.workflow.checkpoint:
+            with world.watchdog.starting_up():
+                world.on_every_rank(lambda: needs.add_checkpoints(size))
+        return needs
+
+    def _try_loader(self, job: Job, reader: Reader, found: Data) -> None:
+        """A loader refuses a job when it is made, and reads only once it is asked for a batch."""
+        if not self._runs_here:  # this host's limits on threads say nothing of the job's
+            job = replace(job, cores=1, accelerators=1, read_threads=1, decode_threads=1)
+        if found.unwritten:
+            if reader.loader:  # a plug-in may open the files at once
+                return
+            # The index counts one sample a file, and lacks the layouts that tell whether the engine can read directly.
+            may_be_direct = loader_class(reader.data_loader).uses_engine and not job.storage.counts_requests
+            job = replace(job, drop_last=False, direct=job.direct and not may_be_direct)
+        loader_of(job, reader).close()
+
+    def _data_of(self, config: Config) -> Data:
+        workload, size, world = config.workload, self.size, self._world
+        recipe = from_config.recipe_of(config, size.ranks, size.memory)
+        if root := config.data or self._find(config, recipe):
+            splits: list[Split] = ["train"] if config.task == "generate" else splits_of(workload.workflow)
+            key: object = root, repr(workload.dataset), workload.reader.on_error, workload.reader.cache, *splits
+            if key not in self._datasets:
+                sizes = {split: SplitSize.of(index_split(workload, world, root, split)) for split in splits}
+                self._datasets[key] = Data(absolute(root), sizes)
+            return self._datasets[key]
+        assert recipe
+        if (key := (recipe, workload.dataset.data_folder)) not in self._datasets:
+            taken = {each.folder for each in self._datasets.values()}
+            self._datasets[key] = world.on_rank_0(lambda: unwritten_data(recipe, workload.dataset, size, taken))
+        return self._datasets[key]
+
+    def _find(self, config: Config, recipe: Recipe | None) -> str | None:
+        """The folder of the dataset, or None if it has yet to be generated."""
+        if recipe and config.workload.workflow.generate_data:
+            return data.find_generated(recipe, config.workload.dataset, self._world)
+        try:
+            return data.find(recipe, config.workload.dataset, self._world)
+        except DataError as error:
+            if recipe is None or isinstance(error, StorageError):
+                raise
+            return None
+
+
+def _job_size(plan: PlannedJob, world: World) -> JobSize:
+    ranks, hosts_here = plan.ranks or world.size, round(world.total(world.host.rank == 0))
     if plan.hosts and plan.hosts > ranks:
         raise ConfigError(
             f"plan.hosts={plan.hosts} is more than the job's {units.count(ranks, 'rank')}. Set plan.ranks."
         )
-    hosts, memory = (
-        plan.hosts or min(hosts, ranks),
-        sum(world.all_gather(lambda: memory * (world.host.rank == 0))) // hosts,
-    )
+    hosts, memory_here = plan.hosts or min(hosts_here, ranks), memory_of_all_hosts(world) // hosts_here
+    memory = round((plan.host_memory_GB or 0) * 2**30) or memory_here
     cores = world.host.total(core_budget(world.host)) * hosts / ranks
     cores = max(cores, 1) if plan.hosts else cores  # other hosts have a core for each rank, whatever this one has
-    return world.on_rank_0(lambda: JobSize(ranks, hosts, round((plan.host_memory_GB or 0) * 2**30) or memory, cores))
+    return world.on_rank_0(lambda: JobSize(ranks, hosts, memory, cores, 1e6 * (plan.storage_MB_per_second or math.inf)))
 
 
-def _rows_of(swept: dict[str, str], config: Config, planner: Planner) -> Iterator[Row]:
-    size = planner.size
-    runs: list[tuple[dict[str, str], Config, int]] = [({}, config, 0 if config.task == "generate" else config.repeats)]
-    if config.task == "diagnose":
-        diagnose.check(config)
-        part, room = planner.data_of(config).parts["train"], int(CACHE_SHARE * size.host_memory)
-        trials = diagnose.passes_of(config, part.index.root, part.stored_bytes, part.samples, room, size.host_ranks)
-        runs = [(each.settings, each.config, config.repeats * (1 + each.warm_up)) for each in trials if each.config]
-    elif config.task == "scale":
-        scale.check(config)
-        base, counts = scale.on_one_dataset(config, size.ranks, size.memory), [config.accelerators_per_rank]
-        most = planner.data_of(base).parts["train"].samples // (base.workload.reader.batch_size * size.ranks)
-        while counts[-1] < (count := scale.next_count(counts[-1], None, config.max_accelerators_per_rank)) <= most:
-            counts.append(count)
-        runs = [
-            ({"accelerators": str(count * size.ranks)}, replace(base, accelerators_per_rank=count), config.repeats)
-            for count in counts
-        ]
-    for settings, each, count in runs:
-        yield Row(comparison.label(swept | settings) if swept or settings else "", each, planner.needs_of(each), count)
+def _check_resumable(folder: Path, task: str, planned: Sequence[tuple[Trial, Needs]], size: JobSize) -> None:
+    finished = resume.finished_points(folder, "sweep" if task == "run" else task)
+    for trial, needs in planned:
+        if runs := resume.take_runs(finished, trial.settings):
+            trial.check_same(folder / runs[0].folder, size.ranks, size.hosts)
+            if needs.data and not needs.data.unwritten:
+                resume.check_same_dataset(folder / runs[0].folder, next(iter(needs.data.splits.values())).index)
+    if task != "scale":  # which also takes over the counts of its bisection
+        resume.check_none_left(folder, finished)
 
 
-def _tell(config: Config, rows: Sequence[Row], refusals: Sequence[str], size: JobSize, world: World) -> int:
-    datasets = list(dict.fromkeys(row.needs.data for row in rows if row.needs.data))
-    memory = units.size(size.host_memory) + ("" if config.plan.host_memory_GB else ", as here")
-    lines = [
-        ("Dry run", "Nothing is written. Figures with ~ are estimates."),
-        ("Job", f"{units.count(size.ranks, 'rank')} on {units.count(size.hosts, 'host')}; a host's memory is {memory}"),
-        *(("Dataset", _describe(each, size)) for each in datasets),
-        *(("Refused", refusal) for refusal in refusals),
-        *(("Note", note) for note in dict.fromkeys(_notes(rows))),
-        ("Note", _SEARCH * (config.task == "scale")),
-    ]
-    world.say("\n".join(text for each in lines for text, _ in terminal.rows(*each, world.console.width)))
-    limits, faults = _limits(rows, datasets, size)
-    for table in (_of_rows([row for row in rows if row.runs]), _of_limits(limits)):
-        world.say("".join(f"\n{line}" for line in tables.as_lines(table)))
-    faults += [
-        f"{each.name}: about {each.in_words(each.needed)} needed, and {each.in_words(each.available)} available"
-        for each in limits
-        if each.needed > each.available
-    ]
-    if faults:
-        world.fail_gate(f"It does not fit: {'; '.join(faults)}.")
-        return _DOES_NOT_FIT
-    world.say(f"\nIt fits{' all limits that are known' * any(each.available == math.inf for each in limits)}.", "bold")
-    return 0
-
-
-def _describe(data: Data, size: JobSize) -> str:
-    parts = [
-        f"{part.index.file_count:,} {part.index.reader.name} files with {part.samples:,} samples, "
-        f"{'~' * part.is_estimate}{units.size(part.stored_bytes)}, for {_USES[split]}"
-        for split, part in data.parts.items()
-    ]
-    stored = sum(part.stored_bytes for part in data.parts.values())
-    state = f"is in {data.folder}"
-    if data.unwritten:
-        state = f"takes ~{_time(data.seconds)} to generate in {data.folder}{' on each host' * data.node_local}"
-    return f"{'; '.join(parts)}. It is ~{units.number(stored / size.memory)} x the hosts' memory, and {state}"
-
-
-def _notes(rows: Sequence[Row]) -> Iterator[str]:
-    for _, config, needs, runs in rows:
-        yield from config.warnings
-        yield from (guess for part in (needs.data.parts.values() if needs.data else ()) for guess in part.index.guesses)
-        if (needs.data and unshrunk_length(config)) or (needs.checkpoints and needs.checkpoints.shrunk_by > 1):
-            yield "The samples or checkpoints are shrunken. For the workload's own, plan with size=full."
-        if runs and not config.plan.storage_MB_per_second:
-            yield "Times leave out all waiting for the storage. Give its speed as plan.storage_MB_per_second=RATE."
-        if needs.steps and config.compute != "emulated":
-            yield f"Times leave out the steps of compute={config.compute}, which only a run can measure."
-        if needs.epochs and config.workload.train.duration:
-            yield "train.duration may end a run sooner, so its steps, bytes and checkpoints are upper bounds."
-        if config.resume:
-            yield "Runs that resume=true would take over are counted too."
-
-
-def _of_rows(rows: Sequence[Row]) -> list[tables.Column]:
-    needs, whole = [row.needs for row in rows], "{:,}".format
-    saves = [each.checkpoints for each in needs]
-    return [
-        *tables.column("point", (row.label or None for row in rows)),
-        *tables.column("runs", (row.runs for row in rows), whole),
-        *tables.column("epochs", (each.epochs or None for each in needs), whole),
-        *tables.column("steps", (each.steps.get("train") for each in needs), whole),
-        *tables.column("evaluation steps", (each.steps.get("eval") for each in needs), whole),
-        *tables.column("read", (each.read_bytes or None for each in needs), lambda size: f"~{units.size(size)}"),
-        *tables.column("rate needed", (each.read_rate for each in needs), lambda rate: f"~{wording.per_second(rate)}"),
-        *tables.column("checkpoints written", (each and each.writes for each in saves), whole),
-        *tables.column("recovered", (each and each.reads for each in saves), whole),
-        *tables.column("files each", (each and each.files for each in saves), whole),
-        *tables.column("size each", (each and each.bytes for each in saves), units.size),
-        *tables.column("least time", (each.seconds or None for each in needs), lambda time: f"~{_time(time)}"),
-    ]
-
-
-def _of_limits(limits: Sequence[Limit]) -> list[tables.Column]:
-    def verdict(limit: Limit) -> str | None:
-        return None if limit.available == math.inf else "yes" if limit.needed <= limit.available else "NO"
-
-    return [
-        *tables.column("in all", (each.name for each in limits)),
-        *tables.column("needed", limits, lambda each: f"~{each.in_words(each.needed)}"),
-        *tables.column("available", limits, lambda each: each.in_words(each.available)),
-        *tables.column("fits", map(verdict, limits)),
-    ]
-
-
-def _limits(rows: Sequence[Row], datasets: Sequence[Data], size: JobSize) -> tuple[list[Limit], list[str]]:
-    """With the faults that no figure shows."""
-    lasting, passing = [data.unwritten for data in datasets if data.unwritten], []
-    faults = {
-        f"{needs.data.folder} holds no dataset yet, and this command generates none: run it with task=generate first"
-        for _, config, needs, _ in rows
-        if needs.data and needs.data.unwritten and not config.workload.workflow.generate_data
-    }
-    for _, config, needs, runs in rows:
-        if needs.checkpoints and needs.checkpoints.writes:
-            if config.workload.checkpoint.keep_files:
-                lasting += [needs.checkpoints.room] * runs
-            else:
-                passing.append(needs.checkpoints.room)
-    mounts = {room.folder: "" for room in (*lasting, *passing)}
-    for folder in mounts:
-        mounts[folder] = storage_for(folder).describe(folder)["mount_point"]
-    written = {Path(folder) for folder in mounts if storage_for(folder).is_mounted}
-    written |= {asked_folder(row.config) for row in rows[:1] if row.runs}
-    faults |= {f"{path} cannot be written, since {obstacle}" for path in written if (obstacle := _obstacle(path))}
-    limits = []
-    for mount, folder in {mount: folder for folder, mount in mounts.items()}.items():
-        kept, removed = ([room for room in rooms if mounts[room.folder] == mount] for rooms in (lasting, passing))
-        limits += _room_on(mount, folder, kept, removed)
-    if memory := max(row.needs.host_memory for row in rows):
-        limits.append(Limit("memory of a host, at least", memory, size.host_memory, "bytes"))
-    seconds = sum(data.seconds for data in datasets) + sum(row.runs * row.needs.seconds for row in rows)
-    limits.append(Limit("time, at least", seconds, 60 * (rows[0].config.plan.minutes or math.inf), "seconds"))
-    return limits, sorted(faults)
-
-
-def _room_on(mount: str, folder: str, kept: Sequence[Room], removed: Sequence[Room]) -> list[Limit]:
-    """Each of `removed` is gone before the next is written."""
-    try:
-        free = storage_for(folder).free_space(folder)
-    except OSError as error:
-        raise ConfigError(f"{folder} cannot be written: {error.strerror}. Choose another folder.") from error
-    rooms = [*kept, *sorted(removed, key=lambda room: room.bytes)[-1:]]
-    inodes = sum(room.inodes for room in kept) + max((room.inodes for room in removed), default=0)
-    space = sum(room.bytes + room.inodes * free.block_bytes // 2 for room in rooms)  # a last block is half used
-    return [
-        Limit(f"space on {mount}", space, free.bytes, "bytes"),
-        Limit(f"{'inodes' if storage_for(folder).is_mounted else 'objects'} on {mount}", inodes, free.files, "count"),
-    ]
-
-
-def _obstacle(folder: Path) -> str | None:
-    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
-    if not nearest.is_dir():
-        return f"{nearest} is no folder"
-    return None if os.access(nearest, os.W_OK | os.X_OK) else f"{nearest} is closed to this user"
-
-
-def _time(seconds: float) -> str:
-    return units.rough_duration(seconds) if seconds >= 100 else units.duration(seconds)
+def _notes(config: Config, needs: Needs, runs: int) -> Iterator[str]:
+    yield from config.warnings
+    yield from (guess for each in (needs.data.splits.values() if needs.data else ()) for guess in each.index.guesses)
+    if (needs.data and unshrunk_length(config)) or (needs.checkpoints and needs.checkpoints.shrunk_by > 1):
+        yield "The samples or checkpoints are shrunken. For the workload's own, plan with size=full."
+    if runs and not config.plan.storage_MB_per_second:
+        yield "Times leave out all waiting for the storage. Give its speed as plan.storage_MB_per_second=RATE."
+    if needs.steps and config.compute != "emulated":
+        yield f"Times leave out the steps of compute={config.compute}, which only a run can measure."
+    if needs.epochs and config.workload.train.duration:
+        yield "train.duration may end a run sooner, so its steps, bytes and checkpoints are upper bounds."
+    if config.resume:
+        yield "Runs that resume=true would take over are counted too."

@@ -16,9 +16,9 @@ import msgspec
 
 from ..benchmark.output import check_claim
 from ..mpi.abort import Failure
-from ..results import tables
 from ..results.folder import RESULTS, RESULTS_CSV, as_json, read_results, unwritable, write_json, write_text
 from ..results.study_results import Point, StudyResults, StudyRun
+from ..results.study_tables import as_csv
 from ..results.summary import Conclusion
 
 _JOURNAL = ".results.journal"
@@ -75,7 +75,7 @@ class StudyFiles:
         started, points = time.monotonic(), self._points()
         write_json(self._folder / RESULTS, msgspec.structs.replace(self._results, points=points))
         self._saved, self._behind = True, False
-        write_text(self._folder / RESULTS_CSV, tables.as_csv(points))
+        write_text(self._folder / RESULTS_CSV, as_csv(points))
         (self._folder / _JOURNAL).unlink(missing_ok=True)
         if sum(1 + len(point.runs) for point in points) > _SMALL_ROWS:
             self._rewrite_at = started + (time.monotonic() - started) / _SAVING_SHARE

@@ -4,9 +4,8 @@ import math
 import statistics
 from dataclasses import replace
 
-from ..benchmark import data
 from ..benchmark.context import threshold_percent
-from ..benchmark.data import file_count
+from ..benchmark.from_config import file_count, locate
 from ..config.fitting import QUICK_STEPS
 from ..config.schema import Config
 from ..core import units
@@ -16,7 +15,8 @@ from ..mpi.world import World
 from ..results.comparison import dataset_notes, demand_of, how_to_read_storage, in_brief
 from ..results.study_results import Point, Scaling
 from ..results.summary import Summary
-from .study import Study
+from .baseline import Baseline
+from .study import Study, running
 from .trial import Trial, with_settings
 
 _KEY = "accelerators"
@@ -24,26 +24,20 @@ _LEAST_SECONDS = 5.0  # for an epoch, since a queue can hold many of the small b
 _MET, _MISSED, _TOO_SHORT, _SKIPPED, _REFUSED = "met", "missed", "too short", "skipped much", "refused"
 
 
-def scale(config: Config, world: World) -> int:
+def scale(config: Config, world: World, baseline: Baseline | None) -> int:
     check(config)
-    threshold = threshold_percent(config)
-    with Study("scale", config, world).running() as study:
+    threshold = threshold_percent(config.workload.metric)
+    with running("scale", config, world, baseline) as study:
         base = on_one_dataset(config, world.size, memory_of_all_hosts(world))
         if base.workload.dataset != config.workload.dataset and not config.workload.workflow.generate_data:
             _check_generated(base, world)
-
-        def trial_of(per_rank: int) -> Trial:
-            return Trial(
-                {_KEY: str(per_rank * world.size)}, replace(base, accelerators_per_rank=per_rank), outcome=None
-            )
-
-        earlier = [max(int(settings[_KEY]) // world.size, 1) for settings in study.earlier_settings]
-        trials = {per_rank: trial_of(per_rank) for per_rank in earlier}
+        earlier = [max(int(point.settings[_KEY]) // world.size, 1) for point in study.earlier]
+        trials = {count: trial_of(replace(base, accelerators_per_rank=count), world.size) for count in earlier}
         study.add(list(trials.values()))
         met, unmet, per_rank = 0, None, config.accelerators_per_rank
         while per_rank > met:
             if per_rank not in trials:
-                trials[per_rank] = trial_of(per_rank)
+                trials[per_rank] = trial_of(replace(base, accelerators_per_rank=per_rank), world.size)
                 study.add([trials[per_rank]])
             trial = trials[per_rank]
             study.measure([trial])
@@ -54,8 +48,14 @@ def scale(config: Config, world: World) -> int:
             per_rank = next_count(met, unmet, config.max_accelerators_per_rank)
         study.trials = [trials[count] for count in sorted(trials)]
         points = {count: trial.point(config.repeats) for count, trial in trials.items()}
-        conclusion = _conclude(study, points.get(met), points.get(unmet or 0), config)
+        conclusion = _conclude(
+            study, points.get(met), points.get(unmet or 0), threshold, config.max_accelerators_per_rank
+        )
         return study.finish(conclusion, _missed(points[config.accelerators_per_rank]))
+
+
+def trial_of(config: Config, ranks: int) -> Trial:
+    return Trial({_KEY: str(config.accelerators_per_rank * ranks)}, config, outcome=None)
 
 
 def _missed(first: Point) -> str | None:
@@ -113,7 +113,7 @@ def on_one_dataset(config: Config, ranks: int, memory: int) -> Config:
 
 def _check_generated(config: Config, world: World) -> None:
     try:
-        data.locate(config, world)
+        locate(config, world)
     except DataError as error:
         files = config.workload.dataset.num_files_train
         raise DataError(f"task=scale needs workload.dataset.num_files_train={files}. {error}") from error
@@ -129,9 +129,8 @@ def _outcome(summaries: list[Summary], threshold: float) -> str:
     return _MET if statistics.median(summary.result.au_percent or 0 for summary in summaries) >= threshold else _MISSED
 
 
-def _conclude(study: Study, met: Point | None, unmet: Point | None, config: Config) -> Scaling:
-    """`met` is the largest count that met the threshold, and `unmet` the next one that was tried."""
-    threshold = threshold_percent(config)
+def _conclude(study: Study, met: Point | None, unmet: Point | None, threshold: float, most: int) -> Scaling:
+    """`met` is the largest count that met the threshold, `unmet` the next one tried, and `most` a rank's limit."""
     count = int(met.settings[_KEY]) if met else 0
     exact = unmet is not None and unmet.outcome == _MISSED
     goal = f"at {threshold:g}% utilisation or more"
@@ -153,8 +152,8 @@ def _conclude(study: Study, met: Point | None, unmet: Point | None, config: Conf
     else:
         headline = "No verdict: the epochs are too short, even with one accelerator a rank."
     if unmet is None:
-        evidence.append(f"The search ended at max_accelerators_per_rank={config.max_accelerators_per_rank}.")
-        override = f"max_accelerators_per_rank={4 * config.max_accelerators_per_rank}"
+        evidence.append(f"The search ended at max_accelerators_per_rank={most}.")
+        override = f"max_accelerators_per_rank={4 * most}"
     elif unmet.outcome == _REFUSED:
         evidence.append(f"{unmet.settings[_KEY]} accelerators were refused. {unmet.reason}")
         override = None

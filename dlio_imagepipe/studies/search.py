@@ -21,16 +21,26 @@ from ..mpi import startup
 from ..mpi.world import World
 from ..results.folder import write_json
 from ..results.study_results import StudyRun, main_figure
-from .study import Study
+from .baseline import Baseline
+from .study import running
 from .sweep import conclude, missed
 from .trial import Trial
 
-_POINT = "point.json"  # what a submitted job reports back
+_POINT = "point.json"
 
 
-def search(sweep: PluginSweep, config: Config, world: World) -> int:
+class _JobReport(msgspec.Struct):
+    """What a submitted job reports back, in point.json."""
+
+    settings: dict[str, str]
+    refusal: str | None
+    runs: list[StudyRun]
+    missed: bool
+
+
+def search(sweep: PluginSweep, config: Config, world: World, baseline: Baseline | None) -> int:
     """Rank 0 runs the sweeper, and hands each point to the other ranks."""
-    with Study("sweep", config, world).running() as study:
+    with running("sweep", config, world, baseline) as study:
 
         def measure(point: Point) -> Trial:
             """A sweeper often picks a point again, which then keeps its runs."""
@@ -56,20 +66,19 @@ def search(sweep: PluginSweep, config: Config, world: World) -> int:
         return conclude(study, [trial.label for trial in study.trials if missed(trial)])
 
 
-def submit(sweep: PluginSweep, config: Config, world: World) -> int:
+def submit(sweep: PluginSweep, config: Config, world: World, baseline: Baseline | None) -> int:
     """Waits for the jobs, and compares them."""
     if world.size > 1:
         raise ConfigError("A launcher starts the ranks of each job itself. Run this command without mpirun.")
-    with Study("sweep", config, world).running() as study:
+    with running("sweep", config, world, baseline) as study:
         world.say(f"Submitting a job for each point. Their results and logs go to {study.folder}.")
         failure, labels = _run(sweep, partial(_job, sweep), study.folder), []
         for file in sorted(study.folder.glob(f"job*/{_POINT}"), key=lambda path: int(path.parent.name[len("job") :])):
-            found = json.loads(file.read_bytes())
-            runs = msgspec.convert(found["runs"], list[StudyRun])
-            for run in runs:
+            job = msgspec.convert(json.loads(file.read_bytes()), _JobReport)
+            for run in job.runs:
                 run.folder = f"{file.parent.name}/{run.folder}"
-            study.trials.append(Trial(found["settings"], None, found["refusal"], runs=runs))
-            labels += [study.trials[-1].label] if found["missed"] else []
+            study.trials.append(Trial(job.settings, None, job.refusal, runs=job.runs))
+            labels += [study.trials[-1].label] if job.missed else []
         _raise(failure)
         return conclude(study, labels)
 
@@ -89,13 +98,13 @@ def _job(sweep: PluginSweep, node: DictConfig) -> float:
             holding_claims(world),
             watchdog.running(config.workload.reader.timeout),
             watchdog.untimed("setting up, or working on the results in", folder),
-            Study("sweep", config, world).running() as study,
+            running("sweep", config, world) as study,
         ):
             study.add([trial])
             study.measure([trial])
             if trial.runs:
                 conclude(study, [])
-    report = {"settings": trial.settings, "refusal": trial.refusal, "runs": trial.runs, "missed": missed(trial)}
+    report = _JobReport(trial.settings, trial.refusal, trial.runs, missed(trial))
     world.on_rank_0(lambda: write_json(folder / _POINT, report))
     return _objective(trial, sweep)
 

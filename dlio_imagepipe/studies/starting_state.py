@@ -4,8 +4,8 @@ import ctypes
 import gc
 
 from ..benchmark.eviction import Evictor, warm
-from ..config.schema import Config
-from ..dataset.index.table import Index
+from ..config.schema import Reader
+from ..dataset.index import Index
 from ..mpi.machine import memory_bytes
 from ..mpi.world import World
 from ..storage import storage_for
@@ -18,9 +18,8 @@ def cache_room(world: World) -> int:
     return int(CACHE_SHARE * min(world.all_gather(memory_bytes)))
 
 
-def set_cache(config: Config, index: Index, world: World) -> None:
+def set_cache(reader: Reader, index: Index, world: World) -> None:
     """`keep` starts warm if the dataset fits in memory. Any other run starts cold; `evict` does that itself."""
-    reader = config.workload.reader
     if reader.cache == "evict" or reader.data_loader == "synthetic" or storage_for(index.root).counts_requests:
         return
     fits = index.stored_bytes <= cache_room(world)

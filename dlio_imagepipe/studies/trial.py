@@ -2,13 +2,15 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from msgspec import UNSET, UnsetType
 
-from ..config.schema import Config
+from ..config import Config, to_yaml
 from ..results import comparison
 from ..results.study_results import Point, StudyRun
+from . import resume
 
 _LONGEST_NAME = 80
 
@@ -32,6 +34,11 @@ class Trial:
         point = Point.of(self.settings, self.runs, status, self.refusal)
         point.outcome = self.outcome
         return point
+
+    def check_same(self, folder: Path, ranks: int, hosts: int) -> None:
+        """Refuses to take over the finished run in `folder` if it measured something else."""
+        assert self.config
+        resume.check_same(folder, to_yaml(self.config), self.config.workload, ranks, hosts)
 
     def progress(self, repeats: int) -> str:
         """A line for the terminal about its refusal or its last run."""

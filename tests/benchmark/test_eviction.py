@@ -8,7 +8,6 @@ import pytest
 from dlio_imagepipe.benchmark import eviction
 from dlio_imagepipe.benchmark.run import run
 from dlio_imagepipe.config import parse_command
-from dlio_imagepipe.dataset.index import steps
 from dlio_imagepipe.mpi.world import World
 from dlio_imagepipe.storage import page_cache, posix, storage_for
 from dlio_imagepipe.storage.witnesses import witness_of
@@ -27,7 +26,8 @@ def evicting(photos, tmp_path, monkeypatch):
         pytest.skip("the kernel's count of reads is exact only on a block device")
     monkeypatch.setattr(eviction, "_SAMPLED_FILES", SAMPLED)
     monkeypatch.setattr(eviction, "_read", {})
-    monkeypatch.setattr(steps, "_FILES_CHECKED_FOR_LOSSES", 0)  # these would be a large share of so few files
+    # The files that are opened for these warnings would be a large share of so few.
+    monkeypatch.setattr("dlio_imagepipe.readers.image.ImageReader.content_warnings", lambda self, paths: ())
     dropped, evict = [], page_cache.evict
     monkeypatch.setattr(page_cache, "evict", lambda path: dropped.append(path) or evict(path))
 

@@ -26,7 +26,7 @@ def test_evaluation_keeps_the_labels_of_training(tmp_path):
         (tmp_path / folder).mkdir(parents=True)
         (tmp_path / folder / "a.jpg").touch()
     config = parse_command(["workload=resnet50", f"data={tmp_path}"]).points[0].config
-    index = index_split(config, World(), str(tmp_path), "eval")
+    index = index_split(config.workload, World(), str(tmp_path), "eval")
     assert (index.classes, index.folder_label(0), index.guesses) == (("ant", "cat"), 1, ())
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dlio_imagepipe.benchmark.data import file_count
+from dlio_imagepipe.benchmark.from_config import file_count
 from dlio_imagepipe.config import parse_command
 from dlio_imagepipe.core.cgroup import cpu_quota
 from dlio_imagepipe.core.cores import CpuLimits, core_shares
@@ -41,15 +41,14 @@ def test_cores_are_never_oversubscribed(masks, quota):
     assert all(share <= len(mask) for share, mask in zip(shares, masks, strict=True))
 
 
-def test_the_tightest_quota_of_either_cgroup_version_counts(tmp_path):
-    for name, text in {
+def test_the_tightest_quota_of_either_cgroup_version_counts(tmp_path, write_texts):
+    texts = {
         "job/cpu.max": "250000 100000",
         "job/task/cpu.max": "max 100000",
         "cpu,cpuacct/cpu.cfs_quota_us": "50000",
         "cpu,cpuacct/cpu.cfs_period_us": "100000",
-    }.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
+    }
+    write_texts(texts)
     assert cpu_quota("0::/job/task\n", tmp_path) == (str(tmp_path / "job"), 2.5)
     assert cpu_quota("3:memory:/job\n1:cpu,cpuacct:/hidden/by/a/container\n", tmp_path)[1] == 0.5
     assert cpu_quota("0::/\n", tmp_path)[1] == math.inf

@@ -98,18 +98,16 @@ def test_a_real_neighbour_is_seen(bench, photos):
 
 
 @pytest.fixture
-def groups(tmp_path):
-    for name, text in {
+def groups(write_texts):
+    texts = {
         "job/memory.max": "4000000",
         "job/task/memory.max": "max",
         "job/cpu.stat": "usage_usec 9\nnr_throttled 3\nthrottled_usec 1500000",
         "memory/memory.limit_in_bytes": "9223372036854771712",
         "memory/old/memory.limit_in_bytes": "3000000",
         "cpu,cpuacct/old/cpu.stat": "nr_periods 9\nnr_throttled 3\nthrottled_time 2500000000",
-    }.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    return tmp_path
+    }
+    return write_texts(texts)
 
 
 @pytest.mark.parametrize(

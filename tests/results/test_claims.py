@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from launch import run_command
 
-from dlio_imagepipe.benchmark.data import file_count
+from dlio_imagepipe.benchmark.from_config import file_count
 from dlio_imagepipe.benchmark.run import run
 from dlio_imagepipe.benchmark.steps import StepLoop
 from dlio_imagepipe.config import parse_command, to_yaml

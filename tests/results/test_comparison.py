@@ -10,7 +10,7 @@ from scipy import stats
 
 from dlio_imagepipe.results.comparison import conclude, within_noise
 from dlio_imagepipe.results.study_results import Point, StudyRun
-from dlio_imagepipe.results.tables import as_csv
+from dlio_imagepipe.results.study_tables import as_csv
 
 
 def point(name, *rates, **traits):

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 from simulated_run import summary_of
 
-from dlio_imagepipe.results import tables
+from dlio_imagepipe.results import study_tables
 from dlio_imagepipe.results.comparison import conclude, dataset_notes
 from dlio_imagepipe.results.overview import checkpoint_figures
 from dlio_imagepipe.results.study_results import Point, StudyRun
@@ -33,8 +33,8 @@ def test_a_study_counts_the_retries_of_all_timed_work():
     summary.per_eval = [replace(summary.per_epoch[0])]
     points = [point_of(summary, repeats=2), on_a_disk]
     assert "The figures include 42 retried requests, 30 of them throttled." in dataset_notes(points)
-    assert {each.heading: each.cells for each in tables.of_points(points)}["retried"] == ["42", "-"]
-    rows = csv.DictReader(io.StringIO(tables.as_csv(points)))
+    assert {each.heading: each.cells for each in study_tables.of_points(points)}["retried"] == ["42", "-"]
+    rows = csv.DictReader(io.StringIO(study_tables.as_csv(points)))
     assert [(row["retries"], row["throttled"]) for row in rows] == [("42", "30"), ("", "")]
 
 

@@ -6,13 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from dlio_imagepipe.benchmark.splits import indexes_of
+from dlio_imagepipe.benchmark.from_config import indexes_of
 from dlio_imagepipe.config import parse_command
 from dlio_imagepipe.mpi.abort import Failure
 from dlio_imagepipe.mpi.world import World
 from dlio_imagepipe.results.study_results import StudyResults, StudyRun
 from dlio_imagepipe.studies import files, resume
-from dlio_imagepipe.studies.study import Study
+from dlio_imagepipe.studies.study import running
 from dlio_imagepipe.studies.trial import Trial
 
 POINTS = 300
@@ -65,6 +65,6 @@ def test_a_study_warns_once_of_each_guess(job, photos, monkeypatch, capsys):
     config = parse_command(job.arguments(data=photos)).points[0].config
     guessing = [replace(index, guesses=("Give key=.",)) for index in indexes_of(config, World())]
     monkeypatch.setattr("dlio_imagepipe.studies.study.indexes_of", lambda *_: guessing)
-    with Study("sweep", config, World()).running() as study:
+    with running("sweep", config, World()) as study:
         study.add([Trial({"key": str(place)}, config) for place in range(3)])
     assert capsys.readouterr().out.count("Warning: Give key=.") == 1

@@ -4,11 +4,12 @@ import json
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 from launch import finish, wait_until
 
-from dlio_imagepipe.benchmark import output
+from dlio_imagepipe.benchmark.from_config import results_folder
 from dlio_imagepipe.config import parse_command
 from dlio_imagepipe.mpi.world import World
 
@@ -19,9 +20,9 @@ def test_claims_made_together_get_a_folder_each(job, task):
 
     def claim(_):
         start.wait()
-        return output.new_folder(config, World())
+        return stack.enter_context(results_folder(config, World()))
 
-    with output.holding_claims(World()), ThreadPoolExecutor(6) as pool:
+    with ExitStack() as stack, ThreadPoolExecutor(6) as pool:
         folders = set(pool.map(claim, range(6)))
     assert len(folders) == 6 and job.output in folders
     assert {path.name for path in job.output.rglob(".*")} == {".hydra"}  # and no lock

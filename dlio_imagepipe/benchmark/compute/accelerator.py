@@ -26,14 +26,14 @@ class Emulated:
 
     def __init__(self, step_time: Seconds, seed: Sequence[int]) -> None:
         self._step_time = step_time
-        self._random = np.random.default_rng(seed)
+        self._random = np.random.default_rng(seed) if step_time.mean and step_time.stdev else None
         self._seconds = (step_time.mean, 0.0)  # of computing, and of idling
         self.takes_time = bool(step_time.mean)
-        self.due = 0.0  # when the step ends. The step loop moves it forward to make up for a late wake-up
+        self.due = 0.0  # when the step ends. The step loop makes it earlier after a late wake-up
 
     def start(self, batches: Sequence[Batch]) -> None:
         now = time.monotonic()
-        if self.takes_time and self._step_time.stdev:
+        if self._random:
             drawn = draw(self._step_time, self._random, len(batches))
             self._seconds = (float(drawn.mean()), float(drawn.max() - drawn.mean()))
         self.due = now + sum(self._seconds)

@@ -37,13 +37,6 @@ class RealAccelerator:
     """One model on the rank's GPU, or on its cores where the feed is the host. Ranks exchange no gradients."""
 
     def __init__(self, framework: str, name: str, layout: str, gpu: int | None, training: bool) -> None:
-        if name not in _LEAST_SIDES:
-            raise ConfigError(
-                f"compute={framework} has no model {name!r}. Set workload.model.name to resnet50 or inception3."
-            )
-        package, remedy = _PACKAGES[framework]
-        if not importlib.util.find_spec(package):
-            raise ConfigError(f"compute={framework} needs {package}, which is not installed. Run {remedy}.")
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # spinning threads would take the loader's cores
         module = importlib.import_module(f"{__name__}_{framework}")
         self._model: Model = module.Trainer(name, layout, gpu, training)
@@ -58,6 +51,21 @@ class RealAccelerator:
     def finish(self) -> tuple[float, float]:
         self._model.wait()
         return time.perf_counter() - self._began, 0.0
+
+
+def check_model(framework: str, name: str, accelerators_per_rank: int) -> None:
+    if accelerators_per_rank > 1:
+        raise ConfigError(
+            f"compute={framework} runs one model a rank, but accelerators_per_rank is {accelerators_per_rank}. "
+            "Start a rank for each GPU instead."
+        )
+    if name not in _LEAST_SIDES:
+        raise ConfigError(
+            f"compute={framework} has no model {name!r}. Set workload.model.name to resnet50 or inception3."
+        )
+    package, remedy = _PACKAGES[framework]
+    if not importlib.util.find_spec(package):
+        raise ConfigError(f"compute={framework} needs {package}, which is not installed. Run {remedy}.")
 
 
 def check_input(framework: str, name: str, job: Job) -> None:

@@ -34,8 +34,8 @@ def over_time(summary: Summary) -> Iterator[Chart]:
 def time_spent(summary: Summary) -> Iterator[Chart]:
     running, total = summary.result.shows_running_time, summary.setup.ranks
     steps = wording.counted_steps(summary.setup) if running else wording.WHOLE_EPOCHS
-    mean = summary.result.time_parts(running=running)
-    parts = {rank.rank: rank.time_parts(running=running) for rank in summary.ranks}
+    mean = summary.result.breakdown(running=running)
+    parts = {rank.rank: rank.breakdown(running=running) for rank in summary.ranks}
     slowest = sorted(summary.ranks, key=lambda rank: -parts[rank.rank]["wait"])[:_MAX_RANKS]
     remark = f"The {len(slowest)} of {total:,} ranks that waited most. " if len(slowest) < total else ""
     rows = {"mean": mean} if total > 1 else {}

@@ -17,7 +17,7 @@ from ..study_results import (
     StudyResults,
     main_figure,
 )
-from ..tables import swept_keys
+from ..study_tables import swept_keys
 from ..wording import per_second
 from . import plots
 from .plots import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, Bar, Chart

@@ -1,0 +1,84 @@
+"""A dry run refuses what the run refuses, in the same words."""
+
+import re
+
+import pytest
+
+from dlio_imagepipe import DataError, run_benchmark
+from dlio_imagepipe.core.errors import ConfigError
+
+pytestmark = pytest.mark.slow
+
+SMALL = {"dataset__num_files_train": 8, "dataset__record_length_bytes": 5000, "dataset__record_length_bytes_stdev": 0}
+NOISE = {"dataset__content": "noise"}
+RECOVERY = {"workflow__train": False, "workflow__checkpoint": True, "model__model_size_bytes": 1000}
+RECOVERY |= {"checkpoint__num_checkpoints_write": 0, "checkpoint__num_checkpoints_read": 1}
+
+
+@pytest.fixture
+def refusal(job, monkeypatch):
+    monkeypatch.chdir(job.folder)
+
+    def of(*flags, **settings):
+        with pytest.raises((ConfigError, DataError)) as raised:
+            run_benchmark(job.arguments(*flags, **SMALL | settings))
+        return re.sub(r"\(N, N|\(\d+,|\(N,", "(", str(raised.value))  # only the files tell a photo's size
+
+    return of
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"format": "csv"}, "RandomResizedCrop needs samples of 2 to 3 axes"),
+        (NOISE | {"format": "tfrecord"}, "RandomResizedCrop needs samples of 2 to 3 axes"),
+        (NOISE | {"format": "npy", "reader__transforms": "[{name:RandomCrop,size:100}]"}, "smaller than the crop"),
+        ({"strict": True, "train__computation_time": 0}, "needs a step time"),
+        ({"compute": "torch", "accelerators_per_rank": 2}, "one model a rank"),
+        ({"compute": "torch", "model__name": "bert"}, "has no model"),
+        ({"task": "diagnose", "resume": True, "output": None}, "needs the folder"),
+        ({"fail_on_regression": True}, "needs an earlier result"),
+        (RECOVERY, "holds no checkpoints"),
+    ],
+)
+def test_what_is_refused_before_anything_is_generated(job, refusal, settings, message):
+    assert message in (dry := refusal(dry_run=True, **settings))
+    assert refusal(**settings) == dry
+    assert not (job.folder / "data").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"metric__exclude_start_steps": 4}, "leave no step"),
+        ({"loader": "tf_data", "reader__on_error": "skip"}, "cannot skip"),
+        ({"loader": "python", "reader__cache": "direct"}, "O_DIRECT"),
+        ({"accelerators_per_rank": 4, "reader__read_threads": 4096, "reader__computation_threads": 9}, "cannot start"),
+        ({"reader__batch_size": 9}, "fewer than one global batch"),
+    ],
+)
+def test_what_a_run_refuses_with_its_index_is_foretold_with_and_without_one(refusal, settings, message):
+    assert message in (before := refusal(dry_run=True, **settings))
+    assert refusal(**settings) == before == refusal(dry_run=True, **settings)
+
+
+def test_no_host_caches_a_bucket(refusal, s3):
+    settings = {"storage": "s3", "dataset__data_folder": f"{s3}/data", "reader__read_type": "memory"}
+    assert "no host caches" in (dry := refusal(dry_run=True, **settings))
+    assert refusal(**settings) == dry
+
+
+def test_a_study_that_cannot_be_resumed(job, refusal):
+    sweep = {"reader__read_threads": "1,2", "resume": True}
+    run_benchmark(job.arguments("-m", **SMALL | sweep))
+    run_benchmark(job.arguments("-m", dry_run=True, **SMALL | sweep))
+    for other, message in (({"train__seed": 1}, "unlike runs"), ({"reader__read_threads": "1,3"}, "does not run")):
+        assert message in (dry := refusal("-m", dry_run=True, **sweep | other))
+        assert refusal("-m", **sweep | other) == dry
+    assert "cannot resume" in refusal(dry_run=True, task="scale", resume=True)
+
+
+def test_a_sweep_goes_on_past_a_format_that_its_transforms_do_not_fit(job, monkeypatch):
+    monkeypatch.chdir(job.folder)
+    results = run_benchmark(job.arguments("-m", format="csv,jpeg", **SMALL))
+    assert [point.status for point in results.points] == ["refused", "complete"]
