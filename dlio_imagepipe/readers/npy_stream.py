@@ -2,11 +2,11 @@
 
 import io
 import math
-import threading
-import tokenize
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -20,7 +20,8 @@ from .layout import ArrayLayout
 
 MAGIC = b"\x93NUMPY"
 _MAX_HEADER_BYTES = 65_535
-_NUMPY_PARSER_LOCK = threading.Lock()
+# NumPy parses other type codes with `ast`, which fails at random in Python 3.11 under several threads.
+_SIMPLE_TYPE = re.compile(r"[<>|=]?[?A-Zb-z]\w*(\[\w+\])?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Header:
 
 
 def read_header(stream: IO[bytes]) -> Header:
+    """Takes the header's bytes from the stream, for the engine to parse."""
     start = stream.read(len(MAGIC) + 2)
     if len(start) < len(MAGIC) + 2 or not start.startswith(MAGIC):
         raise damaged("it has no NPY header")
@@ -64,26 +66,12 @@ def read_header(stream: IO[bytes]) -> Header:
     length = int.from_bytes(length_field, "little")
     if length > _MAX_HEADER_BYTES:
         raise BadFile(f"declares an NPY header of {length:,} bytes, past the limit of {_MAX_HEADER_BYTES:,}.")
-    rest = length_field + stream.read(length)
-    try:
-        shape, fortran_order, dtype = _engine.npy_header(start + rest)
-    except DataError:
-        shape, fortran_order, dtype = _parse_with_numpy(major, rest)
-    return Header(np.dtype(dtype), tuple(map(int, shape)), fortran_order, len(start) + len(rest))
-
-
-def _parse_with_numpy(major: int, header: bytes) -> Any:
-    """For what the engine refuses, such as an array of strings, so that the error can name the content.
-
-    NumPy is not asked first because it parses with `ast`, which fails at random in Python 3.11 under several threads.
-    """
-    # Version 3 differs from 2 only in how the names of structured fields are encoded.
-    parse = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
-    try:
-        with _NUMPY_PARSER_LOCK:
-            return parse(io.BytesIO(header), max_header_size=_MAX_HEADER_BYTES)
-    except (ValueError, TypeError, IndexError, SyntaxError, RecursionError, MemoryError, tokenize.TokenError):
-        raise damaged("its NPY header cannot be parsed") from None
+    whole = start + length_field + stream.read(length)
+    with suppress(DataError, TypeError, ValueError, OverflowError):
+        shape, fortran_order, descr = _engine.npy_header(whole)
+        if _SIMPLE_TYPE.fullmatch(descr):
+            return Header(np.dtype(descr), tuple(shape), fortran_order, len(whole))
+    raise damaged("its NPY header cannot be parsed")
 
 
 def read_elements(stream: IO[bytes], header: Header, shape: tuple[int, ...], step: int = 1 << 30) -> NDArray:

@@ -1,4 +1,7 @@
-"""The ZIP archive around an NPZ file's arrays."""
+"""The ZIP archive around an NPZ file's arrays.
+
+It is read with `zipfile` and not with the engine's parser, because the Python loaders must cost what `numpy.load` does.
+"""
 
 import copy
 import os
@@ -52,7 +55,9 @@ class Archive:
             return npy_stream.read_header(stream)
 
     def member(self, key: str) -> Member:
-        return Member(self.infos[key], self.header(key), self._data_offset(self.infos[key]))
+        header = self.header(key)
+        with self._zip.open(self.infos[key]):  # this leaves the file at the member's stored bytes
+            return Member(self.infos[key], header, self._file.tell())
 
     def check_sizes(self, member: Member) -> None:
         info, needed = member.info, member.header.size + member.header.data_bytes
@@ -83,11 +88,6 @@ class Archive:
         unchecked = copy.copy(info)
         del unchecked.CRC
         return self._zip.open(unchecked)
-
-    def _data_offset(self, info: zipfile.ZipInfo) -> int:
-        self._file.seek(info.header_offset)
-        *_, name_bytes, extra_bytes = _LOCAL_HEADER.unpack(self._file.read(_LOCAL_HEADER.size))
-        return info.header_offset + _LOCAL_HEADER.size + name_bytes + extra_bytes
 
 
 def write_archive(file: BinaryIO, members: Mapping[str, Iterable[bytes | memoryview]], level: int | None) -> None:

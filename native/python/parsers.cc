@@ -17,9 +17,7 @@
 namespace dlio::python {
 namespace {
 
-std::string type_code(DType dtype, bool swapped = false) {
-  return std::string{swapped ? '>' : '<', dtype.kind} + std::to_string(dtype.size);
-}
+std::string type_code(DType dtype) { return dtype.kind + std::to_string(dtype.size); }
 
 nb::bytes copied(Bytes bytes) { return nb::bytes(bytes.data, bytes.size); }
 
@@ -48,9 +46,15 @@ void decode_chunk(const std::vector<int64_t>& filters, int width, int64_t skippe
 }
 
 nb::tuple npy_header(nb::handle start) {
-  ArrayLayout array = parse_npy_header(HeldBytes(start).bytes());
-  if (array.transposed) std::reverse(array.shape.begin(), array.shape.end());
-  return nb::make_tuple(array.shape, array.transposed, type_code(array.dtype, array.swapped));
+  const HeldBytes held(start);
+  const NpyHeader header = parse_npy_header(held.bytes(), INT64_MAX);
+  return nb::make_tuple(header.shape, header.fortran_order, from_file_system(std::string(header.descr)));
+}
+
+uint32_t tfrecord_checksum(nb::handle data) {
+  const HeldBytes held(data);
+  nb::gil_scoped_release released;
+  return masked_crc(held.bytes());
 }
 
 nb::list example_features(nb::handle record) {
@@ -122,6 +126,7 @@ void bind_parsers(nb::module_& module) {
   module.def("parquet_row_groups", row_groups);
   module.def("short_decimals", short_decimals, nb::arg(), nb::arg().noconvert());
   module.def("npy_header", npy_header);
+  module.def("tfrecord_checksum", tfrecord_checksum);
   module.def("example_features", example_features);
   module.def("example_list_names", example_list_names);
   module.def("example_sample", example_sample, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());

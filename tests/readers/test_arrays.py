@@ -14,6 +14,7 @@ from reading import assert_same, follow_layout, opener, read_all, reader_for
 
 from dlio_imagepipe import ImagePipe
 from dlio_imagepipe.core.errors import DataError
+from dlio_imagepipe.readers.npy_stream import read_header
 
 
 @settings(max_examples=60)
@@ -195,3 +196,17 @@ def test_other_zip_compression_is_refused(tmp_path):
         archive.writestr("a.npy", header_only((1,)) + b"\0")
     with pytest.raises(DataError, match="other than by deflate"):
         read_all(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    ["?", ">i2", "c16", "g", "S5", ">U3", "M8[ns]", "m8[25s]", "V7", [("shape", "f4", (2,)), ("fortran_order", "?")]],
+    ids=str,
+)
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)], ids=str)
+def test_header_is_what_numpy_wrote(dtype, version):
+    array = np.zeros((2, 3), dtype, order="F")
+    np.lib.format.write_array(file := io.BytesIO(), array, version)
+    header = read_header(io.BytesIO(file.getvalue()))
+    assert (header.shape, header.fortran_order, header.size) == ((2, 3), True, file.tell() - array.nbytes)
+    assert header.dtype == (np.dtype("V") if array.dtype.names else array.dtype)

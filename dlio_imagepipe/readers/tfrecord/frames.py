@@ -1,4 +1,8 @@
-"""TFRecord's framing: a length, its CRC, the record, and the record's CRC. Also the index files that list frames."""
+"""TFRecord's framing: a length, its CRC, the record, and the record's CRC. Also the index files that list frames.
+
+Only this module finds where frames lie in a stream. The engine is given their borders, and checks each frame again,
+since it reads with no call into Python.
+"""
 
 import array
 import gzip
@@ -9,7 +13,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ... import _engine
+from ..._engine import tfrecord_checksum
 from ...core.errors import StorageError
 from ...core.limits import MAX_DEFLATE_RATIO, MAX_EXTENT_BYTES
 from ...storage import absolute, open_file, status_of, storage_for
@@ -26,16 +30,11 @@ _DEFLATED_HEAD_BYTES = 4096
 _FRAMING_BYTES = _HEADER.size + _FOOTER_BYTES
 
 
-def _masked_crc(data: bytes | memoryview) -> int:
-    crc = _engine.crc32c(data)
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
-
-
 def starts_with_frame(head: bytes) -> bool:
     if len(head) < _HEADER.size:
         return False
     length, crc = _HEADER.unpack_from(head)
-    return length <= MAX_EXTENT_BYTES and crc == _masked_crc(head[:8])
+    return length <= MAX_EXTENT_BYTES and crc == tfrecord_checksum(head[:8])
 
 
 def inflates_to_frame(head: bytes) -> bool:
@@ -49,8 +48,8 @@ def inflates_to_frame(head: bytes) -> bool:
 def framed(pieces: Pieces) -> bytearray:
     frame = bytearray().join([bytes(_HEADER.size), *pieces, bytes(_FOOTER_BYTES)])
     length = len(frame) - _FRAMING_BYTES
-    _HEADER.pack_into(frame, 0, length, _masked_crc(length.to_bytes(8, "little")))
-    crc = _masked_crc(memoryview(frame)[_HEADER.size : -_FOOTER_BYTES])
+    _HEADER.pack_into(frame, 0, length, tfrecord_checksum(length.to_bytes(8, "little")))
+    crc = tfrecord_checksum(memoryview(frame)[_HEADER.size : -_FOOTER_BYTES])
     struct.pack_into("<I", frame, len(frame) - _FOOTER_BYTES, crc)
     return frame
 
@@ -84,7 +83,7 @@ class Frames:
         body = memoryview(self._stream.read(length + _FOOTER_BYTES))
         if len(body) < length + _FOOTER_BYTES:
             raise self._cut_short()
-        if self._checksum and _masked_crc(body[:length]) != int.from_bytes(body[length:], "little"):
+        if self._checksum and tfrecord_checksum(body[:length]) != int.from_bytes(body[length:], "little"):
             raise damaged(f"the record at byte {self.offset:,} fails its checksum")
         self.offset += length + _FRAMING_BYTES
         return body[:length]
@@ -115,7 +114,7 @@ class Frames:
         if len(header) < _HEADER.size:
             raise self._cut_short()
         length, crc = _HEADER.unpack(header)
-        if self._checksum and crc != _masked_crc(header[:8]):
+        if self._checksum and crc != tfrecord_checksum(header[:8]):
             raise damaged(f"no TFRecord frame starts at byte {self.offset:,}: its length fails its checksum")
         check_extent("a record", length)
         if self.offset + length + _FRAMING_BYTES > self._most_bytes:

@@ -12,51 +12,66 @@ namespace {
 
 // NumPy's own header of a numeric array is far shorter.
 constexpr int64_t kMaxHeaderBytes = 4096;
+constexpr const char* kDamagedHeader = "its NPY header is damaged";
 
 std::string_view skip(std::string_view text, const char* characters) {
   return text.substr(std::min(text.find_first_not_of(characters), text.size()));
 }
 
-// What follows `'key':` in the header's dictionary.
-std::string_view value_of(std::string_view header, std::string_view key) {
-  const size_t at = header.find(key);
-  if (at == header.npos) fail("its NPY header has no ", key);
-  return skip(skip(header.substr(at + key.size()), "'\""), ": ");
+// What follows `'key':` in the header's dictionary, where `at` is the key's position.
+std::string_view value_at(std::string_view dictionary, size_t at) {
+  if (at == dictionary.npos) fail(kDamagedHeader);
+  return skip(dictionary.substr(std::min(dictionary.find(':', at), dictionary.size())), ": ");
 }
 
 int64_t take_number(std::string_view& text) {
   int64_t number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || number < 0) fail("its NPY header is damaged");
+  if (error != std::errc()) fail(kDamagedHeader);
   text.remove_prefix(end - text.data());
   return number;
 }
 
-void parse_descr(std::string_view text, ArrayLayout& layout) {
-  text = skip(text, "'\"");
-  layout.swapped = text.substr(0, 1) == ">";
-  text = skip(text, "<>|=");
-  const char kind = text.empty() ? '?' : text[0];
-  if (kind == 'O') fail("it holds pickled objects, which are never loaded, and no numeric samples");
-  if (std::string_view("buifc").find(kind) == text.npos) fail("it holds no numeric samples");
-  text.remove_prefix(1);
-  layout.dtype = numeric_dtype(kind, take_number(text));
-  if (text.find_first_of("'\"") != 0) fail("its NPY header is damaged");
+std::string_view parse_descr(std::string_view text) {
+  if (text.find_first_of("[(") == 0) return "V";
+  const size_t end = text.find_first_of("'\"", 1);
+  if (text.find_first_of("'\"") != 0 || end == text.npos) fail(kDamagedHeader);
+  return text.substr(1, end - 1);
 }
 
 Shape parse_shape(std::string_view text) {
   Shape shape;
   // Python 2 wrote an L after long integers.
-  for (text = skip(text, "( "); text.substr(0, 1) != ")"; text = skip(text, "L, ")) {
-    if (shape.size() == kMaxAxes) fail("its array has more than the limit of ", kMaxAxes, " axes");
-    shape.push_back(take_number(text));
-  }
+  for (text = skip(text, "( "); text.substr(0, 1) != ")"; text = skip(text, "L, ")) shape.push_back(take_number(text));
   return shape;
 }
 
-// `start` is the beginning of an NPY file of `size` bytes.
-ArrayLayout parse_header(Bytes start, int64_t size) {
-  ArrayLayout layout = parse_npy_header(start);
+DType numeric_type(std::string_view descr) {
+  descr = skip(descr, "<>|=");
+  const char kind = descr.empty() ? '?' : descr[0];
+  if (kind == 'O') fail("it holds pickled objects, which are never loaded, and no numeric samples");
+  if (std::string_view("buifc").find(kind) == descr.npos) fail("it holds no numeric samples");
+  descr.remove_prefix(1);
+  const int64_t size = take_number(descr);
+  if (size < 0 || !descr.empty()) fail(kDamagedHeader);
+  return numeric_dtype(kind, size);
+}
+
+// `start` is the beginning of an NPY file of `size` bytes. The layout has no chunk yet.
+ArrayLayout array_layout(Bytes start, int64_t size) {
+  NpyHeader header = parse_npy_header(start, kMaxHeaderBytes);
+  ArrayLayout layout;
+  layout.header_bytes = header.size;
+  layout.dtype = numeric_type(header.descr);
+  layout.swapped = header.descr[0] == '>';
+  layout.transposed = header.fortran_order;
+  layout.shape = std::move(header.shape);
+  if (layout.shape.size() > kMaxAxes) fail("its array has more than the limit of ", kMaxAxes, " axes");
+  if (layout.transposed) std::reverse(layout.shape.begin(), layout.shape.end());
+  for (int64_t side : layout.shape) {
+    if (side < 0) fail(kDamagedHeader);
+    layout.chunk_shape.push_back(std::max<int64_t>(side, 1));
+  }
   const int64_t bytes = checked_extent(byte_count(layout.shape, layout.dtype.size));
   if (bytes > size - layout.header_bytes) {
     fail("it is truncated: the shape ", describe(layout.shape), " needs ", bytes, " bytes");
@@ -65,7 +80,7 @@ ArrayLayout parse_header(Bytes start, int64_t size) {
 }
 
 ArrayLayout describe_stored(Source& file, int64_t offset, int64_t size) {
-  ArrayLayout layout = parse_header(file.read(offset, std::min(size, kMaxHeaderBytes)).bytes, size);
+  ArrayLayout layout = array_layout(file.read(offset, std::min(size, kMaxHeaderBytes)).bytes, size);
   layout.only_chunk = {offset, size};
   return layout;
 }
@@ -75,7 +90,7 @@ ArrayLayout describe_deflated(Source& file, const ZipMember& member) {
   uint8_t start[kMaxHeaderBytes];
   const Extent stored = file.read(member.offset, std::min(member.stored_size, 2 * kMaxHeaderBytes));
   const int64_t inflated = inflate_prefix(stored.bytes, Wrapper::kRaw, start, sizeof start);
-  ArrayLayout layout = parse_header({start, inflated}, member.size);
+  ArrayLayout layout = array_layout({start, inflated}, member.size);
   layout.only_chunk = {member.offset, member.stored_size};
   layout.filters = {Filter::kRawDeflate};
   return layout;
@@ -83,26 +98,21 @@ ArrayLayout describe_deflated(Source& file, const ZipMember& member) {
 
 }  // namespace
 
-ArrayLayout parse_npy_header(Bytes start) {
+NpyHeader parse_npy_header(Bytes start, int64_t most_bytes) {
   if (!starts_with(start, "\x93NUMPY")) fail("it is not an NPY array");
   const int version = start.slice(6, 1)[0];
   if (version < 1 || version > 3) fail("it has NPY version ", version, ", and only versions 1 to 3 are known");
   const bool first_version = version == 1;
   const int64_t at = first_version ? 10 : 12;
   const int64_t length = first_version ? little_endian<uint16_t>(start, 8) : little_endian<uint32_t>(start, 8);
-  if (at + length > kMaxHeaderBytes) fail("its NPY header is longer than the limit of ", kMaxHeaderBytes, " bytes");
-  const std::string_view header = as_text(start.slice(at, length));
-
-  ArrayLayout layout;
-  layout.header_bytes = at + length;
-  parse_descr(value_of(header, "descr"), layout);
-  const std::string_view order = value_of(header, "fortran_order");
-  layout.transposed = order.substr(0, 4) == "True";
-  if (!layout.transposed && order.substr(0, 5) != "False") fail("its NPY header is damaged");
-  layout.shape = parse_shape(value_of(header, "shape"));
-  if (layout.transposed) std::reverse(layout.shape.begin(), layout.shape.end());
-  for (int64_t side : layout.shape) layout.chunk_shape.push_back(std::max<int64_t>(side, 1));
-  return layout;
+  if (at + length > most_bytes) fail("its NPY header is longer than the limit of ", most_bytes, " bytes");
+  const std::string_view text = as_text(start.slice(at, length));
+  // NumPy writes `descr` first, and a structured type's fields may be named like the other keys.
+  const std::string_view order = value_at(text, text.rfind("fortran_order"));
+  const bool fortran_order = order.substr(0, 4) == "True";
+  if (!fortran_order && order.substr(0, 5) != "False") fail(kDamagedHeader);
+  return {parse_descr(value_at(text, text.find("descr"))), fortran_order,
+          parse_shape(value_at(text, text.rfind("shape"))), at + length};
 }
 
 ArrayLayout describe_npy(Source& file) { return describe_stored(file, 0, file.size()); }

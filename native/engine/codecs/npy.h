@@ -1,4 +1,4 @@
-// NPY files and NPZ members that were not opened for the index.
+// NPY files and NPZ members. Python's readers parse headers with `parse_npy_header` too.
 #pragma once
 
 #include <string>
@@ -8,10 +8,17 @@
 
 namespace dlio {
 
-// `start` is the beginning of an NPY file. The layout has no chunk yet.
-ArrayLayout parse_npy_header(Bytes start);
+struct NpyHeader {
+  std::string_view descr;  // NumPy's code of the type, such as "<f4"; "V" for a structured one
+  bool fortran_order;
+  Shape shape;
+  int64_t size;  // of the header itself
+};
 
-// Both describe the whole array as one sample.
+// `start` is the beginning of an NPY file. The type and the shape are not yet checked.
+NpyHeader parse_npy_header(Bytes start, int64_t most_bytes);
+
+// For files that were not opened for the index. Both describe the whole array as one sample.
 ArrayLayout describe_npy(Source& file);
 ArrayLayout describe_npz(Source& file, const std::string& key, bool checksum);
 

@@ -14,11 +14,6 @@ constexpr int kMostNamesListed = 40;
 
 enum Part { kFeatures = 1, kFeatureLists };
 
-uint32_t masked_crc(Bytes bytes) {
-  const uint32_t crc = crc32c(bytes);
-  return (crc >> 15 | crc << 17) + 0xA282EAD8;
-}
-
 uint64_t take_varint(Bytes& bytes) {
   uint64_t value = 0;
   for (int i = 0; i < 10 && i < bytes.size; ++i) {
@@ -146,6 +141,11 @@ Array described_array(Bytes example, const std::string& key, const Feature& elem
 }
 
 }  // namespace
+
+uint32_t masked_crc(Bytes bytes) {
+  const uint32_t crc = crc32c(bytes);
+  return (crc >> 15 | crc << 17) + 0xA282EAD8;
+}
 
 bool starts_with_frame(Bytes bytes) {
   return bytes.size >= kFrameHeadBytes && masked_crc(bytes.slice(0, 8)) == little_endian<uint32_t>(bytes, 8);

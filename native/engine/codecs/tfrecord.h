@@ -13,6 +13,8 @@ namespace dlio {
 
 constexpr int64_t kFrameHeadBytes = 12, kFrameTailBytes = 4;
 
+// The checksum that follows a frame's length, and its record.
+uint32_t masked_crc(Bytes bytes);
 // Whether the bytes start with a length and its checksum.
 bool starts_with_frame(Bytes bytes);
 // The record in a frame, which must hold exactly one.

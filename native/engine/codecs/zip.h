@@ -1,3 +1,4 @@
+// Finds one member of a ZIP archive, for NPZ files that the engine reads with no call into Python.
 #pragma once
 
 #include <string>
