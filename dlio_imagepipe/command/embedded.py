@@ -32,8 +32,10 @@ def run_benchmark(config: DictConfig | Sequence[str]) -> ShortSummary | StudyRes
     world = World(startup.connect(), embedded=True)
     with world.aborter.listening(), restoring_stores():
         try:
-            parse = parse_composed if isinstance(config, DictConfig) else parse_command
-            record = _perform(world.on_rank_0(lambda: parse(config)), world)  # type: ignore[arg-type]
+            command = world.on_rank_0(lambda: _parse(config))
+            with output.holding_claims(world) as folders:
+                perform(command, world)
+            record = world.on_rank_0(lambda: _record_in(folders[0])) if folders else None
             gate_failure = world.on_rank_0(lambda: world.gate_failure)
         except (ConfigError, DataError) as error:
             if not world.aborter.all_arrive():
@@ -48,10 +50,8 @@ def run_benchmark(config: DictConfig | Sequence[str]) -> ShortSummary | StudyRes
     return record
 
 
-def _perform(command: Command, world: World) -> ShortSummary | StudyResults | None:
-    with output.holding_claims(world) as folders:
-        perform(command, world)
-    return world.on_rank_0(lambda: _record_in(folders[0])) if folders else None
+def _parse(config: DictConfig | Sequence[str]) -> Command:
+    return parse_composed(config) if isinstance(config, DictConfig) else parse_command(config)
 
 
 def _record_in(folder: Path) -> ShortSummary | StudyResults | None:

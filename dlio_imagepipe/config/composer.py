@@ -36,6 +36,7 @@ from .user_files import TOP_LEVEL, UserFiles
 from .values import shown
 
 hydra_flags = get_args_parser
+_BASE_REFERENCES = ("${dlio_imagepipe.", "${workload.")
 
 
 class Composition:
@@ -55,8 +56,10 @@ class Composition:
     def preset(self) -> Values:
         """The checked values that no user's file states, for the preset's own accelerator."""
         unstated = {key: self.values[key] for key in (self.values.keys() & KINDS) - self.origins.keys()}
-        if not self.files:  # all references are ours, so the typed config resolves them without a copy
-            unstated |= {key: OmegaConf.select(self._node, key) for key in unstated if has_interpolation(unstated[key])}
+        if not self.files:  # then conf/base.yaml's references can be resolved in place, which saves a copy
+            ours = [key for key, value in unstated.items() if str(value).startswith(_BASE_REFERENCES)]
+            with clear_errors():
+                unstated |= {key: OmegaConf.select(self._node, key) for key in ours}
         above = {"accelerator": "${workload.accelerator}"} if "accelerator" in self.origins else {}
         return self.resolved(unstated, above)
 

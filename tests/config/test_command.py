@@ -8,7 +8,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dlio_imagepipe.config import parse_command, to_yaml
+from dlio_imagepipe.config import Config, parse_command, to_yaml
 from dlio_imagepipe.config.dlio import TRANSLATED, UNHONOURED
 from dlio_imagepipe.config.keys import TYPES
 from dlio_imagepipe.core.errors import ConfigError
@@ -240,6 +240,11 @@ def test_any_value_gives_runs_or_a_config_error(key, text, flags):
         assert str(error)
     else:
         assert all(point.refusal or yaml.safe_load(to_yaml(point.config)) for point in points)
+
+
+@given(st.text(st.characters(max_codepoint=255)) | st.text("a '\n:é€😀\udcff"))
+def test_any_text_is_saved_as_it_is(text):
+    assert yaml.safe_load(to_yaml(Config(tag=text)).encode())["tag"] == text
 
 
 def test_checkpoints_never_go_into_the_users_dataset(error_of):

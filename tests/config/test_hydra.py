@@ -189,6 +189,14 @@ def test_a_workloads_defaults_apply_in_order(parse, own, text, key, released):
     assert attrgetter(key)(parse(own(text)).workload) == released
 
 
+def test_a_search_path_holds_only_for_its_own_command(parse, error_of, own, tmp_path):
+    (tmp_path / "hydra").mkdir()
+    own("template: Our site's help", "hydra/help/site.yaml")
+    config = parse(f"workload=detector hydra.searchpath=[file://{tmp_path}] hydra/help=site")
+    assert "Our site's help" in config.hydra_files[".hydra/hydra.yaml"]
+    assert "no config hydra/help/site" in error_of("workload=detector hydra/help=site")
+
+
 def test_a_file_may_hold_the_sweep(own, tmp_path):
     sweep = "hydra: {mode: MULTIRUN, sweeper: {params: {loader: 'native,python'}}}"
     own(f"# @package _global_\n{sweep}", "experiment/both.yaml")
