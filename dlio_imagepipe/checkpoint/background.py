@@ -14,7 +14,7 @@ from .writers.base import Writer
 
 
 class BackgroundWrite:
-    """Its thread makes no MPI call."""
+    """Writes one checkpoint on a thread of its own, which makes no MPI call."""
 
     def __init__(self, writer: Writer, shards: Sequence[Shard]) -> None:
         self._writer = writer
@@ -35,7 +35,7 @@ class BackgroundWrite:
             raise self._failure
 
     def wait(self) -> float:
-        """Returns when it ended. This thread wakes only on progress, so the watchdog tells slow from hung."""
+        """Returns the time at which the write ended. It wakes only on progress, so the watchdog notices a hang."""
         while self._ended is None:
             self._writer.progressed.wait()
             self._writer.progressed.clear()
@@ -64,7 +64,7 @@ class Overlap:
             self._longest_waits[kind] = chosen[:, 2].max(initial=self._longest_waits[kind])
 
     def figures(self, world: World) -> list[StepTimes | None]:
-        """During writes and between them, over all ranks."""
+        """The times of the steps during writes and of those between them, over all ranks."""
         longest = np.max(world.all_gather(lambda: self._longest_waits), axis=0).tolist()
         return [
             StepTimes(round(steps / world.size), seconds / steps, wait / steps, peak) if steps else None

@@ -1,4 +1,4 @@
-"""Checkpoints of all ranks: the plan, a writer and the schedule under one clock."""
+"""Writes and recovers the checkpoints of all ranks, and times that."""
 
 import math
 import os
@@ -58,7 +58,7 @@ class _Started(NamedTuple):
 
 
 class Checkpointer:
-    """All ranks make the same calls. The constructor refuses on all; a later failure is one rank's `OSError`."""
+    """All ranks make the same calls. The constructor raises on all ranks; later, only the failing rank raises."""
 
     def __init__(
         self, settings: Checkpoint, model: Model, world: World, *, training: bool = True, epochs: int | None = None
@@ -209,7 +209,7 @@ class Checkpointer:
         self._overlap.sort(written)
 
     def _record(self, started: _Started, ended: float, waited: float) -> None:
-        """Once this rank's files are durable. Each time is the slowest rank's."""
+        """Record a write once this rank's files are durable. Each time is the slowest rank's."""
         folder, world = self._folder, self._world
         own = ended - started.writing, started.writing - started.snapshot, started.writing - started.due
         seconds, snapshot, before_writes = map(max, zip(*world.all_gather(lambda: own), strict=True))

@@ -72,7 +72,7 @@ class CheckpointFolder:
             raise DataError(f"{manifest} cannot be read ({error}). Write the checkpoints again.") from error
 
     def record_newest(self) -> None:
-        """Rewriting the manifest for each checkpoint would cost time by the square of their number."""
+        """Later labels go to the journal, since rewriting the manifest each time would take quadratic time."""
         if len(self.labels) == 1:
             self._write_manifest()
         else:
@@ -85,7 +85,7 @@ class CheckpointFolder:
             storage_for(journal).remove(journal)
 
     def remove(self, paths: Iterable[str]) -> None:
-        """With the subfolders that this leaves empty."""
+        """Remove these files, and the subfolders that this leaves empty."""
         storage, folders = storage_for(self.path), set()
         for path in paths:
             storage.remove(path)

@@ -25,7 +25,7 @@ class Schedule:
 
     @property
     def expected_writes(self) -> int:
-        """As far as that is known before the dataset is."""
+        """The number of checkpoints, or 1 where it depends on the dataset's size or on unknown epochs."""
         settings = self.settings
         if not self.training:
             return settings.num_checkpoints_write
@@ -34,7 +34,7 @@ class Schedule:
         return len(range(settings.checkpoint_after_epoch, self.epochs + 1, settings.epochs_between_checkpoints))
 
     def pause(self) -> None:
-        """Between two checkpoints of a run without training, for which it stands."""
+        """In a run without training, sleep for the time that training would take between two checkpoints."""
         end = time.monotonic() + (0 if self.training else self.settings.time_between_checkpoints)
         while (left := end - time.monotonic()) > 0:
             time.sleep(min(left, _SLEEP_SECONDS))

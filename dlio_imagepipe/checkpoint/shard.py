@@ -40,19 +40,19 @@ class Shard:
         return content
 
     def split(self, most: int) -> list["Shard"]:
-        """Into parts of whole blocks, as equal as they can be."""
+        """Up to `most` smaller shards of whole blocks, as equal as they can be."""
         if (count := min(most, self.blocks)) <= 1:
             return [self]
-        parts = []
+        split = []
         for number in range(count):
             first, stop = (each * self.blocks // count for each in (number, number + 1))
             start, end = first * BLOCK_BYTES, min(stop * BLOCK_BYTES, self.size)
             snapshot = self.snapshot and self.snapshot[start:end]
-            parts.append(Shard(f"{self.stem}.{number}", end - start, self.seed, self.first_block + first, (), snapshot))
-        return parts
+            split.append(Shard(f"{self.stem}.{number}", end - start, self.seed, self.first_block + first, (), snapshot))
+        return split
 
     def verify(self, checksums: Iterable[int]) -> None:
-        """Judge the CRC-32C of each block that was read."""
+        """Compare the CRC-32C of each block that was read with that of its content."""
         buffer = new_buffer(BLOCK_BYTES)
         for block, found in zip(range(self.blocks), checksums, strict=True):
             if found != crc32c(self.fill(buffer, block)):
@@ -78,7 +78,7 @@ def new_buffer(size: int) -> memoryview:
 
 
 def block_checksums(pieces: Iterable[memoryview]) -> Iterator[int]:
-    """Of the content that these pieces make up."""
+    """The CRC-32C of each block of the joined pieces."""
     block, used = new_buffer(BLOCK_BYTES), 0
     for piece in pieces:
         while count := min(len(piece), BLOCK_BYTES - used):

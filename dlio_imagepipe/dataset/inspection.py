@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 from ..core import units
 from ..core.errors import DataError
 from ..core.group import SOLO, Group, collect_on_rank_0
+from ..core.text import listed
 from ..core.threads import in_threads
+from ..readers import FORMATS, reader_class
 from ..readers.base import WriteOptions
-from ..readers.image import PNG_SIGNATURE, decode_image, decode_own_kind
+from ..readers.image import decode_image, decode_own_kind
 from ..readers.layout import ArrayLayout, unit_samples
 from ..storage import open_file
 from ..storage.failures import message_of
-from .index.table import MAX_FILES_SIZED, Index, fixed_random_subset
+from .index.catalog import MAX_FILES_SIZED, Index, fixed_random_subset
 from .names import NumberedNames
 
 _MAX_FILES_OPENED = 256
@@ -91,7 +93,7 @@ def inspect_dataset(index: Index) -> Inspection:
 
 
 def _sample_files(index: Index) -> int:
-    """How many files hold samples. The linked files of a format with index files are those, which hold none."""
+    """How many files hold samples. Linked files count too, unless they are the format's index files."""
     return index.file_count if index.reader.side_files(index.path(0), WriteOptions()) else index.touched_count
 
 
@@ -103,7 +105,7 @@ def failing_files(index: Index, group: Group = SOLO) -> list[str]:
 
     def check(file: int) -> tuple[int, str] | None:
         try:
-            path, is_alone = index.path(file), index.first_id(file + 1) - index.first_id(file) == 1
+            path, is_alone = index.path(file), index.samples_in(file) == 1
             for number, sample in enumerate(_samples(index, file)):
                 if isinstance(sample, bytes):
                     decode_image(sample, path if is_alone else f"{path}, sample {number}")
@@ -121,7 +123,7 @@ def failing_files(index: Index, group: Group = SOLO) -> list[str]:
 
 def _samples(index: Index, file: int) -> Iterator[NDArray | bytes]:
     layout = index.layout(file)
-    count = index.first_id(file + 1) - index.first_id(file)
+    count = index.samples_in(file)
     together = 1 if layout is None else unit_samples(layout)
     with index.reader.open(index.path(file), open_file, layout) as read:
         for first in range(0, count, together):
@@ -141,10 +143,11 @@ def _look_into(index: Index, file: int, found: Inspection) -> None:
     else:
         with index.reader.open(path, open_file, index.layout(file)) as read:
             sample = read(0, 1).data[0]
-        found.shapes_may_differ |= index.first_id(file + 1) - index.first_id(file) > 1
+        found.shapes_may_differ |= index.samples_in(file) > 1
         if isinstance(sample, bytes):
             pixels = decode_own_kind(sample, path) if index.kept_image else np.asarray(decode_image(sample, path))
-            shape, kind = pixels.shape, f"{pixels.dtype} from {'PNG' if sample.startswith(PNG_SIGNATURE) else 'JPEG'}"
+            images = (one for one in map(reader_class, FORMATS) if one.is_image_file and one.recognises(sample))
+            shape, kind = pixels.shape, f"{pixels.dtype} from {next(images).photo_encoding}"
         else:
             shape, kind = sample.shape, sample.dtype.name
     found.shapes[" x ".join(map(str, shape)) or "one number"] += 1
@@ -156,10 +159,8 @@ def _look_into(index: Index, file: int, found: Inspection) -> None:
 def _commonest(counts: Counter[str], remark: str) -> str:
     if len(counts) <= 1:
         return "".join(value + remark for value in counts)
-    listed = ", ".join(
-        f"{value} ({count:,} file{'s' * (count > 1)})" for value, count in counts.most_common(_MAX_LISTED)
-    )
-    return listed + f" and {len(counts) - _MAX_LISTED:,} others" * (len(counts) > _MAX_LISTED) + remark
+    counted = [f"{value} ({units.count(count, 'file')})" for value, count in counts.most_common()]
+    return listed(counted, _MAX_LISTED) + remark
 
 
 def _spread(sizes: list[int]) -> str:
@@ -188,8 +189,7 @@ def _samples_in_words(index: Index) -> str:
 def _classes_in_words(index: Index) -> str:
     if not index.classes:
         return _labels_in_words(index)
-    names = ", ".join(index.classes[:_MAX_LISTED]) + ", ..." * (len(index.classes) > _MAX_LISTED)
-    text = f"{len(index.classes):,} ({names})"
+    text = f"{len(index.classes):,} ({listed(index.classes, _MAX_LISTED)})"
     if index.file_labels is not None and not index.reader.classes:
         labels = index.file_labels[: index.file_count]
         sizes = np.bincount(labels[labels >= 0], minlength=len(index.classes))

@@ -46,6 +46,10 @@ class ListedNames:
         blob, offsets = self.blob.data, self.offsets.data
         return bisect_left(range(len(self)), path, key=lambda at: blob[offsets[at] : offsets[at + 1]].tobytes())
 
+    def in_folder(self, folder: bytes) -> range:
+        """The positions of the files below a folder, which are consecutive. "0" is the byte after "/"."""
+        return range(self.position(folder + b"/"), self.position(folder + b"0"))
+
     def ends_with(self, suffixes: Sequence[str]) -> NDArray[np.bool_]:
         """For each name, in any letter case, whether it ends with one of the lower-case suffixes."""
         found = np.zeros(len(self), bool)

@@ -39,6 +39,10 @@ class Recipe:
         return reader_class(self.format)
 
     @property
+    def holds_only_images(self) -> bool:
+        return self.reader.is_image_file or self.reader.writes_only_images
+
+    @property
     def file_count(self) -> int:
         return self.num_files_train + self.num_files_eval
 
@@ -48,7 +52,7 @@ class Recipe:
         return hashlib.sha256(json.dumps(self.as_json() | lengths, sort_keys=True).encode()).hexdigest()[:8]
 
     def as_json(self) -> dict[str, Any]:
-        """A setting that the first release lacked is left out unless it is used, so that its digests still hold."""
+        """A setting that the first release lacked is left out unless it is used, so that old digests still match."""
         fields = asdict(self)
         for name in ("samples_per_data_file", "num_dset_per_record", "columns"):
             if getattr(self.write, name) == getattr(WriteOptions, name):

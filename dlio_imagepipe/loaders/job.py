@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import ConfigError, DataError
-from ..dataset.index.table import Index
+from ..dataset.index import Index
 from ..readers.base import SampleSpec
 from ..readers.layout import group_unit
 from ..storage import storage_for

@@ -78,9 +78,9 @@ class Witness:
         return {}
 
     def bounds(self, read: float, charged: float, counted: Mapping[str, float]) -> Fetched:
-        """For one host, whose ranks `read` bytes while their `fetched_bytes` grew by `charged`.
+        """What one host has fetched while its ranks `read` bytes, and their `fetched_bytes` grew by `charged`.
 
-        `counted` is the growth of `host_counters` by what they count, and NaN where one failed.
+        `counted` is the growth of `host_counters`, summed over ports and targets. It is NaN where a counter failed.
         """
         if self.in_memory:
             return Fetched(0, 0)
@@ -157,13 +157,12 @@ class Storage(ABC):
     is_mounted: ClassVar[bool] = False  # any library can open its paths
     dates_folders: ClassVar[bool] = False  # a folder's status changes with its entries, so a listing can be cached
     counts_requests: ClassVar[bool] = False  # every read is a request that `requests.py` counts, and no host caches it
+    least_read_threads: ClassVar[int] = 0  # the least default for each accelerator, where requests are slow
 
     @property
     def saved_listings(self) -> str | None:
         """The folder in which the user wants listings of this store saved and reused."""
         return None
-
-    least_read_threads: ClassVar[int] = 0  # the least default for each accelerator, where requests are slow
 
     def refresh_settings(self) -> None:
         """Called before a dataset is opened, for a store that takes settings from the environment."""
@@ -207,7 +206,7 @@ class Storage(ABC):
         return path.rstrip("/")
 
     def real_path(self, path: str) -> str:
-        """With every link followed."""
+        """The path with every link followed."""
         return path
 
     def link_target(self, path: str) -> str | None:
@@ -242,7 +241,7 @@ class Storage(ABC):
         return None
 
     def discard_below(self, folder: str) -> None:
-        """The same for every process's writes below a folder, in a store where they would stay unseen."""
+        """Remove all processes' unfinished writes below a folder, in a store whose listing would not show them."""
         return None
 
     def advice_if_missing(self, path: str) -> str | None:
@@ -250,7 +249,7 @@ class Storage(ABC):
         return None
 
     def check_writable(self, folder: str) -> None:
-        """For a store whose `make_folders` cannot tell."""
+        """Raises unless files can be written there. Only a store whose `make_folders` writes nothing needs it."""
         return None
 
     def append(self, path: str, content: bytes) -> None:
@@ -261,11 +260,11 @@ class Storage(ABC):
             file.write(content)
 
     def make_folders(self, folders: Iterable[str], *, durable: bool = True) -> None:
-        """With their parents. Leave `durable` to `BulkWriter.commit` where there are many."""
+        """Missing parents are made too. Leave `durable` to `BulkWriter.commit` where there are many."""
         return None
 
     def remove_folder(self, folder: str) -> None:
-        """Only if it is empty."""
+        """A folder that is not empty stays."""
         return None
 
     def free_space(self, folder: str) -> FreeSpace:

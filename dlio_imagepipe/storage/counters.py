@@ -1,4 +1,4 @@
-"""Parsers of the kernel's counters for a whole host. Each gives running totals in bytes, or none if it cannot."""
+"""Parsers of the kernel's counters for a whole host. Each gives running totals in bytes, or is empty on failure."""
 
 import mmap
 import os
@@ -40,7 +40,7 @@ def nfs(mount_point: str) -> Counters:
 
 
 def _lustre_files(file_system: str, name: str) -> dict[str, str]:
-    """By storage target."""
+    """The text of the file `name` for each storage target."""
     paths = (path for folder in _LUSTRE_FOLDERS for path in _glob(f"{folder}/osc/{file_system}-OST*/{name}"))
     return {path.parent.name: text for path in paths if (text := _text(path))}
 
@@ -67,7 +67,7 @@ def lustre_rpc_stats(file_system: str) -> Counters:
 
 
 def ports() -> Counters:
-    """What every network and InfiniBand port has received. None if data can arrive past these counters."""
+    """What every network and InfiniBand port has received. Empty if data can bypass these counters."""
     # Only the host's own network namespace has this setting. A container does not see the traffic of a host's mount.
     if not (ROOT / "proc/sys/net/core/netdev_max_backlog").exists() or _glob("sys/class/cxi/*"):  # cxi is Slingshot
         return {}

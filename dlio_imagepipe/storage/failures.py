@@ -21,7 +21,8 @@ _ADVICE = {
     errno.EMFILE: "Raise `ulimit -n`, or lower reader.read_threads",
     errno.EACCES: "The file may be sound, so it is never skipped. Check its permissions and your credentials",
 }
-_HDF5_ERRNO = re.compile(r"errno = (\d+), error message = ")  # h5py's KeyError and RuntimeError have only this text
+# h5py, which plug-ins may use too, tells an errno only in the text of its KeyError and RuntimeError.
+_QUOTED_ERRNO = re.compile(r"errno = (\d+), error message = ")
 
 
 class BadFile(Exception):
@@ -57,7 +58,7 @@ def message_of(path: str, error: DataError | OSError) -> str:
 
 
 def raise_if_from_system(path: str, error: Exception) -> None:
-    """For a plug-in that may not use `reading`: raises our error for a failed system call, and else returns."""
+    """Raises our error if a system call has failed, and else returns. For plug-ins, which need not use `reading`."""
     raise_if_storage_failed(path, error)
     if isinstance(error, OSError) and error.errno:
         raise DataError(message_of(path, error)) from error
@@ -78,7 +79,7 @@ def raise_if_storage_failed(path: str, error: BaseException) -> None:
 
 
 def raise_unless_forbidden(path: str | bytes | os.PathLike[str], error: Exception) -> None:
-    """For a path that may be no part of the dataset: it may be private, but the storage must not fail on it."""
+    """Like `raise_if_storage_failed`, but a denied permission passes: the path may be outside the dataset."""
     if not isinstance(error, PermissionError) and not isinstance(error.__cause__, PermissionError):
         raise_if_storage_failed(os.fsdecode(path), error)
 
@@ -92,7 +93,7 @@ def storage_error(path: str, number: int) -> StorageError:
 def _errno_of(error: BaseException) -> int | None:
     if isinstance(error, OSError) and isinstance(error.errno, int):
         return error.errno
-    quoted = _HDF5_ERRNO.search(str(error))
+    quoted = _QUOTED_ERRNO.search(str(error))
     return int(quoted[1]) if quoted else None
 
 

@@ -217,5 +217,5 @@ def _make_folder(folder: Path, sync: bool) -> None:
     missing = [each for each in (folder, *folder.parents) if not each.exists()] if sync else []
     folder.mkdir(parents=True, exist_ok=True)
     for each in missing:
-        if os.access(each.parent, os.R_OK):  # a drop box may be written to but not opened
+        if os.access(each.parent, os.R_OK):  # a folder may be writable but not readable
             durable.sync_folder(each.parent)

@@ -26,7 +26,7 @@ class RequestLog:
     def _reset(self) -> None:
         self._lock, self._counts = threading.RLock(), RequestCounts()
         self._unreported = RequestCounts()
-        self.all_received_bytes = 0  # `take` leaves it alone
+        self.all_received_bytes = 0  # never reset by `take`
 
     def count_attempt(self, *, throttled: bool) -> None:
         with self._lock:
@@ -51,7 +51,7 @@ class RequestLog:
         return counts
 
     def start_timed_work(self) -> None:
-        """What was counted so far will be in no result."""
+        """Drop the counts so far, which belong to no result. `take_unreported` gets their retries and throttling."""
         with self._lock:
             counts = self.take()
             self._unreported.retries += counts.retries
@@ -65,5 +65,5 @@ class RequestLog:
         return counts.retries, counts.throttled
 
 
-# They are apart, so that a checkpoint in the middle of an epoch does not count as the loader's work.
+# They are counted apart, so that a checkpoint in the middle of an epoch does not count as the loader's work.
 READS, WRITES = RequestLog(), RequestLog()

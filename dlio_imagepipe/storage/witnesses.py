@@ -18,13 +18,13 @@ _ON_A_DEVICE = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "vfat", "exfat",
 LOCAL_TYPES = (*_IN_MEMORY, *_ON_A_DEVICE, "overlay", "zfs")
 _COMPRESSED = ("squashfs", "erofs")
 _NO_REAL_DEVICE = re.compile(r"/dev/(loop|z?ram|zd)\d|/dev/zvol/")  # memory may serve what is read from these
-# The ways by which each one's data enters a host. GPFS may reach its disks directly, and FUSE may do anything.
-_WAYS_IN = {
+# Where each one's data is counted as it enters a host. GPFS may reach its disks directly, and FUSE may do anything.
+_INFLOWS = {
     **dict.fromkeys(("lustre", "beegfs", "wekafs", "ceph", "cifs", "smb3", "nfs", "nfs4"), ("ports",)),
     **dict.fromkeys(("gpfs", "fuse", "fuseblk"), ("ports", "disks")),
     "zfs": ("disks",),
 }
-_NEVER_OVERCHARGE = ("lustre", "beegfs")  # their read_bytes may miss fetches, but holds no hit in memory
+_NEVER_OVERCHARGE = ("lustre", "beegfs")  # their read_bytes may miss fetches, but never counts a cache hit
 _OWN_CACHES = {
     "zfs": "ZFS's ARC",
     "gpfs": "GPFS's page pool",
@@ -49,7 +49,7 @@ class _Mounted(Witness):
 
 class _Nfs(_Mounted):
     def bounds(self, read: float, charged: float, counted: Mapping[str, float]) -> Fetched:
-        """The server may have sent all that other programs read, and all that we read past this mount's count."""
+        """Other programs' reads may all have been fetched, and so may any of ours that this mount did not count."""
         of_others = counted["read"] - read
         return Fetched(counted["fetched"] - max(of_others, 0), counted["fetched"] + max(-of_others, 0))
 
@@ -90,8 +90,8 @@ def witness_of(mount: Mapping[str, str]) -> Witness:
         witness = _of_inflow(("disks",), {"cold"})
     # Weka's client drives Ethernet ports by itself, past the kernel's counters, unless it is told to use UDP.
     is_hidden = kind == "wekafs" and "net=udp" not in options and not counters.has_infiniband()
-    if not witness and kind in _WAYS_IN and not is_hidden:
-        witness = _of_inflow(_WAYS_IN[kind], _ALL if kind in _NEVER_OVERCHARGE else {"warm"})
+    if not witness and kind in _INFLOWS and not is_hidden:
+        witness = _of_inflow(_INFLOWS[kind], _ALL if kind in _NEVER_OVERCHARGE else {"warm"})
     if not witness and kind in _NEVER_OVERCHARGE:
         witness = _Mounted("read_bytes", frozenset({"cold"}), in_pages=True)
     has_disk_cache = any(option.partition("=")[0] == "fsc" for option in options)

@@ -1,4 +1,4 @@
-// The engine's view of dlio_imagepipe/dataset/index/table.py. The arrays are not copied, and must outlive it.
+// The engine's view of dlio_imagepipe/dataset/index/catalog.py. The arrays are not copied, and must outlive it.
 #pragma once
 
 #include <optional>

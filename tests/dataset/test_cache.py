@@ -10,7 +10,8 @@ import pytest
 from dlio_imagepipe.core.errors import DataError
 from dlio_imagepipe.core.group import SOLO
 from dlio_imagepipe.core.threads import in_threads_if_waiting
-from dlio_imagepipe.dataset.index import cache, fingerprint, listing, open_index
+from dlio_imagepipe.dataset.index import cache, listing, open_index
+from dlio_imagepipe.dataset.index.cache import fingerprint
 from dlio_imagepipe.readers.npy import NpyReader
 
 
@@ -45,7 +46,7 @@ def test_a_tree_is_scanned_again_only_after_a_change(tree, scans):
 def test_a_fresh_timestamp_is_outwaited_by_its_granularity(monkeypatch, age, fraction, waits):
     slept = []
     monkeypatch.setattr(time, "sleep", slept.append)
-    fingerprint.Fingerprint(changed_ns=int(time.time() - age) * 10**9 + fraction).outwait_tick()
+    fingerprint.Fingerprint(changed_ns=int(time.time() - age) * 10**9 + fraction).wait_for_next_tick()
     assert slept == waits
 
 

@@ -1,13 +1,15 @@
 """No cached table outlives the code, the libraries or the settings that shaped it."""
 
-import importlib
+import importlib.util
 import sys
 
 import h5py
 import numpy as np
 import pytest
 
-from dlio_imagepipe.dataset.index import cache, code_fingerprint, open_index
+from dlio_imagepipe.dataset.index import cache, open_index
+from dlio_imagepipe.dataset.index.cache import code
+from dlio_imagepipe.readers import reader_class
 
 PLUG_IN = """
 from dlio_imagepipe.readers.npy import NpyReader
@@ -30,7 +32,7 @@ def built(monkeypatch):
 def test_any_source_of_ours_renews_listings_labels_and_layouts(tree, tmp_path, monkeypatch, built):
     np.save(tree("cat/notes.txt") / "cat/a.npy", np.zeros((2, 3)))
     (source := tmp_path / "package/readers/hdf5/links.py").parent.mkdir(parents=True)
-    monkeypatch.setattr(code_fingerprint, "_OUR_FOLDER", tmp_path / "package")
+    monkeypatch.setattr(code, "_OUR_FOLDER", tmp_path / "package")
     for text in ("old", "newer"):
         source.write_text(text)
         for tables in (3, 0):
@@ -68,3 +70,16 @@ def test_every_file_of_a_plug_in_counts(tree, tmp_path, monkeypatch, built, chan
     (tmp_path / changed).write_text("HEADER_BYTES = 8\n")
     open_index(tree(), reader=kind)
     assert len(built()) == 2
+
+
+@pytest.mark.parametrize(("name", "library"), [("hdf5", "hdf5plugin"), ("tiff", "tifffile"), ("parquet", "pyarrow")])
+def test_installing_a_formats_library_again_changes_only_its_fingerprint(tmp_path, monkeypatch, name, library):
+    def fingerprints():
+        return [code.library_fingerprint(reader_class(each)) for each in (name, "npy")]
+
+    find_spec, stand_in = importlib.util.find_spec, importlib.util.spec_from_file_location(library, tmp_path / "a.py")
+    monkeypatch.setattr(importlib.util, "find_spec", lambda each: stand_in if each == library else find_spec(each))
+    (tmp_path / "a.py").write_text("old")
+    before = fingerprints()
+    (tmp_path / "a.py").write_text("newer")
+    assert [old == new for old, new in zip(before, fingerprints(), strict=True)] == [False, True]

@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 from dlio_imagepipe import ImagePipe
 from dlio_imagepipe.core.errors import DataError
-from dlio_imagepipe.dataset.index import describe, open_index, scan, table
-from dlio_imagepipe.dataset.index.splits import eval_folder, train_folder
+from dlio_imagepipe.dataset.index import catalog, describe, open_index
+from dlio_imagepipe.dataset.index.listing import scan
+from dlio_imagepipe.dataset.index.listing.splits import eval_folder, train_folder
 from dlio_imagepipe.dataset.names import ListedNames
 from dlio_imagepipe.readers import reader_class
 from dlio_imagepipe.readers.base import Reader, ReadOptions, Samples, WriteOptions
@@ -156,7 +157,7 @@ def test_the_image_format_that_is_read_is_the_one_named(tree):
 
 def test_stored_bytes_of_many_files_are_flagged_as_an_estimate(tree, monkeypatch):
     root = tree(*(f"{number}.jpg" for number in range(6)))
-    monkeypatch.setattr(table, "MAX_FILES_SIZED", 2)
+    monkeypatch.setattr(catalog, "MAX_FILES_SIZED", 2)
     index = open_index(root)
     assert index.stored_bytes_estimated and index.stored_bytes == 6 * os.path.getsize(root / "0.jpg")
 

@@ -16,7 +16,7 @@ import numpy as np
 import tifffile
 
 from dlio_imagepipe.dataset.index import open_index
-from dlio_imagepipe.dataset.index.table import Layouts
+from dlio_imagepipe.dataset.index.layouts import Layouts
 from dlio_imagepipe.readers.base import ReadOptions
 from dlio_imagepipe.readers.layout import (
     ArrayLayout,

@@ -7,7 +7,8 @@ from scipy.stats import chisquare
 
 from dlio_imagepipe import DataError, ImagePipe, _engine
 from dlio_imagepipe import transforms as T
-from dlio_imagepipe.dataset.index.table import Index, Layouts
+from dlio_imagepipe.dataset.index import Index
+from dlio_imagepipe.dataset.index.layouts import Layouts
 from dlio_imagepipe.dataset.names import NumberedNames
 from dlio_imagepipe.loaders import plan
 from dlio_imagepipe.loaders.job import Job

@@ -21,8 +21,8 @@ FUNCTIONS = {
 
 # By module, the start of the calls that it may make.
 EXCEPTIONS = {
-    "dataset/index/cache.py": "",  # the index cache is in the user's own folder on each host
-    "dataset/index/code_fingerprint.py": "",  # it hashes Python source files
+    "dataset/index/cache/__init__.py": "",  # the index cache is in the user's own folder on each host
+    "dataset/index/cache/code.py": "",  # it hashes Python source files
     "dataset/generate/content/pictures.py": "open",  # of a memfd, which is no file of a store
     "loaders/dali/readers.py": ".write_",  # temporary files that steer DALI's readers
     "readers/hdf5/links.py": "os.path.abspath",  # as HDF5 resolves links, which needs a mounted store anyway

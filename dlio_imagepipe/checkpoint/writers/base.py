@@ -30,7 +30,7 @@ class Writer(ABC):
 
     @abstractmethod
     def paths(self, shards: Sequence[Shard]) -> list[str]:
-        """Of all the files that `write` makes."""
+        """All the files that `write` makes."""
 
     @abstractmethod
     def write(self, shards: Sequence[Shard]) -> float:

@@ -1,4 +1,4 @@
-"""The bytes alone, written and read front to back, while other threads make and check their blocks."""
+"""Files of plain bytes, written and read front to back, while other threads make and check their blocks."""
 
 import mmap
 import queue
@@ -33,25 +33,25 @@ class RawWriter(Writer):
             self._free_buffers.put([new_buffer(BLOCK_BYTES) for _ in range(_BUFFERS)])
 
     def paths(self, shards: Sequence[Shard]) -> list[str]:
-        return [part.stem + _ENDING for part in self._parts(shards)]
+        return [file.stem + _ENDING for file in self._files(shards)]
 
     def write(self, shards: Sequence[Shard]) -> float:
-        waits = self._in_streams(self._write, self._parts(shards))
+        waits = self._in_streams(self._write, self._files(shards))
         return sum(waits) / max(min(self._streams, len(waits)), 1)
 
     def read(self, shards: Sequence[Shard]) -> Callable[[], None]:
-        parts = self._parts(shards)
-        checksums = self._in_streams(self._read, parts)
+        files = self._files(shards)
+        checksums = self._in_streams(self._read, files)
 
         def verify() -> None:
-            for part, found in zip(parts, checksums, strict=True):
-                with naming_failure("recovered", part.stem + _ENDING):
-                    part.verify(found)
+            for file, found in zip(files, checksums, strict=True):
+                with naming_failure("recovered", file.stem + _ENDING):
+                    file.verify(found)
 
         return verify
 
-    def _parts(self, shards: Sequence[Shard]) -> list[Shard]:
-        return [part for shard in shards for part in shard.split(self._streams)]
+    def _files(self, shards: Sequence[Shard]) -> list[Shard]:
+        return [file for shard in shards for file in shard.split(self._streams)]
 
     @contextmanager
     def _stream(self, participle: str, path: str) -> Iterator[tuple[list[memoryview], ThreadPoolExecutor]]:

@@ -1,1 +1,4 @@
-"""Synthetic datasets: what their samples hold, where they go, and how the ranks write them."""
+"""Synthetic datasets. Start at `ensure_dataset`, in ensure.py.
+
+placement.py chooses the folder, content/ makes the samples, and writing.py stores each rank's share of the files.
+"""

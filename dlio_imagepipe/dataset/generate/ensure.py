@@ -15,6 +15,7 @@ from ...core import units
 from ...core.errors import ConfigError, DataError
 from ...core.group import SOLO, Group
 from ...core.limits import MAX_EXTENT_BYTES, MAX_IMAGE_PIXELS
+from ...readers import FORMATS
 from ...readers.base import ReadOptions
 from ...storage import absolute, exists, storage_for
 from ...storage.base import Lock
@@ -76,8 +77,8 @@ def ensure_dataset(
         return found
     target = group.on_rank_0(lambda: place(recipe, folder))
     content = content_of(recipe)
-    threads = working = _thread_count(content, threads)
-    all_threads = sum(group.all_gather(lambda: working))
+    threads = computing_threads = _thread_count(content, threads)
+    all_threads = sum(group.all_gather(lambda: computing_threads))
     if storage_for(target).counts_requests:
         threads = _thread_count(content, max(threads, _UPLOADING_THREADS))
     if group.rank == 0 and folder is not None and target != absolute(os.fspath(folder)):
@@ -89,15 +90,15 @@ def ensure_dataset(
     try:
         state = group.on_rank_0(lambda: _claim(recipe, target, lock, say))
         if state != "complete":
-            group.all_gather(lambda: _get_ready(content, target, group.rank))
+            group.all_gather(lambda: _prepare_rank(content, target, group.rank))
             started, tasks = time.perf_counter(), share_of(recipe, target, group.rank, group.size)
             with contextlib.closing(WriterThreads(content, target, tasks, threads, state == "begun")) as writers:
                 shares = _wait_for(writers, group, lock, lambda done: progress(done, recipe.file_count))
-            if state == "begun":  # A job that was killed could not remove its parts.
+            if state == "begun":  # A job that was killed could not abort its uploads.
                 group.on_rank_0(lambda: _discard_unfinished(target))
             group.on_rank_0(lambda: _finish(content, target, shares, started, say))
     except BaseException:
-        if group.rank == 0 and state:  # The other ranks may be ended before they can remove theirs.
+        if group.rank == 0 and state:  # The other ranks may be ended before they can abort their uploads.
             _discard_unfinished(target)
         raise
     finally:
@@ -122,7 +123,7 @@ def _check(recipe: Recipe) -> None:
         raise ConfigError("A generated sample needs record_length_bytes, or each of record_dims, to be at least 1.")
     if np.dtype(recipe.record_element_type).kind not in "iuf":
         raise ConfigError(f"record_element_type={recipe.record_element_type} is no integer or float type. Choose one.")
-    if reader.is_image_file or reader.writes_only_images or recipe.content == "photo":
+    if recipe.holds_only_images or recipe.content == "photo":
         _check_pictures(recipe)
     if recipe.write.compression not in reader.compressions:
         raise ConfigError(
@@ -132,7 +133,7 @@ def _check(recipe: Recipe) -> None:
     if recipe.data_files_each and not reader.may_link:
         raise ConfigError(f"A {recipe.format} file cannot link to data files. Leave samples_per_data_file out.")
     if recipe.write.num_dset_per_record > 1:
-        _check_parts(recipe)
+        _check_divided_samples(recipe)
     axes = 3 if recipe.content == "photo" else len(recipe.record_dims) or 2
     if reader.writes_chunks and (chunk := recipe.write.chunk_shape) and len(chunk) != axes:
         raise ConfigError(f"The chunk shape {list(chunk)} does not fit samples of {axes} axes. Give a side for each.")
@@ -142,12 +143,12 @@ def _check(recipe: Recipe) -> None:
         )
 
 
-def _check_parts(recipe: Recipe) -> None:
-    parts, dims = recipe.write.num_dset_per_record, recipe.record_dims
-    if not dims or dims[0] % parts:
+def _check_divided_samples(recipe: Recipe) -> None:
+    datasets, dims = recipe.write.num_dset_per_record, recipe.record_dims
+    if not dims or dims[0] % datasets:
         raise ConfigError(
-            f"num_dset_per_record={parts} divides a sample's first side, but record_dims is {list(dims)}. "
-            f"Give record_dims that start with a multiple of {parts}."
+            f"num_dset_per_record={datasets} divides a sample's first side, but record_dims is {list(dims)}. "
+            f"Give record_dims that start with a multiple of {datasets}."
         )
     if recipe.data_files_each:
         raise ConfigError("A master file presents one dataset. Leave out samples_per_data_file or num_dset_per_record.")
@@ -155,7 +156,8 @@ def _check_parts(recipe: Recipe) -> None:
 
 def _check_pictures(recipe: Recipe) -> None:
     if recipe.content == "counts":
-        raise ConfigError(f"A {recipe.format} file cannot hold detector counts. Choose hdf5, npy or npz.")
+        others = [name for name in FORMATS if not dataclasses.replace(recipe, format=name).holds_only_images]
+        raise ConfigError(f"A {recipe.format} file cannot hold detector counts. Choose one of {', '.join(others)}.")
     if recipe.reader.is_image_file and recipe.num_samples_per_file != 1:
         raise ConfigError(
             f"A {recipe.format} file holds one image, not {recipe.num_samples_per_file}. Set num_samples_per_file=1."
@@ -196,8 +198,9 @@ def room_needed(recipe: Recipe, target: str, group: Group = SOLO) -> tuple[int, 
     def count_missing() -> int:
         return sum(not exists(task.path) for task in share_of(recipe, target, group.rank, group.size))
 
-    counts = group.on_rank_0(is_begun) and not storage_for(target).counts_requests  # a bucket tells no free space
-    missing = sum(group.all_gather(count_missing)) if counts else recipe.file_count
+    # A bucket has no free space to compare with, so it is not asked for each file.
+    is_resumed = group.on_rank_0(is_begun) and not storage_for(target).counts_requests
+    missing = sum(group.all_gather(count_missing)) if is_resumed else recipe.file_count
     needed = group.on_rank_0(lambda: estimated_bytes(recipe)) * missing // recipe.file_count
     return needed, missing * (1 + len(recipe.side_files("train")) + recipe.data_files_each)
 
@@ -248,7 +251,7 @@ def _claim(recipe: Recipe, target: str, lock: Lock, say: Callable[[str], None]) 
     return "begun" if is_begun else "new"
 
 
-def _get_ready(content: Content, target: str, rank: int) -> None:
+def _prepare_rank(content: Content, target: str, rank: int) -> None:
     with contextlib.suppress(OSError):  # Opening a folder makes an NFS client forget which names were missing in it.
         next(storage_for(target).list(target), None)
     if not exists(os.path.join(target, UNFINISHED_NAME)):

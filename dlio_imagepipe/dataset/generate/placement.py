@@ -6,7 +6,7 @@ from ...core import units
 from ...core.errors import DataError
 from ...readers import has_sample_suffix
 from ...storage import absolute, storage_for
-from ..index.scan import peek
+from ..index.listing.scan import peek
 from ..manifest import missing_end, read_manifest, read_unfinished
 from ..recipe import SPLITS, Recipe
 

@@ -59,6 +59,8 @@ def bulk_writer(folder: str) -> BulkWriter:
 
 @dataclass(frozen=True)
 class Task:
+    """One file to write."""
+
     split: str
     position: int
     path: str
@@ -107,7 +109,7 @@ class WriterThreads:
 
     def close(self) -> None:
         self._stop.set()
-        self._writer.abandon()  # at once too, since a signal leaves less time than a thread may need to stop
+        self._writer.abandon()  # Also before the wait, since a signal may end the process during it.
         deadline = time.monotonic() + _STOP_SECONDS
         for thread in (*self._makers, self._flusher):
             thread.join(max(deadline - time.monotonic(), 0))

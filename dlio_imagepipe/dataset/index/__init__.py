@@ -1,23 +1,24 @@
-"""From a folder or a list of files to an `Index`: which file holds each sample, and where.
+"""From a folder or a list of files to an `Index` (catalog.py): which file holds each sample, and where.
 
-`open_index`, in steps.py, takes a dataset through five steps:
+Start at `open_index`, in build.py. It takes a dataset through these steps:
 
-1. List the files that are samples: listing.py, with scan.py and splits.py. A manifest spares this: generated.py.
-2. Label them by `classes` or a label file, if the class folders do not: labels.py, with label_file.py.
-3. Describe them, by opening those whose samples must be found before the run: describe.py, with links.py.
-4. Put the results into a table of flat arrays, which the engine reads as they are: table.py, with layouts.py.
-5. Cache the results of steps 1 to 3 until their inputs change: cache.py, with the two fingerprint modules.
-   A study keeps an object store's listing for all its runs: kept.py.
+1. listing/ finds the sample files, their format and their class folders. For a dataset that our generator wrote,
+   generated.py takes all that from the manifest.
+2. labels/ applies `classes` or a label file, if there is one.
+3. inference.py lets the reader choose its key, label key and sample axis from the first file.
+4. describe.py opens the files that may hold several samples, and layouts.py packs what it finds. links.py follows
+   the files that lead to others.
 
-Where a step had to guess, name_warnings.py and content_warnings.py word a warning for `Index.guesses`.
+cache/ keeps the results of steps 1, 2 and 4 until their inputs change. A step that had to guess adds a warning to
+`Index.guesses`. For training, targets.py pairs a finished index with each sample's targets.
 """
 
-from .depth import with_kept_depth
-from .kept import listing_once, saving_nothing
+from .build import open_index, with_kept_depth
+from .cache import saving_nothing
+from .catalog import Index, fixed_random_subset
 from .links import with_hidden_links
-from .splits import eval_folder, training_classes
-from .steps import open_index
-from .table import Index, fixed_random_subset
+from .listing.reuse import listing_once
+from .listing.splits import eval_folder, training_classes
 
 __all__ = [
     "Index",

@@ -1,4 +1,4 @@
-"""Step 3: opening the files whose samples must be found before the run. The ranks share the work."""
+"""Opens the files whose samples must be found before the run, and collects their layouts. The ranks share the work."""
 
 import copy
 import errno
@@ -8,6 +8,7 @@ import os
 import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -17,17 +18,17 @@ from numpy.typing import NDArray
 from ...core.errors import ConfigError, DataError
 from ...core.group import collect_on_rank_0
 from ...core.threads import in_threads_if_waiting
-from ...readers.base import Reader, SampleSpec
+from ...readers.base import SampleSpec
 from ...readers.layout import ArrayLayout, GroupLayout, Int64s, Layout, LinkedLayout, RecordLayout
 from ...storage import real_path, status_of, storage_for
 from ...storage.failures import message_of
 from ..names import ListedNames
 from .cache import Cache
-from .content_warnings import about_inferred_options
-from .fingerprint import fingerprint_files
+from .cache.code import library_fingerprint
+from .cache.fingerprint import fingerprint_files
+from .catalog import Index, LinkedFiles
 from .layouts import Layouts
 from .links import are_links_fresh, find_linked_files
-from .table import Index, LinkedFiles
 
 # A layout takes tens of bytes. Past this many files of one sample each, the engine parses them when they are due.
 _MAX_LAYOUTS_OF_ONE_SAMPLE = 10_000
@@ -37,7 +38,7 @@ _FILLED_SHARE = 0.9  # A sample that takes this much of its file counts as the w
 
 
 @dataclass(frozen=True)
-class _OpenedFile:
+class DescribedFile:
     """A reader's `Description` of one file, in the small form in which it travels to rank 0."""
 
     file: int
@@ -62,29 +63,14 @@ class _OpenedFile:
 
 @dataclass(frozen=True)
 class _Described:
+    """What the cache keeps of all files."""
+
     columns: dict[str, Any]  # new values for fields of the `Index`
     linked: LinkedFiles | None
     spec: SampleSpec | None
     errors: dict[int, str]  # by the file's position before any were left out
     warnings: list[str]
     symlinks: dict[str, str]  # the real path of each linked file that the engine opens by another
-
-
-def infer_options(index: Index, skip_damaged: bool) -> tuple[Reader, list[str]]:
-    """The reader with the key, label key, sample axis and type of the first file that has samples; and warnings."""
-    errors = []
-    for file in range(index.file_count):
-        try:
-            inferred = index.reader.infer_options(index.path(file))
-        except (DataError, OSError) as error:
-            message, opened = message_of(index.path(file), error), _open(index, file)
-            if opened.count or opened.error:  # Otherwise the file is merely empty.
-                errors.append(message)
-                if not skip_damaged:
-                    break
-        else:
-            return inferred, list(about_inferred_options(index, file, inferred))
-    raise DataError(errors[0]) if errors else _no_samples(index)
 
 
 def describe_files(index: Index, cache: Cache, key: object, *, skip_damaged: bool, own_labels: bool) -> Index:
@@ -95,15 +81,15 @@ def describe_files(index: Index, cache: Cache, key: object, *, skip_damaged: boo
 
     def is_fresh(cached: _Described) -> bool:
         # A file may have failed for a cause outside it, such as a linked file that had not been copied yet.
-        again = in_threads_if_waiting(lambda file: _open(index, file).error, cached.errors)
+        again = in_threads_if_waiting(lambda file: describe_file(index, file).error, cached.errors)
         is_redirected = any(real_path(path) != real for path, real in cached.symlinks.items())
         return not is_redirected and are_links_fresh(cached.linked) and list(again) == list(cached.errors.values())
 
     found = cache.load(key, inputs, is_fresh)
     if found is None:
-        fingerprint.outwait_tick()
-        mine = in_threads_if_waiting(lambda file: _open(index, file), range(group.rank, index.file_count, group.size))
-        opened = sorted(collect_on_rank_0(group, mine, _OpenedFile.bytes_to_send), key=lambda one: one.file)
+        fingerprint.wait_for_next_tick()
+        mine = in_threads_if_waiting(partial(describe_file, index), range(group.rank, index.file_count, group.size))
+        opened = sorted(collect_on_rank_0(group, mine, DescribedFile.bytes_to_send), key=lambda one: one.file)
         found = cache.store(key, inputs, lambda: _combine(index, opened, skip_damaged, own_labels))
     reader = copy.copy(index.reader)  # A plug-in's constructor may take anything.
     reader.spec = found.spec
@@ -122,7 +108,7 @@ def estimate_sample_bytes(index: Index) -> int | None:
     headers_only = replace(index, reader=index.reader_with(checksum=False))
 
     def share_in(files: list[int]) -> float:
-        opened = in_threads_if_waiting(lambda file: _open(headers_only, file), files)
+        opened = in_threads_if_waiting(partial(describe_file, headers_only), files)
         known = [one for one in opened if one.sample_bytes and one.count == 1]
         return sum(one.sample_bytes for one in known) / sum(one.size for one in known) if known else 0
 
@@ -134,7 +120,7 @@ def estimate_sample_bytes(index: Index) -> int | None:
 def _hash_reader_and_labels(index: Index) -> str:
     reader = index.reader
     try:
-        settings = pickle.dumps((vars(reader), type(reader).__qualname__, reader.library_versions()))
+        settings = pickle.dumps((vars(reader), type(reader).__qualname__, library_fingerprint(type(reader))))
     except (pickle.PickleError, TypeError, AttributeError) as error:
         raise ConfigError(f"The reader {reader.name} must be picklable, but is not: {error}.") from error
     digest = hashlib.sha256(settings)
@@ -144,14 +130,14 @@ def _hash_reader_and_labels(index: Index) -> str:
 
 
 def _sees_another_copy(index: Index) -> bool:
-    """Hosts may each hold a copy at the same path, with times of its own. One set of stamps cannot serve them all."""
+    """Whether this host has its own copy of the dataset at the same path, whose times differ from the stamps."""
     if index.file_stamps is None or not storage_for(index.root).is_mounted:
         return False
     statuses = {file: status_of(index.path(file)) for file in index.some_files(_FILES_COMPARED)}
     return any(status and status.stamp != index.file_stamps[file] for file, status in statuses.items())
 
 
-def _open(index: Index, file: int) -> _OpenedFile:
+def describe_file(index: Index, file: int) -> DescribedFile:
     path, size = index.path(file), 0
     try:
         # The stamp is taken first, so that a change while the file is being described shows later.
@@ -161,23 +147,24 @@ def _open(index: Index, file: int) -> _OpenedFile:
             size, stamp = status.size, status.stamp
         else:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
-        told = index.reader.describe(path)
+        description = index.reader.describe(path)
     except (DataError, OSError) as error:
-        return _OpenedFile(file, message_of(path, error), size=size)
-    return _OpenedFile(
+        return DescribedFile(file, message_of(path, error), size=size)
+    layout = description.layout
+    return DescribedFile(
         file,
-        count=told.layout.count,
+        count=layout.count,
         size=size,
         stamp=stamp,
-        sample_bytes=_stored_sample_bytes(told.layout),
-        words=told.layout.words(),
-        spec=told.spec,
-        labels=told.labels,
-        library_reason=told.library_reason,
-        linked_files=tuple(other for other in told.linked_files if other != real_path(path)),
-        side_files=told.side_files,
-        warning=told.warning,
-        opened_paths=tuple(one.path for one in told.layout.arrays) if isinstance(told.layout, LinkedLayout) else (),
+        sample_bytes=_stored_sample_bytes(layout),
+        words=layout.words(),
+        spec=description.spec,
+        labels=description.labels,
+        library_reason=description.library_reason,
+        linked_files=tuple(other for other in description.linked_files if other != real_path(path)),
+        side_files=description.side_files,
+        warning=description.warning,
+        opened_paths=tuple(one.path for one in layout.arrays) if isinstance(layout, LinkedLayout) else (),
     )
 
 
@@ -192,41 +179,41 @@ def _stored_sample_bytes(layout: Layout) -> int:
     return layout.stored_bytes if isinstance(layout, GroupLayout) else 0
 
 
-def _combine(index: Index, opened: list[_OpenedFile], skip_damaged: bool, own_labels: bool) -> _Described:
+def _combine(index: Index, opened: list[DescribedFile], skip_damaged: bool, own_labels: bool) -> _Described:
     own = _without_linked(index, opened)
-    errors, kept = {one.file: one.error for one in own if one.error}, [one for one in own if one.count]
-    if errors and not (skip_damaged and kept):
+    errors, usable = {one.file: one.error for one in own if one.error}, [one for one in own if one.count]
+    if errors and not (skip_damaged and usable):
         raise DataError(errors[min(errors)] + f" {len(errors) - 1:,} more files fail too." * (len(errors) > 1))
-    if not kept:
-        raise _no_samples(index)
-    files = [one.file for one in kept]
-    linked = find_linked_files(map(index.path, files), (one.linked_files + one.side_files for one in kept))
-    reasons = tuple(sorted({one.library_reason for one in kept if one.library_reason}))
-    stored_bytes = sum(one.size for one in kept) + (linked.stored_bytes if linked else 0)
+    if not usable:
+        raise no_samples(index)
+    files = [one.file for one in usable]
+    linked = find_linked_files(map(index.path, files), (one.linked_files + one.side_files for one in usable))
+    reasons = tuple(sorted({one.library_reason for one in usable if one.library_reason}))
+    stored_bytes = sum(one.size for one in usable) + (linked.stored_bytes if linked else 0)
     columns: dict[str, Any] = {"stored_bytes": stored_bytes, "library_reasons": reasons, "file_stamps": None}
     columns["damaged_bytes"] = sum(one.size for one in own if one.error)
-    if all(one.sample_bytes for one in kept):
-        columns["sample_bytes"] = sum(one.sample_bytes for one in kept)
-    if len(kept) < index.file_count:
+    if all(one.sample_bytes for one in usable):
+        columns["sample_bytes"] = sum(one.sample_bytes for one in usable)
+    if len(usable) < index.file_count:
         columns["names"] = ListedNames.of(os.fsencode(index.names[file]) for file in files)
         columns["file_labels"] = np.array([index.folder_label(file) for file in files], np.int32)
     if not storage_for(index.root).is_mounted:
-        columns["file_sizes"] = np.array([one.size for one in kept], np.int64)
-    needs_no_layouts = index.reader.engine_parses and not reasons and all(one.count == 1 for one in kept)
-    if not needs_no_layouts or len(kept) <= _MAX_LAYOUTS_OF_ONE_SAMPLE:
-        columns["layouts"] = Layouts.packed([one.count for one in kept], [one.words for one in kept])
-        columns["file_stamps"] = np.array([one.stamp for one in kept], np.uint32)
-    if own_labels and any(one.labels is not None for one in kept):
-        columns["sample_labels"] = np.concatenate([_labels(index, one) for one in kept]).astype(np.int64)
+        columns["file_sizes"] = np.array([one.size for one in usable], np.int64)
+    needs_no_layouts = index.reader.engine_parses and not reasons and all(one.count == 1 for one in usable)
+    if not needs_no_layouts or len(usable) <= _MAX_LAYOUTS_OF_ONE_SAMPLE:
+        columns["layouts"] = Layouts.packed([one.count for one in usable], [one.words for one in usable])
+        columns["file_stamps"] = np.array([one.stamp for one in usable], np.uint32)
+    if own_labels and any(one.labels is not None for one in usable):
+        columns["sample_labels"] = np.concatenate([_labels(index, one) for one in usable]).astype(np.int64)
     elif index.sample_labels is not None:  # They are a generated dataset's, whose files hold equally many samples.
         columns["sample_labels"] = index.sample_labels.reshape(index.file_count, -1)[files].ravel()
-    warnings = [*_master_warnings(index, opened, kept), *_empty_or_unlabelled_warnings(index, own, own_labels)]
-    warnings += islice((f"{index.path(one.file)} {one.warning}" for one in kept if one.warning), 1)
-    symlinks = {path: real for one in kept for path in one.opened_paths if (real := real_path(path)) != path}
-    return _Described(columns, linked, _common_spec(index, kept), errors, warnings, symlinks)
+    warnings = [*_master_warnings(index, opened, usable), *_empty_or_unlabelled_warnings(index, own, own_labels)]
+    warnings += islice((f"{index.path(one.file)} {one.warning}" for one in usable if one.warning), 1)
+    symlinks = {path: real for one in usable for path in one.opened_paths if (real := real_path(path)) != path}
+    return _Described(columns, linked, _common_spec(index, usable), errors, warnings, symlinks)
 
 
-def _without_linked(index: Index, opened: list[_OpenedFile]) -> list[_OpenedFile]:
+def _without_linked(index: Index, opened: list[DescribedFile]) -> list[DescribedFile]:
     """Drop the files whose samples a master file presents, and those that only hold the labels of others."""
     linked = {path for one in opened for path in one.linked_files}
     beside = {path for one in opened for path in one.side_files}
@@ -236,7 +223,7 @@ def _without_linked(index: Index, opened: list[_OpenedFile]) -> list[_OpenedFile
     return [one for one, path in real if path not in linked and (one.count or path not in beside)]
 
 
-def _labels(index: Index, one: _OpenedFile) -> NDArray[np.int64]:
+def _labels(index: Index, one: DescribedFile) -> NDArray[np.int64]:
     if one.labels is None:
         return np.full(one.count, index.folder_label(one.file), np.int64)
     if one.labels.shape != (one.count,):
@@ -244,9 +231,9 @@ def _labels(index: Index, one: _OpenedFile) -> NDArray[np.int64]:
     return one.labels
 
 
-def _common_spec(index: Index, kept: list[_OpenedFile]) -> SampleSpec | None:
+def _common_spec(index: Index, usable: list[DescribedFile]) -> SampleSpec | None:
     """A side of the shape is None unless all files agree on it."""
-    first_file_of = {one.spec: one.file for one in reversed(kept) if one.spec is not None}
+    first_file_of = {one.spec: one.file for one in reversed(usable) if one.spec is not None}
     if not first_file_of:
         return index.reader.spec
     first = min(first_file_of, key=first_file_of.__getitem__)
@@ -266,17 +253,17 @@ def _in_words(spec: SampleSpec) -> str:
     return "encoded images" if spec.encoded else f"{spec.dtype} samples of shape {spec.shape}"
 
 
-def _no_samples(index: Index) -> DataError:
+def no_samples(index: Index) -> DataError:
     return DataError(f"{index.path(0)} holds no samples, nor does any other file of the dataset. Give another dataset.")
 
 
-def _master_warnings(index: Index, opened: list[_OpenedFile], kept: list[_OpenedFile]) -> Iterator[str]:
+def _master_warnings(index: Index, opened: list[DescribedFile], usable: list[DescribedFile]) -> Iterator[str]:
     """Master files stand in for the data files beside them, which is right if they present each value once."""
 
-    def values(files: list[_OpenedFile]) -> int:
+    def values(files: list[DescribedFile]) -> int:
         return sum(one.count * math.prod(side or 1 for side in one.spec.shape) for one in files if one.spec)
 
-    if not (masters := [one for one in kept if one.linked_files]):
+    if not (masters := [one for one in usable if one.linked_files]):
         return
     linked = {path for one in masters for path in one.linked_files}
     inside = [one for one in opened if one.count and real_path(index.path(one.file)) in linked]
@@ -289,7 +276,7 @@ def _master_warnings(index: Index, opened: list[_OpenedFile], kept: list[_Opened
         )
 
 
-def _empty_or_unlabelled_warnings(index: Index, opened: list[_OpenedFile], own_labels: bool) -> Iterator[str]:
+def _empty_or_unlabelled_warnings(index: Index, opened: list[DescribedFile], own_labels: bool) -> Iterator[str]:
     if empty := [one.file for one in opened if not one.count and not one.error]:
         yield (
             f"Files that hold no samples are left out ({len(empty):,}, such as {index.path(empty[0])}). Their writing "

@@ -10,8 +10,8 @@ from ...storage import real_path, storage_for
 from ..manifest import MANIFEST_NAME, Manifest, missing_end, read_manifest, refuse_unfinished
 from ..recipe import SPLITS
 from .cache import Cache
+from .catalog import Index, statuses_of
 from .listing import count_sample_files
-from .table import Index, statuses_of
 
 
 def manifest_above(root: str) -> tuple[Manifest | None, str | None]:
@@ -58,14 +58,14 @@ def index_from_manifest(root: str, split: str, manifest: Manifest, options: Read
             index = index.with_warnings([warning])
     # If a class ends within a file that cannot hold labels, its folder's label is wrong for some of its samples.
     # Rank 0 computes the right ones, and the other ranks map them with the layouts.
-    straddles = recipe.num_samples_per_file > 1 and names.folders and len(names) % names.folders
-    if straddles and not reader.stores_labels and manifest.is_read_as_written(options) and group.rank == 0:
+    mixes_classes = recipe.num_samples_per_file > 1 and names.folders and len(names) % names.folders
+    if mixes_classes and not reader.stores_labels and manifest.is_read_as_written(options) and group.rank == 0:
         index = replace(index, sample_labels=recipe.labels(split, 0, len(names) * recipe.num_samples_per_file))
     return index
 
 
 def _has_newer_folder(index: Index, manifest: Manifest) -> bool:
-    """Only then may files have been added. An object store cannot tell without the listing that we want to spare."""
+    """Only then may files have been added. An object store has no times of folders, and is not checked."""
     if not storage_for(index.root).dates_folders:
         return False
     statuses = statuses_of(f"{index.root}/{name}" for name in ("", *index.classes))

@@ -25,6 +25,8 @@ _NO_PATCH = b"\0"
 
 @dataclass(frozen=True)
 class Layouts:
+    """Where the samples of each file lie. A file's words may be followed by other files'."""
+
     first_ids: NDArray[np.int64]  # of each file, and then the number of samples
     words: Int64s  # the whole layouts, back to back
     starts: NDArray[np.int64]  # in `words`, of each file's layout or template

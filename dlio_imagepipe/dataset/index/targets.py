@@ -17,10 +17,10 @@ from ...storage import absolute, is_folder, status_of
 from ...storage.failures import message_of
 from ..names import ListedNames
 from .cache import Cache
+from .catalog import Index
 from .describe import describe_files
-from .scan import Tree
-from .table import Index
-from .target_table import read_target_table
+from .labels.target_table import read_target_table
+from .listing.scan import Tree
 
 _TARGET_WORD = re.compile(r"[_.-](masks?|labels?|targets?|seg|segmentation|gt)$", re.IGNORECASE)
 
@@ -61,7 +61,7 @@ def _paired_files(samples: Index, place: str | None) -> tuple[str, ListedNames]:
     if place is None:
         return samples.root, ListedNames.of(os.fsencode(samples.names[file]) for file in range(samples.file_count))
     if is_folder(place):
-        return place, _namesakes(samples, place)
+        return place, _files_named_alike(samples, place)
     if samples.file_count > 1:
         raise DataError(
             f"{place} is one file, but {samples.root} has {samples.file_count:,}, and no names tell which target is "
@@ -71,23 +71,23 @@ def _paired_files(samples: Index, place: str | None) -> tuple[str, ListedNames]:
     return os.path.dirname(place), ListedNames.of([os.fsencode(os.path.basename(place))])
 
 
-def _namesakes(samples: Index, folder: str) -> ListedNames:
+def _files_named_alike(samples: Index, folder: str) -> ListedNames:
     """A target's path within `folder` is the end of its sample's path, but for the suffix and a word such as _mask."""
     paths = [samples.path(file) for file in range(samples.file_count)]
-    own, exact, worded = set(paths), defaultdict(list), defaultdict(list)
+    own, exact, trimmed = set(paths), defaultdict(list), defaultdict(list)
     for name in map(os.fsdecode, Tree(folder).files.names.encoded()):
         if has_sample_suffix(name) and os.path.join(folder, name) not in own:
             stem = os.path.splitext(name)[0]
             exact[stem].append(name)
-            worded[_TARGET_WORD.sub("", stem)].append(name)
+            trimmed[_TARGET_WORD.sub("", stem)].append(name)
     owners: dict[str, str] = {}
     for path in paths:
-        parts = os.path.splitext(path)[0].split("/")
-        endings = ("/".join(parts[start:]) for start in range(len(parts)))
-        found = next(filter(None, (exact.get(ending) or worded.get(ending) for ending in endings)), [])
+        names = os.path.splitext(path)[0].split("/")
+        endings = ("/".join(names[start:]) for start in range(len(names)))
+        found = next(filter(None, (exact.get(ending) or trimmed.get(ending) for ending in endings)), [])
         if not found:
             raise DataError(
-                f"{folder} has no target for {path}, such as {parts[-1]}.png. Add one, or give as "
+                f"{folder} has no target for {path}, such as {names[-1]}.png. Add one, or give as "
                 "source a folder or a list with only the samples that have one."
             )
         if len(found) > 1:
@@ -138,7 +138,7 @@ def _fitting_reader(path: str, samples: Index, file: int, keys: tuple[str, ...])
         )
     if is_own and not options.key:
         raise ConfigError(f"{path} holds the samples too. Name the array of targets with target_key.")
-    wanted, own_axis = _count(samples, file), samples.reader.options.sample_axis
+    wanted, own_axis = samples.samples_in(file), samples.reader.options.sample_axis
     failures: list[int | DataError] = []
     for axis in dict.fromkeys((None if own_axis == "auto" else own_axis, 0, None)):
         try:
@@ -158,16 +158,12 @@ def _check_counts(samples: Index, files: Index, described: Index) -> None:
     """Describing leaves out the files that hold nothing."""
     for file in range(samples.file_count):
         is_kept = file < described.file_count and described.names[file] == files.names[file]
-        if (count := _count(described, file) if is_kept else 0) != _count(samples, file):
+        if (count := described.samples_in(file) if is_kept else 0) != samples.samples_in(file):
             raise _wrong_count(files.path(file), count, samples, file)
-
-
-def _count(index: Index, file: int) -> int:
-    return index.first_id(file + 1) - index.first_id(file)
 
 
 def _wrong_count(path: str, count: int, samples: Index, file: int) -> DataError:
     return DataError(
-        f"{path} holds {count:,} targets, but {samples.path(file)} holds {_count(samples, file):,} samples. "
+        f"{path} holds {count:,} targets, but {samples.path(file)} holds {samples.samples_in(file):,} samples. "
         "Store one target for each sample, or check sample_axis."
     )

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.errors import DataError
-from ...dataset.index.table import Index
+from ...dataset.index import Index
 from ...readers.base import Description, ReadSamples, Samples
 from ...storage import status_of, storage_for
 from ...storage.base import Status

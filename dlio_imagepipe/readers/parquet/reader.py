@@ -18,6 +18,7 @@ class ParquetReader(Reader):
     name = "parquet"
     has_columns = True
     suffixes = (".parquet", ".parq", ".pq")
+    summary_names = ("_metadata", "_common_metadata")  # Spark and Dask write these footers without rows
     reads_urls = True
     library = "Arrow"
     photo_encoding = "JPEG"

@@ -29,7 +29,7 @@ from .settings import S3Settings, checked_endpoint
 _FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.05, 5.0
 _MAX_CONNECTIONS = 1024
 _MISSING = ("NoSuchKey", "404")  # the answer to a HEAD has no body, so its code is only the status
-_PASSING = ("RequestTimeout", "InternalError", "SlowDown", "IncompleteBody")
+_TRANSIENT = ("RequestTimeout", "InternalError", "SlowDown", "IncompleteBody")
 _BROKEN_TRANSFER = (
     exceptions.ConnectionError,
     exceptions.HTTPClientError,
@@ -127,7 +127,7 @@ class Client:
                 status, code = error.response["ResponseMetadata"]["HTTPStatusCode"], _code(error.response)
                 if code in _MISSING and (code, operation) != ("404", "list_objects_v2"):
                     raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path) from None
-                if not (status == 429 or (status >= 500 and status != 501) or code in _PASSING):
+                if not (status == 429 or (status >= 500 and status != 501) or code in _TRANSIENT):
                     refusal = Refused(f"{failed}: {code} (HTTP {status}). {self._advice(error.response)}.")
                     refusal.code = code
                     raise refusal from None
@@ -138,7 +138,7 @@ class Client:
                         f"{failed}: its certificate is not trusted, or names another host. Give its authority's "
                         "certificate in AWS_CA_BUNDLE or storage.ca_bundle."
                     ) from None
-                cause = _broken(error)
+                cause = _transfer_failure(error)
             except (exceptions.BotoCoreError, UnicodeError) as error:
                 raise StorageError(f"{failed}. {_describe(error)}") from None
             finally:
@@ -229,7 +229,7 @@ def _parse_keys(response_dict: dict[str, Any], customized_response_dict: dict[st
     response_dict["body"] = ElementTree.tostring(page)
 
 
-def _broken(error: Exception) -> str:
+def _transfer_failure(error: Exception) -> str:
     if isinstance(error, exceptions.ReadTimeoutError | exceptions.ConnectTimeoutError):
         return "the server did not answer within storage.timeout_seconds"
     if isinstance(error, exceptions.SSLError):

@@ -59,7 +59,10 @@ def list_keys(request: Callable[..., dict[str, Any]], prefix: str) -> Iterator[I
 
 
 def _cut(rest: _Range, items: list[Item], start: int) -> list[_Range]:
-    """Cuts at the first character that may yet change. Only those that a whole page shares are worth a cut."""
+    """Divides the rest of a range at the earliest place where later keys may differ from this page's.
+
+    Only the prefix that the whole page shares is tried, since a cut after it would give ranges of less than a page.
+    """
     keys = [key for key, _ in items]
     files = [key for key, facts in items if facts]
     if not keys or files != sorted(files):  # a server that does not sort cannot start after a key

@@ -17,7 +17,7 @@ from .client import Client, Refused
 _LEAST_BYTES, _MAX_AHEAD_BYTES = 64 << 10, 4 << 20
 _NEAR_BYTES = 256 << 10  # fetching a gap of this size costs less than another request
 _MAX_PARTS = 10_000
-_PARTS_A_SIZE = 2000  # parts then double, since the size of a stream is not known
+_PARTS_A_SIZE = 2000  # the part size then doubles, since the size of a stream is not known
 
 
 def status_from(answer: dict[str, Any], size: int) -> Status:
@@ -35,16 +35,16 @@ class Object(File):
         self._client, self.name = client, path
         self._pool: ThreadPoolExecutor | None = None
         self._ahead: dict[int, Future[bytes]] = {}  # pieces by offset, after `expect_whole`
-        self._position = self._run_bytes = 0
+        self._position = self._sequential_bytes = 0
         try:
-            self.status, self._held = self._get(offset, max(size, 1))
+            self.status, self._piece = self._get(offset, max(size, 1))
         except Refused as refusal:
             if refusal.code != "InvalidRange":
                 raise
             answer = client.read("head_object", path)  # the object is empty, or ends before the offset
-            self.status, self._held = status_from(answer, answer["ContentLength"]), b""
-        self._held_at = offset
-        self._first = self._held, offset  # a library comes back to it after reading a file's last bytes
+            self.status, self._piece = status_from(answer, answer["ContentLength"]), b""
+        self._piece_at = offset
+        self._first = self._piece, offset  # a library comes back to it after reading a file's last bytes
 
     def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
         position = offset + (0, self._position, self.status.size)[whence]
@@ -58,10 +58,10 @@ class Object(File):
         wanted = min(len(into), self.status.size - self._position)
         if wanted <= 0:
             return 0
-        if not 0 <= self._position - self._held_at < len(self._held):
+        if not 0 <= self._position - self._piece_at < len(self._piece):
             in_first = 0 <= self._position - self._first[1] < len(self._first[0])
-            self._held, self._held_at = self._first if in_first else (self._next_piece(wanted), self._position)
-        piece = memoryview(self._held)[self._position - self._held_at :][:wanted]
+            self._piece, self._piece_at = self._first if in_first else (self._next_piece(wanted), self._position)
+        piece = memoryview(self._piece)[self._position - self._piece_at :][:wanted]
         into[: len(piece)] = piece
         self._position += len(piece)
         return len(piece)
@@ -81,11 +81,11 @@ class Object(File):
     def close(self) -> None:
         if self._pool:
             self._pool.shutdown(wait=False, cancel_futures=True)
-        self._held, self._first = b"", (b"", 0)
+        self._piece, self._first = b"", (b"", 0)
         super().close()
 
     def _next_piece(self, wanted: int) -> bytes:
-        settings, gap = self._client.settings, self._position - self._held_at - len(self._held)
+        settings, gap = self._client.settings, self._position - self._piece_at - len(self._piece)
         if self._pool and gap == 0:
             offsets = range(self._position, self.status.size, settings.part_bytes)
             for offset in offsets[: settings.parts_in_flight + 1]:
@@ -93,8 +93,8 @@ class Object(File):
                     self._ahead[offset] = self._pool.submit(self._fetch, offset, settings.part_bytes)
             return self._ahead.pop(self._position).result()
         self._ahead.clear()
-        self._run_bytes = self._run_bytes + len(self._held) if 0 <= gap <= _NEAR_BYTES else 0
-        return self._fetch(self._position, max(wanted, _LEAST_BYTES, min(self._run_bytes, _MAX_AHEAD_BYTES)))
+        self._sequential_bytes = self._sequential_bytes + len(self._piece) if 0 <= gap <= _NEAR_BYTES else 0
+        return self._fetch(self._position, max(wanted, _LEAST_BYTES, min(self._sequential_bytes, _MAX_AHEAD_BYTES)))
 
     def _fetch(self, offset: int, size: int) -> bytes:
         if (size := min(size, self.status.size - offset)) <= 0:
@@ -110,9 +110,9 @@ class Object(File):
 
     def _get(self, offset: int, size: int) -> tuple[Status, bytes]:
         answer = self._client.read("get_object", self.name, Range=f"bytes={offset}-{offset + size - 1}")
-        content, told = answer["Body"], answer.get("ContentRange")
-        total = int(told.rpartition("/")[2]) if told else len(content)
-        first = int(told.split()[-1].partition("-")[0]) if told else 0
+        content, content_range = answer["Body"], answer.get("ContentRange")
+        total = int(content_range.rpartition("/")[2]) if content_range else len(content)
+        first = int(content_range.split()[-1].partition("-")[0]) if content_range else 0
         if content and (first, len(content)) != (offset, min(size, total - offset)):
             raise StorageError(f"{self.name} cannot be read: the server sent another range than it was asked for.")
         if total and not content:

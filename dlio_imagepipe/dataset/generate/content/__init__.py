@@ -16,4 +16,4 @@ def content_of(recipe: Recipe) -> Content:
         return Photos(recipe)
     if recipe.content == "counts":
         return Counts(recipe)
-    return NoisePictures(recipe) if recipe.reader.is_image_file or recipe.reader.writes_only_images else Noise(recipe)
+    return NoisePictures(recipe) if recipe.holds_only_images else Noise(recipe)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ...recipe import Recipe
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
-_LARGEST_DEVIATION = 0.98  # of the mean, to both sides, so that no size is negative and the mean holds
+_LARGEST_DEVIATION = 0.98  # of the mean, so that no size is negative. Both sides are clipped, so the mean holds
 _SPLIT_BIT = 62
 
 
@@ -19,7 +19,7 @@ def sample_key(split: str, sample_id: int) -> int:
     return (split != "train") << _SPLIT_BIT | sample_id
 
 
-def evenly(key: int, step: float = _GOLDEN) -> float:
+def low_discrepancy(key: int, step: float = _GOLDEN) -> float:
     """A fraction in (0, 1). Any run of consecutive keys covers that range far more evenly than random draws would."""
     return min(max((0.5 + (key % (1 << _SPLIT_BIT) + 1) * step) % 1, 1e-9), 1 - 1e-9)
 
@@ -67,7 +67,7 @@ class Content(ABC):
     def length(self, number: int) -> float:
         """Normally distributed bytes. Neighbours deviate by opposite amounts, so every pair has the asked mean."""
         mean = self.recipe.record_length_bytes
-        deviation = NormalDist().inv_cdf(evenly(number // 2)) * self.recipe.record_length_bytes_stdev
+        deviation = NormalDist().inv_cdf(low_discrepancy(number // 2)) * self.recipe.record_length_bytes_stdev
         deviation = math.copysign(min(abs(deviation), _LARGEST_DEVIATION * mean), deviation)
         return mean + deviation * (-1) ** (number % 2)
 

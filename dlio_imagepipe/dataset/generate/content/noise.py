@@ -15,7 +15,7 @@ _BYTES_A_SECOND = 1e9
 class Noise(Content):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
-        self._kept = threading.local()
+        self._local = threading.local()
 
     @property
     def seconds(self) -> float:
@@ -37,6 +37,6 @@ class Noise(Content):
         """
         if self.recipe.num_samples_per_file > 1:
             return np.empty(size, np.uint8)
-        if len(getattr(self._kept, "memory", ())) < size:
-            self._kept.memory = np.empty(size + size // 2, np.uint8)
-        return self._kept.memory[:size]
+        if len(getattr(self._local, "memory", ())) < size:
+            self._local.memory = np.empty(size + size // 2, np.uint8)
+        return self._local.memory[:size]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ....core.limits import MAX_IMAGE_SIDE
 from ...recipe import Recipe
-from .base import Content, evenly
+from .base import Content, low_discrepancy
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -39,7 +39,7 @@ _OCTAVES = ((1, 9, 0), (2, 14, 4), (4, 14, 8), (16, 20, 12), (64, 24, 16))  # si
 
 
 class _Pictures(Content):
-    """The texture is fixed, so that a file's size follows from its area. `prepare` measures by how much."""
+    """The texture is fixed, so a file's size is proportional to its area. `prepare` measures the factor."""
 
     bytes_a_pixel: float  # of encoded files, nominally
     header_bytes: int
@@ -74,7 +74,7 @@ class _Pictures(Content):
         length, aspect = self._length_and_aspect(key)
         pixels = max(length - self.header_bytes, 0) / self.bytes_a_pixel * self._correction
         # Rounding up or down in turn keeps the mean size from jumping where a side gains a JPEG block.
-        dither = (evenly(key, math.sqrt(2)) - 0.5) * self._dither
+        dither = (low_discrepancy(key, math.sqrt(2)) - 0.5) * self._dither
         height, width = (
             min(max(round(math.sqrt(square) + dither), _SMALLEST_SIDE), LARGEST_SIDE)
             for square in (pixels / aspect, pixels * aspect)
@@ -125,9 +125,9 @@ class Photos(_Pictures):
         return np.asarray(JpegImageFile(io.BytesIO(self._encoded(key, *self._shape(first_key)))))
 
     def _length_and_aspect(self, key: int) -> tuple[float, float]:
-        height, width = _SHAPES[int(evenly(key, math.sqrt(3)) * len(_SHAPES))]
-        natural = 1 if self.recipe.record_length_bytes_stdev else height * width / _MEAN_PIXELS
-        return self.length(key) * natural, width / height
+        height, width = _SHAPES[int(low_discrepancy(key, math.sqrt(3)) * len(_SHAPES))]
+        relative_area = 1 if self.recipe.record_length_bytes_stdev else height * width / _MEAN_PIXELS
+        return self.length(key) * relative_area, width / height
 
     def _encoded(self, key: int, height: int, width: int) -> bytes:
         from PIL import Image

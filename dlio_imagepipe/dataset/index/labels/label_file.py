@@ -5,11 +5,11 @@ import io
 import re
 from collections.abc import Callable
 
-from ...core.errors import DataError
-from ...storage import open_file
-from ...storage.failures import raise_unless_forbidden
-from .name_warnings import listed
-from .splits import words_of
+from ....core.errors import DataError
+from ....core.text import listed
+from ....storage import open_file
+from ....storage.failures import raise_unless_forbidden
+from ..listing.splits import words_of
 
 _LABEL_WORDS = frozenset(
     ("label", "labels", "class", "classes", "classname", "classid", "category", "target", "y", "synset", "wnid")

@@ -1,4 +1,4 @@
-"""Step 2: labels other than the sorted class folders, from a fixed list of classes or from a label file."""
+"""Labels other than the sorted class folders, from a fixed list of classes or from a label file."""
 
 import os
 import re
@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...core.errors import ConfigError, DataError, suggestion
-from .cache import Cache
-from .fingerprint import fingerprint_paths
-from .listing import Listing
-from .name_warnings import listed
-from .table import FileList
+from ....core.errors import ConfigError, DataError, suggestion
+from ....core.text import listed
+from ..cache import Cache
+from ..cache.fingerprint import fingerprint_paths
+from ..catalog import FileList
+from ..listing import Listing
 
 _LARGEST_LABEL = 2**31 - 1
 _NUMBER = re.compile(r"-?\d+(\.\d*)?([eE]\+\d+)?")  # 3, or 3.0 and 3.0e+00 as pandas and NumPy save it
@@ -31,7 +31,7 @@ def checked_classes(classes: Sequence[str]) -> tuple[str, ...]:
     return names
 
 
-def label_files(
+def apply_labels(
     root: str, listing: Listing, classes: tuple[str, ...] | None, label_file: str | None, cache: Cache, key: object
 ) -> tuple[FileList, list[str]]:
     """The files that stay, with their labels, and warnings."""
@@ -40,7 +40,7 @@ def label_files(
     fingerprint = cache.group.on_rank_0(lambda: fingerprint_paths([label_file] if label_file else []))
 
     def build() -> tuple[FileList, list[str]]:
-        fingerprint.outwait_tick()
+        fingerprint.wait_for_next_tick()
         if label_file:
             return _label_by_file(listing.files, label_file, classes)
         return _label_by_classes(root, listing.files, classes or ()), []
@@ -79,7 +79,7 @@ def _label_by_file(files: FileList, label_file: str, classes: tuple[str, ...] | 
     found, numbers = _number_labels(every, used, classes, label_file)
     labels = np.array([numbers[text] for text in texts], np.int32)
     warnings += _shared_line_warnings(label_file, paths, row_names)
-    warnings += _number_warnings(label_file, used, numbers, classes) if classes else _name_warnings(label_file, found)
+    warnings += _number_warnings(label_file, used, numbers, classes) if classes else _text_warnings(label_file, found)
     return replace(files, classes=found, labels=labels), warnings
 
 
@@ -106,7 +106,7 @@ def _number_warnings(
             return
 
 
-def _name_warnings(label_file: str, classes: tuple[str, ...]) -> Iterator[str]:
+def _text_warnings(label_file: str, classes: tuple[str, ...]) -> Iterator[str]:
     """Warn of texts that became classes of their own, although they hardly name one."""
     spellings = Counter(name.casefold() for name in classes)
     if odd := [name for name in classes if spellings[name.casefold()] > 1 or _NO_CLASS_NAME.fullmatch(name)]:

@@ -1,38 +1,27 @@
-"""Warnings for what a listing took from names alone, and may have got wrong."""
+"""Warnings about splits and classes, which a listing takes from names alone and may get wrong."""
 
 import os
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from itertools import permutations
 
 import numpy as np
 
-from ...readers import FORMATS, has_sample_suffix
-from ..names import ListedNames, Names
+from ....core.text import listed
+from ....readers import FORMATS, has_sample_suffix
+from ...names import ListedNames, Names
+from ..catalog import FileList, Index, fixed_random_subset
 from .scan import peek
 from .splits import split_of, training_classes, words_of
-from .table import FileList, Index, fixed_random_subset
 
 _NAMES_COMPARED = 8192
-_SNIFFED_A_SUFFIX = 8
-_MAX_NAMED = 4
 _MAX_SPLITS = 9
-_UNREAD_FORMAT = re.compile(
-    rb"\.(avif|bmp|cbf|dcm|dng|edf|exr|fits?|gif|hei[cf]|j2k|jp2|jxl|mh[ad]|mrcs?|nii|nrrd|p[bgnp]m|tga|tiff?|webp)$"
-    rb"|\.(jfif|jpe|jpe?g|png)$"  # previews beside TIFF files
-    rb"|\.(fits|h5|hdf5|jpe?g|nii|np[yz]|png)\.(bz2|gz|xz|zst)$",
-    re.IGNORECASE,
-)
 _SAMPLE_WORDS = frozenset(("x", "image", "images", "img", "imgs", "data", "input", "inputs", "features"))
 _TARGET_WORDS = frozenset(("y", "label", "labels", "target", "targets", "mask", "masks", "seg", "gt", "annotations"))
 _NUMBER = re.compile(r"\d+")
 _NUMBERED_FOLDER = re.compile(r"(\D*)(\d+)")
 _DLIO_NAME = re.compile(r"(\d+/)?[^/]*_\d+_of_\d+\.[\w.]+")
-
-
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MAX_NAMED]) + ", ..." * (len(names) > _MAX_NAMED)
 
 
 def is_dlio_name(name: str) -> bool:
@@ -45,7 +34,7 @@ def has_dlio_names(names: Names) -> bool:
 
 
 def about_samples_beside_train(data: str) -> Iterator[str]:
-    """Samples beside `data`/train are left out. That is certain to be meant only where another split lies there."""
+    """Samples beside `data`/train are left out. There is no warning if another split lies there."""
     files, folders = peek(data)
     if any(split_of(word) not in (None, "train") for folder in folders for word in words_of(folder)):
         return
@@ -64,53 +53,19 @@ def about_samples_beside_train(data: str) -> Iterator[str]:
         )
 
 
-def is_unread_format(suffix: bytes) -> bool:
-    return _UNREAD_FORMAT.search(b"." + suffix) is not None
-
-
-def about_left_out(
-    root: str, others: Iterable[bytes], format_name: str, format_of: Callable[[bytes], str | None]
-) -> Iterator[str]:
-    """`others` are the files that are no samples by their names. `format_of` looks into one."""
-    unread: Counter[bytes] = Counter()
-    example = b""
-    by_suffix: defaultdict[bytes, list[bytes]] = defaultdict(list)
-    for path in others:
-        stem, suffix = os.path.splitext(path)
-        if found := _UNREAD_FORMAT.search(path):
-            unread[found[0].lower()] += 1
-            example = example or path
-        elif len(by_suffix[suffix]) < _SNIFFED_A_SUFFIX and not _is_backup_or_summary(path, stem):
-            by_suffix[suffix].append(path)
-    if unread:
-        kinds = listed([f"{count:,} {suffix.decode()}" for suffix, count in unread.most_common()])
-        yield (
-            f"{root} is read as {format_name}, and files of other formats are left out: {kinds}, such as "
-            f"{os.fsdecode(example)}. Convert them, or give format={format_name} to accept this."
-        ) + " To read the TIFF files instead, give format=tiff." * bool(unread.keys() & {b".tif", b".tiff"})
-    if misnamed := next((path for some in by_suffix.values() for path in some if format_of(path)), None):
-        yield (
-            f"{root} has files such as {os.fsdecode(misnamed)} that hold {format_name} data, but are left out for "
-            f"their names. Give them the format's suffix, or give format={format_name} to accept this."
-        )
-
-
-def _is_backup_or_summary(path: bytes, stem: bytes) -> bool:
-    """Spark and Dask write the two summaries, which are Parquet footers without rows."""
-    is_summary = os.path.basename(path) in (b"_metadata", b"_common_metadata")
-    return is_summary or path.endswith(b"~") or has_sample_suffix(os.fsdecode(stem))
-
-
 def about_mixtures(root: str, names: ListedNames) -> tuple[list[str], list[str]]:
-    """Splits, or samples and their labels, that are read as one dataset: as class folders, and anywhere else."""
+    """Warns if several splits, or samples and their labels, are read as one dataset.
+
+    The first list is about the top folders, which `classes=` can confirm. The second is about all other names.
+    """
     some = sorted({0, len(names) - 1, *fixed_random_subset(len(names), _NAMES_COMPARED)}) if len(names) else []
     # Numbers do not matter here, so of the paths that differ only in digits, the first stands for all.
     unlike = {_NUMBER.sub("0", path): path for path in map(names.__getitem__, reversed(some))}
     paths = [path.split("/") for path in unlike.values()]
-    parts = {(depth, depth < len(path) - 1, part) for path in paths for depth, part in enumerate(path)}
+    components = {(depth, depth < len(path) - 1, name) for path in paths for depth, name in enumerate(path)}
     levels: defaultdict[tuple[int, bool], list[str]] = defaultdict(list)
-    for depth, is_folder, part in sorted(parts):
-        levels[depth, is_folder].append(part)
+    for depth, is_folder, name in sorted(components):
+        levels[depth, is_folder].append(name)
     as_classes, elsewhere = [], []
     for find, what in ((_splits_among, "different splits"), (_targets_among, "samples and their labels")):
         for (depth, is_folder), level in levels.items():

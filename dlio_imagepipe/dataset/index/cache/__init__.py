@@ -1,4 +1,4 @@
-"""Step 5: the result of each step is kept in a file that all processes of a host map, so they share one copy.
+"""Keeps listings, labels and layouts between starts, in files that all processes of a host map and so share.
 
 A file holds a CRC-32 of its other bytes, a header, a pickle of the result without its arrays, and then those arrays.
 """
@@ -15,27 +15,39 @@ import time
 import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.errors import DataError
-from ...core.group import Group
-from ...readers.base import Reader
-from .code_fingerprint import PACKAGE, code_fingerprint
-from .kept import may_save
+from ....core.errors import DataError
+from ....core.group import Group
+from ....readers.base import Reader
+from .code import PACKAGE, code_fingerprint
 
 T = TypeVar("T")
 
 _CRC_BYTES = 4
-_HEADER = struct.Struct("<16s32sQ")  # a random id of this very file, a hash of the inputs, and the pickle's length
+_HEADER = struct.Struct("<16s32sQ")  # a random id of this file, a hash of the inputs, and the pickle's length
 _PICKLE_START = _CRC_BYTES + _HEADER.size
 _ALIGNMENT = 64
 _PIECE_BYTES = 8 << 20
 _UNUSED_SECONDS = 30 * 86400  # A file that nobody has used for this long is removed.
+
+may_save: ContextVar[bool] = ContextVar("may_save", default=True)
+
+
+@contextmanager
+def saving_nothing() -> Iterator[None]:
+    """Cached indexes and saved listings are used, but none is written."""
+    token = may_save.set(False)
+    try:
+        yield
+    finally:
+        may_save.reset(token)
 
 
 def cache_folder() -> str:
@@ -88,27 +100,28 @@ class Cache:
         """Give all ranks the result of the entry that rank 0 makes. It is sent only if some cannot see its file."""
         group, entry = self.group, None
 
-        def make_here() -> bytes | None:
+        def make_and_tell_header() -> bytes | None:
             nonlocal entry
             entry = make()
             return entry.header if entry else None
 
-        def cache_that_lacks_it() -> tuple[str, str] | None:
+        def open_or_name_host() -> tuple[str, str] | None:
+            """None if this rank has the entry. Otherwise the host and the cache folder that lack it."""
             nonlocal entry
             entry = entry or self._open(key, header)
             return None if entry else (platform.node(), cache_folder())
 
-        if (header := group.on_rank_0(make_here)) is None:
+        if (header := group.on_rank_0(make_and_tell_header)) is None:
             return None
-        lacking = group.all_gather(cache_that_lacks_it)
+        lacking = group.all_gather(open_or_name_host)
         if any(lacking) and self.enabled:  # One rank of each such host stores the file for the others.
             pieces = self._broadcast(entry)
             if entry is None and lacking.index(lacking[group.rank]) == group.rank:
                 self._write(key, pieces)
-            for _ in pieces:
+            for _ in pieces:  # Every rank takes part in the whole broadcast.
                 pass
-            group.all_gather(lambda: None)  # A barrier, at which the other ranks wait for that.
-            lacking = group.all_gather(cache_that_lacks_it)
+            group.all_gather(lambda: None)  # A barrier, so that the files are written before they are opened.
+            lacking = group.all_gather(open_or_name_host)
         if any(lacking):  # The cache cannot be written, so each of these ranks keeps a copy in its own memory.
             memory = bytearray()
             for piece in self._broadcast(entry):

@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ...core.group import Group
-from ...storage.base import Status
-from .table import Index, statuses_of
+from ....core.group import Group
+from ....storage.base import Status
+from ..catalog import Index, statuses_of
 
 _KERNEL_TICK_SECONDS = 0.02
 _COARSE_TICK_SECONDS = 2.0  # of file systems that keep whole seconds, such as Lustre, or only even ones
@@ -17,7 +17,7 @@ _CLOCK_SKEW_SECONDS = 5.0  # between this host and a file server
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Covers the names, sizes and times of a set of paths. The parts of a set add up to the whole, in any order."""
+    """Covers the names, sizes and times of a set of paths. Fingerprints of subsets add up, in any order."""
 
     digest: int = 0
     size: int = 0
@@ -34,8 +34,11 @@ class Fingerprint:
         facts += status.tag.encode()  # An object's time has whole seconds.
         return cls(int.from_bytes(hashlib.blake2b(facts, digest_size=8).digest()), status.size, status.changed_ns)
 
-    def outwait_tick(self) -> None:
-        """Call this before reading what the fingerprint covers, so that any later change gets a later time."""
+    def wait_for_next_tick(self) -> None:
+        """Two changes within one tick of the file system's clock get the same time, so the second would go unnoticed.
+
+        Call this before reading what the fingerprint covers.
+        """
         tick = _KERNEL_TICK_SECONDS if self.changed_ns % 10**9 else _COARSE_TICK_SECONDS
         if time.time() - self.changed_ns / 1e9 < tick + _CLOCK_SKEW_SECONDS:
             time.sleep(tick)
@@ -47,7 +50,7 @@ def fingerprint_paths(paths: Iterable[str]) -> Fingerprint:
 
 
 def fingerprint_files(index: Index, group: Group) -> Fingerprint:
-    """Covers all files of a dataset. The ranks share the `stat` calls, unless the listing has told enough."""
+    """Covers all files of a dataset. The ranks share the `stat` calls, unless the listing gave the sizes."""
     if index.file_sizes is None or index.file_stamps is None:
         mine = range(group.rank, index.file_count, group.size)
         return sum(group.all_gather(lambda: fingerprint_paths(map(index.path, mine))), Fingerprint())

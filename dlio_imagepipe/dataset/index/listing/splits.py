@@ -3,8 +3,8 @@
 import os
 import re
 
-from ...readers import has_sample_suffix
-from ...storage import is_folder
+from ....readers import has_sample_suffix
+from ....storage import is_folder
 from .scan import peek
 
 _EVAL_NAMES = ("valid", "val", "validation")

@@ -4,25 +4,25 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
-from ...readers.base import Reader
+from ....readers.base import Reader
 from .fingerprint import fingerprint_paths
 
 PACKAGE = __name__.partition(".")[0]
-_OUR_FOLDER = Path(__file__).parents[2]
-_LIBRARIES = (f"{PACKAGE}._engine", "h5py", "hdf5plugin", "PIL")  # Installing one again changes its files' times.
+_OUR_FOLDER = Path(__file__).parents[3]
+_CODECS = (f"{PACKAGE}._engine", "PIL")  # Any reader may use these.
 _LIBRARY_FOLDERS = frozenset(("site-packages", "dist-packages"))
 _IMPORT = re.compile(rb"^[ \t]*(?:from +(\w+)|import +([\w., ]+))", re.MULTILINE)
 
 
 def code_fingerprint(kind: type[Reader] | None) -> str:
-    """Covers our sources, the libraries, and the plug-in `kind` with the modules that it imports."""
+    """Covers our sources, the codecs, and the plug-in `kind` with the modules that it imports."""
     files = [_OUR_FOLDER / "core/limits.py", *_sources(_OUR_FOLDER / "dataset"), *_sources(_OUR_FOLDER / "readers")]
-    files += [Path(spec.origin) for name in _LIBRARIES if (spec := importlib.util.find_spec(name)) and spec.origin]
+    files += _installed(_CODECS)
     modules = {base.__module__ for base in kind.__mro__} if kind else set()
     if "__main__" in modules:
         if not os.path.isfile(script := getattr(sys.modules["__main__"], "__file__", "")):
@@ -31,6 +31,20 @@ def code_fingerprint(kind: type[Reader] | None) -> str:
         modules |= set(_imported_by(Path(script)))
     files += _plug_in_files({module.partition(".")[0] for module in modules})
     return f"{fingerprint_paths({str(file) for file in files}).digest} {sys.version} {np.__version__}"
+
+
+def library_fingerprint(kind: type[Reader]) -> object:
+    """Covers the libraries that a built-in format imports. Installing one again changes its files' times."""
+    sources: set[Path] = set()
+    for module in (sys.modules[base.__module__] for base in kind.__mro__ if base.__module__.startswith(PACKAGE + ".")):
+        file = Path(module.__file__ or "")
+        sources.update([file] if module.__package__ == f"{PACKAGE}.readers" else _sources(file.parent))
+    libraries = {name for file in sources for name in _imported_by(file)} - sys.stdlib_module_names
+    return fingerprint_paths(map(str, _installed(libraries))).digest, kind.library_versions()
+
+
+def _installed(modules: Iterable[str]) -> list[Path]:
+    return [Path(spec.origin) for name in modules if (spec := importlib.util.find_spec(name)) and spec.origin]
 
 
 def _sources(folder: Path) -> Iterator[Path]:

@@ -1,4 +1,4 @@
-"""Warnings about a reader's guesses that take more than one file to judge: the sample axis, and the labels."""
+"""The options that a reader infers from the first file, and warnings where the rest of the dataset casts doubt."""
 
 from collections.abc import Iterator
 
@@ -7,15 +7,33 @@ import numpy as np
 from ...core.errors import DataError
 from ...readers.base import Findings, Reader
 from ...readers.choice import NO_LABELS, option
-from ...storage.failures import raise_if_storage_failed
-from .name_warnings import is_dlio_name
-from .table import Index
+from ...storage.failures import message_of, raise_if_storage_failed
+from .catalog import Index
+from .describe import describe_file, no_samples
+from .listing.name_warnings import is_dlio_name
 
 _FILES_PROBED = 8
 _MAX_CHANNELS = 4
 
 
-def about_inferred_options(index: Index, file: int, inferred: Reader) -> Iterator[str]:
+def infer_options(index: Index, skip_damaged: bool) -> tuple[Reader, list[str]]:
+    """The reader with the key, label key, sample axis and type of the first file that has samples; and warnings."""
+    errors = []
+    for file in range(index.file_count):
+        try:
+            inferred = index.reader.infer_options(index.path(file))
+        except (DataError, OSError) as error:
+            message, opened = message_of(index.path(file), error), describe_file(index, file)
+            if opened.count or opened.error:  # Otherwise the file is merely empty.
+                errors.append(message)
+                if not skip_damaged:
+                    break
+        else:
+            return inferred, list(_about_options(index, file, inferred))
+    raise DataError(errors[0]) if errors else no_samples(index)
+
+
+def _about_options(index: Index, file: int, inferred: Reader) -> Iterator[str]:
     """`inferred` is the index's reader with the options that it took from `file`."""
     yield from inferred.guesses
     findings, axis = inferred.findings, inferred.options.sample_axis
@@ -28,8 +46,8 @@ def about_inferred_options(index: Index, file: int, inferred: Reader) -> Iterato
             f"its array of shape {shape} could be {other[0]}. Set {option('sample_axis', other[1])} if it is, or "
             f"{option('sample_axis', axis)} to keep this reading."
         )
-    is_told = inferred.options.label_key is None and findings.has_unused_labels  # by `inferred.guesses`
-    if inferred.options.key is not None and index.reader.options.label_key is None and not is_told:
+    has_warned = inferred.options.label_key is None and findings.has_unused_labels  # in `inferred.guesses`
+    if inferred.options.key is not None and index.reader.options.label_key is None and not has_warned:
         yield from _about_labels(index, file, inferred)
 
 

@@ -1,7 +1,8 @@
-"""Step 4: the index itself. It is a few flat arrays, which native/engine/catalog.h reads as they are."""
+"""The `Index` itself. It is a few flat arrays, which native/engine/catalog.h reads as they are."""
 
 import copy
 import os
+import random
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -24,7 +25,7 @@ _PATHS_A_TASK = 64
 
 def fixed_random_subset(count: int, most: int) -> list[int]:
     """All numbers below `count`, or always the same `most` of them, chosen at random."""
-    return sorted(np.random.default_rng(0).choice(count, min(most, count), replace=False).tolist())
+    return list(range(count)) if count <= most else sorted(random.Random(0).sample(range(count), most))
 
 
 def statuses_of(paths: Iterable[str]) -> Iterator[tuple[str, Status | None]]:
@@ -36,7 +37,7 @@ def statuses_of(paths: Iterable[str]) -> Iterator[tuple[str, Status | None]]:
 
 @dataclass(frozen=True)
 class FileList:
-    """The columns of an `Index` that have one entry for each file, as the steps hand them on."""
+    """The columns of an `Index` that have one entry for each file, before there is an `Index`."""
 
     names: ListedNames
     classes: tuple[str, ...] = ()
@@ -53,24 +54,26 @@ class FileList:
 
 @dataclass(frozen=True)
 class LinkedFiles:
-    """The files that reading touches through links, in the order of the first file that leads to each."""
+    """The files that reading touches through links, sorted by `first_linkers`."""
 
     paths: ListedNames  # absolute
-    first_users: NDArray[np.int64]
+    first_linkers: NDArray[np.int64]  # the first of the dataset's files that leads to each
     sizes: NDArray[np.int64]  # 0 for one that is among the dataset's own files too
-    state: object  # of these files when they were found
+    state: object  # their fingerprint when they were found
 
     @property
     def stored_bytes(self) -> int:
         return int(self.sizes.sum())
 
     def of_first(self, files: int) -> "LinkedFiles":
-        count = int(np.searchsorted(self.first_users, files))
-        return LinkedFiles(self.paths.first(count), self.first_users[:count], self.sizes[:count], self.state)
+        count = int(np.searchsorted(self.first_linkers, files))
+        return LinkedFiles(self.paths.first(count), self.first_linkers[:count], self.sizes[:count], self.state)
 
 
 @dataclass(frozen=True)
 class Index:
+    """Which file holds each sample, and where. Files are numbered in the order of their names."""
+
     root: str  # absolute; names are relative to it
     names: Names
     reader: Reader  # with its options inferred
@@ -181,6 +184,9 @@ class Index:
 
     def first_id(self, file: int) -> int:
         return file if self.layouts is None else int(self.layouts.first_ids[file])
+
+    def samples_in(self, file: int) -> int:
+        return self.first_id(file + 1) - self.first_id(file)
 
     def layout(self, file: int) -> Int64s | None:
         return None if self.layouts is None else self.layouts.of_file(file)

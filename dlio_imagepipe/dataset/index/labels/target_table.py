@@ -5,11 +5,11 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.errors import DataError
-from ..names import Names
+from ....core.errors import DataError
+from ....core.text import listed
+from ...names import Names
+from . import spellings_of
 from .label_file import MAX_TITLE_LINES, Line, field_at, find_name_column, read_lines, split_fields
-from .labels import spellings_of
-from .name_warnings import listed
 
 
 def read_target_table(path: str, titles: tuple[str, ...], names: Names) -> NDArray[np.float64]:
