@@ -56,6 +56,7 @@ class Stored(Protocol):
 
 
 def entry_of(shape: tuple[int, ...], content: str | None, is_minor: bool = False) -> choice.Entry:
+    """An array as a candidate for `choice.choose_key`."""
     return choice.Entry(shape, content, is_minor or shape in ((), (1,)), content in _DESCRIPTIVE_CONTENTS)
 
 

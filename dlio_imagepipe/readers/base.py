@@ -2,8 +2,8 @@
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import BinaryIO, ClassVar, Literal, NamedTuple, Self
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import ConfigError
+from ..storage.failures import reading
 from .layout import Int64s, Layout, OpaqueLayout
 
 Compression = Literal[
@@ -117,7 +118,7 @@ class Reader(ABC):
     name: ClassVar[str]
     suffixes: ClassVar[tuple[str, ...]]  # lower case, with the dot
     other_names: ClassVar[str | None] = None  # a pattern for names that are samples too, but do not tell the format
-    # Such files, as labels.csv, also lie beside the samples of other formats. They are samples only where they prevail.
+    # Files like labels.csv also lie beside other formats' samples, so they count only where no other format is found.
     has_common_suffix: ClassVar[bool] = False
     has_columns: ClassVar[bool] = False  # `key` and `target_key` may name several, with commas between them
     companion_suffixes: ClassVar[tuple[str, ...]] = ()  # NAME with such a suffix holds notes on the sample file NAME
@@ -248,3 +249,23 @@ class Reader(ABC):
     def side_files(cls, path: str, options: WriteOptions) -> tuple[str, ...]:
         """The index files that a generated file gets. All these paths are relative to the folder that holds train/."""
         return ()
+
+
+class FileReader(Reader):
+    """A reader whose `open` works on one file object. It closes the file, and names it in every error."""
+
+    reads_urls = True
+    library_errors: ClassVar[tuple[type[Exception], ...]] = ()  # by which the format's library reports bad content
+
+    @contextmanager
+    def open(self, path: str, opener: Opener, layout: Int64s | None) -> Iterator[ReadSamples]:
+        with reading(path):
+            file = opener(path)
+        with file:
+            with reading(path, *self.library_errors):
+                read = self.read_function(file, path, layout)
+            yield reading(path, *self.library_errors)(read)
+
+    @abstractmethod
+    def read_function(self, file: BinaryIO, path: str, layout: Int64s | None) -> ReadSamples:
+        """Checks the open file, and returns the function that reads its samples. Both may raise `BadFile`."""

@@ -28,7 +28,7 @@ class Entry:
     """What a file holds under one name."""
 
     shape: tuple[int, ...]
-    content: str | None = None  # what it holds, unless that is numbers
+    content: str | None = None  # None for numbers, else a description such as "strings"
     is_minor: bool = False  # such as a scalar or an axis's coordinates
     is_text: bool = False
 
@@ -95,17 +95,19 @@ def choose_key(
     # If the only numeric entries are labels or scalars, the samples are probably in an unsupported entry.
     has_arrays = any(len(data[name].shape) > 1 or _is_named_as_samples(name) for name in plausible)
     only_labels = all(map(_is_label, numeric))
-    remarks = [name for name in unreadable if data[name].is_text and data[name].is_minor and not only_labels]
-    lost = [name for name in unreadable if _is_named_as_samples(name) or not (plausible or name in remarks)]
-    if not numeric or (lost and not (has_arrays or preferred)):
+    short_texts = [name for name in unreadable if data[name].is_text and data[name].is_minor and not only_labels]
+    maybe_samples = [
+        name for name in unreadable if _is_named_as_samples(name) or not (plausible or name in short_texts)
+    ]
+    if not numeric or (maybe_samples and not (has_arrays or preferred)):
         advice = f" To read {listed(numeric)} all the same, name it with key." if numeric else ""
-        found = _described(entries, lost if numeric else entries)
+        found = _described(entries, maybe_samples if numeric else entries)
         raise BadFile(f"holds no numeric samples: it has {found}. Only numbers and images can be read.{advice}")
     candidates = plausible or named_as_data or numeric
     if len(candidates) > 1:
         raise BadFile(f"has several candidates for the samples: {listed(candidates)}. Name one with key.")
     (key,) = candidates
-    if rivals := [name for name in entries if name != key and _rivals(name, key, entries, name in data)]:
+    if rivals := [name for name in entries if name != key and _is_rival(name, key, entries, name in data)]:
         doubt = f"but it also has {_described(entries, rivals)}"
     elif key not in data or (not plausible and len(entries) > 1):
         doubt = "which looks like labels or metadata"
@@ -114,7 +116,7 @@ def choose_key(
     return key, [f"gives its samples from {key!r}, {doubt}. Set {option('key', key)} if that is right, or another key."]
 
 
-def _rivals(name: str, key: str, entries: Mapping[str, Entry], could_be_data: bool) -> bool:
+def _is_rival(name: str, key: str, entries: Mapping[str, Entry], could_be_data: bool) -> bool:
     """Whether `name` might hold the samples, although `key` was chosen."""
     other, chosen = entries[name], entries[key]
     if other.content and not could_be_data:
@@ -132,7 +134,7 @@ def _described(entries: Mapping[str, Entry], names: Iterable[str]) -> str:
     return listed(f"{name} ({entries[name].content})" if entries[name].content else name for name in names)
 
 
-def _labels_key(name: str, key: str) -> bool:
+def _surely_labels(name: str, key: str) -> bool:
     """Whether the name surely stands for the labels of `key`."""
     return _is_label(name) and (_LABEL_WORDS | _NEUTRAL_WORDS | set(_words(key))).issuperset(_words(name))
 
@@ -147,7 +149,7 @@ def label_like(key: str, names: Iterable[str]) -> list[str]:
         counts_classes = not words.isdisjoint(("n", "num"))
         return named_so and not counts_classes and _SPLIT_WORDS.intersection(_words(name)) <= splits
 
-    return [name for name in names if name != key and (_labels_key(name, key) or might_label(name))]
+    return [name for name in names if name != key and (_surely_labels(name, key) or might_label(name))]
 
 
 def choose_label(
@@ -158,8 +160,8 @@ def choose_label(
     `problems` says for each `label_like` name why it is not one whole number a sample, or None if it is.
     """
     usable = [name for name, problem in problems.items() if not problem]
-    if fitting := [name for name in usable if _labels_key(name, key)]:
-        chosen = _nearest(key, [name for name in fitting if name not in floats] or fitting)
+    if fitting := [name for name in usable if _surely_labels(name, key)]:
+        chosen = _most_like_key(key, [name for name in fitting if name not in floats] or fitting)
         if len(fitting) == 1:
             return chosen, []
         return chosen, [
@@ -174,7 +176,7 @@ def choose_label(
     unusable = [
         f"{name!r} {problem}"
         for name, problem in sorted(problems.items())
-        if _labels_key(name, key) or (_last_words(name) & {"label", "labels"} and not _is_metadata(name))
+        if _surely_labels(name, key) or (_last_words(name) & {"label", "labels"} and not _is_metadata(name))
     ]
     if not unusable:
         return None, []
@@ -185,7 +187,7 @@ def choose_label(
     ]
 
 
-def _nearest(key: str, names: list[str]) -> str:
+def _most_like_key(key: str, names: list[str]) -> str:
     shared = {name: len(set(_words(name)) & set(_words(key))) for name in names}
     nearest = [name for name in names if shared[name] == max(shared.values())]
     if len(nearest) > 1:

@@ -18,7 +18,7 @@ from .layout import Int64s, OpaqueLayout
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-# In the file, whose first chunk is its header.
+# Fields of a PNG's header, which is always its first chunk.
 _PNG_BITS, _PNG_COLOUR, _PNG_INTERLACE = slice(24, 25), slice(25, 26), slice(28, 29)
 _GREY, _GREY_ALPHA = b"\0", b"\4"
 
@@ -49,7 +49,7 @@ class ImageReader(Reader):
 
         yield read
 
-    def _only(self, samples: Iterable[NDArray | bytes], labels: NDArray) -> NDArray | bytes:
+    def _only_sample(self, samples: Iterable[NDArray | bytes], labels: NDArray) -> NDArray | bytes:
         if len(labels) != 1:
             raise ConfigError(f"A {self.name} file holds one image, not {len(labels)}. Set num_samples_per_file=1.")
         (sample,) = samples
@@ -62,6 +62,11 @@ def is_image(data: bytes) -> bool:
 
 def is_16_bit(data: bytes) -> bool:
     return data.startswith(PNG_SIGNATURE) and data[_PNG_BITS] == b"\x10"
+
+
+def has_deep_channels(data: bytes) -> bool:
+    """Whether a PNG has several channels of 16 bits. Pillow keeps 16 bits only of a lone channel."""
+    return is_16_bit(data) and data[_PNG_COLOUR] != _GREY
 
 
 def own_kind(data: bytes) -> SampleSpec:
@@ -117,10 +122,9 @@ def decode_own_kind(data: bytes, path: str) -> NDArray:
     kind = own_kind(data)
     if kind == IMAGE_SPEC:
         return np.asarray(decode_image(data, path))
-    is_beyond_pillow = is_16_bit(data) and data[_PNG_COLOUR] != _GREY  # it keeps 16 bits of one channel only
-    check_image(data, path, png_rows=is_beyond_pillow)
+    check_image(data, path, png_rows=has_deep_channels(data))
     with reading(path, SyntaxError, ValueError, EOFError, RuntimeError):
-        if is_beyond_pillow:
+        if has_deep_channels(data):
             from imagecodecs import png_decode
 
             return png_decode(without_metadata(data))[..., 0 if len(kind.shape) == 2 else slice(3)]

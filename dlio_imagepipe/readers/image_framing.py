@@ -1,7 +1,4 @@
-"""The segments of a JPEG file and the chunks of a PNG file.
-
-Pillow rejects some whole images for their metadata, which the engine never reads.
-"""
+"""The segments of a JPEG file and the chunks of a PNG file."""
 
 import re
 import struct
@@ -50,6 +47,7 @@ def with_extra_png_row(data: bytes) -> bytes:
 
 
 def without_metadata(data: bytes) -> bytes:
+    """Libraries reject some whole images for their metadata, which the engine never reads."""
     if data.startswith(PNG_SIGNATURE):
         kept = (chunk for kind, chunk in png_chunks(data) if kind in (b"IHDR", b"PLTE", b"IDAT", b"IEND"))
         return b"".join([PNG_SIGNATURE, *kept])

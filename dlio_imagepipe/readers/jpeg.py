@@ -21,7 +21,7 @@ class JpegReader(ImageReader):
         return head.startswith(JPEG_SIGNATURE)
 
     def write(self, file: BinaryIO, samples: Iterable[NDArray | bytes], labels: NDArray, options: WriteOptions) -> None:
-        sample = self._only(samples, labels)
+        sample = self._only_sample(samples, labels)
         if not isinstance(sample, bytes):
             raise ConfigError(f"A JPEG file cannot keep a {sample.dtype} array exactly. Choose npy, npz or hdf5.")
         file.write(sample)

@@ -9,6 +9,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -83,6 +84,11 @@ class ArrayLayout:
     by_library: bool = False  # the engine can fetch the chunks, but only the reader can decode them
     reader_words: tuple[int, ...] = ()  # what the reader's `open` wants to be told. The engine ignores them
 
+    @classmethod
+    def contiguous(cls, dtype: np.dtype, shape: tuple[int, ...], axis: int | None, offset: int, size: int) -> Self:
+        chunks = np.array([(offset, size, 0)] if all(shape) else [], np.int64).reshape(-1, 3)
+        return cls(dtype, shape, axis, tuple(max(side, 1) for side in shape), chunks)
+
     @property
     def count(self) -> int:
         return 1 if self.sample_axis is None else self.shape[self.sample_axis]
@@ -143,9 +149,9 @@ class LinkedLayout:
     count: int
     sample_shape: tuple[int, ...]
     parts: tuple[LinkedPart, ...]
-    together: int = 1
+    together: int = 1  # how many consecutive samples cost no more to read than one
     fill: bytes = b""  # an element that no part covers, without its last zero bytes
-    labels_checksum: int = 0
+    labels_checksum: int = 0  # the linked files' labels can change while this file does not
 
     @property
     def arrays(self) -> list[LinkedArray]:
@@ -158,7 +164,7 @@ class LinkedLayout:
         words = _header(_LINKED, self.count, self.together, sample_bytes, False)
         words += [self.labels_checksum, *_dtype_words(self.dtype)[:2], _fill_word(self.fill)]
         words += [len(self.sample_shape), *self.sample_shape, len(self.parts)]
-        reach = 0  # it never falls, so the engine finds a sample's parts by bisection
+        reach = 0  # the end of the samples that the parts so far cover. The engine bisects on it
         for order, part in sorted(enumerate(self.parts), key=lambda numbered: numbered[1].samples.start):
             reach = max(reach, part.samples[-1] + 1)
             words += [part.samples.start, part.samples.step, len(part.samples), reach, order]
@@ -211,7 +217,7 @@ class RecordLayout:
 
     @classmethod
     def from_words(cls, words: Int64s) -> "RecordLayout":
-        """Only of a layout that has sizes and no framing."""
+        """The inverse of `words`, for a layout that has sizes and no framing."""
         end = _BODY + 2 + 2 * words[_COUNT]
         offsets, sizes = words[_BODY + 2 : end].reshape(2, -1)
         if not words[end]:
@@ -221,7 +227,7 @@ class RecordLayout:
         return cls(offsets, sizes, np.dtype(f"{chr(kind)}{size}").newbyteorder("S" if is_swapped else "="), shape)
 
     def ranges(self, first: int, count: int) -> list[tuple[int, int]]:
-        """The offset and the size of each of these records. Only of a layout that has sizes."""
+        """The offset and the size of each of these records. The layout must have `sizes`."""
         offsets, sizes = (np.asarray(each)[first : first + count].tolist() for each in (self.offsets, self.sizes))
         return list(zip(offsets, sizes, strict=True))
 
@@ -327,6 +333,7 @@ def reader_words(words: Int64s) -> Int64s | None:
 
 
 def labels_checksum(words: Int64s) -> int:
+    """0 for a layout that has none."""
     return int(words[_BODY]) if words[_KIND] in (_OPAQUE, _LINKED) else 0
 
 

@@ -7,20 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..storage.failures import BadFile, reading
-from .image import check_image, is_16_bit
+from .image import check_image, has_deep_channels, is_16_bit
 from .image_framing import PNG_SIGNATURE, without_metadata
 
 if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
-
-_PNG_COLOUR, _GREY = 25, 0
 
 
 def decode_mask(data: bytes, path: str) -> NDArray:
     """Palette indices and grey values have two axes, and colours three."""
     check_image(data, path, png_rows=data.startswith(PNG_SIGNATURE))
     with reading(path, SyntaxError, ValueError, EOFError):
-        if is_16_bit(data) and data[_PNG_COLOUR] != _GREY:
+        if has_deep_channels(data):
             raise BadFile("has several channels of 16 bits, which a PNG target cannot keep. Store it as TIFF or NPY.")
         pixels = np.asarray(_opened(data))
     if pixels.dtype == bool:  # Pillow stores true as 255, which other libraries do not expect of a bool.

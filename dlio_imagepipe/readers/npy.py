@@ -1,26 +1,24 @@
 """NumPy's NPY files: one array each."""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import BinaryIO
 
 from numpy.typing import NDArray
 
 from ..storage import open_file
-from ..storage.failures import BadFile, check_one_sample, damaged, reading
+from ..storage.failures import BadFile, check_one_sample, reading
 from . import npy_stream
 from .arrays import SampledArray, has_dlio_name
-from .base import Description, Findings, Opener, Reader, ReadSamples, Samples, WriteOptions
+from .base import Description, FileReader, Findings, ReadSamples, Samples, WriteOptions
 from .layout import Int64s
 
 
-class NpyReader(Reader):
+class NpyReader(FileReader):
     name = "npy"
     suffixes = (".npy",)
     engine_parser = "npy"
-    reads_urls = True
     framework_reader = "numpy"
     stores_labels = False
     dlio_samples_last = True
@@ -35,7 +33,7 @@ class NpyReader(Reader):
                 raise BadFile("is an NPY file, whose one array has no name. Leave key and label_key unset.")
             _, array = self._find(file, path)
         axis = array.resolved_axis(self._asked_axis(path))
-        is_sure = self.options.sample_axis != "auto" or (axis == -1 and _could_be_dlios(path, array.shape))
+        is_sure = self.options.sample_axis != "auto" or (axis == -1 and _fits_dlio_layout(path, array.shape))
         reader = NpyReader(replace(self.options, label_key=None, sample_axis=axis), array.dataset_spec)
         return reader.with_findings(path, Findings(guessed_shape=() if is_sure else array.shape))
 
@@ -45,20 +43,12 @@ class NpyReader(Reader):
             layout = header.layout(array, header.size)
         return Description(layout, array.spec, details={"order": "Fortran" if header.fortran_order else "C"})
 
-    @contextmanager
-    def open(self, path: str, opener: Opener, layout: Int64s | None) -> Iterator[ReadSamples]:
-        def read(first: int, count: int) -> Samples:
-            with reading(path):
-                return Samples(npy_stream.read_range(file, header.size, header, array, first, count))
-
-        with ExitStack() as stack:
-            with reading(path):
-                file = stack.enter_context(opener(path))
-                header, array = self._find(file, path)
-                array.check_matches(self.spec)
-                if layout is None:
-                    check_one_sample(array.count)
-            yield read
+    def read_function(self, file: BinaryIO, path: str, layout: Int64s | None) -> ReadSamples:
+        header, array = self._find(file, path)
+        array.check_matches(self.spec)
+        if layout is None:
+            check_one_sample(array.count)
+        return lambda first, count: Samples(npy_stream.read_range(file, header.size, header, array, first, count))
 
     def write(self, file: BinaryIO, samples: Iterable[NDArray | bytes], labels: NDArray, options: WriteOptions) -> None:
         for piece in npy_stream.sample_pieces(samples, len(labels), self.name, last_axis=options.dlio_layout):
@@ -74,12 +64,11 @@ class NpyReader(Reader):
         file.seek(0)
         header = npy_stream.read_header(file)
         array = SampledArray.checked(header.dtype, header.shape, self._asked_axis(path))
-        if header.size + header.data_bytes > size:
-            raise damaged(f"its array needs {header.size + header.data_bytes:,} bytes, and it has {size:,}")
+        header.check_fits(size)
         return header, array
 
 
-def _could_be_dlios(path: str, shape: tuple[int, ...]) -> bool:
+def _fits_dlio_layout(path: str, shape: tuple[int, ...]) -> bool:
     """Whether the shape fits DLIO's layout. Other files have DLIO's names too, but samples on the first axis."""
     if not shape or shape[-1] == 1:
         return True

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO
 
 import numpy as np
@@ -35,6 +35,10 @@ class Header:
     def data_bytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    def check_fits(self, file_bytes: int) -> None:
+        if (needed := self.size + self.data_bytes) > file_bytes:
+            raise damaged(f"its array needs {needed:,} bytes, and it has {file_bytes:,}")
+
     def stored_axis(self, array: SampledArray) -> int | None:
         return len(self.shape) - 1 - array.axis if self.fortran_order and array.axis is not None else array.axis
 
@@ -47,11 +51,8 @@ class Header:
         if not self.is_sliceable(array):
             check_extent("an array", self.data_bytes)
         shape = self.shape[::-1] if self.fortran_order else self.shape
-        chunks = np.array([(offset, self.data_bytes, 0)] if array.count else [], np.int64).reshape(-1, 3)
-        chunk_shape = tuple(max(side, 1) for side in shape)
-        return ArrayLayout(
-            self.dtype, shape, self.stored_axis(array), chunk_shape, chunks, transposed=self.fortran_order
-        )
+        layout = ArrayLayout.contiguous(self.dtype, shape, self.stored_axis(array), offset, self.data_bytes)
+        return replace(layout, transposed=self.fortran_order)
 
 
 def read_header(stream: IO[bytes]) -> Header:

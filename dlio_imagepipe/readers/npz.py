@@ -1,7 +1,6 @@
 """NumPy's NPZ files: named arrays in a ZIP archive, stored or deflated."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import BinaryIO
 
@@ -12,18 +11,18 @@ from ..storage import open_file
 from ..storage.failures import check_extent, check_one_sample, reading
 from . import choice, npy_stream
 from .arrays import SampledArray, as_labels, entry_of, has_dlio_name, non_numeric
-from .base import Description, Findings, Opener, Reader, ReadSamples, Samples, WriteOptions
+from .base import Description, FileReader, Findings, ReadSamples, Samples, WriteOptions
 from .layout import ArrayLayout, Filter, Int64s
 from .npz_archive import LIBRARY_ERRORS, LOCAL_SIGNATURE, Archive, Member, write_archive
 
 _LABEL_BYTES = 1 << 10  # more than this beside a sample is taken for other arrays
 
 
-class NpzReader(Reader):
+class NpzReader(FileReader):
     name = "npz"
     suffixes = (".npz",)
     engine_parser = "npz"
-    reads_urls = True
+    library_errors = LIBRARY_ERRORS
     has_checksums = True
     checksum_needs_decoding = True
     dlio_samples_last = True
@@ -47,26 +46,22 @@ class NpzReader(Reader):
             }
             return Description(self._layout(archive, member, array), array.spec, labels, details=details)
 
-    @contextmanager
-    def open(self, path: str, opener: Opener, layout: Int64s | None) -> Iterator[ReadSamples]:
+    def read_function(self, file: BinaryIO, path: str, layout: Int64s | None) -> ReadSamples:
+        archive = Archive(file, self.options.checksum)
+        member, array, labels = self._inferred(archive, path)._find(archive)
+        array.check_matches(self.spec)
+        if layout is None:
+            check_one_sample(array.count)
+
         def read(first: int, count: int) -> Samples:
-            with reading(path, *LIBRARY_ERRORS):
-                if self._is_read_whole(member, array):
-                    data = array.samples_first(archive.read_whole(member)[array.selection(first, count)])
-                else:
-                    offset = member.offset + member.header.size
-                    data = npy_stream.read_range(file, offset, member.header, array, first, count)
+            if self._is_read_whole(member, array):
+                data = array.samples_first(archive.read_whole(member)[array.selection(first, count)])
+            else:
+                offset = member.offset + member.header.size
+                data = npy_stream.read_range(file, offset, member.header, array, first, count)
             return Samples(data, None if labels is None else labels[first : first + count])
 
-        with ExitStack() as stack:
-            with reading(path, *LIBRARY_ERRORS):
-                file = stack.enter_context(opener(path))
-                archive = Archive(file, self.options.checksum)
-                member, array, labels = self._inferred(archive, path)._find(archive)
-                array.check_matches(self.spec)
-                if layout is None:
-                    check_one_sample(array.count)
-            yield read
+        return read
 
     def write(self, file: BinaryIO, samples: Iterable[NDArray | bytes], labels: NDArray, options: WriteOptions) -> None:
         key, label_key = ("x", "y") if options.dlio_layout else ("data", "labels")
@@ -84,7 +79,7 @@ class NpzReader(Reader):
         others = [name for name in archive.infos if name != (self.options.target_key or "").removesuffix(".npy")]
         if not key:
             key, findings.guesses = _choose_key(archive, others, label_key)
-        key = _existing(archive, "key", key)
+        key = _member_key(archive, "key", key)
         header = archive.header(key)
         if axis == "auto" and key == "x" and _has_dlio_layout(archive, header.shape, path):
             axis = -1
@@ -93,7 +88,7 @@ class NpzReader(Reader):
             headers = {name: archive.header(name) for name in choice.label_like(key, others)}
             label_key = array.choose_label(key, headers, archive.read, findings)
         else:
-            label_key = _existing(archive, "label_key", label_key) if label_key else None
+            label_key = _member_key(archive, "label_key", label_key) if label_key else None
         if axis == "auto":
             names = [label_key] if label_key else choice.label_like(key, archive.infos)
             findings.guessed_shape = array.shape_if_guessed(archive.header(name).shape for name in names)
@@ -106,12 +101,12 @@ class NpzReader(Reader):
 
     def _find(self, archive: Archive) -> tuple[Member, SampledArray, NDArray[np.int64] | None]:
         assert self.options.key is not None
-        member = archive.member(_existing(archive, "key", self.options.key))
+        member = archive.member(_member_key(archive, "key", self.options.key))
         array = SampledArray.checked(member.header.dtype, member.header.shape, self.options.sample_axis)
         archive.check_sizes(member)
         if self.options.label_key is None:
             return member, array, None
-        label_key = _existing(archive, "label_key", self.options.label_key)
+        label_key = _member_key(archive, "label_key", self.options.label_key)
         labels = archive.member(label_key)
         array.check_labels(label_key, labels.header.dtype, labels.header.shape)
         archive.check_sizes(labels)
@@ -139,7 +134,7 @@ class NpzReader(Reader):
         )
 
 
-def _existing(archive: Archive, setting: str, name: str) -> str:
+def _member_key(archive: Archive, setting: str, name: str) -> str:
     """As in `numpy.load`, a name may be given with its suffix."""
     key = name if name in archive.infos else name.removesuffix(".npy")
     if key not in archive.infos:

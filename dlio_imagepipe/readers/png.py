@@ -24,7 +24,7 @@ class PngReader(ImageReader):
     def write(self, file: BinaryIO, samples: Iterable[NDArray | bytes], labels: NDArray, options: WriteOptions) -> None:
         from PIL import Image
 
-        sample = self._only(samples, labels)
+        sample = self._only_sample(samples, labels)
         if isinstance(sample, bytes):
             file.write(sample)
             return

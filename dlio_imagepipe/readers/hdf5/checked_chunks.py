@@ -32,23 +32,23 @@ _PADDING_FILTERS = frozenset((FILTER_NBIT, FILTER_SCALEOFFSET))  # they give a w
 
 
 def with_checked_chunks(dataset: h5py.Dataset) -> h5py.Dataset:
-    codes = [code for code, _ in filters_of(dataset)]
+    codes = [one.code for one in filters_of(dataset)]
     can_check = codes and _CHECKED_FILTERS.issuperset(codes) and dataset.dtype.base.kind in "biufc"
     return CheckedDataset(dataset) if can_check else dataset
 
 
 def is_compressed(dataset: h5py.Dataset) -> bool:
-    return bool(dict(filters_of(dataset)).keys() - _PADDING_FILTERS - {FILTER_SHUFFLE, FILTER_FLETCHER32})
+    return bool({one.code for one in filters_of(dataset)} - _PADDING_FILTERS - {FILTER_SHUFFLE, FILTER_FLETCHER32})
 
 
 def box_of(selection: Any, shape: tuple[int, ...]) -> Box | None:
     """None unless the selection is made of slices without a step."""
-    parts = selection if isinstance(selection, tuple) else (selection,)
+    slices = selection if isinstance(selection, tuple) else (selection,)
     box = list(map(range, shape))
-    for axis, part in enumerate(parts):
-        if axis == len(shape) or not isinstance(part, slice) or part.step not in (None, 1):
+    for axis, one in enumerate(slices):
+        if axis == len(shape) or not isinstance(one, slice) or one.step not in (None, 1):
             return None
-        box[axis] = box[axis][part]
+        box[axis] = box[axis][one]
     return tuple(box)
 
 

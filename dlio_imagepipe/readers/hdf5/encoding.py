@@ -1,24 +1,31 @@
 """How a dataset's elements become the bytes in its file."""
 
-from collections.abc import Iterable
+from typing import NamedTuple
 
 import h5py
 
 from ... import _engine
 
 
-def filters_of(dataset: h5py.Dataset) -> list[tuple[int, str]]:
-    """The code and the name of each filter, in the order of writing."""
-    settings = dataset.id.get_create_plist()
-    found = map(settings.get_filter, range(settings.get_nfilters()))
-    return [(code, name.decode(errors="replace").partition(";")[0] or str(code)) for code, _, _, name in found]
+class StoredFilter(NamedTuple):
+    code: int
+    parameters: tuple[int, ...]
+    name: str
 
 
-def engine_filters(dataset: h5py.Dataset, places: Iterable[int] | None = None) -> list[int] | None:
-    """The layout's words for the filters, or for those at `places`. None if the engine cannot undo them."""
+def filters_of(dataset: h5py.Dataset) -> list[StoredFilter]:
+    """In the order of writing."""
     settings = dataset.id.get_create_plist()
-    found = map(settings.get_filter, range(settings.get_nfilters()) if places is None else places)
-    return _engine.hdf5_filters([(code, values) for code, _, values, _ in found], dataset.id.get_type().get_size())
+    return [
+        StoredFilter(code, parameters, name.decode(errors="replace").partition(";")[0] or str(code))
+        for code, _, parameters, name in map(settings.get_filter, range(settings.get_nfilters()))
+    ]
+
+
+def engine_filters(dataset: h5py.Dataset, filters: list[StoredFilter] | None = None) -> list[int] | None:
+    """The layout's words for the dataset's filters, or for only these. None if the engine cannot undo them."""
+    stored = [(one.code, one.parameters) for one in filters or filters_of(dataset)]
+    return _engine.hdf5_filters(stored, dataset.id.get_type().get_size())
 
 
 def is_plain_type(dataset: h5py.Dataset) -> bool:

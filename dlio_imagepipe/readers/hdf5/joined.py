@@ -1,4 +1,4 @@
-"""The layout of samples that lie in several datasets: those that a master file links to, or DLIO's parts."""
+"""The layout of samples that lie in several datasets: those that a master file links to, or a stack."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -51,17 +51,17 @@ def joined_layout(source: Source) -> LinkedLayout | str:
 
 
 def stacked_layout(source: Source) -> ArrayLayout | str:
-    """Parts that are stored alike are one array, whose chunks have the side 1 on the axis that counts the parts."""
+    """Datasets that are stored alike are described as one array, whose chunks have the side 1 on the stacking axis."""
     if source.linked_files:
-        return "parts in other files"
+        return "stacked datasets in other files"
     layouts = []
-    for part in source.datasets:
-        layout, reason = layout_of(part, SampledArray(part.dtype.base, part.shape, 0))
+    for dataset in source.datasets:
+        layout, reason = layout_of(dataset, SampledArray(dataset.dtype.base, dataset.shape, 0))
         if reason or not isinstance(layout, ArrayLayout):
             return str(reason)
         layouts.append(layout)
     if len({(layout.chunk_shape, layout.filters, layout.fill) for layout in layouts}) > 1:
-        return "parts that are stored in different ways"
+        return "stacked datasets that are stored in different ways"
     together, *within = layouts[0].chunk_shape
     rows = max(-(-source.array.count // together), 1)
     chunks = np.concatenate([layout.chunks.reshape(rows, -1) for layout in layouts], axis=1).reshape(-1, 3)

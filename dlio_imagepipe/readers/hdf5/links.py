@@ -85,7 +85,7 @@ def follow(file: h5py.File, name: str) -> h5py.HLObject | None:
     found = get(file, name)
     if isinstance(found, h5py.Dataset):
         found = VirtualDataset(found, _open_source) if found.is_virtual else with_checked_chunks(found)
-        found.passed_files = set(_passed_files(file, name, found))
+        found.intermediate_files = set(_intermediate_files(file, name, found))
     if found is not None:
         return found
     for prefix in _prefixes(name):
@@ -104,7 +104,7 @@ def follow(file: h5py.File, name: str) -> h5py.HLObject | None:
 
 
 def probe(path: str) -> None:
-    """Raises the error of a failing storage, for a file of which HDF5 says only that it failed."""
+    """Reads a byte of the file, to raise the storage's own error where HDF5 hides it."""
     with reading(path), storage.storage_for(path).open_raw(path) as file:
         file.read(1)
 
@@ -113,7 +113,7 @@ def _prefixes(name: str) -> Iterator[str]:
     return itertools.accumulate(name.split("/"), lambda head, part: f"{head}/{part}")
 
 
-def _passed_files(file: h5py.File, name: str, dataset: h5py.Dataset) -> Iterator[str]:
+def _intermediate_files(file: h5py.File, name: str, dataset: h5py.Dataset) -> Iterator[str]:
     """The files in the middle of a chain of external links."""
     if file.id.fileno == dataset.id.fileno:
         return
@@ -124,7 +124,7 @@ def _passed_files(file: h5py.File, name: str, dataset: h5py.Dataset) -> Iterator
             if target and storage.real_path(target) != storage.real_path(_path_of(dataset.id)):
                 yield target
                 with open_file(target) as passed:
-                    yield from _passed_files(passed, link.path + name[len(prefix) :], dataset)
+                    yield from _intermediate_files(passed, link.path + name[len(prefix) :], dataset)
             return
 
 
@@ -159,7 +159,7 @@ def check_readable(dataset: h5py.Dataset, depth: int = 0, by_hdf5: bool = False)
     if settings.get_nfilters() and (by_hdf5 or getattr(dataset, "engine_filters", None) is None):
         _load_filters(dataset)
     path, is_virtual = _path_of(dataset.id), settings.get_layout() == h5py.h5d.VIRTUAL
-    files = {path, *getattr(dataset, "passed_files", ())}  # `follow` has noted those
+    files = {path, *getattr(dataset, "intermediate_files", ())}  # `follow` sets the attribute
     if not (is_virtual or settings.get_external_count()):
         return files
     _require_local(path)
@@ -199,7 +199,7 @@ def _is_unlimited(space: h5py.h5s.SpaceID) -> bool:
 
 
 def _load_filters(dataset: h5py.Dataset) -> None:
-    for code, name in filters_of(dataset):
+    for code, _, name in filters_of(dataset):
         if h5py.h5z.filter_avail(code):
             continue
         needs = f"needs the HDF5 filter {code} ({'unnamed' if name == str(code) else name})"

@@ -29,7 +29,7 @@ def _storage(dataset: h5py.Dataset) -> str:
 
 def details(dataset: h5py.Dataset) -> dict[str, str]:
     chunks = " x ".join(map(str, dataset.chunks)) if dataset.chunks else _storage(dataset)
-    return {"chunking": chunks, "filters": ", ".join(name for _, name in filters_of(dataset)) or "none"}
+    return {"chunking": chunks, "filters": ", ".join(one.name for one in filters_of(dataset)) or "none"}
 
 
 def layout_of(dataset: h5py.Dataset, array: SampledArray) -> tuple[Layout, str | None]:
@@ -92,7 +92,7 @@ def _why_undecodable(dataset: h5py.Dataset, layout: ArrayLayout) -> str | None:
     """Why the engine can fetch the chunks but not decode them, if it cannot."""
     filters = filters_of(dataset)
     if engine_filters(dataset) is None:
-        foreign = [name for place, (_, name) in enumerate(filters) if engine_filters(dataset, [place]) is None]
+        foreign = [one.name for one in filters if engine_filters(dataset, [one]) is None]
         return f"{foreign[0]} filter" if foreign else "several compressors"
     if not is_plain_type(dataset):
         return "non-standard element type"
@@ -115,9 +115,8 @@ def _contiguous(dataset: h5py.Dataset, array: SampledArray) -> ArrayLayout:
     stored = dataset.id.get_storage_size()
     if stored and stored < dataset.nbytes:
         raise damaged(f"its array needs {dataset.nbytes:,} bytes, and has {stored:,}")
-    chunk = (dataset.id.get_offset(), dataset.nbytes, 0) if stored else (0, 0, 0)
-    chunks = np.array([chunk] if array.count else [], np.int64).reshape(-1, 3)
-    return ArrayLayout(dataset.dtype, array.shape, array.axis, tuple(max(side, 1) for side in array.shape), chunks)
+    offset, size = (dataset.id.get_offset(), dataset.nbytes) if stored else (0, 0)
+    return ArrayLayout.contiguous(dataset.dtype, array.shape, array.axis, offset, size)
 
 
 def _chunked(dataset: h5py.Dataset, array: SampledArray) -> ArrayLayout:

@@ -70,7 +70,7 @@ class Hdf5Reader(Reader):
                 return Hdf5ImagesReader(source.options, source.spec).with_findings(path, source.findings)
             if any(map(has_unchecked_chunks, source.datasets)):
                 source.findings.guesses.append(_UNCHECKED_CHUNKS)
-            kind = _PartsReader if source.has_parts else Hdf5Reader
+            kind = _StackReader if source.is_stack else Hdf5Reader
             reader, first = kind(source.options, source.array.dataset_spec), source.datasets[0]
             stored = first.id.get_storage_size()
             reader.sample_fills_file = first.file.id.get_filesize() <= stored * 1.1 + _HEADER_BYTES
@@ -116,7 +116,7 @@ class Hdf5Reader(Reader):
                 if layout is None:
                     check_one_sample(source.array.count)
                     if source.holds_images:
-                        _image_layout(source, path, 1)  # checks the heap before HDF5 meets it
+                        _image_layout(source, path, 1)  # refuses a broken heap, on which HDF5 may hang
                 else:
                     _check_unchanged(source, layout)
             yield read
@@ -146,8 +146,8 @@ class Hdf5Reader(Reader):
             yield source
 
 
-class _PartsReader(Hdf5Reader):
-    engine_parser = None  # it finds one dataset
+class _StackReader(Hdf5Reader):
+    engine_parser = None  # the engine's parser reads only one dataset
 
 
 class Hdf5ImagesReader(Hdf5Reader):
@@ -188,7 +188,7 @@ def _image_layout(source: "Source", path: str, count: int) -> tuple[Layout, str 
 def _first_images(source: "Source", path: str, most: int) -> list[bytes]:
     if not (source.holds_images and (count := min(source.array.count, most))):
         return []
-    _image_layout(source, path, count)  # checks the heap before HDF5 meets it
+    _image_layout(source, path, count)  # refuses a broken heap, on which HDF5 may hang
     return list(map(bytes, source.read(0, count).data))
 
 
@@ -206,10 +206,10 @@ def _layout_of(source: "Source") -> tuple[Layout, str | None]:
     from .locate import layout_of, opaque_layout
 
     first = source.datasets[0]
-    is_joined = source.has_parts or first.is_virtual or len(source.datasets) > 1
+    is_joined = source.is_stack or first.is_virtual or len(source.datasets) > 1
     if not (is_joined or (source.linked_files and not first.external)):
         return layout_of(first, source.array)
-    join = stacked_layout if source.has_parts else joined_layout
+    join = stacked_layout if source.is_stack else joined_layout
     joined = "array element type" if first.dtype.shape else join(source)
     return (opaque_layout(first, source.array), joined) if isinstance(joined, str) else (joined, None)
 

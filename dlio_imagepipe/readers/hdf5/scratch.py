@@ -14,6 +14,8 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from .encoding import filters_of
+
 Filters = tuple[tuple[int, tuple[int, ...]], ...]  # the code and the parameters of each
 
 NAME_PREFIX = b"dlio_imagepipe scratch "
@@ -50,7 +52,7 @@ def scratch_for(dataset: h5py.Dataset, skipped: int) -> ScratchDataset | None:
 
     Each mask gets its own dataset, because HDF5 keeps using the old mask after a chunk is written directly.
     """
-    filters = tuple(one for position, one in enumerate(_filters(dataset.id)) if not skipped >> position & 1)
+    filters = tuple(one for position, one in enumerate(_filters(dataset)) if not skipped >> position & 1)
     key = (dataset.id.get_type().encode(), dataset.chunks, filters)
     if key not in _kept:
         if len(_kept) == _MAX_KEPT:
@@ -73,15 +75,14 @@ def _create(dataset: h5py.Dataset, filters: Filters) -> ScratchDataset | None:
     for code, parameters in filters:
         settings.set_filter(code, h5py.h5z.FLAG_OPTIONAL, parameters)
     try:
-        created = h5py.h5d.create(file, None, element.copy(), space, settings)
+        created = ScratchDataset(h5py.h5d.create(file, None, element.copy(), space, settings))
     except (OSError, ValueError, RuntimeError):
         return None
-    return ScratchDataset(created) if _filters(created)[1:] == filters else None
+    return created if _filters(created)[1:] == filters else None
 
 
-def _filters(dataset: h5py.h5d.DatasetID) -> Filters:
-    settings = dataset.get_create_plist()
-    return tuple((code, values) for code, _, values, _ in map(settings.get_filter, range(settings.get_nfilters())))
+def _filters(dataset: h5py.Dataset) -> Filters:
+    return tuple((one.code, one.parameters) for one in filters_of(dataset))
 
 
 @functools.cache  # which also keeps the callback alive

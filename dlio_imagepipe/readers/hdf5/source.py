@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -12,12 +13,12 @@ from numpy.typing import NDArray
 from ...storage.failures import BadFile
 from .. import choice
 from ..arrays import SampledArray, as_labels, entry_of, has_dlio_name, non_numeric
-from ..base import IMAGE_SPEC, Findings, ReadOptions, Samples
+from ..base import IMAGE_SPEC, Findings, ReadOptions, Samples, dlio_records_key
 from . import links
 from .images import holds_byte_strings
-from .parts import count_parts, key_of_parts, part_names
 
 _NEXUS_FRAMES = "entry/data/data"  # preferred to the masks and angles that a detector stores beside it
+_KEY_RANGE = re.compile(r"(.*)\{(\d{1,9})\.\.(\d{1,9})\}")  # as in records_{0..3}
 _MAX_LABELS_KEPT = 8192  # 64 KiB, which HDF5 would fetch to read a single one
 _OBJECTS = non_numeric(np.dtype(object))
 _MATLAB_GROUPS = ("#refs#/", "#subsystem#/")  # where MATLAB keeps the contents of cells and objects
@@ -25,23 +26,28 @@ _MATLAB_CONTENTS = {b"cell": "a MATLAB cell array", b"char": "strings", b"string
 
 
 class Source:
-    """The samples under one key: a dataset, linked datasets that continue each other's first axis, or parts."""
+    """The samples under one key, which names one of three things:
+
+    - a dataset;
+    - a series of links, such as data_000001 and data_000002, whose datasets continue each other's first axis;
+    - a stack, such as records_{0..3}. A sample is one row of each dataset, stacked on a new first axis.
+    """
 
     def __init__(self, file: h5py.File, options: ReadOptions, find_labels: bool) -> None:
         self.findings = Findings()
         path, key = file.filename, options.key
         if not key:
             key, self.findings.guesses = _choose_key(file, options.label_key, options.target_key)
-        parts = _find_parts(file, key)
-        self.has_parts = bool(parts)
-        self.datasets = parts or _find_datasets(file, key)
+        stack = _find_stack(file, key)
+        self.is_stack = bool(stack)
+        self.datasets = stack or _find_datasets(file, key)
         self.linked_files = links.other_files(self.datasets, path)
-        shape = _stacked_shape(parts) if parts else _joined_shape(self.datasets)
-        self.holds_images = not parts and holds_byte_strings(self.datasets[0])
+        shape = _stacked_shape(stack) if stack else _joined_shape(self.datasets)
+        self.holds_images = not stack and holds_byte_strings(self.datasets[0])
         element = np.dtype(np.uint8) if self.holds_images else self.datasets[0].dtype.base
         self.array = SampledArray.checked(element, shape, options.sample_axis)
         self.spec = IMAGE_SPEC if self.holds_images else self.array.spec
-        if (parts or self.holds_images) and self.array.axis != 0:
+        if (stack or self.holds_images) and self.array.axis != 0:
             raise BadFile(f"counts its samples on the first axis of {key!r}. Leave sample_axis unset.")
         if self.array.axis is not None and self.array.axis >= self.datasets[0].ndim:
             raise BadFile(f"has arrays as elements, and sample_axis={options.sample_axis} lies in them. Choose 0.")
@@ -67,9 +73,9 @@ class Source:
                 "does, or None if the array is one sample."
             )
             return
-        is_dlios = key.startswith("records") and has_dlio_name(file.filename)
-        is_detectors = len(shape) == 3 and (key.strip("/") == _NEXUS_FRAMES or bool(self.linked_files))
-        if not (is_dlios or is_detectors):
+        from_dlio = key.startswith("records") and has_dlio_name(file.filename)
+        from_detector = len(shape) == 3 and (key.strip("/") == _NEXUS_FRAMES or bool(self.linked_files))
+        if not (from_dlio or from_detector):
             labels = _label_like(file, key).values() if self._labels is None else [self._labels]
             self.findings.guessed_shape = self.array.shape_if_guessed(one.shape or () for one in labels)
 
@@ -88,7 +94,7 @@ class Source:
 
     def read(self, first: int, count: int) -> Samples:
         selection = self.array.selection(first, count)
-        if self.has_parts:
+        if self.is_stack:
             selected = np.stack([dataset[selection] for dataset in self.datasets], axis=1)
         elif len(self.datasets) == 1:
             selected = self.datasets[0][selection]
@@ -124,15 +130,15 @@ def _joined_shape(datasets: list[h5py.Dataset]) -> tuple[int, ...]:
     return (sum(map(len, datasets)), *shape[1:])
 
 
-def _stacked_shape(parts: list[h5py.Dataset]) -> tuple[int, ...]:
-    first = parts[0]
-    for part in parts:
-        if not part.shape or (part.shape, part.dtype) != (first.shape, first.dtype):
+def _stacked_shape(stack: list[h5py.Dataset]) -> tuple[int, ...]:
+    first = stack[0]
+    for dataset in stack:
+        if not dataset.shape or (dataset.shape, dataset.dtype) != (first.shape, first.dtype):
             raise BadFile(
-                f"has parts that cannot be stacked: {first.name!r} is {first.dtype} of shape {first.shape}, and "
-                f"{part.name!r} is {part.dtype} of shape {part.shape}. Name one with key."
+                f"has datasets that cannot be stacked: {first.name!r} is {first.dtype} of shape {first.shape}, and "
+                f"{dataset.name!r} is {dataset.dtype} of shape {dataset.shape}. Name one with key."
             )
-    return (len(first), len(parts), *_shape(first)[1:])
+    return (len(first), len(stack), *_shape(first)[1:])
 
 
 def _all_datasets(file: h5py.File) -> dict[str, h5py.Dataset | None]:
@@ -185,7 +191,8 @@ def _choose_key(file: h5py.File, label_key: str | None, target_key: str | None) 
     datasets = {name: item for name, item in _all_datasets(file).items() if not name.startswith(_MATLAB_GROUPS)}
     datasets.pop((target_key or "").strip("/"), None)
     entries, label_key = {name: _entry(item) for name, item in datasets.items()}, label_key and label_key.strip("/")
-    if key := key_of_parts(count := count_parts(entries)):
+    count = len(records := entries.keys() - {"labels"})
+    if (key := dlio_records_key(count)) and records == {f"records_{number}" for number in range(count)}:
         return key, [
             f"gives each sample from all {count} of its datasets {key}, as DLIO does with num_dset_per_record={count}. "
             f"Set workload.dataset.num_dset_per_record={count} or key={key!r} if that is right, or another key."
@@ -194,11 +201,8 @@ def _choose_key(file: h5py.File, label_key: str | None, target_key: str | None) 
         return choice.choose_key(entries, label_key, entries.keys() & {_NEXUS_FRAMES})
     except BadFile:  # Encoded images count only where no array is clearly the samples.
         ragged = (name for name, item in datasets.items() if item is not None and entries[name].content == _OBJECTS)
-        if not (
-            images := {
-                name: replace(entries[name], content=None) for name in ragged if holds_byte_strings(datasets[name])
-            }
-        ):
+        images = {name: replace(entries[name], content=None) for name in ragged if holds_byte_strings(datasets[name])}
+        if not images:
             raise
     return choice.choose_key(entries | images, label_key, images.keys())
 
@@ -211,15 +215,17 @@ def _datasets_at(file: h5py.File, key: str) -> list[h5py.Dataset]:
     return [dataset for name in names if isinstance(dataset := links.follow(file, name), h5py.Dataset)]
 
 
-def _find_parts(file: h5py.File, key: str) -> list[h5py.Dataset]:
-    parts: list[h5py.Dataset] = []
-    for name in part_names(key):
-        if not isinstance(part := links.follow(file, name), h5py.Dataset):
-            if not parts and key in file:  # the braces belong to a dataset's name
-                break
-            raise choice.missing("key", name, _all_datasets(file))
-        parts.append(part)
-    return parts
+def _find_stack(file: h5py.File, key: str) -> list[h5py.Dataset]:
+    """Empty unless the key ends with a range."""
+    stack: list[h5py.Dataset] = []
+    if found := _KEY_RANGE.fullmatch(key):
+        for name in (f"{found[1]}{number}" for number in range(int(found[2]), int(found[3]) + 1)):
+            if not isinstance(dataset := links.follow(file, name), h5py.Dataset):
+                if not stack and key in file:  # the braces belong to a dataset's name
+                    break
+                raise choice.missing("key", name, _all_datasets(file))
+            stack.append(dataset)
+    return stack
 
 
 def _find_datasets(file: h5py.File, key: str) -> list[h5py.Dataset]:

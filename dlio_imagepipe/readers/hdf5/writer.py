@@ -3,7 +3,8 @@
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 import h5py
@@ -57,43 +58,47 @@ class _DeferringFile:
         self._call(self._file.flush)
 
 
+@contextmanager
+def _new_file(file: BinaryIO, labels: NDArray) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
+    """Gives the file, and a function that raises if a write has failed. The labels are added last."""
+    deferring = _DeferringFile(file)
+    with h5py.File(deferring, "w") as output:
+        yield output, deferring.raise_failure
+        output.create_dataset("labels", data=np.asarray(labels, np.int64), track_times=False)
+    deferring.raise_failure()
+
+
 def write_file(file: BinaryIO, samples: Iterable[NDArray | bytes], labels: NDArray, options: WriteOptions) -> None:
     head, arrays = uniform_samples(samples, len(labels), "hdf5")
     keys = _keys(options)
     storage = _storage(head[: len(head) // len(keys)] if len(keys) > 1 else head, len(labels), options)
-    shape = _part_shape(head.shape, len(keys))
+    shape = _row_shape(head.shape, len(keys))
     if storage and len(shape) < head.ndim:
         storage["chunks"] = storage["chunks"][:1] + storage["chunks"][2:]
     # Whole chunks, since HDF5 would compress a partly written one again for each write.
     together = storage["chunks"][0] if storage else 1
     slab = max(min(_SLAB_BYTES // max(head.nbytes, 1), _SLAB_SAMPLES) // together, 1) * together
-    deferring = _DeferringFile(file)
-    with h5py.File(deferring, "w") as output:
-        parts = [
+    with _new_file(file, labels) as (output, raise_failure):
+        datasets = [
             output.create_dataset(key, (len(labels), *shape), head.dtype, track_times=False, **storage) for key in keys
         ]
         first = 0
         while taken := list(itertools.islice(arrays, slab)):
-            stacked = (taken[0] if len(taken) == 1 else np.array(taken)).reshape(len(taken), len(parts), *shape)
-            for number, part in enumerate(parts):
-                part[first : first + len(taken)] = stacked[:, number]
+            stacked = (taken[0] if len(taken) == 1 else np.array(taken)).reshape(len(taken), len(keys), *shape)
+            for number, dataset in enumerate(datasets):
+                dataset[first : first + len(taken)] = stacked[:, number]
             first += len(taken)
-            deferring.raise_failure()
+            raise_failure()
         if keys == ["records_0"]:
             output["records"] = h5py.SoftLink("/records_0")  # the name that DLIO 2.0 reads
-        output.create_dataset("labels", data=np.asarray(labels, np.int64), track_times=False)
-    deferring.raise_failure()
 
 
 def write_images(file: BinaryIO, images: Iterable[NDArray | bytes], labels: NDArray) -> None:
-    deferring = _DeferringFile(file)
-    with h5py.File(deferring, "w") as output:
+    with _new_file(file, labels) as (output, raise_failure):
         dataset = output.create_dataset("images", (len(labels),), h5py.vlen_dtype(np.uint8), track_times=False)
         for number, image in enumerate(images):
             dataset[number] = np.frombuffer(image, np.uint8)
-            deferring.raise_failure()
-        output.create_dataset("labels", data=np.asarray(labels, np.int64), track_times=False)
-    deferring.raise_failure()
+            raise_failure()
 
 
 def _keys(options: WriteOptions) -> list[str]:
@@ -104,20 +109,17 @@ def _keys(options: WriteOptions) -> list[str]:
     return ["data"]
 
 
-def _part_shape(sample: tuple[int, ...], parts: int) -> tuple[int, ...]:
-    """DLIO divides the first side among the parts, and drops it if that leaves 1."""
-    if parts == 1:
+def _row_shape(sample: tuple[int, ...], datasets: int) -> tuple[int, ...]:
+    """DLIO divides the first side among the datasets, and drops it if that leaves 1."""
+    if datasets == 1:
         return sample
-    return sample[1:] if sample[0] == parts else (sample[0] // parts, *sample[1:])
+    return sample[1:] if sample[0] == datasets else (sample[0] // datasets, *sample[1:])
 
 
 def write_master(file: BinaryIO, data_files: Sequence[str], labels: NDArray) -> None:
-    deferring = _DeferringFile(file)
-    with h5py.File(deferring, "w") as output:
+    with _new_file(file, labels) as (output, _):
         for number, name in enumerate(data_files, 1):
             output[f"{_FRAMES}_{number:06}"] = h5py.ExternalLink(name, _FRAMES)
-        output.create_dataset("labels", data=np.asarray(labels, np.int64), track_times=False)
-    deferring.raise_failure()
 
 
 def _storage(sample: NDArray, count: int, options: WriteOptions) -> dict[str, Any]:

@@ -86,7 +86,7 @@ def note_labels(key: str, label_key: str | None, records: Iterable[memoryview], 
     findings.label_range = (min(labels), max(labels)) if labels else None
 
 
-def strings(key: str, records: Iterable[memoryview]) -> Iterator[bytes]:
+def sample_bytes(key: str, records: Iterable[memoryview]) -> Iterator[bytes]:
     with suppress(BadFile):  # damage is reported when the record is read
         for record in records:
             yield example.sample(record, key)[0].tobytes()

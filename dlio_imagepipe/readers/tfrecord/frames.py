@@ -68,7 +68,7 @@ class Frames:
             raise BadFile("is a TFRecord compressed with ZLIB, which is not supported. Write it with GZIP, or plain.")
         file.seek(0)
         self._stream = gzip.GzipFile(fileobj=file, mode="rb") if self.is_gzip else file
-        self._most_bytes = self.size * MAX_DEFLATE_RATIO if self.is_gzip else self.size
+        self._max_end = self.size * MAX_DEFLATE_RATIO if self.is_gzip else self.size
         self._checksum = checksum
         self.offset = 0
 
@@ -99,7 +99,7 @@ class Frames:
         self.offset = end
         return True
 
-    def walk(self) -> Int64s:
+    def offsets(self) -> Int64s:
         """The offset of each frame, and then of the end."""
         self.seek(0)
         offsets = array.array("q", [0])
@@ -117,7 +117,7 @@ class Frames:
         if self._checksum and crc != tfrecord_checksum(header[:8]):
             raise damaged(f"no TFRecord frame starts at byte {self.offset:,}: its length fails its checksum")
         check_extent("a record", length)
-        if self.offset + length + _FRAMING_BYTES > self._most_bytes:
+        if self.offset + length + _FRAMING_BYTES > self._max_end:
             raise self._cut_short()
         return length
 
@@ -126,7 +126,7 @@ class Frames:
 
 
 def _index_paths(path: str) -> list[str]:
-    """Beside the file, and in DLIO's index/SPLIT/, which leaves out the numbered subfolders."""
+    """Where an index file may lie: beside the file, or in DLIO's index/SPLIT/, without numbered subfolders."""
     folder, name = os.path.split(absolute(path))
     splits = map(os.path.split, (folder, os.path.dirname(folder)))
     paths = [f"{path}.idx", f"{os.path.splitext(path)[0]}.idx"]
@@ -139,7 +139,7 @@ def indexed_offsets(path: str, size: int) -> Int64s | None:
     for index in _index_paths(path):
         try:
             status = status_of(index)
-            if not status or status.kind != "file" or status.size > 3 * size:  # a line is under 3 times its frame
+            if not status or status.kind != "file" or status.size > 3 * size:  # too large to be its index
                 continue
             with open_file(index) as file:
                 starts, lengths = np.array(file.read().split(), np.int64).reshape(-1, 2).T

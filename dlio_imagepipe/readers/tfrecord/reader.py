@@ -2,7 +2,7 @@
 
 import gzip
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import BinaryIO, cast
 
@@ -14,22 +14,22 @@ from ...storage import open_file, storage_for
 from ...storage.failures import BadFile, check_one_sample, damaged, reading
 from .. import choice
 from ..arrays import raw_bytes
-from ..base import Description, Findings, Opener, Reader, ReadSamples, Samples, WriteOptions
+from ..base import Description, FileReader, Findings, ReadSamples, Samples, WriteOptions
 from ..image_losses import losses
 from ..layout import Framing, GzipRecordLayout, Int64s, RecordLayout, record_offsets
 from . import contents, example
 from .frames import LIBRARY_ERRORS, Frames, framed, indexed_offsets, inflates_to_frame, starts_with_frame
 
-_RECORDS_LOOKED_AT, _BYTES_LOOKED_AT = 16, 256 << 10  # for warnings, after a file's first record
+_PROBED_RECORDS, _PROBED_BYTES = 16, 256 << 10  # for warnings, after a file's first record
 
 
-class TfRecordReader(Reader):
+class TfRecordReader(FileReader):
     name = "tfrecord"
     suffixes = (".tfrecord", ".tfrecords", ".tfrec", ".tfrecord.gz", ".tfrecords.gz", ".tfrec.gz")
     # Shards, the object detection API's .record, and names without a suffix other than README, _SUCCESS and the like.
     other_names = r"(.*-\d+-of-\d+|.*\.(tfrecords?|records?|tfr)([-_.]\d+)?|(?![A-Z_]+$|Makefile$)[^.]+)(\.gz)?"
     engine_parser = "tfrecord"
-    reads_urls = True
+    library_errors = LIBRARY_ERRORS
     has_checksums = True
     framework_reader = "tfrecord"
     is_record_stream = True
@@ -79,7 +79,7 @@ class TfRecordReader(Reader):
             contents.note_labels(key, label_key, records, findings)
         reader.with_findings(path, findings)
         if isinstance(sample, bytes):
-            reader.guesses += losses((path, image) for image in contents.strings(key, records))
+            reader.guesses += losses((path, image) for image in contents.sample_bytes(key, records))
         return reader
 
     def describe(self, path: str) -> Description:
@@ -88,26 +88,21 @@ class TfRecordReader(Reader):
             frames = Frames(cast(BinaryIO, file), self.options.checksum)
             if not frames.is_gzip:
                 offsets = indexed_offsets(path, frames.size)
-                layout = RecordLayout(frames.walk() if offsets is None else offsets, framing=Framing.TFRECORD)
+                layout = RecordLayout(frames.offsets() if offsets is None else offsets, framing=Framing.TFRECORD)
                 return Description(layout, self.spec, details={"compression": "none"})
-            return Description(GzipRecordLayout(frames.walk()), self.spec, details={"compression": "gzip"})
+            return Description(GzipRecordLayout(frames.offsets()), self.spec, details={"compression": "gzip"})
 
-    @contextmanager
-    def open(self, path: str, opener: Opener, layout: Int64s | None) -> Iterator[ReadSamples]:
+    def read_function(self, file: BinaryIO, path: str, layout: Int64s | None) -> ReadSamples:
         reader = self.infer_options(path)
         offsets = None if layout is None else record_offsets(layout)
+        cursor = _Cursor(Frames(file, self.options.checksum, known_plain=offsets is not None), offsets)
 
         def read(first: int, count: int) -> Samples:
-            with reading(path, *LIBRARY_ERRORS):
-                records = [cursor.only()] if layout is None else cursor.records(first, count)
-                data, labels = zip(*map(reader._parse, records), strict=True)
+            records = [cursor.only_record()] if layout is None else cursor.records(first, count)
+            data, labels = zip(*map(reader._parse, records), strict=True)
             return Samples(list(data), None if reader.options.label_key is None else np.array(labels, np.int64))
 
-        with ExitStack() as stack:
-            with reading(path, *LIBRARY_ERRORS):
-                file = stack.enter_context(opener(path))
-                cursor = _Cursor(Frames(file, self.options.checksum, known_plain=offsets is not None), offsets)
-            yield read
+        return read
 
     def write(
         self, file: BinaryIO, samples: Iterable[NDArray | bytes], labels: NDArray, options: WriteOptions
@@ -166,11 +161,12 @@ class _Cursor:
             self._number, self._offset = number, self._frames.offset
             yield record
 
-    def only(self) -> memoryview:
+    def only_record(self) -> memoryview:
+        """Fails unless the file has exactly one."""
         self._frames.seek(0)
         record = self._frames.next()
         if record is None or self._frames.skip():
-            check_one_sample(len(self._frames.walk()) - 1)
+            check_one_sample(len(self._frames.offsets()) - 1)
         assert record is not None
         return record
 
@@ -192,8 +188,8 @@ def _has_index(options: WriteOptions) -> bool:
 def _next_records(frames: Frames) -> Iterator[memoryview]:
     """A few more records, for warnings. Damage among them is reported when they are read."""
     with suppress(BadFile, gzip.BadGzipFile, *LIBRARY_ERRORS):
-        for _ in range(_RECORDS_LOOKED_AT):
-            if frames.offset > _BYTES_LOOKED_AT or (record := frames.next()) is None:
+        for _ in range(_PROBED_RECORDS):
+            if frames.offset > _PROBED_BYTES or (record := frames.next()) is None:
                 return
             yield record
 

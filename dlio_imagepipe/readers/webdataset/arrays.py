@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ...storage.failures import BadFile, damaged
+from ...storage.failures import BadFile
 from .. import npy_stream
 from ..arrays import SampledArray, native
 from ..base import SampleSpec
@@ -17,10 +17,10 @@ from .tar import Archive, Member
 def array_header(archive: Archive, member: Member) -> npy_stream.Header:
     start = archive.read(member.offset, min(member.size, 10))
     try:
+        # The header's length is at byte 8. It takes two bytes in version 1, and four in later ones.
         length = len(start) + int.from_bytes(start[8:], "little") + 2 * (start[6:7] != b"\1")
         header = _parsed_header(archive.read(member.offset, min(member.size, length)))
-        if header.size + header.data_bytes > member.size:
-            raise damaged(f"its array needs {header.size + header.data_bytes:,} bytes, and it has {member.size:,}")
+        header.check_fits(member.size)
     except BadFile as error:
         raise BadFile(f"has the member {member.name!r}, which {error}") from None
     return header
@@ -36,7 +36,7 @@ def _parsed_header(start: bytes) -> npy_stream.Header:
 def array_layout(
     members: RecordLayout, headers: list[npy_stream.Header], first: SampleSpec
 ) -> tuple[RecordLayout, SampleSpec]:
-    """The arrays' elements where one type and shape tell them all, and else the whole members."""
+    """The ranges of the elements, if one type and shape fit all arrays. Else the whole members, for Python to read."""
     for header in (kinds := set(headers)):
         if (native(header.dtype), len(header.shape)) != (first.dtype, len(first.shape)):
             raise BadFile(

@@ -8,7 +8,7 @@ from contextlib import suppress
 from ...storage.failures import BadFile, damaged
 from .. import choice
 from ..base import Findings
-from .samples import Sample, fields_of, stored, suffix_of
+from .samples import Sample, fields_of, require_data, suffix_of
 from .tar import Archive, Member
 
 _LABELS = ("cls", "json.cls", "json.label", "json.class", "json.target")
@@ -27,7 +27,7 @@ def choose_label(
             values.setdefault(name, []).append(value)
     numbers = {name: [one for one in map(_whole_number, each) if one is not None] for name, each in values.items()}
     if asked:
-        if not (found := meant_by(asked, values)):
+        if not (found := matching_names(asked, values)):
             raise choice.missing("label_key", asked, {*values, *fields_of(samples)} - {asked})
         if len(found) > 1:
             raise BadFile(f"has several candidates for the labels: {', '.join(found)}. Name one with label_key.")
@@ -56,7 +56,7 @@ def possible_labels(archive: Archive, sample: Sample, asked: str | None) -> dict
 
 def _contents(archive: Archive, member: Member, field: str) -> dict[str, object]:
     """A field's text, or each value of a JSON field under its dotted path."""
-    if stored(member).size > _MAX_LABEL_BYTES:
+    if require_data(member).size > _MAX_LABEL_BYTES:
         raise BadFile(
             f"has {member.size:,} bytes in {member.name!r}, past the limit of {_MAX_LABEL_BYTES:,} for labels."
         )
@@ -77,7 +77,7 @@ def flattened(path: str, value: object) -> Iterator[tuple[str, object]]:
         yield path, value
 
 
-def meant_by(label_key: str, names: Collection[str]) -> list[str]:
+def matching_names(label_key: str, names: Collection[str]) -> list[str]:
     """The names that a user's label_key may mean: "label" stands for "json.label"."""
     whole = [name for name in names if name in (label_key, label_key.lower().lstrip("."), f"json.{label_key}")]
     return sorted(whole)[:1] or sorted(name for name in names if name.endswith(f".{label_key}"))

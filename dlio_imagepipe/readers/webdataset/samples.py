@@ -8,7 +8,8 @@ from ...storage.failures import BadFile
 from .. import choice, npy_stream
 from .tar import Archive, Member
 
-IMAGES = ("jpg", "jpeg", "jpe", "jfif", "png")
+IMAGE_SUFFIXES = ("jpg", "jpeg", "jpe", "jfif", "png")
+PROBED_SAMPLES = 16  # a shard's first samples, from which its fields are chosen
 _METADATA_FOLDER = re.compile(r"(\./)?__[^/]*__/")
 
 
@@ -24,7 +25,7 @@ class Sample:
         return next(filter(None, map(self.fields.get, key.split(";"))), None)
 
 
-def walk(archive: Archive) -> Iterator[tuple[Sample, str]]:
+def walk_fields(archive: Archive) -> Iterator[tuple[Sample, str]]:
     """Each field as it is met, with its sample: the consecutive members of one name."""
     sample = None
     for member in archive.members():
@@ -41,10 +42,10 @@ def walk(archive: Archive) -> Iterator[tuple[Sample, str]]:
         yield sample, field
 
 
-def runs(archive: Archive) -> Iterator[Sample]:
+def consecutive_samples(archive: Archive) -> Iterator[Sample]:
     """Each sample once it has all its consecutive members."""
     last = None
-    for sample, _ in walk(archive):
+    for sample, _ in walk_fields(archive):
         if last and sample is not last:
             yield last
         last = sample
@@ -52,7 +53,7 @@ def runs(archive: Archive) -> Iterator[Sample]:
         yield last
 
 
-def joined(runs: Iterable[Sample]) -> list[Sample]:
+def merge_scattered(runs: Iterable[Sample]) -> list[Sample]:
     """`tar` without --sort=name scatters a sample's members. A name that comes again with a field is a new sample."""
     samples, latest = [], dict[str, Sample]()
     for run in list(runs):
@@ -78,7 +79,8 @@ def fields_of(samples: Iterable[Sample]) -> set[str]:
     return {field for sample in samples for field in sample.fields}
 
 
-def field_names(key: str) -> str:
+def normalized_key(key: str) -> str:
+    """`.JPG; png` becomes `jpg;png`."""
     return ";".join(name.strip().lstrip(".") for name in key.lower().split(";"))
 
 
@@ -87,7 +89,7 @@ def suffix_of(name: str) -> str:
 
 
 def is_data(field: str) -> bool:
-    return suffix_of(field) in (*IMAGES, "npy")
+    return suffix_of(field) in (*IMAGE_SUFFIXES, "npy")
 
 
 def holds_array(key: str) -> bool:
@@ -95,14 +97,15 @@ def holds_array(key: str) -> bool:
 
 
 def choose_key(samples: list[Sample]) -> str:
-    """A field that is named only by an image's suffix comes first, and then stands for all such suffixes."""
+    """If samples have one field such as `jpg`, the key is all image suffixes, so a shard may mix JPEG and PNG."""
     fields = fields_of(samples)
     plain = [
-        sample.fields.keys() & IMAGES for sample in joined(replace(one, fields=dict(one.fields)) for one in samples)
+        sample.fields.keys() & IMAGE_SUFFIXES
+        for sample in merge_scattered(replace(one, fields=dict(one.fields)) for one in samples)
     ]
     if max(map(len, plain)) == 1:
-        return ";".join(IMAGES)
-    candidates = fields.intersection(IMAGES) or set(filter(is_data, fields))
+        return ";".join(IMAGE_SUFFIXES)
+    candidates = fields.intersection(IMAGE_SUFFIXES) or set(filter(is_data, fields))
     if not candidates:
         raise BadFile(
             f"has no JPEG, PNG or NPY field, only {choice.listed(fields)}. Convert the samples, or name a field with "
@@ -116,7 +119,7 @@ def choose_key(samples: list[Sample]) -> str:
     return candidates.pop()
 
 
-def stored(member: Member) -> Member:
+def require_data(member: Member) -> Member:
     if member.offset < 0:
         raise BadFile(f"has a link in place of the data of {member.name!r}. Pack it again with tar --dereference.")
     return member

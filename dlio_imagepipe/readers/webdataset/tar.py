@@ -9,7 +9,7 @@ import zlib
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from ...storage import storage_for
 from ...storage.base import File
@@ -46,7 +46,7 @@ def _is_header(block: bytes) -> bool:
 
 
 def _number(field: bytes) -> int:
-    """Negative if it is none."""
+    """An octal or a GNU base-256 number, or -1 if the field holds neither."""
     try:
         return int.from_bytes(field[1:], "big") if field[0] == 0x80 else int(_text(field).strip() or b"0", 8)
     except ValueError:
@@ -58,30 +58,37 @@ def _text(field: bytes) -> bytes:
 
 
 @contextmanager
-def opened(path: str) -> Iterator["Archive"]:
+def open_archive(path: str) -> Iterator["Archive"]:
     with reading(path), storage_for(path).open_raw(path) as file:
         yield Archive(path, file)
+
+
+def read_member(file: BinaryIO, offset: int, size: int) -> bytes:
+    file.seek(offset)
+    if len(data := file.read(size)) < size:
+        raise damaged(f"it ends before byte {offset + size:,}")
+    return data
 
 
 class Archive:
     def __init__(self, path: str, file: File) -> None:
         self._file, self._size = file, file.status.size
-        self._near = storage_for(path).cheap_gap_bytes(path)
-        self._ahead = self._least_ahead = max(_PAGE_BYTES, self._near // 16)
+        self._cheap_gap = storage_for(path).cheap_gap_bytes(path)
+        self._read_ahead = self._min_read_ahead = max(_PAGE_BYTES, self._cheap_gap // 16)
         self._pieces = deque[tuple[int, bytes]](maxlen=_PIECES_HELD)  # with their offsets, the newest first
         self._last_end = 0
 
     def read(self, offset: int, size: int) -> bytes:
-        """While reads follow each other closely, ever more is fetched ahead. Large members are jumped over."""
+        """Read-ahead grows while reads lie close together, and starts small again after a large member."""
         gap, self._last_end = offset - self._last_end, offset + size
         for start, piece in self._pieces:
             if start <= offset and offset + size <= start + len(piece):
                 return piece[offset - start : offset - start + size]
-        if self._pieces and offset < self._pieces[0][0]:  # a look back, which the walk does not go on from
+        if self._pieces and offset < self._pieces[0][0]:  # a read behind the walk needs no read-ahead
             return self._file.read_ranges([(offset, size)])[0]
-        is_near = self._pieces and 0 <= gap <= self._near
-        self._ahead = 8 * min(self._ahead, self._near) if is_near else self._least_ahead
-        (piece,) = self._file.read_ranges([(offset, max(size, self._ahead))])
+        is_near = self._pieces and 0 <= gap <= self._cheap_gap
+        self._read_ahead = 8 * min(self._read_ahead, self._cheap_gap) if is_near else self._min_read_ahead
+        (piece,) = self._file.read_ranges([(offset, max(size, self._read_ahead))])
         self._pieces.appendleft((offset, piece))
         return piece[:size]
 
@@ -155,7 +162,7 @@ class Archive:
         """Zeros in place of a header would otherwise hide all the members after them."""
         if self._size - at > _MAX_PADDING_BYTES or self.read(at, self._size - at).strip(b"\0"):
             raise damaged(f"it goes on after the end marker at byte {at:,}, as if zeroed or joined to another archive")
-        # Other records are rare, and then mostly a power of two that divides the size.
+        # Writers pad to a whole record: 10 KiB, or else mostly a power of two. More zeros than that are suspect.
         is_long = self._size - at - 2 * BLOCK >= max(_RECORD_BYTES, self._size & -self._size)
         if is_long and at and self.read(at - BLOCK, BLOCK) == _END:
             raise damaged(f"it has only zeros from within the member before byte {at:,}, as if its copy had stopped")

@@ -3,37 +3,42 @@
 import io
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from itertools import islice
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...storage.failures import BadFile, check_extent, damaged, reading
+from ...storage.failures import BadFile, check_extent, damaged
 from .. import choice, npy_stream
 from ..arrays import SampledArray
-from ..base import Description, Opener, Reader, ReadOptions, ReadSamples, Samples
+from ..base import Description, FileReader, Reader, ReadOptions, ReadSamples, Samples
 from ..image import is_image
 from ..layout import Int64s, RecordLayout
-from .labels import flattened, meant_by, possible_labels
-from .samples import Sample, holds_array, in_delivery_order, joined, runs, suffix_of
-from .tar import Archive, opened
+from .labels import flattened, matching_names, possible_labels
+from .samples import (
+    PROBED_SAMPLES,
+    Sample,
+    consecutive_samples,
+    holds_array,
+    in_delivery_order,
+    merge_scattered,
+    suffix_of,
+)
+from .tar import Archive, open_archive, read_member
 
-_SAMPLES_LOOKED_AT = 16
 
-
-class ShardTargets(Reader):
+class ShardTargets(FileReader):
     """Pairs by name, since a shard's members may lie in any order. A missing target is an error when it is read."""
 
     name = "webdataset"
     suffixes = (".tar",)
-    reads_urls = True
 
     def __init__(self, samples: Reader, path: str, target_keys: tuple[str, ...]) -> None:
         assert samples.options.key and samples.spec
         self._sample_key, self._samples_are_images = samples.options.key, samples.spec.encoded
-        with opened(path) as archive:
-            first = joined(islice(runs(archive), _SAMPLES_LOOKED_AT))
+        with open_archive(path) as archive:
+            first = merge_scattered(islice(consecutive_samples(archive), PROBED_SAMPLES))
             field_of = dict(pair for sample in first for pair in _names_and_fields(archive, sample))
             self._names = [_only_name(key, field_of) for key in target_keys]
             self._field, *others = {field_of[name] for name in self._names}
@@ -45,34 +50,28 @@ class ShardTargets(Reader):
         super().__init__(ReadOptions(",".join(self._names), "", 0))
 
     def describe(self, path: str) -> Description:
-        with opened(path) as archive:
-            samples = in_delivery_order(joined(runs(archive)), self._sample_key, self._samples_are_images)
+        with open_archive(path) as archive:
+            samples = in_delivery_order(
+                merge_scattered(consecutive_samples(archive)), self._sample_key, self._samples_are_images
+            )
             members = [sample.fields.get(self._field) for sample in samples]
             ranges = [(member.offset, member.size) if member and member.size else (0, 0) for member in members]
             check_extent("a target", max((size for _, size in ranges), default=0))
         offsets, sizes = np.array(ranges, np.int64).reshape(-1, 2).T
         return Description(RecordLayout(offsets, sizes, by_library=True))
 
-    @contextmanager
-    def open(self, path: str, opener: Opener, layout: Int64s | None) -> Iterator[ReadSamples]:
+    def read_function(self, file: BinaryIO, path: str, layout: Int64s | None) -> ReadSamples:
         records = RecordLayout.from_words(self.describe(path).layout.words() if layout is None else layout)
 
         def read_one(position: int, offset: int, size: int) -> NDArray | bytes:
             if not size:
                 raise BadFile(f"has no {self._field!r} for its sample {position}. Give every sample a target.")
-            file.seek(offset)
-            if len(data := file.read(size)) < size:
-                raise damaged(f"it ends before byte {offset + size:,}")
-            return self._parsed(data, position)
+            return self._parsed(read_member(file, offset, size), position)
 
         def read(first: int, count: int) -> Samples:
-            with reading(path):
-                return Samples([read_one(at, *one) for at, one in enumerate(records.ranges(first, count), first)])
+            return Samples([read_one(at, *one) for at, one in enumerate(records.ranges(first, count), first)])
 
-        with ExitStack() as stack:
-            with reading(path):
-                file = stack.enter_context(opener(path))
-            yield read
+        return read
 
     def _parsed(self, data: bytes, position: int) -> NDArray | bytes:
         if is_image(data):
@@ -107,7 +106,7 @@ def _names_and_fields(archive: Archive, sample: Sample) -> Iterator[tuple[str, s
 
 
 def _only_name(key: str, field_of: dict[str, str]) -> str:
-    if not (found := meant_by(key, field_of)):
+    if not (found := matching_names(key, field_of)):
         raise choice.missing("target_key", key, field_of)
     if len(found) > 1:
         raise BadFile(f"has several candidates for the targets: {', '.join(found)}. Name one with target_key.")
