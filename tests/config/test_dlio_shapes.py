@@ -5,7 +5,7 @@ import json
 import pytest
 from launch import run_command
 
-from dlio_imagepipe.benchmark.data import file_count
+from dlio_imagepipe.benchmark.from_config import file_count
 from dlio_imagepipe.checkpoint.plan import bytes_of, plan_for
 
 TOKENS = """
