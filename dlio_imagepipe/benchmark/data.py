@@ -1,6 +1,5 @@
 """The folder of a workload's dataset: one that is there already, or one that is generated now."""
 
-import math
 import os
 from functools import partial
 
@@ -77,6 +76,8 @@ def _planned_spec(recipe: Recipe) -> SampleSpec:
     shape: tuple[int | None, ...] = content.file_shape(0)
     if is_photo:
         shape = (*(recipe.record_dims[:2] or (None, None)), 3)
-    if reader.writes_text or recipe.write.columns or (reader.writes_flat and content.dtype == np.uint8):
-        shape = (math.prod(side or 0 for side in shape) or None,)
+    # A record's features keep the shape of any type but bytes, except in DLIO's layout.
+    has_features = reader.is_record_stream and content.dtype != np.uint8 and not recipe.write.dlio_layout
+    if reader.writes_text or recipe.write.columns or (reader.writes_flat and not has_features):
+        shape = (None,)
     return SampleSpec(np.dtype(np.float64) if reader.writes_text else content.dtype, shape)

@@ -40,6 +40,7 @@ class _IndexedReader(Reader):
     described_lazily = True
     library = "NumPy"
     photo_encoding = "JPEG"
+    writes_flat = True
     stores_labels = False
     compressions = ("none",)
 

@@ -1,11 +1,19 @@
 """A dry run refuses what the run refuses, in the same words."""
 
+import itertools
 import re
+from dataclasses import replace
 
 import pytest
 
 from dlio_imagepipe import DataError, run_benchmark
+from dlio_imagepipe.benchmark.data import planned_indexes
+from dlio_imagepipe.core import registry
 from dlio_imagepipe.core.errors import ConfigError
+from dlio_imagepipe.dataset.generate.ensure import ensure_dataset
+from dlio_imagepipe.dataset.index import open_index
+from dlio_imagepipe.dataset.recipe import Recipe
+from dlio_imagepipe.readers.base import WriteOptions
 
 pytestmark = pytest.mark.slow
 
@@ -51,7 +59,7 @@ def test_what_is_refused_before_anything_is_generated(job, refusal, settings, me
     ("settings", "message"),
     [
         ({"metric__exclude_start_steps": 4}, "leave no step"),
-        ({"loader": "tf_data", "reader__on_error": "skip"}, "cannot skip"),
+        ({"loader": "tensorflow", "reader__on_error": "skip"}, "cannot skip"),
         ({"loader": "python", "reader__cache": "direct"}, "O_DIRECT"),
         ({"accelerators_per_rank": 4, "reader__read_threads": 4096, "reader__computation_threads": 9}, "cannot start"),
         ({"reader__batch_size": 9}, "fewer than one global batch"),
@@ -82,3 +90,22 @@ def test_a_sweep_goes_on_past_a_format_that_its_transforms_do_not_fit(job, monke
     monkeypatch.chdir(job.folder)
     results = run_benchmark(job.arguments("-m", format="csv,jpeg", **SMALL))
     assert [point.status for point in results.points] == ["refused", "complete"]
+
+
+@pytest.mark.parametrize("format", registry.names("format"))
+def test_the_planned_sample_is_the_one_that_the_index_finds(tmp_path, format):
+    contents = [("photo", "uint8"), ("noise", "uint8"), ("noise", "float32"), ("counts", "uint16")]
+    compared = 0
+    for number, ((content, dtype), dims, dlio) in enumerate(itertools.product(contents, [(), (16, 24)], [False, True])):
+        recipe = Recipe(format, content, 1, record_length_bytes=3000, record_dims=dims, record_element_type=dtype)
+        recipe = replace(recipe, write=WriteOptions(dlio_layout=dlio))
+        try:
+            planned = planned_indexes(recipe, "")["train"].decoded_spec
+        except ConfigError:  # the format cannot hold this content
+            continue
+        found = open_index(ensure_dataset(recipe, tmp_path / str(number)), format=format).decoded_spec
+        assert (planned.encoded, len(planned.shape)) == (found.encoded, len(found.shape))
+        assert planned.dtype == found.dtype or len(found.shape) == 1  # some formats keep only the bytes
+        assert all(ours == side or None in (ours, side) for ours, side in zip(planned.shape, found.shape, strict=True))
+        compared += 1
+    assert compared >= 4
