@@ -66,7 +66,7 @@ class Epochs:
         self.recorder.set_gpu(*self.gpu.figures(copier.tally for copier in copiers if copier))
 
     def _measure_models(self) -> None:
-        """Before the epochs, which then pay for no compilation. A real model's step time replaces the preset's."""
+        """Time a real model's step, which replaces the preset's. Doing it first keeps compilation out of the epochs."""
         place = "CPU" if self.gpu.ordinal is None else "GPU"
         for loop, key in ((self.evaluation, "evaluation.eval_time"), (self.train, "train.computation_time")):
             if loop is None or isinstance(loop.accelerators, Emulated):
@@ -127,7 +127,7 @@ class Epochs:
             )
         if loop is (self.train or self.evaluation) and not loop.counted_reads(record.tally):
             self.summary.setup.bytes_counted = "rchar" if record.tally.requests is None else "responses"
-            if (route := loop.loader.full_route) != self.summary.setup.route:  # a library has had to step in
+            if (route := loop.loader.full_route) != self.summary.setup.route:  # the engine could not parse a file
                 self.summary.setup.route = route
                 self.recorder.warn(f"The route has changed: {route}. A library's reads never bypass the page cache.")
         if resident:

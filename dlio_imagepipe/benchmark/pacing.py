@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-_ALWAYS = 16
+_UNTHROTTLED_SAVES = 16
 _MIN_GAP_FACTOR = 20  # times the CPU time of the last save, so that saves take about 5% of a job at most
 
 
@@ -15,7 +15,7 @@ class SaveThrottle:
         self._due = 0.0
 
     def run(self, save: Callable[[], object]) -> None:
-        if self._saves >= _ALWAYS and time.monotonic() < self._due:
+        if self._saves >= _UNTHROTTLED_SAVES and time.monotonic() < self._due:
             return
         before = time.thread_time()
         save()

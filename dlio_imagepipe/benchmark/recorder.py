@@ -1,4 +1,4 @@
-"""Keeps a run's results folder true at every moment, and prints what it records."""
+"""Saves a run's results as it goes, so that a killed job leaves what it measured, and prints them."""
 
 import threading
 from collections.abc import Sequence
@@ -34,10 +34,9 @@ class Recorder:
         self._epochs: Totals | None = None
         self._warnings: Sequence[str] = ()
         self._host, self._cores = 0, 0.0
-        self._saved: ShortSummary | None = None
         self._saving = threading.Lock()
         self._throttle = SaveThrottle()
-        self._abandoned = False
+        self._saved = self._abandoned = False
         wanted = world.size <= _MAX_RANKS_WITH_FILES if rank_files is None else rank_files
         self._rank_files = dlio.RankFiles(world.rank, installed_memory_bytes()) if wanted else None
         self._trace = Trace(world) if trace else None
@@ -140,7 +139,7 @@ class Recorder:
         with self._saving:
             if not self._abandoned:
                 write_json(self._folder / SUMMARY, summary)
-                self._saved = summary
+                self._saved = True
         return summary
 
     def _show(self, lines: Sequence[terminal.Line]) -> None:

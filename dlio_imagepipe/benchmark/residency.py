@@ -24,7 +24,7 @@ def is_resident(index: Index, world: World) -> bool:
 
 
 def _probe(index: Index) -> bool:
-    """Stops at the first uncached file, so it warms nothing. It gives up on a hang, which the watchdog reports."""
+    """Stops at the first uncached file, so it warms nothing. It runs on a thread, since the storage may hang."""
     resident, late = threading.Event(), threading.Event()
 
     def check() -> None:

@@ -51,8 +51,8 @@ def _mean_step(loop: StepLoop, steps: int) -> tuple[float, float]:
     """The seconds that a step takes, and those that it computes."""
     steps = min(steps, loop.loader.job.steps)
     with closing(loop.world.on_every_rank(lambda: _without_io(loop.assembly, steps))) as assembly:
-        figures = replace(loop, assembly=assembly, metric=Metric()).run(0)
-    # Starting up would weigh far more on so few steps than on an epoch, and flatter the real loader.
-    mine = (figures.running, figures.running_compute) if steps > 1 else (figures.wall, figures.compute)
+        record = replace(loop, assembly=assembly, metric=Metric()).run(0)
+    # The first step is left out. Among so few it would lower this rate, and make the real loader look better.
+    mine = (record.running, record.running_compute) if steps > 1 else (record.wall, record.compute)
     seconds, compute = loop.world.sum(np.array(mine)) / loop.world.size / max(steps - 1, 1)
     return float(seconds), float(compute)

@@ -33,11 +33,11 @@ class Trace:
 
     @property
     def steps_wanted(self) -> int:
-        """Half of the room is left for the loader."""
+        """Steps get at most half of the remaining events, and the loader the rest."""
         return self._room // (2 * len(_STEP_PHASES))
 
     def add(self, record: RankRecord) -> None:
-        if self._origin_ns is None:  # hosts' clocks have nothing in common but the first barrier
+        if self._origin_ns is None:  # hosts' clocks differ, so times count from the first barrier
             self._origin_ns = int(record.began * 1e9)
         times = (record.step_times()[: self.steps_wanted] * 1e9).astype(int)
         events = [
@@ -76,7 +76,7 @@ class Trace:
 
 
 def _lacks_calls(record: RankRecord) -> bool:
-    """A loader has a limit of its own on the events of a pass."""
+    """Whether the loader dropped events, for which it has a limit of its own in each pass."""
     tally = record.tally
     traced = sum(name in ("open", "read") for name, *_ in tally.trace)
     return 0 < traced < (tally.opens or 0) + (tally.reads or 0)

@@ -17,7 +17,7 @@ _COLD, _WARM = 0.9, 0.05  # of the bytes that we read, the share that came from 
 
 
 class Watch:
-    """A witness's account of a stretch of reading. A barrier must lie between its making and the first read."""
+    """Bounds the bytes that reads fetch from the storage. Make it, pass a barrier, read, and then call `fetched`."""
 
     def __init__(self, witness: Witness, host: Communicator) -> None:
         self._witness, self._host = witness, host
@@ -34,11 +34,11 @@ class Watch:
             growth = after.get(key, math.nan) - self._before.get(key, 0 if self._before else math.nan)
             counted[key[0]] = counted.get(key[0], 0) + (growth if growth >= 0 else math.nan)  # someone reset it
         least, most = self._witness.bounds(read, charged, counted)
-        return Fetched(least if least > 0 else 0, most if most >= 0 else math.inf)  # NaN bounds nothing
+        return Fetched(least if least > 0 else 0, most if most >= 0 else math.inf)  # NaN means no bound
 
 
 def cache_state(read: float, fetched: Fetched, *, direct: bool = False) -> str:
-    """A state is proved when both bounds lie in it. Speed is no evidence."""
+    """Cold, mixed or warm, if both bounds of the fetched bytes give that state. It is never guessed from speed."""
     least, most = ("cold" if each >= _COLD * read else "mixed" if each > _WARM * read else "warm" for each in fetched)
     if not read > 0 or least != most:
         return "unknown"
@@ -75,7 +75,7 @@ def _is_partly_cached(epoch: Pass) -> bool:
 
 
 def doubt(summary: Summary) -> str | None:
-    """What is known where a cache state is not. It is the same for like runs, so that a study says it once."""
+    """Why the cache state is unknown, if it is. It has no figure of one run, so that a study can say it once."""
     passes = summary.per_epoch or summary.per_eval
     unknown = [epoch for epoch in passes if epoch.cache == "unknown" and epoch.bytes_read != 0]
     if not (unknown and summary.setup.reads_storage):

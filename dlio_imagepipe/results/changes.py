@@ -108,11 +108,11 @@ def compare(baseline: Outcome, results: Sequence[Outcome], tolerances: Tolerance
 
 
 def noise(before: Sequence[float], after: Sequence[float]) -> float:
-    """As a logarithm of a ratio. A side with one sample is taken to spread as the other does."""
+    """The largest log ratio of the means that chance explains. A side with one sample gets the other's variance."""
     sides = [[math.log(value) for value in side] for side in (before, after)]
     variances = [statistics.variance(side) for side in sides if side[1:]] or [0.0]
     error = variances[0] / max(len(before), 1) + variances[-1] / max(len(after), 1)
-    if len(before) == len(after) > 1:  # A first epoch that is slow in both runs is no noise.
+    if len(before) == len(after) > 1:  # Compare in pairs too: both runs may have a slow first epoch.
         error = min(error, statistics.variance([new - old for old, new in zip(*sides, strict=True)]) / len(before))
     return max(_STANDARD_ERRORS * math.sqrt(error), _LEAST_NOISE)
 
@@ -180,9 +180,8 @@ def _in_words(figure: str, value: float) -> str:
 
 
 def _title(outcome: Outcome) -> str:
-    return f"{outcome.folder}, of {outcome.start[:16].replace('T', ' ')}" + (
-        f", tag {outcome.tag}" if outcome.tag else ""
-    )
+    tag = f", tag {outcome.tag}" if outcome.tag else ""
+    return f"{outcome.folder}, of {outcome.start[:16].replace('T', ' ')}{tag}"
 
 
 def _at(points: Sequence[str]) -> str:

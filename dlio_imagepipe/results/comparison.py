@@ -9,7 +9,8 @@ from ..core import units
 from . import wording
 from .study_results import EFFICIENCY, RATE, Point, Ranking, main_figure
 
-_LEVEL = 0.01  # a smaller difference is never called one, however steady the runs
+_LEAST_DIFFERENCE = 0.01  # a smaller one counts as noise, however steady the runs
+# Critical values of Student's t by degrees of freedom.
 _STUDENT_95 = {2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 6: 2.45, 8: 2.31, 10: 2.23, 15: 2.13, 30: 2.04}
 _MAX_NAMED = 5
 _USABLE = ("complete", "unfinished")  # the latter has finished runs, but fewer than were asked for
@@ -22,10 +23,10 @@ def _in_words(figure: str, value: float) -> str:
 def in_brief(point: Point) -> str:
     figure = main_figure([point])
     rate, busy, read = map(point.median, (figure, "au_percent", "read_bytes_per_second"))
-    parts = ["done" if rate is None else _in_words(figure, rate)]
-    parts += [] if busy is None else [f"utilisation {busy:.1f}%"]
-    parts += [wording.per_second(read)] if read else []
-    return ", ".join(parts + ([f"cache {point.cache}"] if point.cache else []))
+    words = ["done" if rate is None else _in_words(figure, rate)]
+    words += [] if busy is None else [f"utilisation {busy:.1f}%"]
+    words += [wording.per_second(read)] if read else []
+    return ", ".join(words + ([f"cache {point.cache}"] if point.cache else []))
 
 
 def label(settings: dict[str, str]) -> str:
@@ -44,7 +45,7 @@ def demand_of(point: Point, subject: str) -> list[str]:
 
 
 def dataset_notes(points: Sequence[Point]) -> list[str]:
-    """Each once, since the runs of a study print nothing themselves."""
+    """The warnings and caveats of all runs, each once. The runs of a study print nothing themselves."""
     shrunk = [wording.no_count(point.shrunk_by) for point in points if point.shrunk_by]
     warnings = [f"Warning: {text}" for point in points for run in point.runs for text in run.warnings]
     unknown = (run for point in points for run in point.runs if run.cache == "unknown")
@@ -75,21 +76,21 @@ def within_noise(first: Sequence[float], second: Sequence[float]) -> bool | None
     variance = sum(statistics.variance(side) * (len(side) - 1) for side in sides) / freedom
     critical = _STUDENT_95[max(degrees for degrees in _STUDENT_95 if degrees <= freedom)]
     noise = critical * math.sqrt(variance * (1 / len(first) + 1 / len(second)))
-    return abs(statistics.fmean(sides[0]) - statistics.fmean(sides[1])) <= max(noise, _LEVEL)
+    return abs(statistics.fmean(sides[0]) - statistics.fmean(sides[1])) <= max(noise, _LEAST_DIFFERENCE)
 
 
 def conclude(points: Sequence[Point]) -> Ranking:
-    """The synthetic loader is a ceiling, and never a choice."""
+    """Ranks the points. The synthetic loader reads nothing, so it is ranked only if no other loader ran."""
     figure, notes = main_figure(points), dataset_notes(points)
     rates = {at: point.median(figure) or 0.0 for at, point in enumerate(points)}
     measured = [at for at, point in enumerate(points) if point.figure(figure) and point.status in _USABLE]
     loading = [at for at in measured if points[at].reads_storage] or measured
-    entrants = [at for at in loading if not points[at].skipped_much]
-    if unjudged := len(loading) - len(entrants):
+    ranked = [at for at in loading if not points[at].skipped_much]
+    if unjudged := len(loading) - len(ranked):
         notes.insert(0, f"Not compared: {units.count(unjudged, 'point')} that skipped much of the dataset as damaged.")
-    if not entrants:
+    if not ranked:
         return Ranking("No verdict: too much was skipped." if unjudged else "No run has finished.", notes)
-    first, *others = sorted(entrants, key=lambda at: -rates[at])
+    first, *others = sorted(ranked, key=lambda at: -rates[at])
     best, rate = points[first], _in_words(figure, rates[first])
     noisy = {at: within_noise(best.values(figure), points[at].values(figure)) for at in others}
     ties = [at for at in others if noisy[at]]
@@ -105,7 +106,7 @@ def conclude(points: Sequence[Point]) -> Ranking:
             )
     if None in noisy.values():
         evidence.append("Single runs cannot tell a difference from noise. A sweep with repeats=3 can.")
-    evidence += [*_caveats([points[at] for at in entrants], figure), *demand_of(best, "the fastest point"), *notes]
+    evidence += [*_caveats([points[at] for at in ranked], figure), *demand_of(best, "the fastest point"), *notes]
     override = " ".join(f"{key}={shlex.quote(value)}" for key, value in best.settings.items())
     return Ranking(headline, evidence, override or None, first, ties)
 
@@ -116,9 +117,9 @@ def _ties(best: Point, ties: list[Point], figure: str) -> list[str]:
     if ties:
         more = f"; and {len(ties) - _MAX_NAMED} more" if len(ties) > _MAX_NAMED else ""
         found.append(f"Within the noise of it: {'; '.join(label(tie.settings) for tie in ties[:_MAX_NAMED])}{more}.")
-        thrifty = max([best, *ties], key=lambda point: point.median(EFFICIENCY) or 0)
-        if thrifty is not best:
-            found.append(f"Of these, {label(thrifty.settings)} needs the least CPU.")
+        cheapest = max([best, *ties], key=lambda point: point.median(EFFICIENCY) or 0)
+        if cheapest is not best:
+            found.append(f"Of these, {label(cheapest.settings)} needs the least CPU.")
     return found
 
 

@@ -43,7 +43,7 @@ class Measured:
     name: str = ""
     figures: dict[str, dict[str, Series]] = field(default_factory=dict)  # by name, and then by method
     facts: dict[str, Any] = field(default_factory=dict)  # settings, hosts and versions
-    flaw: str | None = None  # why it cannot pass for a whole measurement
+    flaw: str | None = None  # why it is no valid measurement, worded to follow its name
 
     def add(self, name: str, method: str, value: float | None, samples: Iterable[float | None] = ()) -> None:
         """Without `value`, the figure is the mean of `samples`. DLIO writes 0 or NaN where it measured nothing."""
@@ -54,6 +54,8 @@ class Measured:
 
 @dataclass
 class Outcome:
+    """A whole results folder."""
+
     folder: Path
     kind: str  # "sweep" for a plain run too, which is a sweep of one point
     start: str
@@ -101,7 +103,7 @@ def outcome_of(source: Run | Study) -> Outcome:
 
 
 def _of_repeats(runs: Sequence[Measured]) -> Measured:
-    """Repeats show the noise better than epochs do, so they take their place."""
+    """With repeats, a figure's samples are the runs and not the epochs, since runs show the noise better."""
     if len(runs) < 2:
         return runs[0] if runs else Measured(flaw="has no finished run")
     point = Measured(facts=runs[0].facts, flaw=next((run.flaw for run in runs if run.flaw), None))
@@ -117,8 +119,10 @@ def _of_run(summary: ShortSummary, folder: Path) -> Measured:
     if summary.result.skipped_much:
         run.flaw = f"skipped {summary.result.skipped_percent:.0f}% of the dataset as damaged"
     if done := summary.checkpoint:
-        run.facts |= {"program": "dlio_imagepipe", "checkpoint bytes": done.bytes, "checkpoint cache": done.cache}
         run.facts |= {
+            "program": "dlio_imagepipe",
+            "checkpoint bytes": done.bytes,
+            "checkpoint cache": done.cache,
             "checkpoint file system": done.file_system,
             "ranks": done.ranks,
             "hosts": summary.num_hosts or None,
@@ -147,11 +151,11 @@ def _add_passes(run: Measured, summary: Summary) -> None:
     run.add(EVALUATION, _MEAN, None, (each.samples_per_second for each in summary.per_eval))
     counted = f"by counting {summary.setup.bytes_counted}"
     run.add(READ, counted, result.read_bytes_per_second, (each.read_bytes_per_second for each in epochs))
-    for call, part in LATENCIES.values():
+    for call, percentile in LATENCIES.values():
         histogram = getattr(summary.histograms, call)
-        if histogram and histogram.count >= _LEAST_CALLS[part]:
+        if histogram and histogram.count >= _LEAST_CALLS[percentile]:
             method = "for each step" if call == "wait" else f"in {summary.setup.loader}, {counted}"
-            run.add(f"{call.replace('_', ' ')} {part}", method, getattr(histogram, f"{part}_seconds"))
+            run.add(f"{call.replace('_', ' ')} {percentile}", method, getattr(histogram, f"{percentile}_seconds"))
 
 
 def _rate_of_later_dlio(epoch: Pass) -> float | None:

@@ -42,26 +42,28 @@ def settings(summary: Summary) -> dict[str, str]:
 
 def figures(summary: Summary) -> list[Figure]:
     result, setup = summary.result, summary.setup
-    synthetic = _say(result.percent_of_synthetic if setup.step_seconds else None, "{} of synthetic, ", percent)
+    synthetic = _phrase(result.percent_of_synthetic if setup.step_seconds else None, "{} of synthetic, ", percent)
     cache = f"cache {result.cache}" + (", by the kernel's rchar" if setup.bytes_counted == "rchar" else "")
     cache += "" if (names := witness_names(summary)) == "none" else f", witness {names}"
-    decoded = _say((setup.decode and result.decoded_bytes_per_second) or None, "; {} decoded", per_second)
-    read = _say(result.read_bytes_per_second or None, "; this run read {} in all", megabytes)
+    decoded = _phrase((setup.decode and result.decoded_bytes_per_second) or None, "; {} decoded", per_second)
+    read = _phrase(result.read_bytes_per_second or None, "; this run read {} in all", megabytes)
     user = "by one accelerator of the real workload" if setup.shrunk_by else "by one accelerator, of this data"
     outcome = f"{'meets' if result.au_meets_threshold else 'misses'} {setup.au_threshold_percent:g}%"
     outcome += " on shrunken samples" if setup.shrunk_by else ""
     outcome = "not judged" if result.au_meets_threshold is None else outcome
-    waits = _say(result.wait_p50_seconds, "p50 {}, ") + _say(result.wait_max_seconds, "max {}, ")
-    first_batch = _say(result.time_to_first_batch_seconds, "; first batch {}")
+    waits = _phrase(result.wait_p50_seconds, "p50 {}, ") + _phrase(result.wait_max_seconds, "max {}, ")
+    first_batch = _phrase(result.time_to_first_batch_seconds, "; first batch {}")
     found = [
-        Figure("Throughput", _say(result.samples_per_second, "{} samples/s", units.number), synthetic + WHOLE_EPOCHS),
-        Figure("Read", _say(result.read_bytes_per_second, "{}", per_second), cache + decoded),
+        Figure(
+            "Throughput", _phrase(result.samples_per_second, "{} samples/s", units.number), synthetic + WHOLE_EPOCHS
+        ),
+        Figure("Read", _phrase(result.read_bytes_per_second, "{}", per_second), cache + decoded),
         _requests(result.requests),
-        Figure("Needed", _say(result.needed_bytes_per_second, "{}", megabytes), f"{user}{read}"),
-        Figure("Utilisation", _say(result.au_percent, "{}", percent), f"{outcome}, {counted_steps(setup)}"),
-        Figure("Data wait", _say(result.wait_p99_seconds, "p99 {}"), waits + WHOLE_EPOCHS + first_batch),
-        Figure("CPU", _say(result.cpu_seconds_per_sample, "{}"), "for each sample"),
-        Figure("Memory", _say(result.peak_rss_bytes, "{}", units.size), "the peak of the largest rank"),
+        Figure("Needed", _phrase(result.needed_bytes_per_second, "{}", megabytes), f"{user}{read}"),
+        Figure("Utilisation", _phrase(result.au_percent, "{}", percent), f"{outcome}, {counted_steps(setup)}"),
+        Figure("Data wait", _phrase(result.wait_p99_seconds, "p99 {}"), waits + WHOLE_EPOCHS + first_batch),
+        Figure("CPU", _phrase(result.cpu_seconds_per_sample, "{}"), "for each sample"),
+        Figure("Memory", _phrase(result.peak_rss_bytes, "{}", units.size), "the peak of the largest rank"),
     ]
     return [figure for figure in found if figure.value]
 
@@ -72,23 +74,17 @@ def checkpoint_figures(done: Checkpoints) -> list[Figure]:
     written = f"{units.count(done.writes, 'checkpoint')} in {units.duration(done.write_seconds)}, {durable}"
     recovered = f"{units.count(done.reads, 'checkpoint')}, cache {done.cache}, verified"
     recovered += f". {doubt.removesuffix('.')}" if (doubt := checkpoint_doubt(done)) else ""
-    method = (
-        f"{units.count(done.streams, 'stream')} a rank"
-        + ", direct" * done.direct
-        + ", asynchronous" * done.asynchronous
-    )
+    method = f"{units.count(done.streams, 'stream')} a rank" + ", direct" * done.direct
+    method += ", asynchronous" * done.asynchronous
+    limits = checkpoint_limits(done)
     found = [
         Figure("Checkpoint", units.size(done.bytes), place),
-        Figure(
-            "Full size",
-            _say(done.full_bytes if checkpoint_limits(done) else None, "{}", units.size),
-            checkpoint_limits(done),
-        ),
+        Figure("Full size", _phrase(done.full_bytes if limits else None, "{}", units.size), limits),
         Figure("Writer", done.writer, method),
-        Figure("Written", _say(done.write_bytes_per_second, "{}", per_second), written),
-        Figure("Recovered", _say(done.read_bytes_per_second, "{}", per_second), recovered),
+        Figure("Written", _phrase(done.write_bytes_per_second, "{}", per_second), written),
+        Figure("Recovered", _phrase(done.read_bytes_per_second, "{}", per_second), recovered),
         _requests(done.requests, " for checkpoints"),
-        Figure("Stalled", _say(done.training_seconds_lost, "{}"), "the seconds of training lost to checkpoints"),
+        Figure("Stalled", _phrase(done.training_seconds_lost, "{}"), "the seconds of training lost to checkpoints"),
         *(_asynchronous_figures(done) if done.asynchronous and done.writes else ()),
     ]
     return [figure for figure in found if figure.value]
@@ -124,12 +120,12 @@ def _asynchronous_figures(done: Checkpoints) -> list[Figure]:
 def _requests(requests: Requests | None, purpose: str = "") -> Figure:
     if requests is None:
         return Figure("Requests", "", "")
-    first_byte = _say(requests.first_byte_p50_seconds, "; first byte p50 {}")
-    first_byte += _say(requests.first_byte_p99_seconds, ", p99 {}")
+    first_byte = _phrase(requests.first_byte_p50_seconds, "; first byte p50 {}")
+    first_byte += _phrase(requests.first_byte_p99_seconds, ", p99 {}")
     remark = f"{requests.retries:,} retried, {requests.throttled:,} throttled{first_byte}"
     return Figure("Requests", f"{requests.count:,}{purpose}", remark)
 
 
-def _say(value: float | None, phrase: str, show: Callable[[float], str] = units.duration) -> str:
-    """Nothing, where the value was not measured."""
+def _phrase(value: float | None, phrase: str, show: Callable[[float], str] = units.duration) -> str:
+    """The value in `phrase`, or an empty text if it was not measured."""
     return "" if value is None else phrase.format(show(value))

@@ -35,7 +35,7 @@ class RankRecord:
     transfer: float = 0.0  # the part of `wait` that went to copies to the GPU
     first_wait: float = 0.0
     uncounted_wait: float = 0.0
-    running: float = 0.0  # the part of `wall` in the counted steps; so are the next three
+    running: float = 0.0  # `wall`, in the counted steps alone; the next three likewise
     running_compute: float = 0.0
     running_barrier: float = 0.0
     running_checkpoint: float = 0.0
@@ -43,8 +43,8 @@ class RankRecord:
     skipped: float = 0.0
     ready: float = 0.0  # batches that were waiting, summed over steps
     bytes_read: float = math.nan
-    storage_bytes: float = math.nan  # what the kernel fetched from below the page cache
-    least_fetched: float = 0.0  # this and the next are the witness's bounds for a host, kept by its first rank
+    storage_bytes: float = math.nan  # what the kernel fetched from the storage, and not from the page cache
+    least_fetched: float = 0.0  # with the next, the bounds of a host's bytes from storage; on its first rank
     most_fetched: float = math.inf
     decoded_bytes: float = math.nan
     opens: float = math.nan

@@ -65,10 +65,10 @@ class StudyRun(Figures[float]):
     folder: str
     needed_bytes_per_second: float | None = None
     shrunk_by: float | None = None
-    skipped_much: bool | None = None  # None: the first release wrote it, which did not count
+    skipped_much: bool | None = None  # None in files of the first release, which did not count skips
     warnings: list[str] = field(default_factory=list)
     witness: str | None = None
-    doubt: str | None = None  # what is known, where the cache state is not
+    doubt: str | None = None  # why the cache state is unknown, if it is
     in_memory: bool = False  # the storage itself is memory, so no setting can make a read cold
     retries: int | None = None  # this and `throttled` count timed requests to an object store
     throttled: int | None = None
@@ -97,10 +97,8 @@ class StudyRun(Figures[float]):
         )
         timed = [*summary.per_epoch, *(summary.per_eval if isinstance(summary, Summary) else ()), summary.checkpoint]
         if requests := [each.requests for each in timed if each and each.requests]:
-            run.retries, run.throttled = (
-                sum(each.retries for each in requests),
-                sum(each.throttled for each in requests),
-            )
+            run.retries = sum(each.retries for each in requests)
+            run.throttled = sum(each.throttled for each in requests)
         if checkpoint := summary.checkpoint:
             run.checkpoint_write_bytes_per_second = checkpoint.write_bytes_per_second
             run.checkpoint_read_bytes_per_second = checkpoint.read_bytes_per_second
@@ -109,19 +107,14 @@ class StudyRun(Figures[float]):
             run.warnings = [f"Checkpoints: {limits}."] if (limits := checkpoint_limits(checkpoint)) else []
         if isinstance(summary, Summary):
             setup, dataset = summary.setup, summary.dataset
-            run.loader, run.access, run.decode, run.shrunk_by = (
-                setup.loader,
-                setup.access,
-                setup.decode,
-                setup.shrunk_by,
-            )
+            run.loader, run.access, run.decode = setup.loader, setup.access, setup.decode
             run.stored_bytes_per_sample, run.warnings = dataset.stored_bytes_per_sample, run.warnings + dataset.warnings
             run.cache = run.cache if run.reads_storage else None
             run.witness, run.doubt = witness_names(summary), doubt(summary) or run.doubt
             run.in_memory = is_in_memory(summary)
-            run.workload, run.ranks = setup.workload, setup.ranks
-            for name, (call, part) in LATENCIES.items():
-                setattr(run, name, getattr(getattr(summary.histograms, call), f"{part}_seconds", None))
+            run.workload, run.ranks, run.shrunk_by = setup.workload, setup.ranks, setup.shrunk_by
+            for name, (call, percentile) in LATENCIES.items():
+                setattr(run, name, getattr(getattr(summary.histograms, call), f"{percentile}_seconds", None))
         return run
 
 
@@ -145,9 +138,8 @@ class Point(Figures[Range]):
             if found := point.values(name):
                 setattr(point, name, Range(statistics.median(found), min(found), max(found)))
         for name in TRAITS:
-            if found := list(dict.fromkeys(point.values(name))):
-                several = common_state(found) if name == "cache" else " or ".join(map(str, found))
-                setattr(point, name, several if len(found) > 1 else found[0])
+            setattr(point, name, point.label(name))
+        point.cache = point.cache and common_state(point.values("cache"))
         return point
 
     def values(self, name: str) -> list[Any]:
@@ -155,7 +147,7 @@ class Point(Figures[Range]):
         return [value for run in self.runs if (value := getattr(run, name)) is not None]
 
     def label(self, name: str) -> Any:
-        """A field that its runs share, unless the study was resumed with another value."""
+        """The value of a field that its runs share, or else all their values in words."""
         found = list(dict.fromkeys(self.values(name)))
         return " or ".join(map(str, found)) if found[1:] else next(iter(found), None)
 
@@ -224,7 +216,7 @@ class Scaling(Conclusion, kw_only=True):
 
 class StudyResults(Struct, Generic[C], kw_only=True):
     schema_version: int = SCHEMA_VERSION
-    status: str = "failed"  # until the study ends, so that a killed job leaves a true file
+    status: str = "failed"  # until the study ends, so that a killed job's file says so
     error: str | None = None
     conclusion: C | None = None
     kind: Literal["sweep", "diagnose", "scale"]

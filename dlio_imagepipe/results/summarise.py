@@ -27,7 +27,7 @@ from .summary import (
     Summary,
     TimeBreakdown,
 )
-from .totals import MAX_SKIPPED_LISTED, Totals
+from .totals import MAX_SKIPPED_LISTED, Totals, requests_of
 from .verdict import judge
 
 _MAX_RANKS_LISTED = 256
@@ -126,12 +126,8 @@ def _result(summary: Summary, epochs: Totals) -> Result:
 
 
 def _requests(done: Totals) -> Requests | None:
-    ranks, first_byte = done.ranks, histogram.describe(done.first_byte_histogram)
-    if (count := whole(ranks.requests.sum())) is None:
-        return None
-    percentiles = (first_byte.p50_seconds, first_byte.p99_seconds) if first_byte else ()
-    retries, throttled = round(ranks.retries.sum()), round(ranks.throttled_requests.sum())
-    return Requests(count, retries, throttled, float(ranks.backoff.sum()), *percentiles)
+    totals = (done.ranks[name].sum() for name in ("requests", "retries", "throttled_requests", "backoff"))
+    return None if np.isnan(done.ranks.requests).any() else requests_of(done.first_byte_histogram, *totals)
 
 
 def _bytes_per_sample(summary: Summary, ranks: np.recarray) -> float:

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from ..storage.base import Witness
 
 SCHEMA_VERSION = 1
-MAX_SKIPPED_PERCENT = 5  # beyond it, a run has measured another dataset than the one that it names
+MAX_SKIPPED_PERCENT = 5  # with more skipped, the figures no longer describe the dataset
 _PHASES = ("compute", "wait", "barrier", "checkpoint", "other")
 
 
@@ -124,7 +124,7 @@ class Result(TimeBreakdown):
 
     @property
     def shows_running_time(self) -> bool:
-        """Shares of time that stand beside a utilisation must cover the same steps."""
+        """Whether the time breakdown is shown for the steps that utilisation covers, so that the two agree."""
         return self.au_percent is not None and self.running_wait_seconds is not None
 
 
@@ -321,10 +321,10 @@ class Checkpoints(Struct):
 
 
 class ShortSummary(Struct, kw_only=True):
-    """All that a run has which only writes checkpoints, or ends before its dataset is open."""
+    """The summary of a run without a dataset: one that only writes checkpoints, or ends before it has an index."""
 
     schema_version: int = SCHEMA_VERSION
-    status: str = "failed"  # until the run ends, so that a killed job leaves a true file
+    status: str = "failed"  # until the run ends, so that a killed job's file says so
     error: str | None = None
     tag: str | None = None
     start: str

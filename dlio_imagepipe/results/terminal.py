@@ -33,17 +33,17 @@ def opening(summary: Summary, warnings: Sequence[str], width: int | None) -> lis
 
 
 def pass_line(name: str, done: Pass, setup: Setup) -> str:
-    parts = [f"{units.number(done.samples_per_second)} samples/s"]
+    figures = [f"{units.number(done.samples_per_second)} samples/s"]
     if done.read_bytes_per_second:
-        parts.append(f"{wording.per_second(done.read_bytes_per_second)} {done.cache}")
+        figures.append(f"{wording.per_second(done.read_bytes_per_second)} {done.cache}")
     if done.au_percent is not None:
-        parts.append(f"utilisation {done.au_percent:.1f}% {wording.counted_steps(setup, 'the')}")
+        figures.append(f"utilisation {done.au_percent:.1f}% {wording.counted_steps(setup, 'the')}")
     steps = f"{units.count(done.steps, 'step')} in {units.duration(done.seconds)}"
-    return f"{name.ljust(_LABEL_WIDTH - 1)} {steps}: {', '.join(parts)}"
+    return f"{name.ljust(_LABEL_WIDTH - 1)} {steps}: {', '.join(figures)}"
 
 
 def closing(summary: ShortSummary, warnings: Sequence[str], width: int | None) -> list[Line]:
-    """The `warnings` stood in the opening, and are not repeated."""
+    """`opening` has printed the `warnings`, so they are left out."""
     full = summary if isinstance(summary, Summary) else None
     figures = overview.figures(full) if full and full.per_epoch else []
     figures += overview.checkpoint_figures(summary.checkpoint) if summary.checkpoint else []
@@ -63,8 +63,8 @@ def closing(summary: ShortSummary, warnings: Sequence[str], width: int | None) -
 def _time_rows(summary: Summary) -> list[tuple[str, str, str]]:
     """The report shows these as plots."""
     running = summary.result.shows_running_time
-    parts = summary.result.breakdown(running=running)
-    shares = ", ".join(f"{name} {100 * part / sum(parts.values()):.1f}%" for name, part in parts.items() if part)
+    phases = summary.result.breakdown(running=running)
+    shares = ", ".join(f"{name} {100 * time / sum(phases.values()):.1f}%" for name, time in phases.items() if time)
     latencies = [
         f"{name} p50 {units.duration(found.p50_seconds)}, p99 {units.duration(found.p99_seconds)}"
         for name, found in (("open", summary.histograms.open), ("read", summary.histograms.read))

@@ -12,7 +12,7 @@ _INSTANT_SECONDS = 0.002
 
 
 def of_epoch(spans: NDArray[np.float64], epoch: int) -> NDArray[np.float64]:
-    """Adds back the time cut from a sleep to compensate an overshoot, or a rate could exceed the accelerators'."""
+    """A sleep is shortened after a late wake-up. That time is moved back, or a span would seem too fast to be true."""
     samples, compute, wall = spans[spans[:, 2] > 0].T
     lost = np.minimum.accumulate(np.cumsum(wall - compute)[::-1])[::-1]
     return np.column_stack([samples, compute, compute + np.diff(lost.clip(0), prepend=0), np.full(len(wall), epoch)])

@@ -73,8 +73,12 @@ def collect_requests(world: World, *counts: RequestCounts) -> Requests:
     buckets = np.zeros(LATENCY_BUCKETS, np.int64)
     for each in counts:
         buckets[list(each.first_byte_latency)] += np.fromiter(each.first_byte_latency.values(), np.int64)
-    first_byte = histogram.describe(world.sum(buckets))
     own = np.sum([(each.requests, each.retries, each.throttled, each.backoff_seconds) for each in counts], axis=0)
-    count, retries, throttled, backoff = map(world.total, own.tolist())
-    percentiles = (first_byte.p50_seconds, first_byte.p99_seconds) if first_byte else ()
-    return Requests(round(count), round(retries), round(throttled), backoff, *percentiles)
+    return requests_of(world.sum(buckets), *map(world.total, own.tolist()))
+
+
+def requests_of(
+    first_byte: NDArray[np.int64], count: float, retries: float, throttled: float, backoff: float
+) -> Requests:
+    percentiles = [histogram.percentile(first_byte, percent) for percent in (50, 99) if first_byte.any()]
+    return Requests(round(count), round(retries), round(throttled), float(backoff), *percentiles)

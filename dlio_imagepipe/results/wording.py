@@ -13,8 +13,8 @@ MOVE_THE_DATA = "The file system itself is memory: put the dataset on the storag
 def counted_steps(setup: Setup, whose: str = "each epoch's") -> str:
     """The steps that utilisation covers."""
     ends = (("after", "first", setup.exclude_start_steps), ("before", "last", setup.exclude_end_steps))
-    parts = [f"{side} {whose} {end} {f'{n:,} steps' if n > 1 else 'step'}" for side, end, n in ends if n]
-    return " and ".join(parts) or "over all steps"
+    phrases = [f"{side} {whose} {end} {f'{n:,} steps' if n > 1 else 'step'}" for side, end, n in ends if n]
+    return " and ".join(phrases) or "over all steps"
 
 
 def per_second(count: float) -> str:

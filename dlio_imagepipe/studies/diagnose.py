@@ -26,7 +26,7 @@ _CAUSES = {
     "transfer": ("transfer", "Copying to the GPU"),
     "synchronisation": ("sync", "Synchronisation"),
 }
-_SUSPECT = 0.9
+_LEAST_CACHED_RATE = 0.9  # of the cold pass's; below it, something disturbed the clients
 _CACHE_MARGIN = 2  # a pass may read more than it delivers
 
 
@@ -154,15 +154,15 @@ def _losses(passes: dict[str, list[Summary]], lost: dict[str, float]) -> Losses:
     # Synthetic batches stay on the GPU and bytes-only ones are small, so those passes are charged the copies too.
     copies = statistics.median(map(_copies, passes.get("cached", passes["cold"])))
     cached_bytes = passes.get("cached bytes-only") or passes.get("cached")
-    if not cached_bytes:  # Decoding is then charged with what it adds to the reads.
-        cold_bytes = lost["bytes-only"] + copies if "bytes-only" in lost else lost["cold"]
+    cold_bytes = lost["bytes-only"] + copies if "bytes-only" in lost else lost["cold"]
+    if not cached_bytes:  # An object store has no cached passes, so decoding is charged with what it adds to the reads.
         added = max(lost["cold"] - cold_bytes, 0.0)
         lost = lost | {"cached bytes-only": lost["synthetic"], "cached": lost["synthetic"] + copies + added}
     return Losses(
         synthetic=lost["synthetic"] + copies,
         cached_bytes=lost["cached bytes-only"] + copies if "cached bytes-only" in lost else lost["cached"],
         cached=lost["cached"],
-        cold_bytes=lost["bytes-only"] + copies if "bytes-only" in lost else lost["cold"],
+        cold_bytes=cold_bytes,
         cold=lost["cold"],
         copies=copies,
         slow_rank=statistics.median(map(_slow_rank, passes["cold"])),
@@ -234,7 +234,7 @@ def _caveats(passes: dict[str, list[Summary]]) -> list[str]:
     for name, wanted in (("cached", {"warm"}), ("cold", {"cold", "bypassed"})):
         if others := {summary.result.cache or "unknown" for summary in passes.get(name, ())} - wanted:
             found.append(f"The {name} pass is not proven {name}: its cache state was {' or '.join(sorted(others))}.")
-    if "cached" in passes and _rate(passes["cached"]) < _SUSPECT * _rate(passes["cold"]):
+    if "cached" in passes and _rate(passes["cached"]) < _LEAST_CACHED_RATE * _rate(passes["cold"]):
         found.append("The cached pass was slower than the cold one, so the clients were disturbed. Use repeats=3.")
     if contended := [name for name, runs in passes.items() if any(run.verdict.contended for run in runs)]:
         found.append(f"Other programs or a quota took the CPU in these passes: {', '.join(contended)}.")

@@ -22,16 +22,16 @@ from ..results.study_tables import as_csv
 from ..results.summary import Conclusion
 
 _JOURNAL = ".results.journal"
-_SMALL_ROWS = 100  # of points and runs: up to here the files are rewritten after every run
+_MAX_ROWS_UNTHROTTLED = 100  # of points and runs: up to here the files are rewritten after every run
 _SAVING_SHARE = 0.02  # of the job's time, for a larger study
 
 
 class StudyFiles:
-    """Only rank 0 saves. On the other ranks `abandon`, `catch_up` and `withdraw` therefore do nothing."""
+    """Only rank 0 saves. On the other ranks `abandon`, `flush` and `withdraw` therefore do nothing."""
 
     def __init__(self, folder: Path, results: StudyResults, points: Callable[[], list[Point]]) -> None:
         self._folder, self._results, self._points = folder, results, points
-        self._saved = self._behind = False
+        self._saved = self._is_stale = False
         self._rewrite_at = 0.0
         self._saving = threading.Lock()
 
@@ -47,13 +47,13 @@ class StudyFiles:
             if time.monotonic() >= self._rewrite_at:
                 self._rewrite()
                 return
-            self._behind = True
+            self._is_stale = True
             if run:
                 self._append(place, run)
 
-    def catch_up(self) -> None:
+    def flush(self) -> None:
         with self._saving, suppress(OSError):  # the journal then stays
-            if self._behind:
+            if self._is_stale:
                 self._rewrite()
 
     def abandon(self, failure: Failure) -> None:
@@ -64,7 +64,7 @@ class StudyFiles:
                 self._rewrite()
 
     def withdraw(self) -> None:
-        self._behind = False
+        self._is_stale = False
         with suppress(OSError):
             check_claim(self._folder)
             for name in (RESULTS, RESULTS_CSV) if self._saved else ():
@@ -74,10 +74,10 @@ class StudyFiles:
         check_claim(self._folder)
         started, points = time.monotonic(), self._points()
         write_json(self._folder / RESULTS, msgspec.structs.replace(self._results, points=points))
-        self._saved, self._behind = True, False
+        self._saved, self._is_stale = True, False
         write_text(self._folder / RESULTS_CSV, as_csv(points))
         (self._folder / _JOURNAL).unlink(missing_ok=True)
-        if sum(1 + len(point.runs) for point in points) > _SMALL_ROWS:
+        if sum(1 + len(point.runs) for point in points) > _MAX_ROWS_UNTHROTTLED:
             self._rewrite_at = started + (time.monotonic() - started) / _SAVING_SHARE
 
     def _append(self, place: int, run: StudyRun) -> None:

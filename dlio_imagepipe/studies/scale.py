@@ -20,7 +20,7 @@ from .study import Study, running
 from .trial import Trial, with_settings
 
 _KEY = "accelerators"
-_LEAST_SECONDS = 5.0  # for an epoch, since a queue can hold many of the small batches that go with short steps
+_LEAST_SECONDS = 5.0  # of an epoch, or with short steps the prefetch queue could hold much of it
 _MET, _MISSED, _TOO_SHORT, _SKIPPED, _REFUSED = "met", "missed", "too short", "skipped much", "refused"
 
 
@@ -67,7 +67,7 @@ def _missed(first: Point) -> str | None:
 
 
 def next_count(met: int, unmet: int | None, most: int) -> int:
-    """Double the largest count that met the threshold, or bisect towards one that did not. `met` means done."""
+    """Double the largest count that met the threshold, or bisect towards one that did not. Returns `met` at the end."""
     return min(2 * met, most) if unmet is None else (met + unmet) // 2
 
 
@@ -101,7 +101,7 @@ def on_one_dataset(config: Config, ranks: int, memory: int) -> Config:
         return samples // (workload.reader.batch_size * per_rank * ranks)
 
     least, largest = config.accelerators_per_rank, config.max_accelerators_per_rank
-    if config.size == "quick":  # it stays small, so the largest counts may find it too short
+    if config.size == "quick":  # its size is capped, so the largest counts may get too few steps
         largest = max((count for count in range(least, largest + 1) if steps(count) >= QUICK_STEPS), default=least)
     enough = max(steps(least), math.ceil(_LEAST_SECONDS / workload.train.computation_time.mean))
     return with_settings(

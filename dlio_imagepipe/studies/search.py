@@ -59,7 +59,8 @@ def search(sweep: PluginSweep, config: Config, world: World, baseline: Baseline 
             except Exception as error:  # Hydra would keep it for later, while the other ranks wait
                 world.fail(error)
 
-        # The others wait in `on_rank_0` for a point. None, or the sweeper's error, ends their loop.
+        # Rank 0 broadcasts each point inside `task`, and the other ranks receive it in this loop. When the sweeper has
+        # ended, rank 0 joins the loop, and broadcasts None or the sweeper's error.
         failure = _run(sweep, task, study.folder) if world.rank == 0 else None
         while point := world.on_rank_0(partial(_raise, failure)):
             measure(point)

@@ -31,7 +31,7 @@ Kind = Literal["sweep", "diagnose", "scale"]
 
 @contextmanager
 def running(kind: Kind, config: Config, world: World, baseline: Baseline | None = None) -> Iterator["Study"]:
-    """Keeps results.json true if the job ends. A study that is refused before its first result leaves nothing."""
+    """Saves results.json however the job ends. A study that is refused before its first result leaves nothing."""
     with results_folder(config, world) as folder:
         study = Study(kind, config, world, folder, baseline)
         with world.on_abort(study.files.abandon), listing_once():
@@ -42,7 +42,7 @@ def running(kind: Kind, config: Config, world: World, baseline: Baseline | None 
                     study.files.withdraw()
                 raise
             finally:
-                study.files.catch_up()
+                study.files.flush()
                 gc.unfreeze()
 
 
@@ -80,7 +80,7 @@ class Study:
             self._world.say(f"Resuming {self.folder}: {units.count(done, 'finished run')} will not be repeated.")
         self._world.on_rank_0(self.files.save)
         gc.collect()
-        gc.freeze()  # or the collection after each run would walk through the settings of every point
+        gc.freeze()  # or the garbage collection after each run would visit the config of every point
 
     def measure(self, trials: Sequence[Trial]) -> None:
         """Repeats go round by round, so that a drift of the system falls on all points alike."""

@@ -114,12 +114,12 @@ def over_time(
         return _svg(axes)
 
 
-def shares(labels: Sequence[str], parts: Mapping[str, Sequence[float]]) -> str:
-    """A row a label, divided among `parts`, which are keyed by colour."""
-    table = np.array(list(parts.values()))
+def shares(labels: Sequence[str], segments: Mapping[str, Sequence[float]]) -> str:
+    """A row a label, divided among `segments`, which are keyed by colour."""
+    table = np.array(list(segments.values()))
     table = 100 * table / np.maximum(table.sum(axis=0), 1e-12)
     with _rows(labels, right=0.25) as axes:
-        for colour, widths, ends in zip(parts, table, table.cumsum(axis=0), strict=True):
+        for colour, widths, ends in zip(segments, table, table.cumsum(axis=0), strict=True):
             axes.barh(range(len(labels)), widths, 0.7, ends - widths, color=colour)
             for row in np.flatnonzero(widths >= 12).tolist():
                 middle = ends[row] - widths[row] / 2
@@ -179,7 +179,7 @@ def curves(
         if places[0] > 0 and places[-1] >= 8 * places[0]:
             axes.set_xscale("log")
             axes.xaxis.set_minor_locator(NullLocator())
-        axes.set_xticks(*zip(*((place, f"{place:,.10g}") for place in _apart(axes, places)), strict=True))
+        axes.set_xticks(*zip(*((place, f"{place:,.10g}") for place in _spaced_ticks(axes, places)), strict=True))
         axes.set_xlabel(_short(name))
         axes.set_ylim(0, 1.1 * max(level or 0, *(row.most for line in lines.values() for _, row in line)) or 1)
         _ticks(axes.yaxis, show, 5)
@@ -187,7 +187,7 @@ def curves(
         return _svg(axes)
 
 
-def _apart(axes: Axes, places: Sequence[float]) -> list[float]:
+def _spaced_ticks(axes: Axes, places: Sequence[float]) -> list[float]:
     """The places whose tick labels do not touch each other."""
     positions = axes.xaxis.get_transform().transform(np.array(places))
     inches = (_WIDTH - 1.5) * (positions - positions[0]) / (positions[-1] - positions[0] or 1)

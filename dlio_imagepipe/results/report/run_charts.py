@@ -10,7 +10,7 @@ from ..timeline import without_bursts
 from . import plots
 from .plots import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, Bar, Chart
 
-_PARTS = {"compute": BLUE, "wait": ORANGE, "barrier": PURPLE, "checkpoint": GREEN, "other": GREY}
+_PHASES = {"compute": BLUE, "wait": ORANGE, "barrier": PURPLE, "checkpoint": GREEN, "other": GREY}
 _LATENCIES = {"open": GREEN, "read": BLUE, "wait": ORANGE, "first_byte": ORANGE}
 _MAX_RANKS, _MAX_CHECKPOINTS, _MAX_BREAKS = 12, 12, 20
 
@@ -35,12 +35,12 @@ def time_spent(summary: Summary) -> Iterator[Chart]:
     running, total = summary.result.shows_running_time, summary.setup.ranks
     steps = wording.counted_steps(summary.setup) if running else wording.WHOLE_EPOCHS
     mean = summary.result.breakdown(running=running)
-    parts = {rank.rank: rank.breakdown(running=running) for rank in summary.ranks}
-    slowest = sorted(summary.ranks, key=lambda rank: -parts[rank.rank]["wait"])[:_MAX_RANKS]
+    times = {rank.rank: rank.breakdown(running=running) for rank in summary.ranks}
+    slowest = sorted(summary.ranks, key=lambda rank: -times[rank.rank]["wait"])[:_MAX_RANKS]
     remark = f"The {len(slowest)} of {total:,} ranks that waited most. " if len(slowest) < total else ""
     rows = {"mean": mean} if total > 1 else {}
-    rows |= {f"rank {number}": parts[number] for number in sorted(rank.rank for rank in slowest)}
-    colours = {name: colour for name, colour in _PARTS.items() if mean[name]}
+    rows |= {f"rank {number}": times[number] for number in sorted(rank.rank for rank in slowest)}
+    colours = {name: colour for name, colour in _PHASES.items() if mean[name]}
     svg = plots.shares(list(rows), {colour: [row[name] for row in rows.values()] for name, colour in colours.items()})
     legend = {"wait for data" if name == "wait" else name: colour for name, colour in colours.items()}
     yield Chart(f"Each rank's time, {steps}", svg, legend, remark)
@@ -48,7 +48,7 @@ def time_spent(summary: Summary) -> Iterator[Chart]:
         yield from _latencies(summary, "Latency distributions", *_LATENCIES)
         return
     waits = [
-        Bar.of(f"rank {rank.rank}, {summary.hosts[rank.host].name}", parts[rank.rank]["wait"], ORANGE)
+        Bar.of(f"rank {rank.rank}, {summary.hosts[rank.host].name}", times[rank.rank]["wait"], ORANGE)
         for rank in slowest
     ]
     remark += f"The mean rank waited {units.duration(mean['wait'])}, {steps}."

@@ -56,7 +56,7 @@ def _throttling(slow: SlowestRank) -> Verdict | None:
 
 
 def _step_loop(slow: SlowestRank) -> Verdict | None:
-    """The time was not lost in waits for data. Those are summed, since ranks that wait in turn meet at the barrier."""
+    """For time lost outside waits for data. All ranks' waits are summed, since each one holds up the barrier."""
     if slow.waits.sum() >= _EXPLAINS * slow.lost:
         return None
     barrier = float(slow.ranks.running_barrier.mean())
@@ -118,7 +118,7 @@ def _preprocessing(slow: SlowestRank) -> Verdict | None:
 
 
 def _starvation(slow: SlowestRank) -> Verdict | None:
-    """On full cores reads seem slow too, so the storage counts only if its threads are the busier ones."""
+    """Full cores make reads seem slow too. Blame the CPU, unless read threads are busier than decode threads."""
     wanted = slow.row.cpu + slow.row.queued
     if not slow.cores_are_full or not wanted >= _EXPLAINS * slow.wait:
         return None
@@ -131,7 +131,7 @@ def _straggler(slow: SlowestRank) -> Verdict | None:
     ranks, rank = slow.ranks, slow.rank
     if len(ranks) == 1:
         return None
-    # The faster of two nearly equal ranks never waits either, so the cost of their samples must differ too.
+    # Of two nearly equal ranks only the slower waits, so its samples must also take longer to load.
     costs = slow.blocked + np.nan_to_num(ranks.io_cpu) + np.nan_to_num(ranks.decode_cpu)
     if np.isnan(costs).any():
         costs = ranks.first_wait

@@ -14,13 +14,13 @@ NOTABLE = 0.1  # the share of the cores taken by others, or of the time throttle
 
 
 class SlowestRank:
-    """Its measures, and the sentences that state them. All times are seconds."""
+    """Its figures, and the sentences that state them. All times are seconds."""
 
     def __init__(self, summary: Summary, epochs: Totals) -> None:
         self.summary, self.setup, self.result = summary, summary.setup, summary.result
         self.ranks = ranks = epochs.ranks
         self.waits = ranks.wait - ranks.uncounted_wait
-        # A busy host makes opens and reads wait for a core too, so this is the least that each waited for the storage.
+        # The least time that each rank waited for the storage: its I/O time, less CPU time and waits for a core.
         self.blocked = np.maximum(ranks.io - np.nan_to_num(ranks.io_cpu) - ranks.queued, 0)
         self.rank = int(np.argmax(self.waits))
         self.row = row = ranks[self.rank]
@@ -37,7 +37,7 @@ class SlowestRank:
         return f"{100 * seconds / self.row.wall:.0f}%"
 
     def share(self, seconds: float) -> str:
-        """Of the steps that utilisation covers."""
+        """As a percentage of the time in the steps that utilisation covers."""
         return f"{100 * seconds / self.row.running:.0f}%"
 
     def waited(self) -> str:
