@@ -78,7 +78,8 @@ class NpzReader(FileReader):
         key, label_key, axis = self.options.key, self.options.label_key, self.options.sample_axis
         others = [name for name in archive.infos if name != (self.options.target_key or "").removesuffix(".npy")]
         if not key:
-            key, findings.guesses = _choose_key(archive, others, label_key)
+            entries = {name: _entry(archive.header(name)) for name in others}
+            key, findings.guesses = choice.choose_key(entries, label_key)
         key = _member_key(archive, "key", key)
         header = archive.header(key)
         if axis == "auto" and key == "x" and _has_dlio_layout(archive, header.shape, path):
@@ -142,10 +143,8 @@ def _member_key(archive: Archive, setting: str, name: str) -> str:
     return key
 
 
-def _choose_key(archive: Archive, names: list[str], label_key: str | None) -> tuple[str, list[str]]:
-    headers = {key: archive.header(key) for key in names}
-    entries = {key: entry_of(header.shape, non_numeric(header.dtype)) for key, header in headers.items()}
-    return choice.choose_key(entries, label_key)
+def _entry(header: npy_stream.Header) -> choice.Entry:
+    return entry_of(header.shape, non_numeric(header.dtype))
 
 
 def _has_dlio_layout(archive: Archive, shape: tuple[int, ...], path: str) -> bool:

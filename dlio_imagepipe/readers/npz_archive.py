@@ -47,17 +47,16 @@ class Archive:
         self._checksum = checksum
         self.infos = {info.filename[:-4]: info for info in self._zip.infolist() if info.filename.endswith(".npy")}
 
-    def header(self, key: str) -> npy_stream.Header:
+    def member(self, key: str) -> Member:
         info = self.infos[key]
         if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or info.flag_bits & 1:
             raise BadFile(f"has {key!r} encrypted, or compressed other than by deflate. Save it with numpy.savez.")
         with self._open(info, checksum=False) as stream:
-            return npy_stream.read_header(stream)
+            offset = self._file.tell()  # zipfile has just passed the member's local header
+            return Member(info, npy_stream.read_header(stream), offset)
 
-    def member(self, key: str) -> Member:
-        header = self.header(key)
-        with self._zip.open(self.infos[key]):  # this leaves the file at the member's stored bytes
-            return Member(self.infos[key], header, self._file.tell())
+    def header(self, key: str) -> npy_stream.Header:
+        return self.member(key).header
 
     def check_sizes(self, member: Member) -> None:
         info, needed = member.info, member.header.size + member.header.data_bytes
