@@ -38,7 +38,7 @@ uint8_t type_code(DType dtype) {
   return dtype.kind == 'i' ? 0 : dtype.kind == 'u' ? 1 : dtype.kind == 'f' ? 2 : dtype.kind == 'c' ? 5 : 6;
 }
 
-// Counts who uses a device buffer. Any thread may drop a share; the buffer's pool sees that when it next looks.
+// A reference count for a device buffer. Any thread may drop a reference, and the buffer's pool polls the count.
 struct Claim {
   std::shared_ptr<char> users = std::make_shared<char>();
 };

@@ -83,7 +83,7 @@ std::vector<std::array<int64_t, 2>> pairs_of(const std::vector<ByteRange>& found
   return ranges;
 }
 
-// Those in the file itself.
+// The ranges that these samples take in the listed file. Those in linked files come from `linked_ranges`.
 auto byte_ranges(Vector<int64_t> words, int64_t first, int64_t count) {
   const Layout layout({words.data(), int64_t(words.size())});
   if (layout.kind == Layout::kLinked) return pairs_of({});

@@ -21,11 +21,11 @@ Filters = tuple[tuple[int, tuple[int, ...]], ...]  # the code and the parameters
 NAME_PREFIX = b"dlio_imagepipe scratch "
 
 _LENGTH_FILTER = 0xD110  # from the range of codes that HDF5 leaves for private use
-_MAX_KEPT = 8
+_MAX_CACHED = 8
 _FilterFunction = ctypes.CFUNCTYPE(
     c_size_t, c_uint, c_size_t, ctypes.POINTER(c_uint), c_size_t, ctypes.c_void_p, ctypes.c_void_p
 )
-_kept: dict[object, "ScratchDataset | None"] = {}
+_cache: dict[object, "ScratchDataset | None"] = {}
 
 
 class _FilterClass(ctypes.Structure):
@@ -54,11 +54,11 @@ def scratch_for(dataset: h5py.Dataset, skipped: int) -> ScratchDataset | None:
     """
     filters = tuple(one for position, one in enumerate(_filters(dataset)) if not skipped >> position & 1)
     key = (dataset.id.get_type().encode(), dataset.chunks, filters)
-    if key not in _kept:
-        if len(_kept) == _MAX_KEPT:
-            _kept.clear()
-        _kept[key] = _create(dataset, filters)
-    return _kept[key]
+    if key not in _cache:
+        if len(_cache) == _MAX_CACHED:
+            _cache.clear()
+        _cache[key] = _create(dataset, filters)
+    return _cache[key]
 
 
 def _create(dataset: h5py.Dataset, filters: Filters) -> ScratchDataset | None:

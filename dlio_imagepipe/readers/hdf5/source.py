@@ -19,7 +19,7 @@ from .images import holds_byte_strings
 
 _NEXUS_FRAMES = "entry/data/data"  # preferred to the masks and angles that a detector stores beside it
 _KEY_RANGE = re.compile(r"(.*)\{(\d{1,9})\.\.(\d{1,9})\}")  # as in records_{0..3}
-_MAX_LABELS_KEPT = 8192  # 64 KiB, which HDF5 would fetch to read a single one
+_MAX_LABELS_KEPT = 8192  # this many are read at once, since HDF5 fetches 64 KiB even for one
 _OBJECTS = non_numeric(np.dtype(object))
 _MATLAB_GROUPS = ("#refs#/", "#subsystem#/")  # where MATLAB keeps the contents of cells and objects
 _MATLAB_CONTENTS = {b"cell": "a MATLAB cell array", b"char": "strings", b"string": "strings"}

@@ -13,7 +13,7 @@ constexpr int64_t kPageBytes = 8 << 10;
 constexpr int64_t kBudgetBytes = 8 << 20, kLeastCharge = 1 << 10;
 constexpr int64_t kMostChunks = 1 << 16;
 
-// Gives whether the shape is also the greatest that the dataset may have.
+// Returns whether the dataset cannot grow: its shape is also its maximum shape.
 bool parse_dataspace(Fields space, ArrayLayout& layout) {
   const int64_t version = space.number(1), rank = space.number(1), flags = space.number(1);
   require(rank <= kMaxAxes && (version == 1 || (version == 2 && space.number(1) < 2)));  // 2 is a null space
@@ -183,7 +183,7 @@ int64_t parse_superblock(Source& file) {
   }
   require(block.number(8) == 0);  // the base address
   block.take(8);
-  require(block.number(8) <= file.size());  // the end
+  require(block.number(8) <= file.size());  // the end-of-file address
   if (is_old) {
     require(block.number(8) == -1);  // no driver spreads it over several files
     block.take(8);

@@ -21,7 +21,7 @@ struct Fields {
   Bytes rest;
 };
 
-// The bytes of a structure that ends with a checksum, without that.
+// Verifies the checksum that ends a structure, and returns the bytes before it.
 Bytes checked(Bytes structure);
 
 enum MessageType {

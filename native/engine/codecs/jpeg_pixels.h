@@ -6,7 +6,7 @@
 
 namespace dlio {
 
-// A thread can use one at a time.
+// Its buffers are thread-local, so a thread can use only one of these at a time.
 class JpegPixels {
  public:
   JpegPixels(const JpegHeader& header, const Box& box);
@@ -30,7 +30,7 @@ class JpegPixels {
   const Box box_;
   Box mcus_;
   int16_t* coefficients_;  // of one batch
-  uint8_t* samples_;       // of the same
+  uint8_t* samples_;       // of one batch
   uint8_t* lines_;         // each component's samples in the last two rows of MCUs
   uint8_t* rgb_;
   int64_t line_stride_, rgb_stride_;

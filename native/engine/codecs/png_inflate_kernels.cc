@@ -49,7 +49,7 @@ struct Bits {
   uint64_t window = 0;
   uint32_t count = 0;  // only its lowest six bits are right, so that a whole entry can be subtracted
 
-  // To at least 56 bits.
+  // Refills the window to at least 56 bits.
   HWY_INLINE void refill() {
     uint64_t word = 0;
     if (HWY_LIKELY(next + 8 <= stream.size)) {
@@ -359,7 +359,7 @@ namespace dlio {
 HWY_EXPORT(inflate_blocks);
 
 bool inflate_photo(Bytes stream, uint8_t* to, int64_t size) {
-  if (stream.size < 6 || stream.size < size / 4) return false;  // what shrinks more is mostly matches
+  if (stream.size < 6 || stream.size < size / 4) return false;  // a ratio above 4 means few literals
   const uint32_t header = big_endian(stream, 0, 2);
   if ((header & 0x8F20) != 0x0800 || header % 31 != 0) return false;
   const int64_t end = HWY_DYNAMIC_DISPATCH(inflate_blocks)(stream.from(2), to, size);
