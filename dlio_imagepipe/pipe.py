@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 _Path = str | os.PathLike[str]
 _MAX_THREADS = 4096
+_TARGETS_ARE = "the path of a folder or a file. Add an array of your own in last_step, indexed by batch.ids"
 _ONE_PROCESS = (
     "An ImagePipe works only in the process that made it, where its threads are. Make it in the process that reads "
     "from it; under a PyTorch DataLoader, set num_workers=0."
@@ -85,9 +86,9 @@ class ImagePipe:
     ) -> None:
         check_type("source", source, (os.PathLike, Iterable), "a folder, a file or a list of files")
         check_type("label_file", label_file, (os.PathLike, str, bytes, type(None)), "the path of a file")
-        check_type("targets", targets, (os.PathLike, str, type(None)), "the path of a folder or a file")
+        check_type("targets", targets, (os.PathLike, str, type(None)), _TARGETS_ARE)
         if targets == "":
-            raise ConfigError("targets is '', but must be the path of a folder or a file.")
+            raise ConfigError(f"targets is '', but must be {_TARGETS_ARE}.")
         target_keys = _checked_target_keys(target_key)
         _check_last_step(last_step)
         for name, text in {"format": format, "key": key, "label_key": label_key}.items():
@@ -145,10 +146,10 @@ class ImagePipe:
             from .dataset.index.targets import find_targets
 
             paired = find_targets(index, targets, target_keys, ranks, skip_damaged=on_error == "skip")
-        self._is_finished_in_python = bool(paired or last_step)
+        self._is_postprocessed = bool(paired or last_step)
         self._tf_loader: TfNativeLoader | None = None
         self._closed = False
-        self._last_epoch: int | None = None  # that was begun
+        self._last_epoch: int | None = None  # the latest that was begun
         self._owner = os.getpid()
         _warn_of_unsharded_ranks(world_size, ranks.size)
         if access == "random" and self._job.group_unit and index.sample_count > index.file_count:
@@ -158,10 +159,10 @@ class ImagePipe:
             for message in (*index.guesses, *about_targets, *(f"Left out: {damage}" for damage in index.damaged)):
                 warnings.warn(message, stacklevel=2)
         self._loader = make_loader(loader, self._job)
-        if self._is_finished_in_python:
-            from .loaders.finishing import FinishingLoader
+        if self._is_postprocessed:
+            from .loaders.postprocessing import PostprocessingLoader
 
-            self._loader = FinishingLoader(self._loader, paired, last_step)
+            self._loader = PostprocessingLoader(self._loader, paired, last_step)
         self._assembly = Assembly(self._loader, self._rank)
 
     @property
@@ -197,11 +198,11 @@ class ImagePipe:
 
         self._check_open()
         start_epoch = whole_number("start_epoch", start_epoch, 0)
-        if self._is_finished_in_python:
-            from .loaders.finishing.tf_dataset import finished_dataset
+        if self._is_postprocessed:
+            from .loaders.postprocessing.tf_dataset import postprocessed_dataset
 
             on_host = partial(self._batches, self._loader.stream, start_step=0)
-            return finished_dataset(self._job, self._rank, on_host, start_epoch, bool(to_gpu))
+            return postprocessed_dataset(self._job, self._rank, on_host, start_epoch, bool(to_gpu))
         self._tf_loader = self._tf_loader or TfNativeLoader(self._job, for_graph=True)
         return self._tf_loader.dataset(self._rank, start_epoch, bool(to_gpu))
 

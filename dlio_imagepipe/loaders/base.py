@@ -1,4 +1,4 @@
-"""What every loader provides: the batches of one shard's epoch, and an account of how it got them."""
+"""What every loader provides: the batches of one shard's epoch, and counts of its reads."""
 
 import sys
 import warnings
@@ -20,7 +20,7 @@ from .job import Job, check_global_batch
 
 CLOSING_SECONDS = 2.0  # how long `close` waits for threads or workers that are stuck in a read
 
-# The key that puts more reads in flight. None if no key does, as when one lock serialises the reads of a process.
+# The config key that puts more reads in flight. None if no key does, as when one lock serialises a process's reads.
 ReadSetting = Literal["read_threads", "computation_threads"] | None
 
 
@@ -146,7 +146,7 @@ class Loader(ABC):
 
     @property
     def bytes_counted(self) -> Literal["reads", "rchar"]:
-        """Whether `Tally.bytes_read` is whole, or the kernel's count for this process and its workers must serve."""
+        """Gives "reads" if `Tally.bytes_read` counts every read. Otherwise the kernel's count is used."""
         return "rchar"
 
     @property

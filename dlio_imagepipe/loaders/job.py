@@ -38,7 +38,7 @@ class Job:
     decode: bool = True
     handed_bytes: int = 4096  # the size of each delivered sample when `decode` is off
     preprocess_seconds: tuple[float, float] = (0.0, 0.0)  # mean and deviation of a sleep for each sample
-    preprocess_draws: tuple[float, ...] = ()  # draws of that sleep, of which each sample takes one by its id
+    preprocess_draws: tuple[float, ...] = ()  # possible lengths of that sleep; a sample's id chooses one
     on_error: Literal["stop", "skip"] = "stop"
     direct: bool = False  # O_DIRECT
     transfer_bytes: int = 4 << 20

@@ -35,13 +35,13 @@ def order_digest(ids: NDArray[np.int64], first_position: int) -> int:
 
 
 def block_samples(job: Job) -> int:
-    """A batch, or less of it where samples are so large that whole batches must not be held."""
+    """How many samples of a batch fit in about 32 MiB, and at least one."""
     mean_bytes = max(job.index.stored_bytes // job.index.sample_count, 1)
     return min(max(_BLOCK_BYTES // mean_bytes, 1), job.batch_size)
 
 
-def planned_blocks(job: Job, epoch: int, shard: int, start_step: int) -> Generator[Block, None, None]:
-    """Blocks of a batch, or smaller ones where large samples are only fetched."""
+def bounded_blocks(job: Job, epoch: int, shard: int, start_step: int) -> Generator[Block, None, None]:
+    """Blocks of a batch. Without decoding they hold about 32 MiB at most, since the samples may be huge."""
     return blocks(job, epoch, shard, start_step, job.batch_size if job.decode else block_samples(job))
 
 

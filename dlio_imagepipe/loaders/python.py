@@ -3,10 +3,10 @@
 from functools import partial
 
 from .base import Concurrency, Stream
+from .common.decoding import JPEG_CHECK_NOTE
 from .common.fetching import Fetcher
 from .common.prefetch import Prefetcher
 from .common.rebatching import rebatch
-from .common.rendering import CHECK_NOTE
 from .common.threaded import ThreadedLoader, ThreadedStream
 from .job import Job
 from .plan import blocks
@@ -31,7 +31,7 @@ class PythonLoader(ThreadedLoader):
     def route(self) -> str:
         work = f"the {self.job.index.reader.name} reader's library, Pillow and NumPy" if self.job.decode else "reads"
         work += "; imagecodecs for 16-bit colour and alpha" * bool(self.job.index.kept_image)
-        return f"{self.kind_of_workers}: {work}" + (f"; {CHECK_NOTE}" if self.job.decodes_images else "")
+        return f"{self.kind_of_workers}: {work}" + (f"; {JPEG_CHECK_NOTE}" if self.job.decodes_images else "")
 
     @property
     def concurrency(self) -> Concurrency:

@@ -35,7 +35,7 @@ class GpuOutput:
 def gpus_asked_for(cuda, monkeypatch):
     from dlio_imagepipe.loaders.dali import loader
 
-    asked, build = [], loader.rendering_pipeline
+    asked, build = [], loader.decoding_pipeline
 
     def on_cpu(job, spec, gpu, **options):
         asked.append(gpu)
@@ -45,7 +45,7 @@ def gpus_asked_for(cuda, monkeypatch):
             pipeline.run = lambda: (GpuOutput((outputs := run())[0]), outputs[1])
         return pipeline
 
-    monkeypatch.setattr(loader, "rendering_pipeline", on_cpu)
+    monkeypatch.setattr(loader, "decoding_pipeline", on_cpu)
     return asked
 
 

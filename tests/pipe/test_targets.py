@@ -16,7 +16,7 @@ from PIL import Image
 
 from dlio_imagepipe import DataError, ImagePipe
 from dlio_imagepipe import transforms as T
-from dlio_imagepipe.loaders.finishing import stored
+from dlio_imagepipe.loaders.postprocessing import stored
 from dlio_imagepipe.storage import storage_for
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -333,7 +333,10 @@ def test_a_damaged_chunk_costs_only_its_own_targets(tmp_path):
 def test_skipping_ends_when_no_mask_is_readable(tmp_path):
     for mask in photos_and_masks(tmp_path)[1]:
         mask.write_bytes(b"")
-    with warnings.catch_warnings(action="ignore"), pytest.raises(DataError, match=r"skipping ends.* is empty"):
+    with (
+        warnings.catch_warnings(action="ignore"),
+        pytest.raises(DataError, match=r"No sample .*is readable.* is empty"),
+    ):
         delivered(tmp_path / "images", targets=tmp_path / "masks", on_error="skip")
 
 

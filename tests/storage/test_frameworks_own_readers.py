@@ -9,7 +9,7 @@ from storage_helpers import outcomes, pixels, write
 
 from dlio_imagepipe import ImagePipe
 from dlio_imagepipe.core.errors import StorageError
-from dlio_imagepipe.loaders.common import framework
+from dlio_imagepipe.loaders.common import graph_loader
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,7 @@ def two_files(folder, kind):
 
 
 def with_a_sound_second_read(switch, name, paths, fault):
-    with mock.patch.object(framework, "_read_again", return_value=[0]):
+    with mock.patch.object(graph_loader, "_read_again", return_value=[0]):
         return outcomes(switch, name, paths, [fault], {"on_error": "stop"})[0]
 
 

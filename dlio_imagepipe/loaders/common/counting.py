@@ -21,9 +21,9 @@ _T = TypeVar("_T")
 _MAX_LISTED = {"skipped": 1000, "trace": 1 << 20}  # by the field of `Tally`
 
 
-def add_tally(total: Tally, part: Tally) -> None:
+def add_tally(total: Tally, other: Tally) -> None:
     for field in dataclasses.fields(Tally):
-        so_far, more = getattr(total, field.name), getattr(part, field.name)
+        so_far, more = getattr(total, field.name), getattr(other, field.name)
         if isinstance(so_far, list):
             so_far.extend(more[: _MAX_LISTED[field.name] - len(so_far)])
         elif more is not None:
@@ -39,7 +39,7 @@ def add_requests(tally: Tally) -> Tally:
 
 
 class Counter:
-    """One for all of a loader's threads."""
+    """Shared by all of a loader's threads."""
 
     def __init__(self, *, tracing: bool = False) -> None:
         self._tracing = tracing
@@ -63,7 +63,7 @@ class Counter:
             return CountedFile(path, self, first_range)
 
     def timed(self, phase: str, path: str) -> "_Timing":
-        """The body of the `with` appends to the list the bytes that it read or decoded."""
+        """`with` gives a list, to which its body appends the sizes in bytes of what it read or decoded."""
         return _Timing(self, phase, path)
 
     def preprocess(self, sleep: float) -> None:
@@ -108,7 +108,7 @@ class Counter:
 
 
 class _Timing:
-    """A class, because a generator's context manager would cost as much as a cached read."""
+    """A class, because `contextlib.contextmanager` would cost as much as a cached read."""
 
     __slots__ = ("_counter", "_cpu", "_path", "_phase", "_sizes", "_start", "_thread")
 

@@ -18,11 +18,10 @@ from ..base import Batch
 from ..job import Job
 from ..plan import Block
 from .counting import Counter
+from .decoding import Decoder, Misfit
 from .open_files import OpenFiles, check_stamp, check_unchanged
-from .rendering import Misfit, Renderer
 
-_NEVER_SKIPPED = (Misfit, StorageError)
-_PREPROCESS_TIME = (1 << 16) + 3  # the purpose of that draw in native/engine/random.h
+_PREPROCESS_TIME = (1 << 16) + 3  # selects the random stream of the sleeps, as in native/engine/random.h
 
 
 def fetches_by_library(job: Job) -> bool:
@@ -41,37 +40,39 @@ def transfer_bytes(job: Job) -> int | None:
 
 
 class Fetcher:
+    """Reads, decodes and, with on_error="skip", replaces damaged samples. Each thread or worker has its own."""
+
     cancelled = False  # another thread sets this to end a block early
 
     def __init__(self, job: Job, counter: Counter) -> None:
         self._job = job
         self._counter = counter
         self._files = OpenFiles(job.index, counter)
-        self._renderer = Renderer(job)
+        self._decoder = Decoder(job)
         self._by_library = fetches_by_library(job)
         self._transfer = memoryview(bytearray(transfer_bytes(job) or 0))
-        self._next_readable: dict[int, int] = {}  # maps each damaged id to its substitute
+        self._substitute_ids: dict[int, int] = {}  # maps each damaged id to its substitute
 
     def load(self, block: Block, epoch: int) -> Batch:
         """The block's samples in the order of delivery: an array where they are alike, else a list."""
-        parts = [self._span_or_substitutes(epoch, *span) for span in block.spans.tolist()]
-        labels = np.concatenate([part.labels for part in parts])[block.sources]
-        ids = np.concatenate([part.ids for part in parts])[block.sources]
-        arrays = [part.data for part in parts if isinstance(part.data, np.ndarray)]
-        if len(arrays) == len(parts) and _alike([(array.shape[1:], array.dtype) for array in arrays]):
+        pieces = [piece for span in block.spans.tolist() for piece in self._load_or_replace(epoch, *span)]
+        labels = np.concatenate([piece.labels for piece in pieces])[block.sources]
+        ids = np.concatenate([piece.ids for piece in pieces])[block.sources]
+        arrays = [piece.data for piece in pieces if isinstance(piece.data, np.ndarray)]
+        if len(arrays) == len(pieces) and len({(array.shape[1:], array.dtype) for array in arrays}) == 1:
             data = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
             in_order = np.array_equal(block.sources, np.arange(len(data)))
             return Batch(np.require(data if in_order else data[block.sources], requirements=("C", "W")), labels, ids)
-        samples = [sample for part in parts for sample in part.data]
+        samples = [sample for piece in pieces for sample in piece.data]
         chosen = [samples[source] for source in block.sources.tolist()]
-        if not _alike([(sample.shape, sample.dtype) for sample in chosen]):
+        if len({(sample.shape, sample.dtype) for sample in chosen}) > 1:
             return Batch(chosen, labels, ids)
         return Batch(np.stack(chosen, out=np.empty((len(chosen), *chosen[0].shape), chosen[0].dtype)), labels, ids)
 
     def load_encoded(self, block: Block, epoch: int) -> Batch:
         """The block's images as the bytes of their files, for a framework that decodes them."""
         self._preprocess(epoch, block.ids)
-        spans = [self.stored(*span) for span in block.spans.tolist()]
+        spans = [self.read_span(*span) for span in block.spans.tolist()]
         images = [image for span in spans for image in span.data]
         labels = np.concatenate([np.asarray(span.labels) for span in spans])
         return Batch([images[source] for source in block.sources.tolist()], labels[block.sources], block.ids)
@@ -79,15 +80,15 @@ class Fetcher:
     def close(self) -> None:
         self._files.close()
 
-    def stored(self, file: int, first: int, count: int) -> Samples:
+    def read_span(self, file: int, first: int, count: int) -> Samples:
         """A span as its reader gives it, with the label that each sample is to have."""
         if self.cancelled:
             raise CancelledError
         index, first_id = self._job.index, self._job.index.first_id(file) + first
-        samples = self._files.read(file, first, count) if self._by_library else self._read_heads(file, first, count)
+        samples = self._files.read(file, first, count) if self._by_library else self._fetch_bytes(file, first, count)
         if index.sample_labels is not None:
             return Samples(samples.data, np.asarray(index.sample_labels[first_id : first_id + count]))
-        if samples.labels is None or not self._job.decode:  # the engine does not parse what it only fetches
+        if samples.labels is None or not self._job.decode:  # without decoding, no loader parses a record's label
             return Samples(samples.data, np.full(count, index.folder_label(file), np.int64))
         return samples
 
@@ -97,58 +98,63 @@ class Fetcher:
             draws = _engine.draws(self._job.seed, epoch, ids, _PREPROCESS_TIME)[:, 0]
             self._counter.preprocess(sum(sleeps[int(draw * len(sleeps))] for draw in draws))
 
-    def _span(self, epoch: int, file: int, first: int, count: int) -> Batch:
+    def _load_span(self, epoch: int, file: int, first: int, count: int) -> Batch:
         job, path = self._job, self._job.index.path(file)
-        ids = np.arange(count, dtype=np.int64) + job.index.first_id(file) + first
-        samples = self.stored(file, first, count)
+        ids = np.arange(start := job.index.first_id(file) + first, start + count, dtype=np.int64)
+        samples = self.read_span(file, first, count)
         assert samples.labels is not None
         self._preprocess(epoch, ids)
         if not job.decode:
-            return Batch(_heads(samples.data, job), samples.labels, ids)
+            return Batch(first_bytes(samples.data, job), samples.labels, ids)
         with self._counter.timed("decode", path) as decoded_sizes:
-            if isinstance(samples.data, np.ndarray) and self._renderer.leaves_unchanged(samples.data):
-                self._renderer.check_dtype(samples.data.dtype, path)
+            if isinstance(samples.data, np.ndarray) and self._decoder.leaves_unchanged(samples.data):
+                self._decoder.check_dtype(samples.data.dtype, path)
                 decoded_sizes.append(samples.data.nbytes)
                 return Batch(samples.data, samples.labels, ids)
-            rendered = [self._renderer.render(samples.data[i], epoch, int(ids[i]), path) for i in range(count)]
-            decoded_sizes.extend(size for _, size in rendered)
-            return Batch([sample for sample, _ in rendered], samples.labels, ids)
+            decoded = [self._decoder.decode(samples.data[i], epoch, int(ids[i]), path) for i in range(count)]
+            decoded_sizes.extend(size for _, size in decoded)
+            return Batch([sample for sample, _ in decoded], samples.labels, ids)
 
-    def _span_or_substitutes(self, epoch: int, file: int, first: int, count: int) -> Batch:
+    def _load_sample(self, epoch: int, sample_id: int) -> Batch:
+        return self._load_span(epoch, *self._job.index.locate(sample_id), 1)
+
+    def _load_or_replace(self, epoch: int, file: int, first: int, count: int) -> list[Batch]:
+        """A span that fails is read again sample by sample, so that only the damaged ones are replaced."""
         try:
-            return self._span(epoch, file, first, count)
+            return [self._load_span(epoch, file, first, count)]
         except DataError as error:
-            if self._job.on_error == "stop" or isinstance(error, _NEVER_SKIPPED):
-                raise
+            self._raise_unless_skippable(error)
             if count == 1:
-                return self._substitute(epoch, self._job.index.first_id(file) + first, error)
-        parts = [self._span_or_substitutes(epoch, file, first + i, 1) for i in range(count)]
-        labels, ids = np.concatenate([part.labels for part in parts]), np.concatenate([part.ids for part in parts])
-        return Batch([part.data[0] for part in parts], labels, ids)
+                sample_id = self._job.index.first_id(file) + first
+                self._counter.count_skipped(sample_id, str(error))
+                return [self._next_readable(epoch, sample_id, error)]
+        return [piece for i in range(count) for piece in self._load_or_replace(epoch, file, first + i, 1)]
 
-    def _substitute(self, epoch: int, sample_id: int, cause: DataError) -> Batch:
-        index, passed = self._job.index, [sample_id]
-        self._counter.count_skipped(sample_id, str(cause))
-        origin = index.locate(sample_id)[0]
-        while len(passed) < index.sample_count:
-            following = (passed[-1] + 1) % index.sample_count
-            passed.append(self._next_readable.get(following, following))
-            file, place = index.locate(passed[-1])
-            if (file - origin) % index.file_count > MAX_FILES_SEARCHED:
+    def _raise_unless_skippable(self, error: DataError) -> None:
+        if self._job.on_error == "stop" or isinstance(error, Misfit | StorageError):
+            raise error
+
+    def _next_readable(self, epoch: int, damaged_id: int, cause: DataError) -> Batch:
+        """The first later sample that loads. The search wraps round, and jumps over damage that it has met before."""
+        index, tried = self._job.index, [damaged_id]
+        first_file = index.locate(damaged_id)[0]
+        while len(tried) < index.sample_count:
+            following = (tried[-1] + 1) % index.sample_count
+            tried.append(self._substitute_ids.get(following, following))
+            if (index.locate(tried[-1])[0] - first_file) % index.file_count > MAX_FILES_SEARCHED:
                 raise DataError(
                     f"No sample is readable in {MAX_FILES_SEARCHED} files in a row, so skipping ends. One is {cause}"
                 )
             try:
-                part = self._span(epoch, file, place, 1)
-            except _NEVER_SKIPPED:
-                raise
-            except DataError:
-                continue
-            self._next_readable.update(dict.fromkeys(passed[:-1], passed[-1]))
-            return part
+                substitute = self._load_sample(epoch, tried[-1])
+            except DataError as error:
+                self._raise_unless_skippable(error)
+            else:
+                self._substitute_ids.update(dict.fromkeys(tried[:-1], tried[-1]))
+                return substitute
         raise DataError(f"No sample of the dataset is readable. One is {cause}")
 
-    def _read_heads(self, file: int, first: int, count: int) -> Samples:
+    def _fetch_bytes(self, file: int, first: int, count: int) -> Samples:
         """Reads every byte of a span, but keeps only the first ones, split evenly among its samples."""
         path, layout = self._job.index.path(file), self._job.index.layout(file)
         kept, wanted = bytearray(), count * self._job.head_bytes
@@ -157,16 +163,16 @@ class Fetcher:
         first_range = [(offset, min(size, len(self._transfer))) for offset, size in ranges[:1]]
         with reading(path), self._counter.open_unbuffered(path, *first_range) as source:
             check_unchanged(self._job.index, file, source.status)
-            self._skim(source, [[0, source.status.size]] if layout is None else ranges, kept, wanted)
+            self._read_ranges(source, [[0, source.status.size]] if layout is None else ranges, kept, wanted)
         for linked, stamp, ranges in [] if layout is None else _engine.linked_ranges(layout, first, count):
             with reading(linked), self._counter.open_unbuffered(linked) as source:
                 if self._job.index.file_stamps is not None:
                     check_stamp(source.status, stamp)
-                self._skim(source, ranges, kept, wanted)
+                self._read_ranges(source, ranges, kept, wanted)
         share = len(kept) // count
         return Samples(np.frombuffer(kept, np.uint8, count * share).reshape(count, share))
 
-    def _skim(self, source: File, ranges: list[list[int]], kept: bytearray, wanted: int) -> None:
+    def _read_ranges(self, source: File, ranges: list[list[int]], kept: bytearray, wanted: int) -> None:
         for offset, size in ranges:
             source.seek(offset)
             while size:
@@ -177,11 +183,8 @@ class Fetcher:
                 size -= got
 
 
-def _alike(kinds: Sequence[object]) -> bool:
-    return all(kind == kinds[0] for kind in kinds)
-
-
-def _heads(samples: NDArray | Sequence[NDArray | bytes], job: Job) -> NDArray[np.uint8]:
+def first_bytes(samples: NDArray | Sequence[NDArray | bytes], job: Job) -> NDArray[np.uint8]:
+    """What is delivered when `decode` is off: each sample's first bytes, padded with zeros."""
     heads = np.zeros((len(samples), job.handed_bytes), np.uint8)
     if isinstance(samples, np.ndarray):
         rows = np.ascontiguousarray(samples).reshape(len(samples), -1).view(np.uint8)[:, : job.head_bytes]

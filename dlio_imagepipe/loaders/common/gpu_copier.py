@@ -92,7 +92,7 @@ class Copier:
             copy = _Copy(host, DeviceArray(self._gpu, host.shape, host.dtype, host.nbytes), locked)
             queued = time.perf_counter()
             copy.device._fill(address)
-            copy.exposed_seconds = 0.0 if locked else time.perf_counter() - queued  # the driver stages in the call
+            copy.exposed_seconds = 0.0 if locked else time.perf_counter() - queued  # a pageable copy blocks the call
             self._in_flight.append(copy)
             # After the copy is queued, so that it need not wait for the step that it is to overlap.
             self._gpu.reclaim(IDLE_BUFFERS * streams)
@@ -147,10 +147,10 @@ class _DeviceStream(Stream):
         if isinstance(ahead, BaseException):
             raise ahead
         batch, copy = ahead or self._send()
-        if self._stream.ready():  # to wait for the next batch would hold back this one
+        if self._stream.ready():  # only if it is ready: waiting for the next batch would delay this one
             try:
                 self._ahead = self._send()
-            except (Exception, SystemExit) as error:  # it belongs to the next step
+            except (Exception, SystemExit) as error:  # raised at the next step, to which it belongs
                 self._ahead = error
         if copy:
             self._copier._hand_over(copy)

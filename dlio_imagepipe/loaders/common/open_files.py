@@ -103,10 +103,10 @@ class OpenFiles:
                 read = self._timed("open", path, stack.enter_context, opening)
             except DataError as error:
                 raise_if_from_system(path, error)
-                check_unchanged(index, file)  # the likelier cause
+                check_unchanged(index, file)  # a changed file is the likelier cause, so it is reported first
                 raise
             if not (self._checks_at_open and index.reader.uses_opener):
-                check_unchanged(index, file)  # after the open, at which NFS refreshes what it knows of the file
+                check_unchanged(index, file)  # after the open, which refreshes NFS's cached attributes
             return read, stack.pop_all()
 
     def _opener(self, file: int, path: str) -> BinaryIO:

@@ -33,9 +33,9 @@ class Prefetcher(Iterator[_T]):
     ) -> None:
         self._source, self._fetchers, self._load = source, fetchers, load
         self._source_lock = threading.Lock()
-        self._room = threading.Semaphore(depth)
+        self._free_slots = threading.Semaphore(depth)
         self._results: queue.SimpleQueue[_Result | None] = queue.SimpleQueue()
-        self._finished: deque[None] = deque()  # counts the items that wait, since append and pop are atomic
+        self._finished: deque[None] = deque()  # one entry for each ready item: a counter that needs no lock
         self._stopped = False
         self.threads = [
             threading.Thread(target=self._run, args=(fetcher,), name="dlio-prefetch", daemon=True)
@@ -53,7 +53,7 @@ class Prefetcher(Iterator[_T]):
             self.stop()
             raise error
         self._finished.pop()
-        self._room.release()
+        self._free_slots.release()
         return item
 
     def ready(self) -> int:
@@ -64,10 +64,10 @@ class Prefetcher(Iterator[_T]):
         for fetcher in filter(None, self._fetchers):
             fetcher.cancelled = True
         self._results.put(None)
-        self._room.release(len(self.threads))
+        self._free_slots.release(len(self.threads))
 
     def _run(self, fetcher: "Fetcher | None") -> None:
-        while self._room.acquire() and not self._stopped and self._advance(fetcher):
+        while self._free_slots.acquire() and not self._stopped and self._advance(fetcher):
             pass
         if fetcher:
             fetcher.close()
@@ -83,18 +83,12 @@ class Prefetcher(Iterator[_T]):
                 finally:
                     self._results.put(result)
             item = self._load(fetcher, item)
-        except BaseException as error:  # StopIteration tells the consumer of the end. User code may call sys.exit
+        except BaseException as error:  # also StopIteration at the end, and SystemExit from a user's last step
             result.put((None, error))
             return False
         self._finished.append(None)
         result.put((item, None))
         return True
-
-
-def stop_all(stages: Sequence[Prefetcher[Any]]) -> None:
-    for stage in stages:
-        stage.stop()
-    join_all([thread for stage in stages for thread in stage.threads])
 
 
 def join_all(threads: Sequence[threading.Thread]) -> None:

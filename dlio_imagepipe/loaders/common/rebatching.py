@@ -1,4 +1,4 @@
-"""Cuts and joins pieces of any length, which come in the order of delivery, into a shard's batches."""
+"""Cuts and joins pieces into a shard's batches. A piece is a `Batch` of any length, in the order of delivery."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -32,22 +32,17 @@ def rebatch(job: Job, shard: int, start_step: int, pieces: Iterable[Batch]) -> I
     piece = nothing = Batch(job.empty_data(), np.empty(0, np.int64), np.empty(0, np.int64))
     used = 0
     for step in range(start_step, job.steps):
-        parts, missing = [], job.batch_samples(step, shard)
+        slices, missing = [], job.batch_samples(step, shard)
         while missing:
             if used == len(piece.ids):
                 piece, used = next(source, nothing), 0
                 if piece is nothing:
                     raise DataError(f"The samples ran out at step {step} of {job.steps}: a file has changed.")
-            taken = slice(used, min(used + missing, len(piece.ids)))
-            parts.append(part_of(piece, taken))
-            used, missing = taken.stop, missing - len(parts[-1].ids)
-        yield _joined(job, parts) if parts else nothing
-
-
-def part_of(piece: Batch, part: slice) -> Batch:
-    if part == slice(0, len(piece.ids)):
-        return piece  # it may be on a GPU, where it cannot be sliced
-    return Batch(piece.data[part], piece.labels[part], piece.ids[part])
+            rows = slice(used, min(used + missing, len(piece.ids)))
+            is_whole = rows == slice(0, len(piece.ids))  # a whole piece may be on a GPU, where it cannot be sliced
+            slices.append(piece if is_whole else Batch(piece.data[rows], piece.labels[rows], piece.ids[rows]))
+            used, missing = rows.stop, missing - len(slices[-1].ids)
+        yield _joined(job, slices) if slices else nothing
 
 
 def as_arrays(piece: Batch) -> list[Batch]:
@@ -60,25 +55,21 @@ def as_arrays(piece: Batch) -> list[Batch]:
     ]
 
 
-def _joined(job: Job, parts: Sequence[Batch]) -> Batch:
-    if len(parts) == 1 and not isinstance(parts[0].data, Sequence):
-        return parts[0]
-    arrays = [array for part in parts for array in as_arrays(part)]
-    for array in arrays:
-        _check_alike(job, arrays[0], array)
+def _joined(job: Job, slices: Sequence[Batch]) -> Batch:
+    if len(slices) == 1 and not isinstance(slices[0].data, Sequence):
+        return slices[0]
+    arrays = [array for piece in slices for array in as_arrays(piece)]
+    first = arrays[0]
+    for other in arrays:
+        if (first.data.shape[1:], first.data.dtype) != (other.data.shape[1:], other.data.dtype):
+            raise DataError(
+                f"{_described(job, other)}, but {_described(job, first)}. Samples of different shapes need a crop, a "
+                "resize or batch size 1, and nothing is cast unless a dtype is given."
+            )
     return Batch(
         np.concatenate([array.data for array in arrays]),
-        np.concatenate([part.labels for part in parts]),
-        np.concatenate([part.ids for part in parts]),
-    )
-
-
-def _check_alike(job: Job, first: Batch, other: Batch) -> None:
-    if (first.data.shape[1:], first.data.dtype) == (other.data.shape[1:], other.data.dtype):
-        return
-    raise DataError(
-        f"{_described(job, other)}, but {_described(job, first)}. Samples of different shapes need a crop, a resize or "
-        "batch size 1, and nothing is cast unless a dtype is given."
+        np.concatenate([piece.labels for piece in slices]),
+        np.concatenate([piece.ids for piece in slices]),
     )
 
 

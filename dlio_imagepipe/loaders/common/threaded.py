@@ -1,15 +1,16 @@
 """The base of the loaders that read with Python's readers, and whose streams have threads of their own."""
 
+import os
 import weakref
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from ..base import Activity, Batch, Loader, ReadSetting, Stream, Tally
 from ..job import Job
 from .counting import Counter
 from .fetching import bytes_counted, fetches_by_library, transfer_bytes
-from .prefetch import Prefetcher, stop_all
+from .prefetch import Prefetcher, join_all
 
 
 class ThreadedStream(Stream):
@@ -21,12 +22,12 @@ class ThreadedStream(Stream):
         stages: list[Prefetcher[Any]],
         *,
         counts_batches: bool = True,
-        stop: Callable[[list[Prefetcher[Any]]], None] = stop_all,
+        source: Stream | None = None,
     ) -> None:
-        """`counts_batches` says that each item of the last stage is one batch."""
+        """`counts_batches` says that each item of the last stage is one batch. `source` feeds the first stage."""
         self._batches = batches
         self._last_stage = stages[-1] if counts_batches else None
-        self._stop = weakref.finalize(self, stop, stages)  # at exit too
+        self._stop = weakref.finalize(self, _stop, stages, source, os.getpid())  # at exit too
 
     def __next__(self) -> Batch:
         try:
@@ -44,8 +45,18 @@ class ThreadedStream(Stream):
         self._stop()
 
 
+def _stop(stages: list[Prefetcher[Any]], source: Stream | None, owner: int) -> None:
+    if os.getpid() != owner:  # a forked child has none of the threads
+        return
+    for stage in stages:
+        stage.stop()
+    if source:
+        source.close()  # before the join, since a thread may be waiting for its next batch
+    join_all([thread for stage in stages for thread in stage.threads])
+
+
 class ThreadedLoader(Loader):
-    own_reader: str | None = None  # the name of a framework's reader, where it reads in place of Python's
+    own_reader: str | None = None  # the name of DALI's or TensorFlow's reader, if that reads instead of ours
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)

@@ -1,4 +1,4 @@
-"""DALI's decoders and transforms. The engine resolves each sample's geometry, and the graph takes it as arguments."""
+"""DALI's decoders and transforms. The engine works out each sample's geometry, and the graph takes it as arguments."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from nvidia.dali import Pipeline, fn, types
 
 from ... import transforms as T
 from ...readers.base import SampleSpec
-from ..common.framework import BackendError, fits_float32, release_frames, stored_fill
+from ..common.graph_loader import GraphError, fits_float32, release_frames, stored_fill
 from ..job import Job
 
 
@@ -19,7 +19,7 @@ def _dtypes(codes: str) -> frozenset[np.dtype]:
 
 DTYPES = _dtypes("? u1 i1 u2 i2 u4 i4 u8 i8 f2 f4 f8")
 _RESIZED = _dtypes("u1 u2 i2 f4")
-_TAKEN = {
+_DTYPES_OF_TRANSFORM = {
     T.Resize: _RESIZED,
     T.RandomResizedCrop: _RESIZED,
     T.CenterCrop: DTYPES - _dtypes("?"),
@@ -33,17 +33,18 @@ _LAYOUTS = {2: "HWC", 3: "HWC", 4: "DHWC"}
 
 
 def takes(transform: T.Transform, dtype: np.dtype) -> bool:
-    return dtype in _TAKEN[type(transform)]
+    return dtype in _DTYPES_OF_TRANSFORM[type(transform)]
 
 
 @contextmanager
 def failures() -> Iterator[None]:
+    """Turns DALI's errors into `GraphError`, with the cause cut out of their long text."""
     try:
         yield
     except RuntimeError as error:
         release_frames(error)
         cause = str(error).rpartition("encountered:")[2].partition("Current pipeline object")[0]
-        raise BackendError(" ".join(cause.split())) from None
+        raise GraphError(" ".join(cause.split())) from None
 
 
 def pass_through_pipeline() -> Pipeline:
@@ -55,7 +56,7 @@ def pass_through_pipeline() -> Pipeline:
     return pipeline
 
 
-def rendering_pipeline(job: Job, spec: SampleSpec, gpu: int | None, *, has_16_bit: bool) -> Pipeline:
+def decoding_pipeline(job: Job, spec: SampleSpec, gpu: int | None, *, has_16_bit: bool) -> Pipeline:
     """`has_16_bit` is for a batch with a 16-bit PNG, whose values DALI would round where we take the high byte."""
     pipeline = Pipeline(job.batch_size, job.decode_thread_count, device_id=gpu, prefetch_queue_depth=1)
     with pipeline:

@@ -16,13 +16,13 @@ from nvidia.dali import types
 from ...core.errors import ConfigError
 from ...cuda.device_memory import DeviceArray, open_gpu
 from ..base import Batch, Concurrency
-from ..common.framework import BackendError, FrameworkLoader, Pieces, in_layout
+from ..common.decoding import JPEG_CHECK_NOTE, Decoder
+from ..common.graph_loader import GraphError, GraphLoader, Pieces, in_layout
 from ..common.prefetch import Prefetcher
 from ..common.rebatching import as_arrays
-from ..common.rendering import CHECK_NOTE, Renderer
 from ..job import Job
-from ..plan import path_of, planned_blocks
-from .graph import failures, pass_through_pipeline, rendering_pipeline, takes
+from ..plan import bounded_blocks, path_of
+from .graph import decoding_pipeline, failures, pass_through_pipeline, takes
 from .inputs import Inputs, batch_inputs
 from .readers import OwnReader, choose_reader
 
@@ -30,7 +30,7 @@ _STAGE_DEPTH = 2
 _READER_BATCHES = 3  # DALI's reader holds this many batches of its own
 
 
-class DaliLoader(FrameworkLoader):
+class DaliLoader(GraphLoader):
     name = "dali"
     framework = "DALI"
 
@@ -39,19 +39,18 @@ class DaliLoader(FrameworkLoader):
         self._check_transforms(takes)
         self._reader = choose_reader(job)
         if isinstance(self._reader, OwnReader):
-            self.own_reader, self.fails_ahead = self._reader.name, self._reader.lookahead
-        self._renders = self.spec.encoded or bool(job.transforms)
+            self.own_reader, self.fails_ahead = self._reader.name, self._reader.lookahead + job.batch_size
         self._gpu = job.gpu if self.spec.encoded else None
-        # All streams take turns at one pipeline, which keeps them to the job's budget together.
+        # All streams take turns at one pipeline, so that together they use the job's decode threads and no more.
         self._lock = threading.Lock()
-        self._pipelines: dict[bool, Any] = {}
+        self._pipelines: dict[bool, Any] = {}  # by whether it is for batches with a 16-bit PNG
         self._pipeline(has_16_bit=False)
 
     @property
     def route(self) -> str:
         fed = f"external_source, fed by the Python {self.job.index.reader.name} reader ({self._reader})"
         decoders = "; its decoders on the CPU" if self._gpu is None else f"; its mixed decoders on GPU {self._gpu}"
-        return f"DALI: {self.own_reader or fed}" + (f"{decoders}; {CHECK_NOTE}" if self.spec.encoded else "")
+        return f"DALI: {self.own_reader or fed}" + (f"{decoders}; {JPEG_CHECK_NOTE}" if self.spec.encoded else "")
 
     @property
     def concurrency(self) -> Concurrency:
@@ -59,7 +58,7 @@ class DaliLoader(FrameworkLoader):
         job, own = self.job, isinstance(self._reader, OwnReader)
         reading = _READER_BATCHES if own else self.stream_readers + 1
         lookahead = (self.depth + _STAGE_DEPTH + reading) * job.batch_size
-        threads = job.decode_thread_count if self._renders else None
+        threads = job.decode_thread_count if self.decodes_or_transforms else None
         readers, setting = (job.accelerators, None) if own else (self.readers, self._read_setting)
         return Concurrency(readers, threads, self.depth, lookahead, setting)
 
@@ -74,26 +73,25 @@ class DaliLoader(FrameworkLoader):
 
     def _pieces(self, epoch: int, shard: int, start_step: int) -> tuple[list[Prefetcher[Any]], Pieces]:
         if isinstance(self._reader, OwnReader):
-            stored = Prefetcher[Batch](self._reader.pieces(planned_blocks(self.job, epoch, shard, start_step)), 1)
+            stored = Prefetcher[Batch](self._reader.pieces(bounded_blocks(self.job, epoch, shard, start_step)), 1)
         else:
             stored = self._read_in_python(epoch, shard, start_step)
-        if not self._renders:
-            return [stored], self._unrendered(stored)
+        if not self.decodes_or_transforms:
+            return [stored], self._untransformed(stored)
         inputs = Prefetcher[Inputs](batch_inputs(self.job, self.spec, epoch, stored), _STAGE_DEPTH - 1)
-        return [stored, inputs], (self._rendered(each) for each in inputs)
+        return [stored, inputs], (self._transformed(each) for each in inputs)
 
     def _pipeline(self, *, has_16_bit: bool) -> Any:
-        if has_16_bit not in self._pipelines:
-            self._pipelines[has_16_bit] = self._build(has_16_bit=has_16_bit)
-        return self._pipelines[has_16_bit]
-
-    def _build(self, *, has_16_bit: bool) -> Any:
+        if has_16_bit in self._pipelines:
+            return self._pipelines[has_16_bit]
         try:
             with failures():
-                if self._renders:
-                    return rendering_pipeline(self.job, self.spec, self._gpu, has_16_bit=has_16_bit)
-                return pass_through_pipeline()
-        except BackendError as error:
+                if self.decodes_or_transforms:
+                    pipeline = decoding_pipeline(self.job, self.spec, self._gpu, has_16_bit=has_16_bit)
+                else:
+                    pipeline = pass_through_pipeline()
+            return self._pipelines.setdefault(has_16_bit, pipeline)
+        except GraphError as error:
             place = "the CPU" if self._gpu is None else f"GPU {self._gpu}"
             on_host = "" if self._gpu is None else ", or keep batches on the host (feed=host, or no device)"
             raise ConfigError(
@@ -101,7 +99,7 @@ class DaliLoader(FrameworkLoader):
             ) from None
 
     def _run(self, by_source: Mapping[str, Any], *, has_16_bit: bool = False) -> tuple[Any, NDArray[np.int64]]:
-        """The data, as one array where the samples are alike, and the tags."""
+        """The data, as one array where the samples are alike, and the tags: the samples' labels and ids."""
         with self._lock:
             pipeline = self._pipeline(has_16_bit=has_16_bit)
             try:
@@ -109,7 +107,7 @@ class DaliLoader(FrameworkLoader):
                     for name, values in by_source.items():
                         pipeline.feed_input(name, values)
                     data, tags = pipeline.run()
-            except BackendError:
+            except GraphError:
                 self._pipelines.pop(has_16_bit, None)  # an error ends a pipeline
                 raise
             return self._copied_out(data), np.array(tags.as_array())
@@ -127,20 +125,20 @@ class DaliLoader(FrameworkLoader):
                 shape = (len(data), *shapes.pop())
                 return open_gpu(self._gpu).copy_within(shape, dtype, copy_to, self.job.accelerators)
             data = data.as_cpu()
-        samples = [data.at(slot) for slot in range(len(data))]
+        samples = [np.asarray(data[slot]) for slot in range(len(data))]
         return np.stack(samples) if len(shapes) == 1 else [sample.copy() for sample in samples]
 
-    def _rendered(self, inputs: Inputs) -> Batch:
+    def _transformed(self, inputs: Inputs) -> Batch:
         data, tags = self._run(inputs.by_source, has_16_bit=inputs.has_16_bit)
         if len(self.spec.shape) == 2:
             data = data[..., 0] if isinstance(data, np.ndarray) else [sample[..., 0] for sample in data]
         return Batch(data, *tags.T.copy())
 
-    def _unrendered(self, pieces: Iterable[Batch]) -> Pieces:
-        renderer = Renderer(self.job)
+    def _untransformed(self, pieces: Iterable[Batch]) -> Pieces:
+        decoder = Decoder(self.job)
         for piece in chain.from_iterable(map(as_arrays, pieces)):
             if self.job.decode:
-                renderer.check_dtype(piece.data.dtype, path_of(self.job, piece.ids[0]))
+                decoder.check_dtype(piece.data.dtype, path_of(self.job, piece.ids[0]))
             block = Batch(in_layout(self.job, piece.data), piece.labels, piece.ids)
             yield block if self.own_reader else self._passed_through(block)
 

@@ -1,16 +1,17 @@
 """DALI's own readers, each given the epoch as an unshuffled list.
 
-A reader runs ahead, and starts its list again at the end. So each list is followed by a tiny file of our own, many
-times over, and no sample is read twice or past the epoch's end.
+A reader runs ahead, and starts its list again at the end. So each list is padded with many copies of a tiny filler
+file, and no sample is read twice or past the epoch's end.
 """
 
 import os
 import tempfile
-from collections.abc import Generator, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.lib import format as npy
@@ -23,8 +24,8 @@ from ...readers.tfrecord import framed_example
 from ...storage import open_file
 from ...storage.failures import reading
 from ..base import Batch
-from ..common.fetching import fetches_by_library
-from ..common.framework import BackendError, Pieces
+from ..common.fetching import fetches_by_library, first_bytes
+from ..common.graph_loader import GraphError, Pieces
 from ..common.open_files import check_unchanged
 from ..job import Job
 from ..plan import Block, block_samples, planned_labels
@@ -34,18 +35,19 @@ _LIST_SAMPLES = 1 << 14  # a longer epoch is several lists, which bounds memory 
 _MAX_READER_BATCH = 64
 _MAX_OPEN_SHARDS = 64
 _BATCHES_AHEAD = 6  # more than the reader's queue, its batch in hand and the pipeline's queue hold together
+_SETTINGS = {"dont_use_mmap": True, "prefetch_queue_depth": 1, "random_shuffle": False}  # of every reader
 
 _Span = Sequence[int]
 _Sample = tuple[Any, int | None]  # the data, and the label if its record has one
 
 
-class OwnReader:
+class OwnReader(ABC):
     name: str
 
     def __init__(self, job: Job) -> None:
         self.job = job
         self.reader_batch_size = min(block_samples(job), _MAX_READER_BATCH)
-        self.lookahead = (_BATCHES_AHEAD + 1) * self.reader_batch_size  # more samples than it can read ahead
+        self.lookahead = (_BATCHES_AHEAD + 1) * self.reader_batch_size  # fillers: more than it can read ahead
 
     def pieces(self, blocks: Iterator[Block]) -> Pieces:
         while listed := _next_list(blocks):
@@ -62,10 +64,9 @@ class OwnReader:
         return Batch(list(data), np.array(labels, np.int64), block.ids)
 
     def _read(self, spans: list[_Span], folder: Path) -> Generator[_Sample, None, None]:
-        settings = {"dont_use_mmap": True, "prefetch_queue_depth": 1, "random_shuffle": False}
         pipeline = Pipeline(self.reader_batch_size, num_threads=1, device_id=None, prefetch_queue_depth=1)
         with failures(), pipeline:
-            outputs, origins = self._outputs(spans, folder, self.lookahead, settings)
+            outputs, origins = self._outputs(spans, folder)
             if not self.job.decode:  # whole files would otherwise pile up in the pipeline's outputs too
                 outputs[0] = fn.slice(
                     outputs[0], start=[0], shape=[self.job.head_bytes], axes=[0], out_of_bounds_policy="trim_to_shape"
@@ -76,36 +77,41 @@ class OwnReader:
                 with failures():
                     batches = pipeline.run()
                 for slot, origin in enumerate(origins[start : start + self.reader_batch_size]):
-                    if (found := batches[0][slot].source_info()) != origin:
+                    tensors = [batch[slot] for batch in batches]  # `batch.at` would parse the dtype in Python
+                    if (found := tensors[0].source_info()) != origin:
                         raise RuntimeError(f"DALI's reader gave {found} where the plan has {origin}.")
-                    yield self._sample(*(batch.at(slot) for batch in batches))
+                    yield self._sample(*map(np.asarray, tensors))
         finally:
             del pipeline  # this ends its threads, even if a traceback keeps the frame alive
 
-    def _outputs(self, spans: list[_Span], folder: Path, fillers: int, settings: Any) -> tuple[list[Any], list[str]]:
+    @abstractmethod
+    def _outputs(self, spans: list[_Span], folder: Path) -> tuple[list[Any], list[str]]:
         """The reader's outputs, and what it must name as the origin of each sample."""
-        raise NotImplementedError
 
     def _sample(self, data: NDArray, label: NDArray | None = None) -> _Sample:
         """Copies a sample out, because DALI reuses its memory."""
         number = None if label is None else int(label.flat[0])
         if self.job.decode:
             return data.tobytes() if self.job.decodes_images else data.copy(), number
-        head = np.zeros(self.job.handed_bytes, np.uint8)
-        head[: data.size] = data
-        return head, number
+        return first_bytes([data], self.job)[0], number
 
     def _paths(self, spans: list[_Span]) -> list[str]:
         return [self.job.index.path(file) for file, _, _ in spans]
+
+    def _layouts(self, spans: list[_Span]) -> Iterator[tuple[Any, int, int]]:
+        """The spans with a layout in place of each file. A file that has changed no longer fits its layout."""
+        for file in {file for file, _, _ in spans}:
+            check_unchanged(self.job.index, file)
+        return ((self.job.index.layout(file), first, count) for file, first, count in spans)
 
 
 class Files(OwnReader):
     name = "readers.file"
 
-    def _outputs(self, spans: list[_Span], folder: Path, fillers: int, settings: Any) -> tuple[list[Any], list[str]]:
+    def _outputs(self, spans: list[_Span], folder: Path) -> tuple[list[Any], list[str]]:
         paths, filler = self._paths(spans), folder / "filler"
         filler.write_bytes(b"\0")
-        return [fn.readers.file(files=paths + [str(filler)] * fillers, **settings)[0]], paths
+        return [fn.readers.file(files=paths + [str(filler)] * self.lookahead, **_SETTINGS)[0]], paths
 
 
 class Arrays(OwnReader):
@@ -115,17 +121,17 @@ class Arrays(OwnReader):
         super().__init__(job)
         self._filler = np.zeros([1] * axes, dtype)
 
-    def _outputs(self, spans: list[_Span], folder: Path, fillers: int, settings: Any) -> tuple[list[Any], list[str]]:
+    def _outputs(self, spans: list[_Span], folder: Path) -> tuple[list[Any], list[str]]:
         paths, filler = self._paths(spans), folder / "filler.npy"
         np.save(filler, self._filler)
-        return [fn.readers.numpy(files=paths + [str(filler)] * fillers, **settings)], paths
+        return [fn.readers.numpy(files=paths + [str(filler)] * self.lookahead, **_SETTINGS)], paths
 
     def _sample(self, data: NDArray, label: NDArray | None = None) -> _Sample:
         axis = self.job.index.reader.options.sample_axis
         if not isinstance(axis, int):
             return data.copy(), None
         if not -data.ndim <= axis < data.ndim or data.shape[axis] != 1:
-            raise BackendError("a file does not hold one sample")
+            raise GraphError("a file does not hold one sample")
         return data.squeeze(axis).copy(), None
 
 
@@ -134,9 +140,7 @@ class Records(OwnReader):
 
     name = "readers.tfrecord"
 
-    def _outputs(self, spans: list[_Span], folder: Path, fillers: int, settings: Any) -> tuple[list[Any], list[str]]:
-        for file in {file for file, _, _ in spans}:
-            check_unchanged(self.job.index, file)
+    def _outputs(self, spans: list[_Span], folder: Path) -> tuple[list[Any], list[str]]:
         options = self.job.index.reader.options
         assert options.key is not None
         features = {options.key: tfrecord.FixedLenFeature((), tfrecord.string, "")}
@@ -145,20 +149,19 @@ class Records(OwnReader):
             filling[options.label_key] = 0
             features[options.label_key] = tfrecord.VarLenFeature(tfrecord.int64, -1)
         record = framed_example(filling)
-        (folder / "filler").write_bytes(record * fillers)
+        (folder / "filler").write_bytes(record * self.lookahead)
         paths = [*self._paths(spans), str(folder / "filler")]
-        offsets = [_offsets(self.job, file)[first : first + count + 1].tolist() for file, first, count in spans]
+        layouts = self._layouts(spans)
+        offsets = [cast(NDArray, record_offsets(layout))[at : at + count + 1].tolist() for layout, at, count in layouts]
         origins = [f"{path} at index {at}" for path, ends in zip(paths, offsets, strict=False) for at in ends[:-1]]
-        offsets.append(range(0, len(record) * fillers + 1, len(record)))
-        index_paths = [folder / f"{number}.idx" for number in range(len(paths))]
-        for path, ends in zip(index_paths, offsets, strict=True):
-            path.write_text("".join(f"{start} {end - start}\n" for start, end in pairwise(ends)))
-        outputs = fn.readers.tfrecord(path=paths, index_path=list(map(str, index_paths)), features=features, **settings)
+        offsets.append(range(0, len(record) * self.lookahead + 1, len(record)))
+        indexes = ("".join(f"{start} {end - start}\n" for start, end in pairwise(ends)) for ends in offsets)
+        outputs = fn.readers.tfrecord(path=paths, index_path=_saved(indexes, folder), features=features, **_SETTINGS)
         return [outputs[name] for name in features], origins
 
     def _sample(self, data: NDArray, label: NDArray | None = None) -> _Sample:
         if not data.size or (label is not None and label.size != 1):
-            raise BackendError("a record lacks its sample, or has not exactly one label")
+            raise GraphError("a record lacks its sample, or has not exactly one label")
         return super()._sample(data, label)
 
 
@@ -172,22 +175,15 @@ class Shards(OwnReader):
         for start in range(0, len(spans), _MAX_OPEN_SHARDS):
             yield from super()._read(spans[start : start + _MAX_OPEN_SHARDS], folder)
 
-    def _outputs(self, spans: list[_Span], folder: Path, fillers: int, settings: Any) -> tuple[list[Any], list[str]]:
-        for file in {file for file, _, _ in spans}:
-            check_unchanged(self.job.index, file)
+    def _outputs(self, spans: list[_Span], folder: Path) -> tuple[list[Any], list[str]]:
         (folder / "filler").write_bytes(b"\0")
-        paths, members = [*self._paths(spans), str(folder / "filler")], [self._members(*span) for span in spans]
+        paths = [*self._paths(spans), str(folder / "filler")]
+        members = [RecordLayout.from_words(layout).ranges(*span) for layout, *span in self._layouts(spans)]
         origins = [f"{path}:{at}:image" for path, each in zip(paths, members, strict=False) for at, _ in each]
-        index_paths = [folder / f"{number}.idx" for number in range(len(paths))]
-        for path, each in zip(index_paths, [*members, [(0, 1)] * fillers], strict=True):
-            path.write_text(f"v1.2 {len(each)}\n" + "".join(f"image {at} {size} image\n" for at, size in each))
-        images = fn.readers.webdataset(paths=paths, index_paths=list(map(str, index_paths)), ext=["image"], **settings)
+        members.append([(0, 1)] * self.lookahead)
+        texts = (f"v1.2 {len(each)}\n" + "".join(f"image {at} {size} image\n" for at, size in each) for each in members)
+        images = fn.readers.webdataset(paths=paths, index_paths=_saved(texts, folder), ext=["image"], **_SETTINGS)
         return [images], origins
-
-    def _members(self, file: int, first: int, count: int) -> list[tuple[int, int]]:
-        layout = self.job.index.layout(file)
-        assert layout is not None
-        return RecordLayout.from_words(layout).ranges(first, count)
 
 
 def choose_reader(job: Job) -> OwnReader | str:
@@ -247,11 +243,13 @@ def _shards_reader(job: Job) -> OwnReader | str:
     return Shards(job)
 
 
-def _offsets(job: Job, file: int) -> NDArray[np.int64]:
-    layout = job.index.layout(file)
-    offsets = None if layout is None else record_offsets(layout)
-    assert offsets is not None
-    return offsets
+def _saved(indexes: Iterable[str], folder: Path) -> list[str]:
+    """DALI takes an index only as a file."""
+    paths = []
+    for number, text in enumerate(indexes):
+        (path := folder / f"{number}.idx").write_text(text)
+        paths.append(str(path))
+    return paths
 
 
 def _names_are_text(job: Job) -> bool:

@@ -19,7 +19,7 @@ from ..base import CLOSING_SECONDS, Batch, Stream, Tally
 from ..common.counting import add_tally
 from ..common.rebatching import IteratorStream, rebatch
 from ..job import Job
-from ..plan import planned_blocks
+from ..plan import bounded_blocks
 from .workers import Blocks, SharedBlock, Task, WorkerContext, prepare_worker, unchanged
 
 
@@ -34,7 +34,7 @@ class _StreamTasks:
 
 
 class _Sampler:
-    """Hands the tasks of all open streams to one set of workers, the stream with the fewest first."""
+    """Hands the tasks of all open streams to one set of workers. The stream with the fewest in progress is next."""
 
     def __init__(self, depth: int) -> None:
         self.streams: list[_StreamTasks] = []
@@ -46,8 +46,10 @@ class _Sampler:
         if self.pings:
             yield from [None] * self.pings
             return
-        while wanting := [stream for stream in self.streams if stream.upcoming and len(stream.results) < self._depth]:
-            stream = min(wanting, key=lambda stream: stream.untaken)
+        while unfinished := [
+            stream for stream in self.streams if stream.upcoming and len(stream.results) < self._depth
+        ]:
+            stream = min(unfinished, key=lambda stream: stream.untaken)
             stream.upcoming.extend(islice(stream.tasks, 1))
             self.in_flight.append((stream, stream.upcoming.popleft()))
             stream.untaken += 1
@@ -89,12 +91,12 @@ class WorkerPool:
         with self._lock:
             generation = self._generation.value
             stream = _StreamTasks(
-                Task(generation, epoch, block) for block in planned_blocks(self.job, epoch, shard, start_step)
+                Task(generation, epoch, block) for block in bounded_blocks(self.job, epoch, shard, start_step)
             )
             self._sampler.streams.append(stream)
-            with self._in_pass():
+            with self._data_loader_pass():
                 pass  # entering starts the reading
-        return IteratorStream(self._batches(stream, shard, start_step), lambda: self._leave(stream))
+        return IteratorStream(self._batches(stream, shard, start_step), lambda: self._close_stream(stream))
 
     def take_tally(self) -> Tally:
         tally, self._tally = self._tally, Tally()
@@ -137,8 +139,11 @@ class WorkerPool:
             raise
 
     @contextmanager
-    def _in_pass(self) -> Iterator[Iterator[Any]]:
-        """Ctrl-C can leave a DataLoader halfway through a message, so after it the workers are replaced."""
+    def _data_loader_pass(self) -> Iterator[Iterator[Any]]:
+        """Gives the DataLoader's iterator, and starts a new pass if no task is in flight.
+
+        Ctrl-C can leave a DataLoader halfway through a message, so after it the workers are replaced.
+        """
         interrupted, self._interrupted = self._interrupted, True
         if interrupted:
             self._stop()
@@ -167,13 +172,13 @@ class WorkerPool:
             yield result.to_batch()
 
     def _receive(self) -> None:
-        with self._in_pass() as results:
+        with self._data_loader_pass() as results:
             result = next(results)
             self._sampler.in_flight.popleft()[0].results.append(result)
         if isinstance(result, SharedBlock):
             add_tally(self._tally, result.tally)
 
-    def _leave(self, stream: _StreamTasks) -> None:
+    def _close_stream(self, stream: _StreamTasks) -> None:
         with self._lock:
             if stream in self._sampler.streams:
                 self._sampler.streams.remove(stream)
@@ -195,7 +200,7 @@ os.register_at_fork(after_in_child=_disown_pools)
 
 
 def _stop(data_loader: Any, context: WorkerContext) -> None:
-    """PyTorch alone would wait five seconds for each worker that is inside a read, and only once it is collected."""
+    """PyTorch would stop workers only at garbage collection, and wait five seconds for each that is inside a read."""
     started = [worker for worker in context.workers if worker.pid]
     for worker in started:
         worker.terminate()

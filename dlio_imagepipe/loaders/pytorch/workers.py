@@ -35,7 +35,7 @@ class SharedBlock(NamedTuple):
     """A block's samples as one tensor of bytes, which crosses in shared memory whatever their type."""
 
     memory: Any
-    kinds: list[tuple[tuple[int, ...], np.dtype]]  # of the whole array, or of each sample where they differ
+    shapes_and_dtypes: list[tuple[tuple[int, ...], np.dtype]]  # of the whole array, or of each sample where they differ
     is_array: bool
     labels: NDArray[np.int64]
     ids: NDArray[np.int64]
@@ -52,7 +52,7 @@ class SharedBlock(NamedTuple):
     def to_batch(self) -> Batch:
         """A copy: a batch that stayed in shared memory would hold a file descriptor for as long as it is kept."""
         memory, arrays, offset = self.memory.numpy(), [], 0
-        for shape, dtype in self.kinds:
+        for shape, dtype in self.shapes_and_dtypes:
             size = math.prod(shape) * dtype.itemsize
             arrays.append(memory[offset : offset + size].copy().view(dtype).reshape(shape))
             offset += size
@@ -102,6 +102,7 @@ class Blocks:
 
 
 def unchanged(result: Any) -> Any:
+    """The `collate_fn`. The default one would turn arrays into tensors."""
     return result
 
 

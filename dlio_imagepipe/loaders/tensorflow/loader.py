@@ -11,22 +11,22 @@ import tensorflow as tf
 
 from ...core.tf_library import CPU, as_numpy, check_dtype, refuse_inherited_runtime
 from ..base import Batch, Concurrency
+from ..common.decoding import JPEG_CHECK_NOTE
 from ..common.fetching import fetches_by_library
-from ..common.framework import BackendError, FrameworkLoader, Pieces, readers_per_accelerator, release_frames
+from ..common.graph_loader import GraphError, GraphLoader, Pieces, readers_per_accelerator, release_frames
 from ..common.prefetch import Prefetcher
-from ..common.rendering import CHECK_NOTE
 from ..job import Job
-from ..plan import planned_blocks
+from ..plan import bounded_blocks
 from .sources import Files, FromPython, Records, Source
-from .transforms import render, takes
+from .transforms import decode_and_transform, takes
 
 _INTERLEAVED_A_READER = 3  # a parallel interleave starts two more inputs for each one in its cycle
-_CALLS_A_THREAD = 4  # so that one slow sample, which must be delivered in order, idles no thread
+_CALLS_A_THREAD = 4  # samples in flight; with fewer, threads would idle behind one slow sample
 
 
 @dataclass
-class _Pass:
-    """One iterator's input. An exception would lose its type inside TensorFlow, so it waits here."""
+class _Rows:
+    """One iterator's input. An exception is kept here until the end, since TensorFlow would change its type."""
 
     rows: Iterator[tuple[Any, ...]]
     error: Exception | None = None
@@ -39,7 +39,7 @@ class _Pass:
             return None
 
 
-class TensorflowLoader(FrameworkLoader):
+class TensorflowLoader(GraphLoader):
     name = "tensorflow"
     framework = "TensorFlow"
 
@@ -50,13 +50,13 @@ class TensorflowLoader(FrameworkLoader):
         self._check_transforms(takes)
         self._source = _source_class(job)(job, self.spec, self.stream_readers)
         self.own_reader = self._source.name
-        self._passes: dict[int, _Pass] = {}
+        self._inputs: dict[int, _Rows] = {}  # by the number that each iterator's dataset is built with
         self._numbers = itertools.count()
         with tf.device(CPU):
             decoders = _thread_pool("decode", job.decode_thread_count)
             readers = _thread_pool("read", self.readers) if self.own_reader else decoders
             # Traced once, so that no epoch pays for it.
-            build = tf.function(partial(_dataset, self._source, self._passes, readers, decoders), autograph=False)
+            build = tf.function(partial(_dataset, self._source, self._inputs, readers, decoders), autograph=False)
             self._dataset = build.get_concrete_function(tf.TensorSpec([], tf.int64))
 
     @classmethod
@@ -69,7 +69,7 @@ class TensorflowLoader(FrameworkLoader):
     @property
     def route(self) -> str:
         reader = self.own_reader or f"numpy_function, fed by the Python {self.job.index.reader.name} reader"
-        return f"tf.data: {reader}" + (f"; TensorFlow's decoders; {CHECK_NOTE}" if self.spec.encoded else "")
+        return f"tf.data: {reader}" + (f"; TensorFlow's decoders; {JPEG_CHECK_NOTE}" if self.spec.encoded else "")
 
     @property
     def concurrency(self) -> Concurrency:
@@ -82,13 +82,13 @@ class TensorflowLoader(FrameworkLoader):
 
     def _pieces(self, epoch: int, shard: int, start_step: int) -> tuple[list[Prefetcher[Any]], Pieces]:
         if self.own_reader:
-            return [], self._run(planned_blocks(self.job, epoch, shard, start_step), epoch)
+            return [], self._run(bounded_blocks(self.job, epoch, shard, start_step), epoch)
         stored = self._read_in_python(epoch, shard, start_step)
         return [stored], self._run(stored, epoch)
 
     def _run(self, items: Iterable[Any], epoch: int) -> Pieces:
         number = next(self._numbers)
-        given = self._passes[number] = _Pass(self._source.epoch_rows(items, epoch))
+        given = self._inputs[number] = _Rows(self._source.rows(items, epoch))
         try:
             with tf.device(CPU):
                 iterator = iter(self._dataset(tf.constant(number, tf.int64)).with_options(_options()))
@@ -97,9 +97,9 @@ class TensorflowLoader(FrameworkLoader):
         except tf.errors.OpError as error:
             release_frames(error)
             if not isinstance(error, tf.errors.OutOfRangeError):
-                raise BackendError(_gist(error.message)) from None
+                raise GraphError(_cause_in(error.message)) from None
         finally:
-            del self._passes[number]
+            del self._inputs[number]
             # Its destructor waits for the pools, and would hang if the garbage collector ran it on a pool's thread.
             iterator = None
         if given.error:
@@ -116,14 +116,14 @@ def _source_class(job: Job) -> type[Source]:
     return Files if whole_files or reader.framework_reader == "file" else FromPython
 
 
-def _rows(source: Source, passes: dict[int, _Pass], number: tf.Tensor) -> tf.data.Dataset:
+def _rows(source: Source, inputs: dict[int, _Rows], number: tf.Tensor) -> tf.data.Dataset:
     """Avoids `from_generator`, whose op lowers malloc's mmap threshold, so that each image would cost page faults."""
     specs = tf.nest.flatten(source.signature)
     dtypes = [spec.dtype for spec in specs]
 
     def next_fields(number: int) -> list[Any]:
         """Whether there was a row, and then its fields."""
-        given = passes.get(int(number))
+        given = inputs.get(int(number))
         if row := given and given.next_row():
             return [True, *tf.nest.flatten(row)]
         return [False, *(np.empty(0, dtype.as_numpy_dtype) for dtype in dtypes)]
@@ -137,16 +137,16 @@ def _rows(source: Source, passes: dict[int, _Pass], number: tf.Tensor) -> tf.dat
     return fields.take_while(lambda found, *fields: tf.reshape(found, [])).map(as_row)
 
 
-def _dataset(source: Source, passes: dict[int, _Pass], readers: Any, decoders: Any, number: Any) -> tf.data.Dataset:
-    def finish(stored: tf.Tensor, label: tf.Tensor, sample_id: tf.Tensor, epoch: tf.Tensor) -> tuple[tf.Tensor, ...]:
+def _dataset(source: Source, inputs: dict[int, _Rows], readers: Any, decoders: Any, number: Any) -> tf.data.Dataset:
+    def decode(stored: tf.Tensor, label: tf.Tensor, sample_id: tf.Tensor, epoch: tf.Tensor) -> tuple[tf.Tensor, ...]:
         sample, label = source.parse(stored, label)
-        return render(source.job, sample, epoch, sample_id), label, sample_id
+        return decode_and_transform(source.job, sample, epoch, sample_id), label, sample_id
 
-    rows = _rows(source, passes, number)
-    if isinstance(source, FromPython) and not source.renders:
+    rows = _rows(source, inputs, number)
+    if isinstance(source, FromPython) and not source.decodes_or_transforms:
         return _on_pool(rows.map(lambda data, labels, ids, epoch: (data, labels, ids)), decoders)
     calls = _CALLS_A_THREAD * source.job.share_of(source.job.decode_thread_count)
-    samples = _on_pool(source.samples(rows), readers).map(finish, num_parallel_calls=calls)
+    samples = _on_pool(source.samples(rows), readers).map(decode, num_parallel_calls=calls)
     return _on_pool(samples.batch(source.job.batch_size), decoders)
 
 
@@ -174,5 +174,5 @@ def _on_pool(dataset: tf.data.Dataset, pool: Any) -> tf.data.Dataset:
     return tf.data.experimental.from_variant(variant, dataset.element_spec)
 
 
-def _gist(message: str) -> str:
+def _cause_in(message: str) -> str:
     return " ".join(message.rpartition("}} ")[2].partition("[Op:")[0].split())

@@ -1,7 +1,9 @@
-"""The ways into a tf.data pipeline. Each turns rows from Python into (sample, label, id, epoch)."""
+"""tf.data's sources. Each takes a row from Python for each block, and gives (sample, label, id, epoch)."""
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from numpy.typing import NDArray
 from ...readers.base import SampleSpec
 from ...readers.layout import record_offsets
 from ..base import Batch
-from ..common.framework import check_like_first, in_layout
+from ..common.graph_loader import check_like_first, in_layout
 from ..common.open_files import check_unchanged
 from ..common.rebatching import as_arrays
 from ..job import Job
@@ -20,28 +22,23 @@ from ..plan import Block, path_of, planned_labels
 _STRINGS, _NUMBERS = tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.int64)
 
 
-class Source:
-    """`rows` runs in Python, for a block at a time. `samples` builds the graph that takes them."""
+class Source(ABC):
+    """`rows` runs in Python. `samples` builds the part of the graph that reads the rows' samples."""
 
     name: str | None = None  # of TensorFlow's reader, if one reads the files
+    _data_spec: Any
 
     def __init__(self, job: Job, spec: SampleSpec, readers: int) -> None:
         self.job, self.spec, self.readers = job, spec, readers
+        self.decodes_or_transforms = spec.encoded or bool(job.transforms)
 
     @property
     def signature(self) -> tuple[Any, ...]:
         """The types of a row: the samples or where to read them, then their labels, ids and epochs."""
-        return (self._row_head, _NUMBERS, _NUMBERS, _NUMBERS)
+        return (self._data_spec, _NUMBERS, _NUMBERS, _NUMBERS)
 
-    @property
-    def _row_head(self) -> Any:
-        raise NotImplementedError
-
-    def epoch_rows(self, items: Iterable[Any], epoch: int) -> Iterator[tuple[Any, ...]]:
-        return (row for item in items for row in self.rows(item, epoch))
-
-    def rows(self, item: Any, epoch: int) -> Iterator[tuple[Any, ...]]:
-        raise NotImplementedError
+    @abstractmethod
+    def rows(self, items: Iterable[Any], epoch: int) -> Iterator[tuple[Any, ...]]: ...
 
     def samples(self, rows: tf.data.Dataset) -> tf.data.Dataset:
         return rows.unbatch()
@@ -56,11 +53,12 @@ class Source:
 
 class Files(Source):
     name = "tf.io.read_file"
-    _row_head = _STRINGS
+    _data_spec = _STRINGS
 
-    def rows(self, item: Block, epoch: int) -> Iterator[tuple[Any, ...]]:
-        paths = np.array([os.fsencode(path_of(self.job, sample_id)) for sample_id in item.ids.tolist()], object)
-        yield (paths, *_tags(planned_labels(self.job, item), item.ids, epoch))
+    def rows(self, items: Iterable[Block], epoch: int) -> Iterator[tuple[Any, ...]]:
+        for block in items:
+            paths = np.array([os.fsencode(path_of(self.job, sample_id)) for sample_id in block.ids.tolist()], object)
+            yield _row(paths, planned_labels(self.job, block), block.ids, epoch)
 
     def samples(self, rows: tf.data.Dataset) -> tf.data.Dataset:
         def read(path: tf.Tensor, *tags: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -74,21 +72,18 @@ class Records(Source):
     """A TFRecordDataset for each span, from the offset that the index gives."""
 
     name = "TFRecordDataset, which always checks checksums"
-    _row_head = ((_STRINGS, _STRINGS, _NUMBERS, _NUMBERS, _NUMBERS), _NUMBERS, tf.TensorSpec([], tf.int64))
+    _data_spec = ((_STRINGS, _STRINGS, _NUMBERS, _NUMBERS, _NUMBERS), _NUMBERS, tf.TensorSpec([], tf.int64))
 
-    def epoch_rows(self, items: Iterable[Block], epoch: int) -> Iterator[tuple[Any, ...]]:
+    def rows(self, items: Iterable[Block], epoch: int) -> Iterator[tuple[Any, ...]]:
         checked: set[int] = set()
         for block in items:
             for file in set(block.spans[:, 0].tolist()) - checked:
                 check_unchanged(self.job.index, file)
                 checked.add(file)
-            yield from self.rows(block, epoch)
-
-    def rows(self, item: Block, epoch: int) -> Iterator[tuple[Any, ...]]:
-        paths, compressions, *numbers = zip(*(self._span(*span) for span in item.spans.tolist()), strict=True)
-        spans = (np.array(paths, object), np.array(compressions, object), *np.array(numbers, np.int64))
-        head = (spans, item.sources, item.spans[:, 2].sum())
-        yield (head, *_tags(planned_labels(self.job, item), item.ids, epoch))
+            paths, compressions, *numbers = zip(*(self._span(*span) for span in block.spans.tolist()), strict=True)
+            spans = (np.array(paths, object), np.array(compressions, object), *np.array(numbers, np.int64))
+            data = (spans, block.sources, block.spans[:, 2].sum())
+            yield _row(data, planned_labels(self.job, block), block.ids, epoch)
 
     def samples(self, rows: tf.data.Dataset) -> tf.data.Dataset:
         def block(head: Any, *tags: tf.Tensor) -> tf.data.Dataset:
@@ -99,7 +94,9 @@ class Records(Source):
                 return (tf.gather(records, sources), *tags)
 
             records = tf.data.Dataset.from_tensor_slices(spans).flat_map(_records)
-            return records.batch(count + 1).concatenate(_no_records()).take(1).map(ordered)
+            # One batch of all the block's records, even if there are none, so that `ordered` checks their count.
+            none = tf.data.Dataset.from_tensors(tf.constant([], tf.string))
+            return records.batch(count + 1).concatenate(none).take(1).map(ordered)
 
         return rows.interleave(block, self.readers, num_parallel_calls=self.readers).unbatch()
 
@@ -110,7 +107,9 @@ class Records(Source):
         assert index.reader.spec is not None
         dtype = index.reader.spec.dtype
         string, has_shape_features = tf.io.FixedLenFeature([], tf.string), index.reader.has_shape_features
-        features = {options.key: string if dtype == np.uint8 or has_shape_features else _values(dtype)}
+        features = {options.key: string}
+        if dtype != np.uint8 and not has_shape_features:
+            features[options.key] = tf.io.FixedLenSequenceFeature([], tf.as_dtype(dtype), allow_missing=True)
         if has_shape_features:
             features[f"{options.key}/dtype"] = string
             features[f"{options.key}/shape"] = tf.io.FixedLenFeature([len(self.spec.shape)], tf.int64)
@@ -141,43 +140,34 @@ class Records(Source):
 
 
 class FromPython(Source):
-    """Samples that our readers fetched."""
+    """Samples that our readers fetched. If the graph has no work on them, whole blocks pass, which is far quicker."""
 
     @property
-    def renders(self) -> bool:
-        """Whether the graph works on each sample. If not, whole blocks pass through, which is far quicker."""
-        return self.spec.encoded or bool(self.job.transforms)
-
-    @property
-    def _row_head(self) -> Any:
+    def _data_spec(self) -> Any:
         if self.spec.encoded:
             return _STRINGS
-        if self.renders:
+        if self.decodes_or_transforms:
             return tf.TensorSpec([None] * (len(self.spec.shape) + 1), self.spec.dtype)
         return tf.TensorSpec(None, self.job.result_dtype(self.spec.dtype))
 
-    def rows(self, item: Batch, epoch: int) -> Iterator[tuple[Any, ...]]:
+    def rows(self, items: Iterable[Batch], epoch: int) -> Iterator[tuple[Any, ...]]:
         if self.spec.encoded:
-            yield (np.array(item.data, object), *_tags(item.labels, item.ids, epoch))
+            yield from (_row(np.array(piece.data, object), piece.labels, piece.ids, epoch) for piece in items)
             return
-        for piece in as_arrays(item):
-            dtype = self.spec.dtype if self.renders else self.job.result_dtype(self.spec.dtype)
-            axes = len(self.spec.shape) if self.renders else None
+        dtype = self.spec.dtype if self.decodes_or_transforms else self.job.result_dtype(self.spec.dtype)
+        axes = len(self.spec.shape) if self.decodes_or_transforms else None
+        for piece in chain.from_iterable(map(as_arrays, items)):
             check_like_first(self.job, piece.data[0, ...], piece.ids[0], dtype, axes)
-            data = piece.data if self.renders else in_layout(self.job, piece.data)
-            yield (data, *_tags(piece.labels, piece.ids, epoch))
+            yield _row(
+                piece.data if self.decodes_or_transforms else in_layout(self.job, piece.data),
+                piece.labels,
+                piece.ids,
+                epoch,
+            )
 
 
-def _tags(labels: NDArray, ids: NDArray, epoch: int) -> tuple[NDArray, NDArray, NDArray]:
-    return labels, ids, np.full(len(ids), epoch, np.int64)
-
-
-def _values(dtype: np.dtype) -> Any:
-    return tf.io.FixedLenSequenceFeature([], tf.as_dtype(dtype), allow_missing=True)
-
-
-def _no_records() -> tf.data.Dataset:
-    return tf.data.Dataset.from_tensors(tf.constant([], tf.string))
+def _row(data: Any, labels: NDArray, ids: NDArray, epoch: int) -> tuple[Any, ...]:
+    return data, labels, ids, np.full(len(ids), epoch, np.int64)
 
 
 def _records(path: Any, compression: Any, offset: Any, skip: Any, count: Any) -> tf.data.Dataset:

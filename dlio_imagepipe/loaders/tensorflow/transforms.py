@@ -1,4 +1,4 @@
-"""Decoding and transforms in stock TensorFlow ops. An op of ours gives each its crop, flip or matrix."""
+"""Decoding and transforms in stock TensorFlow ops. The engine's op draws each crop, flip and matrix."""
 
 from typing import Any, NamedTuple
 
@@ -8,8 +8,8 @@ import tensorflow as tf
 from ... import transforms as T
 from ...core.tf_library import native_ops
 from ...readers.image_framing import JPEG_SIGNATURE
-from ..common.framework import fits_float32, stored_fill
-from ..common.rendering import wants_wide_values
+from ..common.decoding import wants_wide_values
+from ..common.graph_loader import fits_float32, stored_fill
 from ..job import Job
 
 _RESAMPLING = (T.Resize, T.RandomResizedCrop, T.RandomRotation, T.Projective)
@@ -47,7 +47,7 @@ class _Step(NamedTuple):
         return [tf.ensure_shape(values, [len(self.packed.size)]) for values in self.geometry(shape)[:2]]
 
 
-def render(job: Job, sample: tf.Tensor, epoch: tf.Tensor, sample_id: tf.Tensor) -> tf.Tensor:
+def decode_and_transform(job: Job, sample: tf.Tensor, epoch: tf.Tensor, sample_id: tf.Tensor) -> tf.Tensor:
     """`sample` is an array or an encoded image."""
     if sample.dtype == tf.string:
         sample, stored_sides = _checked(job, sample)

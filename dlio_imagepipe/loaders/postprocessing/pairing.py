@@ -6,13 +6,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.errors import DataError, StorageError
-from ...core.limits import MAX_FILES_SEARCHED
+from ...core.errors import DataError
 from ..base import Batch
 from ..common.counting import Counter
+from ..common.decoding import Misfit
 from ..common.fetching import Fetcher
 from ..common.open_files import OpenFiles
-from ..common.rendering import Misfit
 from ..job import Job
 from ..plan import path_of
 from .masks import MaskGeometry
@@ -20,7 +19,7 @@ from .stored import StoredTargets
 
 
 class Pairer(Fetcher):
-    """With on_error="skip", a sample whose target is damaged gives way to the next one, as a damaged sample does."""
+    """With on_error="skip", a sample whose target is damaged is replaced, as a damaged sample is."""
 
     def __init__(self, job: Job, counter: Counter, stored: StoredTargets, geometry: MaskGeometry) -> None:
         super().__init__(job, counter)
@@ -28,16 +27,16 @@ class Pairer(Fetcher):
         self._target_files = OpenFiles(stored.files, counter)
 
     def pair(self, batch: Batch, epoch: int) -> Batch:
-        if not len(batch.ids):  # The type and the shape are those of a real target.
-            return replace(batch, targets=self._next_pair(-1, epoch).targets[:0])
+        if not len(batch.ids):  # an empty batch takes its targets' type and shape from a real one
+            return replace(batch, targets=self._any_sample(epoch).targets[:0])
         targets = []
         for slot, sample_id in enumerate(batch.ids.tolist()):
             try:
                 targets.append(self._target(sample_id, epoch))
             except DataError as error:
-                self._raise_unless_skipped(error)
+                self._raise_unless_skippable(error)
                 self._counter.count_skipped(sample_id, str(error))
-                other = self._next_pair(sample_id, epoch)
+                other = self._next_readable(epoch, sample_id, error)
                 batch = self._with_substitute(batch, slot, other)
                 targets.append(other.targets[0, ...])
             self._check_alike(batch.ids[[0, slot]], targets[0], targets[-1])
@@ -55,26 +54,17 @@ class Pairer(Fetcher):
         target, path = self._stored.read(sample_id, self._target_files)
         return self._geometry.follow(target, path, epoch, sample_id, self._files)
 
-    def _raise_unless_skipped(self, error: DataError) -> None:
-        if self._job.on_error == "stop" or isinstance(error, Misfit | StorageError):
-            raise error
+    def _load_sample(self, epoch: int, sample_id: int) -> Batch:
+        """With its target, so that a substitute is a whole pair."""
+        target, sample = self._target(sample_id, epoch), super()._load_sample(epoch, sample_id)
+        return replace(sample, data=np.asarray(sample.data), targets=target[np.newaxis])
 
-    def _next_pair(self, after: int, epoch: int) -> Batch:
-        """A batch of the first later sample that is readable, and whose target is."""
-        index, cause = self._job.index, None
-        origin = index.locate(max(after, 0))[0]
-        for sample_id in (each % index.sample_count for each in range(after + 1, after + 1 + index.sample_count)):
-            file, position = index.locate(sample_id)
-            if (file - origin) % index.file_count > MAX_FILES_SEARCHED:
-                break
-            try:
-                target = self._target(sample_id, epoch)
-                sample = self._span(epoch, file, position, 1)
-                return replace(sample, data=np.asarray(sample.data), targets=target[np.newaxis])
-            except DataError as error:
-                self._raise_unless_skipped(error)
-                cause = error
-        raise DataError(f"No later sample has a readable target, so skipping ends. One is {cause}")
+    def _any_sample(self, epoch: int) -> Batch:
+        try:
+            return self._load_sample(epoch, 0)
+        except DataError as error:
+            self._raise_unless_skippable(error)
+            return self._next_readable(epoch, 0, error)
 
     def _with_substitute(self, batch: Batch, slot: int, other: Batch) -> Batch:
         if len(batch.ids) == 1:

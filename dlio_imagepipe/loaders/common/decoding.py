@@ -1,5 +1,6 @@
-"""Transforms by Pillow and NumPy, for the loaders python and pytorch. The engine works out each step's geometry."""
+"""Decodes and transforms a sample with Pillow and NumPy. The engine works out each step's geometry."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,14 +15,14 @@ from ...readers.image_losses import KEEP_DEPTH
 from ..job import Job
 from . import resampling
 
-# For the route of a loader that decodes with another library.
-CHECK_NOTE = (
+# Part of the route of each loader that decodes with another library.
+JPEG_CHECK_NOTE = (
     "the engine checks each JPEG's scan when a process first meets it, which for a progressive one is most of a decode"
 )
 
 
 class Misfit(DataError):
-    """A sound sample that does not fit the job. Skipping it would hide a wrong setting."""
+    """A sound sample that does not fit the job, as in the engine. Skipping it would hide a wrong setting."""
 
 
 def wants_wide_values(job: Job) -> bool:
@@ -37,7 +38,7 @@ def check_depth(job: Job, image: bytes, path: str) -> None:
         )
 
 
-class Renderer:
+class Decoder:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._geometry = _engine.Geometry(job.transforms, job.seed)
@@ -55,9 +56,9 @@ class Renderer:
                 "Nothing is cast unless a dtype is given."
             )
 
-    def render(self, stored: NDArray | bytes, epoch: int, sample_id: int, path: str) -> tuple[NDArray, int]:
-        """The sample as it is delivered, and its size in bytes when it was just decoded."""
-        sample: Any = self._decode(stored, path) if isinstance(stored, bytes) else np.asarray(stored)
+    def decode(self, stored: NDArray | bytes, epoch: int, sample_id: int, path: str) -> tuple[NDArray, int]:
+        """The sample after its transforms, and its size in bytes before them."""
+        sample: Any = self._decode_image(stored, path) if isinstance(stored, bytes) else np.asarray(stored)
         is_image = isinstance(sample, Image.Image)
         shape = (sample.height, sample.width, 3) if is_image else sample.shape
         dtype = np.dtype(np.uint8) if is_image else sample.dtype
@@ -70,9 +71,9 @@ class Renderer:
         except DataError as error:
             raise Misfit(f"{path}: {error}.") from None
         transposed = self._job.layout == "NCHW" and array.ndim == 3
-        return array.transpose(2, 0, 1) if transposed else array, int(np.prod(shape)) * dtype.itemsize
+        return array.transpose(2, 0, 1) if transposed else array, math.prod(shape) * dtype.itemsize
 
-    def _decode(self, data: bytes, path: str) -> Image.Image | NDArray:
+    def _decode_image(self, data: bytes, path: str) -> Image.Image | NDArray:
         if not (first := self._job.index.kept_image):
             image = decode_image(data, path)
             check_depth(self._job, data, path)

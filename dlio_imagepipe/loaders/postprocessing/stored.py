@@ -14,12 +14,12 @@ from ...readers.mask import decode_mask
 from ..common.open_files import OpenFiles
 
 _CACHE_BYTES = 256 << 20
-_LEAST_UNITS = 8  # are kept whatever their size, since sequential access interleaves this many
+_LEAST_UNITS = 8  # cached whatever their size, since sequential access interleaves this many
 _LOCKS = 64
 
 
 class StoredTargets:
-    """For all threads. Targets that are stored together are read together, if the others will be due while cached."""
+    """Shared by all threads. Reads and caches a whole unit, such as a chunk, if the rest of it is likely to be used."""
 
     def __init__(self, files: Index, *, sequential: bool) -> None:
         self.files = files

@@ -1,4 +1,4 @@
-"""A tf.data dataset of batches that Python has finished, which the native op cannot deliver."""
+"""A tf.data dataset of batches with targets or a last step, which the native op cannot deliver."""
 
 import itertools
 from collections.abc import Callable, Generator, Iterator
@@ -15,10 +15,10 @@ from ..tf_native import fixed_batch_size, on_gpu, tf, unsharded
 _Pair = tuple[NDArray, NDArray]
 
 
-def finished_dataset(
+def postprocessed_dataset(
     job: Job, shard: int, batches: Callable[[int], Generator[Batch, None, None]], start_epoch: int, to_gpu: bool
 ) -> tf.data.Dataset:
-    """(data, targets), or (data, labels) without targets. Only a real batch tells their types, so one is read now."""
+    """(data, targets), or (data, labels) without targets. One batch is read now, to learn their types."""
     refuse_inherited_runtime("A dataset with targets or a last step", "`epoch` works in any process")
     epochs = itertools.count(start_epoch)
 

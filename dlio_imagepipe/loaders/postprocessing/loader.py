@@ -1,11 +1,9 @@
-"""A loader around another. Its threads add the targets to each batch, and then run the user's last step."""
+"""Wraps any loader. Its threads add the targets to each batch, and then run the user's last step."""
 
-import os
 import threading
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +13,7 @@ from ...core.errors import ConfigError
 from ...dataset.index.targets import Targets
 from ..base import Batch, Loader, Stream, Tally
 from ..common.counting import add_tally
-from ..common.prefetch import Prefetcher, join_all
+from ..common.prefetch import Prefetcher
 from ..common.threaded import ThreadedLoader, ThreadedStream
 from .masks import MaskGeometry
 from .pairing import Pairer
@@ -24,12 +22,12 @@ from .stored import StoredTargets
 LastStep = Callable[[Batch, int], Batch | NDArray]
 
 _MAX_PAIRERS = 16  # each holds a batch, and some open files
-_FINISHED_BATCHES = 2
+_BATCHES_AHEAD = 2  # of the consumer
 
 
-class FinishingLoader(ThreadedLoader):
-    name = "finishing"
-    can_skip = can_read_direct = True  # the inner loader has been asked
+class PostprocessingLoader(ThreadedLoader):
+    name = "postprocessing"
+    can_skip = can_read_direct = True  # the inner loader has already refused what it cannot do
 
     def __init__(self, inner: Loader, targets: Targets | None, last_step: LastStep | None) -> None:
         super().__init__(job := inner.job)
@@ -37,7 +35,7 @@ class FinishingLoader(ThreadedLoader):
         self._inner, self._rows, self._last_step = inner, targets.rows, last_step
         self._stored = targets.files and StoredTargets(targets.files, sequential=job.access == "sequential")
         self._geometry = targets.files and MaskGeometry(job)
-        self._one_call = threading.Lock()  # The threads of an earlier epoch may still be at work.
+        self._last_step_lock = threading.Lock()  # an earlier epoch's thread may still be inside the user's function
 
     @property
     def route(self) -> str:
@@ -62,8 +60,8 @@ class FinishingLoader(ThreadedLoader):
             pairers = [Pairer(job, self.counter, self._stored, self._geometry) for _ in range(threads)]
             batches = Prefetcher(self._on_host(batches), threads, pairers, partial(Pairer.pair, epoch=epoch))
             stages.append(batches)
-        stages.append(Prefetcher[Batch](self._finished(self._on_host(batches), epoch), _FINISHED_BATCHES))
-        return ThreadedStream(stages[-1], stages, stop=partial(_stop, stream, os.getpid()))
+        stages.append(Prefetcher[Batch](self._with_rows_and_last_step(self._on_host(batches), epoch), _BATCHES_AHEAD))
+        return ThreadedStream(stages[-1], stages, source=stream)
 
     def _on_host(self, batches: Iterator[Batch]) -> Generator[Batch, None, None]:
         for batch in batches:
@@ -74,7 +72,7 @@ class FinishingLoader(ThreadedLoader):
                 )
             yield batch
 
-    def _finished(self, batches: Iterator[Batch], epoch: int) -> Generator[Batch, None, None]:
+    def _with_rows_and_last_step(self, batches: Iterator[Batch], epoch: int) -> Generator[Batch, None, None]:
         layouts = self.job.index.layouts
         for batch in batches:
             if self._rows is not None:
@@ -82,19 +80,9 @@ class FinishingLoader(ThreadedLoader):
                 batch = replace(batch, targets=self._rows[files])
             if self._last_step:
                 batch = replace(batch, data=np.require(batch.data, requirements="W"))
-                with self._one_call:
+                with self._last_step_lock:
                     batch = _checked(self._last_step(batch, epoch), batch)
             yield batch
-
-
-def _stop(inner: Stream, owner: int, stages: list[Prefetcher[Any]]) -> None:
-    """A thread may be waiting for the inner stream, so that closes before the threads are joined."""
-    if os.getpid() != owner:
-        return
-    for stage in stages:
-        stage.stop()
-    inner.close()
-    join_all([thread for stage in stages for thread in stage.threads])
 
 
 def _checked(result: object, given: Batch) -> Batch:

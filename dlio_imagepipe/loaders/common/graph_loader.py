@@ -1,11 +1,15 @@
-"""What the loaders dali and tensorflow share: a framework's pipeline runs on a thread, in the plan's order."""
+"""The base of the loaders dali and tensorflow, which build a graph of a framework's operators.
+
+The graph gets its samples in the plan's order, from the framework's own reader or from ours. When it fails, the samples
+at hand are read again in Python, to name the damaged file.
+"""
 
 import errno
 import os
 import re
 import traceback
 from abc import abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -21,35 +25,35 @@ from ...storage.failures import raise_if_storage_failed
 from ...transforms import Normalize, Transform
 from ..base import Batch, Stream, Tally
 from ..job import Job
-from ..plan import path_of, planned_blocks
+from ..plan import bounded_blocks, path_of
 from . import resampling
 from .counting import Counter
+from .decoding import Misfit
 from .fetching import Fetcher
 from .prefetch import Prefetcher
-from .rebatching import part_of, rebatch
-from .rendering import Misfit
+from .rebatching import rebatch
 from .threaded import ThreadedLoader, ThreadedStream
 
 Pieces = Generator[Batch, None, None]
 
 _PREFETCH = 2  # the default of DALI, and the usual choice in tf.data
 _STAGE_THREADS = 3  # of each stream, between its readers and its consumer
-_NAMED_FILES = 8
-_LARGE_SIDE = 1 << 15
+_NAMED_FILES = 8  # in an error message
+_LARGE_SIDE = 1 << 15  # stands in for an unknown side, so that any crop fits
 _ERRNO_OF_TEXT = {os.strerror(number): number for number in errno.errorcode}
 # TensorFlow writes "PATH; strerror", and DALI "PATH: strerror".
 _FAILED_CALL = re.compile(rf"(/.*?)[;:] ({'|'.join(map(re.escape, sorted(_ERRNO_OF_TEXT, key=len, reverse=True)))})")
 _FAILED_READ = re.compile("Failed to read (numpy )?file|Error reading from a file")  # DALI's, without an errno
 
 
-class BackendError(Exception):
+class GraphError(Exception):
     """The framework failed. Its message seldom names a file."""
 
 
-class FrameworkLoader(ThreadedLoader):
+class GraphLoader(ThreadedLoader):
     framework: str
     checks_images = True
-    fails_ahead = 0  # the framework may fail on a sample this many after the batch that is due
+    fails_ahead = 0  # the framework reads ahead, so an error may belong to a sample this many past the batch
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -59,6 +63,7 @@ class FrameworkLoader(ThreadedLoader):
                 "Use the loader native, tf_native, python or pytorch."
             )
         self.spec = _stored_spec(job)
+        self.decodes_or_transforms = self.spec.encoded or bool(job.transforms)  # if not, samples only pass through
         self.stream_readers = readers_per_accelerator(job)
         self.readers = self.stream_readers * job.accelerators
         self.depth = job.prefetch or _PREFETCH
@@ -73,7 +78,7 @@ class FrameworkLoader(ThreadedLoader):
 
     @abstractmethod
     def _pieces(self, epoch: int, shard: int, start_step: int) -> tuple[list[Prefetcher[Any]], Pieces]:
-        """The stages before the framework, and the pieces that come out of it, which may raise `BackendError`."""
+        """The stages before the framework, and the pieces that come out of it, which may raise `GraphError`."""
 
     def _start(self, epoch: int, shard: int, start_step: int) -> Stream:
         stages, pieces = self._pieces(epoch, shard, start_step)
@@ -86,7 +91,7 @@ class FrameworkLoader(ThreadedLoader):
         plain = replace(job, transforms=(), layout="NHWC", dtype=None if job.transforms else job.dtype)
         fetchers = [Fetcher(plain, self.counter) for _ in range(self.stream_readers)]
         load = partial(Fetcher.load_encoded if self.spec.encoded else Fetcher.load, epoch=epoch)
-        return Prefetcher(planned_blocks(job, epoch, shard, start_step), self.stream_readers + 1, fetchers, load)
+        return Prefetcher(bounded_blocks(job, epoch, shard, start_step), self.stream_readers + 1, fetchers, load)
 
     def _check_transforms(self, takes: Callable[[Transform, np.dtype], bool]) -> None:
         dtype = self.spec.dtype
@@ -101,24 +106,18 @@ class FrameworkLoader(ThreadedLoader):
                 dtype = np.dtype(np.float32 if fits_float32(dtype) else np.float64)
 
     def _batches(self, pieces: Pieces, epoch: int, shard: int, start_step: int) -> Pieces:
-        job, delivered = self.job, 0
+        job, step = self.job, start_step
         dtype = job.result_dtype(self.spec.dtype)
-
-        def counted() -> Iterator[Batch]:
-            nonlocal delivered
-            for piece in pieces:
-                delivered += len(piece.ids)
-                yield piece
-
         with closing(pieces):
             try:
-                for batch in rebatch(job, shard, start_step, counted()):
+                for batch in rebatch(job, shard, start_step, pieces):
                     # Frameworks round, wrap or saturate as they please, so casts to integers are left to NumPy.
                     yield Batch(resampling.cast(batch.data, dtype), batch.labels, batch.ids)
-            except BackendError as error:
-                if call := _FAILED_CALL.search(str(error)):  # first, since a second read may well succeed
+                    step += 1
+            except GraphError as error:
+                if call := _FAILED_CALL.search(str(error)):  # checked first, since a second read may succeed
                     raise_if_storage_failed(call[1], OSError(_ERRNO_OF_TEXT[call[2]], call[2]))
-                suspects = _read_again(job, epoch, shard, start_step, delivered, self.fails_ahead)
+                suspects = _read_again(job, epoch, shard, step, self.fails_ahead)
                 if _FAILED_READ.search(str(error)):
                     raise StorageError(
                         f"{self.framework} could not read a file, and gives no errno: {error}. "
@@ -166,7 +165,7 @@ def _stored_spec(job: Job) -> SampleSpec:
     if job.index.reader.spec:
         return job.index.reader.spec
     with closing(Fetcher(job, Counter())) as fetcher:
-        sample = fetcher.stored(*job.index.locate(0), 1).data[0]
+        sample = fetcher.read_span(*job.index.locate(0), 1).data[0]
     return IMAGE_SPEC if isinstance(sample, bytes) else SampleSpec(sample.dtype, (None,) * sample.ndim)
 
 
@@ -175,7 +174,7 @@ def readers_per_accelerator(job: Job) -> int:
 
 
 def _check_axes(transform: Transform, spec: SampleSpec) -> None:
-    """A graph is built for one number of axes, so the engine's rules are applied before it is."""
+    """Asks the engine whether the transform fits the samples' number of axes, which is fixed in the graph."""
     shape = [_LARGE_SIDE] * len(spec.shape)
     if isinstance(transform, Normalize) and shape:
         shape[-1] = 3 if spec.encoded else len(transform._packed().numbers) // 2
@@ -186,24 +185,18 @@ def _check_axes(transform: Transform, spec: SampleSpec) -> None:
         raise ConfigError(f"{transform} does not fit this dataset's {samples}. Change or remove it.") from None
 
 
-def _read_again(job: Job, epoch: int, shard: int, start_step: int, delivered: int, ahead: int) -> Iterable[int]:
-    """Loads the next batch in Python, and reads `ahead` more samples, for an error that names the damaged file.
+def _read_again(job: Job, epoch: int, shard: int, step: int, ahead: int) -> Iterable[int]:
+    """Loads a step's batch in Python and reads `ahead` more samples, so that a damaged file raises its own error.
 
-    Returns the batch's ids if all are sound.
+    Returns the ids that were loaded, if all are sound.
     """
-    steps_done, batch_end = delivered // job.batch_size, delivered + job.batch_size
-    pieces, position = [], 0
+    blocks, pieces = bounded_blocks(job, epoch, shard, step), list[Batch]()
     with closing(Fetcher(job, Counter())) as fetcher:
-        for block in planned_blocks(job, epoch, shard, start_step):
-            wanted = slice(max(steps_done * job.batch_size - position, 0), None)
-            if position >= batch_end:
-                if ahead <= 0:
-                    break
-                ahead -= sum(len(fetcher.stored(*span).data) for span in block.spans.tolist())
-            elif len(block.ids[wanted]):
-                pieces.append(part_of(fetcher.load(block, epoch), wanted))
-            position += len(block.ids)
-    next(rebatch(job, shard, start_step + steps_done, pieces), None)
+        while sum(len(piece.ids) for piece in pieces) < job.batch_samples(step, shard):
+            pieces.append(fetcher.load(next(blocks), epoch))
+        while ahead > 0 and (block := next(blocks, None)):
+            ahead -= sum(len(fetcher.read_span(*span).data) for span in block.spans.tolist())
+    next(rebatch(job, shard, step, pieces))  # raises if the samples differ in shape
     return [sample_id for piece in pieces for sample_id in piece.ids.tolist()]
 
 

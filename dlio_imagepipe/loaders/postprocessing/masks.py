@@ -11,14 +11,14 @@ from ...core.errors import DataError
 from ...readers.mask import image_sides
 from ...transforms import Normalize
 from ..common import resampling
+from ..common.decoding import Misfit, crop
 from ..common.open_files import OpenFiles
-from ..common.rendering import Misfit, crop
 from ..job import Job
 from ..plan import path_of
 
 
 class MaskGeometry:
-    """For all threads. A target of two or more axes is a mask."""
+    """Shared by all threads. A target of two or more axes is a mask."""
 
     def __init__(self, job: Job) -> None:
         self._job, self._geometry = job, _engine.Geometry(job.transforms, job.seed)
@@ -50,7 +50,7 @@ class MaskGeometry:
         return target.transpose(2, 0, 1) if is_transposed else target
 
     def _shape_of(self, sample_id: int, samples: OpenFiles) -> tuple[int, ...]:
-        """The shape before the transforms. No loader reports it, so a file that alone tells it is looked into once."""
+        """The sample's shape before the transforms. If shapes vary, it is read from the file once and remembered."""
         if not len(self._shapes):
             return tuple(side or 0 for side in self._spec.shape)
         if not self._shapes[sample_id].all():
@@ -67,14 +67,14 @@ class MaskGeometry:
 
 
 def _resize(mask: NDArray, height: int, width: int) -> NDArray:
-    """Each pixel takes the one under its centre, where the sample's filter has its peak."""
+    """Nearest neighbour between pixel centres, which lines up with the sample's bilinear filter."""
     for axis, size in enumerate((height, width)):
         mask = mask.take((2 * np.arange(size) + 1) * mask.shape[axis] // (2 * size), axis)
     return mask
 
 
 def _warp(mask: NDArray, to_input: Sequence[float], nearest: bool, fill: float) -> NDArray:
-    """The sample's fill is a colour, and would be a new class."""
+    """Fills with 0, since the sample's fill colour would appear in the mask as a new class."""
     return resampling.warp(mask, to_input, nearest=True, fill=0)
 
 
