@@ -13,12 +13,15 @@ from PIL import Image
 from dlio_imagepipe.dataset.index import open_index
 from dlio_imagepipe.loaders import make_loader
 from dlio_imagepipe.loaders.job import Job
+from dlio_imagepipe.loaders.plan import order_digest
 from dlio_imagepipe.readers.base import ReadOptions
 
 LOADERS = ("native", "tf_native", "python", "dali", "tensorflow", "pytorch")
 FRAMEWORKS = ("dali", "tensorflow")
 BACKENDS = (*FRAMEWORKS, "pytorch")
 SAMPLES = 23
+# Of 23 samples, the last step has a short batch and two empty ones.
+PLAN = {"batch_size": 5, "shards": 4, "seed": 11, "shuffle_window": 4}
 _EXTRAS = {"dali": "nvidia.dali", "pytorch": "torch"}
 
 
@@ -71,6 +74,34 @@ def assert_close(found, expected, most=0, mean=None):
         distance = abs(found.astype(float) - expected.astype(float))
         assert distance.max() <= most
         assert distance.mean() <= (mean or most)
+
+
+def _digest(batches):
+    return sum(order_digest(batch.ids, 5 * place) for place, batch in enumerate(batches)) % 2**64
+
+
+def assert_follows_the_plan(name, folder, samples, labels, most=0, **settings):
+    """Holds a loader to the engine's ids over shards, epochs and a resume, and to the values that were written."""
+    with loader_of("native", folder, **PLAN, **settings) as native:
+        planned = [epoch_of(native, epoch) for epoch in (0, 1)]
+    with loader_of(name, folder, **PLAN, **settings) as loader:
+        epochs = [epoch_of(loader, epoch) for epoch in (0, 1)]
+        resumed = epoch_of(loader, 1, start_step=1)
+        assert epoch_of(loader, 0, start_step=2) == []
+    assert tags(planned[0]) != tags(planned[1])
+    assert [len(batch.ids) for batch in epochs[0]] == [5, 5, 5, 5, 3, 0, 0, 0]
+    for found, expected in (*zip(epochs, planned, strict=True), (resumed, planned[1][4:])):
+        assert tags(found) == tags(expected)
+        assert _digest(found) == _digest(expected)
+        for batch in found:
+            assert batch.labels.tolist() == [labels[id] for id in batch.ids]
+            assert batch.ids.dtype == batch.labels.dtype == np.int64
+            assert type(batch.data) is np.ndarray and batch.data.flags.writeable and batch.data.flags.c_contiguous
+            assert len(batch.data) == len(batch.ids)
+            for id, sample in zip(batch.ids, batch.data, strict=True):
+                assert_close(sample, samples[id], most)
+    assert len(by_id(epochs[0])) == SAMPLES
+    return loader
 
 
 def pillow_pixels(data):

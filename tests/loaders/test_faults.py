@@ -102,6 +102,19 @@ def test_a_damaged_record_file_is_named(checksum, name, tmp_path):
 
 
 @pytest.mark.parametrize("name", FRAMEWORKS)
+@pytest.mark.parametrize("settings", [{"decode": False}, {"access": "sequential", "shuffle_window": 7}])
+def test_a_vanished_file_is_named_at_any_step_of_a_resumed_epoch(name, settings, tmp_path):
+    write_images(tmp_path, "PNG")
+    with loader_of(name, tmp_path, 5, **settings) as loader:
+        for sample_id in [id for ids, _ in tags(epoch_of(loader, start_step=1)) for id in ids][::4]:
+            data = (path := Path(loader.job.index.path(sample_id))).read_bytes()
+            path.unlink()
+            with pytest.raises(DataError, match=f"^{path} cannot"):
+                epoch_of(loader, start_step=1)
+            path.write_bytes(data)
+
+
+@pytest.mark.parametrize("name", FRAMEWORKS)
 def test_a_truncated_array_is_named(name, tmp_path):
     write_arrays(tmp_path, "npy", counts=[1] * SAMPLES)
     os.truncate(tmp_path / "part07.npy", 200)

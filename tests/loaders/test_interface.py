@@ -20,9 +20,20 @@ from dlio_imagepipe.storage.posix import PosixStorage
 
 @pytest.mark.parametrize("name", LOADER_NAMES)
 def test_each_yaml_file_names_its_loader(name):
+    try:
+        found = loader_class(name)
+    except ConfigError as error:
+        if "is not installed" not in str(error):
+            raise
+        pytest.skip(str(error))
+    assert found.name == name
+
+
+@pytest.mark.parametrize("name", [*LOADERS, "synthetic"])
+def test_a_loader_says_what_reads_for_it(name):
     require(name)
     found = loader_class(name)
-    assert (found.name, found.reads_storage, found.uses_engine) == (name, name in LOADERS, name.endswith("native"))
+    assert (found.reads_storage, found.uses_engine) == (name != "synthetic", name.endswith("native"))
 
 
 @pytest.mark.parametrize(("name", "package"), [("dali", "nvidia"), ("pytorch", "torch"), ("tf_native", "tensorflow")])

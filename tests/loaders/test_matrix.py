@@ -5,10 +5,11 @@ import pytest
 from backend_helpers import (
     FRAMEWORKS,
     LOADERS,
+    PLAN,
     SAMPLES,
     WRITERS,
     assert_close,
-    by_id,
+    assert_follows_the_plan,
     epoch_of,
     loader_of,
     read,
@@ -17,38 +18,7 @@ from backend_helpers import (
     write_tfrecords,
 )
 
-from dlio_imagepipe.loaders.plan import order_digest
-
 ACCESSES = ("random", "sequential")
-# Of 23 samples, the last step has a short batch and two empty ones.
-PLAN = {"batch_size": 5, "shards": 4, "seed": 11, "shuffle_window": 4}
-
-
-def digest(batches):
-    return sum(order_digest(batch.ids, 5 * place) for place, batch in enumerate(batches)) % 2**64
-
-
-def assert_follows_the_plan(name, folder, samples, labels, most=0, **settings):
-    with loader_of("native", folder, **PLAN, **settings) as native:
-        planned = [epoch_of(native, epoch) for epoch in (0, 1)]
-    with loader_of(name, folder, **PLAN, **settings) as loader:
-        epochs = [epoch_of(loader, epoch) for epoch in (0, 1)]
-        resumed = epoch_of(loader, 1, start_step=1)
-        assert epoch_of(loader, 0, start_step=2) == []
-    assert tags(planned[0]) != tags(planned[1])
-    assert [len(batch.ids) for batch in epochs[0]] == [5, 5, 5, 5, 3, 0, 0, 0]
-    for found, expected in (*zip(epochs, planned, strict=True), (resumed, planned[1][4:])):
-        assert tags(found) == tags(expected)
-        assert digest(found) == digest(expected)
-        for batch in found:
-            assert batch.labels.tolist() == [labels[id] for id in batch.ids]
-            assert batch.ids.dtype == batch.labels.dtype == np.int64
-            assert type(batch.data) is np.ndarray and batch.data.flags.writeable and batch.data.flags.c_contiguous
-            assert len(batch.data) == len(batch.ids)
-            for id, sample in zip(batch.ids, batch.data, strict=True):
-                assert_close(sample, samples[id], most)
-    assert len(by_id(epochs[0])) == SAMPLES
-    return loader
 
 
 @pytest.mark.slow
