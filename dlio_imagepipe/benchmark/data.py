@@ -15,7 +15,6 @@ from ..dataset.recipe import Recipe
 from ..mpi.world import World
 from ..readers.base import IMAGE_SPEC, SampleSpec
 from ..storage import exists, is_folder, storage_for
-from .from_config import file_count as file_count
 from .splits import Split, on_each_copy
 
 _USUAL_FOLDER = "data"  # where generation writes without a data_folder
