@@ -28,7 +28,7 @@ with needs_package("tf_native", "tensorflow", "pip install tensorflow"):
 
     from ..core.tf_library import CPU, as_numpy, check_dtype, native_ops, refuse_inherited_runtime, runtime_is_inherited
 
-_CALL_BYTES = 256 << 10
+_CALL_BYTES = 2 << 20  # an eager call takes about as long as reading 512 KiB from the page cache
 _MAX_STEPS_IN_A_CALL = 16
 _DEVICE_BATCHES = 2
 _HELD_BY_TENSORFLOW = 5  # host buffers in its prefetch queue, its copies and the step
