@@ -200,9 +200,9 @@ void Fetch::read_gzip_records(Source& file, const Layout& layout, const OtherSou
 void Fetch::read_only_record(Source& file, const Shortcut& shortcut) {
   if (!options_.decode && !options_.checksum) return skim(file, {{0, file.size()}}, shortcut);
   const auto add = [this](const Extent& frame) {
+    if (!options_.decode) return keep_heads({unframe_record(frame.bytes, options_.checksum)});
     loaded.owners.push_back(frame.owner);
     add_tfrecord(frame.bytes);
-    if (!options_.decode) keep_heads_only();
   };
   const Extent stored = file.read(0, file.size());
   if (!is_gzip(stored.bytes) || starts_with_frame(stored.bytes)) return add(stored);
@@ -223,8 +223,16 @@ void Fetch::read_records(Source& file, const RecordLayout& layout, const Shortcu
   const bool framed = layout.framing == RecordLayout::kTfRecord;
   if (!options_.decode && !(framed && options_.checksum)) return skim(file, records.ranges(), shortcut);
   const std::vector<Extent> stored = file.read_ranges(records.ranges());
-  for (const Extent& extent : stored) loaded.owners.push_back(extent.owner);
   // Checksums are far quicker here, while the bytes are in this core's cache, than on a decode thread.
+  if (!options_.decode) {
+    try {
+      std::vector<Bytes> checked(span_.count);
+      for (int64_t i = 0; i < span_.count; ++i) checked[i] = unframe_record(records.record(i, stored), true);
+      return keep_heads(checked);
+    } catch (const DataError&) {  // the loop below gives each damaged record its own error
+    }
+  }
+  for (const Extent& extent : stored) loaded.owners.push_back(extent.owner);
   for (int64_t i = 0; i < span_.count; ++i) {
     try {
       framed ? add_tfrecord(records.record(i, stored)) : add_bare_record(records.record(i, stored), layout);
@@ -232,7 +240,6 @@ void Fetch::read_records(Source& file, const RecordLayout& layout, const Shortcu
       loaded.items.push_back({{}, std::nullopt, std::current_exception()});
     }
   }
-  if (!options_.decode) keep_heads_only();
 }
 
 void Fetch::add_bare_record(Bytes record, const RecordLayout& layout) {
@@ -251,17 +258,17 @@ void Fetch::add_tfrecord(Bytes frame) {
   loaded.items.push_back({{std::move(parsed.array), options_.encoded}, parsed.label, nullptr});
 }
 
-// Frees the transfer's buffer for the next read, which then finds it in the cache.
-void Fetch::keep_heads_only() {
-  const Buffer heads = pool_.take(span_.count * options_.head_bytes);
-  uint8_t* to = heads->data();
-  for (Item& item : loaded.items) {
-    if (item.error) continue;
-    const Bytes head{to, std::min(item.sample.array.bytes(), options_.head_bytes)};
-    to = std::copy_n(item.sample.array.data, head.size, to);
-    item.sample.array = flat(head);
+// Only the records' first bytes are kept. That frees the transfer's buffer for the next read, which finds it in the
+// cache.
+void Fetch::keep_heads(const std::vector<Bytes>& records) {
+  int64_t width = 0;
+  for (const Bytes record : records) width = std::max(width, std::min(record.size, options_.head_bytes));
+  uint8_t* to = loaded.owners.emplace_back(pool_.take(span_.count * width))->data();
+  loaded.block = Array::dense(to, kUint8, {span_.count, width});
+  for (const Bytes record : records) {
+    const int64_t kept = std::min(record.size, width);
+    to = std::fill_n(std::copy_n(record.data, kept, to), width - kept, 0);
   }
-  loaded.owners = {heads};
 }
 
 // Fetches every byte without decoding. Each sample gets an equal share of the first bytes, in place of its values.

@@ -85,7 +85,7 @@ class Fetch {
   void read_records(Source& file, const RecordLayout& layout, const Shortcut& shortcut);
   void add_bare_record(Bytes record, const RecordLayout& layout);
   void add_tfrecord(Bytes frame);
-  void keep_heads_only();
+  void keep_heads(const std::vector<Bytes>& records);
   void skim(Source& file, const std::vector<ByteRange>& ranges, const Shortcut& shortcut);
   int64_t read_label(Source& file, ArrayLayout layout);
   void add_bytes(Bytes bytes, bool encoded);

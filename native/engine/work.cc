@@ -7,6 +7,9 @@
 namespace dlio {
 namespace {
 
+// Many heads of a few bytes, as a table's are, are quicker zeroed at once than with two library calls for each.
+constexpr int64_t kManyRows = 32, kFewBytes = 8;
+
 void append(Work& work, Placement placement, int64_t from, int64_t batch_size) {
   const int64_t passed = std::clamp<int64_t>(from - placement.position, 0, placement.count);
   for (int64_t done = passed; done < placement.count;) {
@@ -62,9 +65,15 @@ class Filler {
     const int64_t stored = block.bytes() / work_.span.count, copied = std::min(head, stored);
     uint8_t* slots = slot(batch_.start, kUint8, {handed});
     for (const Placement& placement : placements) {
-      for (int64_t i = 0; i < placement.count; ++i) {
-        uint8_t* to = slots + (placement.position - batch_.start + i) * handed;
-        std::fill_n(std::copy_n(block.data + (placement.index + i) * stored, copied, to), head - copied, 0);
+      uint8_t* to = slots + (placement.position - batch_.start) * handed;
+      const uint8_t* from = block.data + placement.index * stored;
+      if (head == handed && copied <= kFewBytes && placement.count >= kManyRows) {
+        std::fill_n(to, placement.count * handed, 0);
+        copy({from, kUint8, {placement.count, copied}, {stored, 1}}, to, {handed, 1});
+      } else {
+        for (int64_t i = 0; i < placement.count; ++i) {
+          std::fill_n(std::copy_n(from + i * stored, copied, to + i * handed), head - copied, 0);
+        }
       }
       tag(placement, std::nullopt);
     }
