@@ -29,7 +29,7 @@ file(GLOB codecs CONFIGURE_DEPENDS ${native}/engine/codecs/*.cc)
 set(parsers array.cc catalog.cc errnos.cc fetch.cc layout.cc memory.cc monitor.cc plan.cc random.cc simd.cc storage.cc
             transforms/convert.cc transforms/resize.cc transforms/resize_kernels.cc)
 list(TRANSFORM parsers PREPEND ${native}/engine/)
-add_executable(fuzz fuzz.cc files.cc images.cc index.cc ${codecs} ${parsers})
+add_executable(fuzz fuzz.cc files.cc images.cc index.cc text.cc ${codecs} ${parsers})
 set(checks -fsanitize=fuzzer,address,undefined,float-cast-overflow -fno-sanitize-recover=all)
 target_compile_options(fuzz PRIVATE -O0 ${checks})
 target_compile_definitions(fuzz PRIVATE _GLIBCXX_ASSERTIONS)

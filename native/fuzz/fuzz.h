@@ -17,7 +17,10 @@ void npz(Bytes input);
 void hdf5(Bytes input);
 void tiff(Bytes input);
 void tfrecord(Bytes input);
+// A footer.
 void parquet(Bytes input);
+// A signed byte, which is how many more fields are asked for than the row has, then the row.
+void csv(Bytes input);
 // The first sample and the count less one (a byte each), switches, a counted list of layout words, then the file,
 // which stands for any linked file too.
 void chunks(Bytes input);

@@ -30,7 +30,7 @@ from dlio_imagepipe.readers.layout import (
     RecordLayout,
 )
 
-TARGETS = ("npy", "npz", "hdf5", "tiff", "tfrecord", "parquet", "chunks", "png", "jpeg", "index")
+TARGETS = ("npy", "npz", "hdf5", "tiff", "tfrecord", "parquet", "csv", "chunks", "png", "jpeg", "index")
 
 CHECKSUM, LABEL, SHORTCUT, FIRST_AXIS, LAST_AXIS, FRAMED = 1, 2, 4, 8, 16, 32
 REPAIR_CHECKSUMS, DEFLATE_ROWS, BARE_STREAM, INSTRUCTION_SET = 1, 2, 4, 8
@@ -102,6 +102,11 @@ def parquet():
         pq.write_table(pa.table({"x": [[1.5], []], "y": ["a", None]}), sink, 1, use_dictionary=dictionary)
         stored = sink.getvalue().to_pybytes()
         yield stored[-8 - int.from_bytes(stored[-8:-4], "little") : -8]
+
+
+def csv():
+    for row in (b"7", b"0,255,31\n", b"-0,0.5,-12.250,3.\r\n\n", b"999999999999999,0.00000000000001,1234567.12345678"):
+        yield b"\0" + row
 
 
 def tiff():
