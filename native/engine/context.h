@@ -37,6 +37,7 @@ struct Options {
 struct Request {
   Span span;
   bool wants_layout;
+  Extent stored;  // the ranges of the span's row groups, end to end, if the engine has read them
   std::function<bool()> is_wanted;
   std::function<void(std::vector<int64_t> words, std::vector<int64_t> labels)> give_layout;
   std::function<void(Loaded)> give_samples;

@@ -55,6 +55,12 @@ Monitor::Scope::~Scope() {
   }
 }
 
+void Monitor::count_decoded(int64_t bytes) {
+  Lane& lane = own_lane();
+  std::lock_guard lock(lane.mutex);
+  lane.tally.decoded_bytes += bytes;
+}
+
 void Monitor::count_skipped(int64_t id, const std::string& reason) {
   Lane& lane = lanes_[0];
   std::lock_guard lock(lane.mutex);

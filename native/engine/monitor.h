@@ -81,6 +81,8 @@ class Monitor {
 
   explicit Monitor(bool tracing) : tracing_(tracing) {}
 
+  // For samples that needed no decoding.
+  void count_decoded(int64_t bytes);
   void count_skipped(int64_t id, const std::string& reason);
   void count_requests(const RequestCounts& counts, std::optional<int64_t> first_byte_ns);
   Tally take();

@@ -55,7 +55,7 @@ void Plan::deal_runs() {
 std::optional<Window> Plan::next() {
   while (position_ < size_ && start_ < size_) {
     const bool in_units = options_.sequential && catalog_.has_layouts();
-    Window window = in_units ? next_units() : next_sample();
+    Window window = in_units ? next_units() : Window{position_, 1, {sample_at(position_)}, {}};
     position_ += window.size;
     if (position_ <= start_) continue;
     if (options_.shuffle_samples && window.size > 1) {
@@ -69,13 +69,12 @@ std::optional<Window> Plan::next() {
   return std::nullopt;
 }
 
-Window Plan::next_sample() {
+Span Plan::sample_at(int64_t position) const {
   const int64_t batch = options_.batch_size;
-  const int64_t place = options_.sequential
-                            ? dealt_before_ + position_
-                            : (position_ / batch * options_.shards + shard_) * batch + position_ % batch;
+  const int64_t place = options_.sequential ? dealt_before_ + position
+                                            : (position / batch * options_.shards + shard_) * batch + position % batch;
   const bool shuffled = options_.shuffle_files || options_.shuffle_samples;
-  return {position_, 1, {catalog_.locate(shuffled ? sample_order_(place) : place)}, {}};
+  return catalog_.locate(shuffled ? sample_order_(place) : place);
 }
 
 Window Plan::next_units() {

@@ -39,9 +39,13 @@ class Plan {
   // The number of samples in the shard's epoch.
   int64_t size() const { return size_; }
 
+  // These are for a plan whose windows are single samples. Any thread may call `sample_at`.
+  Span sample_at(int64_t position) const;
+  int64_t position() const { return position_; }
+  void move_to(int64_t position) { position_ = position; }
+
  private:
   void deal_runs();
-  Window next_sample();
   Window next_units();
 
   const Catalog& catalog_;

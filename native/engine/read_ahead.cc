@@ -42,13 +42,16 @@ ReadAhead::ReadAhead(const Context& context)
       last_span_bytes_(context.catalog.has_layouts() ? 0 : context.catalog.mean_file_bytes),
       recent_read_ns_(kTaskNs) {}
 
-// Groups stay small enough that the open batches make two tasks for each read thread, so no thread goes idle.
 // Cached reads for a hungry consumer can use only a thread a core, which is the number of decode threads.
-int64_t ReadAhead::spans_per_task() const {
+int64_t ReadAhead::useful_threads() const {
   const Options& options = context_.options;
-  const int useful =
-      waits_for_batches() ? std::min(options.read_threads, options.decode_threads) : options.read_threads;
-  const int64_t share = options.prefetch * options.batch_size() / (2 * options.share_of(useful));
+  return options.share_of(waits_for_batches() ? std::min(options.read_threads, options.decode_threads)
+                                              : options.read_threads);
+}
+
+// Groups stay small enough that the open batches make two tasks for each read thread, so no thread goes idle.
+int64_t ReadAhead::spans_per_task() const {
+  const int64_t share = context_.options.prefetch * context_.options.batch_size() / (2 * useful_threads());
   return std::clamp<int64_t>(std::min<double>(kTaskNs / recent_read_ns_, share), 1, kMostSpansPerTask);
 }
 
@@ -110,6 +113,11 @@ void ReadAhead::on_loaded(Work& work) {
   const int64_t bytes = loaded.held_bytes();
   held_bytes_ += bytes - std::exchange(work.charged_bytes, bytes);
   if (!work.error) last_span_bytes_ = loaded.in_batch ? loaded.block->bytes() : bytes;
+}
+
+void ReadAhead::on_gathered(int64_t samples, bool were_cached) {
+  samples_since_wait_ += samples;
+  if (!were_cached) cached_in_a_row_ = 0;
 }
 
 void ReadAhead::release(Work& work) {

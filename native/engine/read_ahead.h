@@ -22,10 +22,14 @@ class ReadAhead {
   // Learns how long reads take, and replaces the estimate of the span's memory by its real size.
   void on_loaded(Work& work);
   void release(Work& work);
+  // Counts samples that were read straight into their batch, without a `Work`.
+  void on_gathered(int64_t samples, bool were_cached);
+  int64_t spans_per_task() const;
+  // How many threads can be kept busy with this stream's reads.
+  int64_t useful_threads() const;
 
  private:
   int64_t estimate(const Work& work) const;
-  int64_t spans_per_task() const;
 
   const Context& context_;
   std::map<int64_t, int64_t> spans_by_window_;

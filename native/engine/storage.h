@@ -35,11 +35,15 @@ class Source {
   virtual Extent read(int64_t offset, int64_t size) = 0;
   // An extent for each range, in order. A store with a long latency overrides it to fetch them at once.
   virtual std::vector<Extent> read_ranges(const std::vector<ByteRange>& ranges);
+  // The ranges end to end, in one buffer of the pool.
+  Extent read_joined(const std::vector<ByteRange>& ranges, Pool& pool);
   // Fetches the whole range, but keeps only its first `kept` bytes.
   virtual void skim(int64_t offset, int64_t size, int64_t kept, uint8_t* to);
   // Fetches every range, and keeps the first `kept` bytes of the first.
   virtual void skim_ranges(const std::vector<ByteRange>& ranges, int64_t kept, uint8_t* to);
   void read_into(int64_t offset, int64_t size, uint8_t* to) { skim(offset, size, size, to); }
+  // Puts the ranges end to end.
+  virtual void read_ranges_into(const std::vector<ByteRange>& ranges, uint8_t* to);
 };
 
 class MemorySource : public Source {

@@ -1,4 +1,4 @@
-// The bookkeeping of a stream. stream_tasks.cc has what its threads run.
+// The bookkeeping of a stream. stream_tasks.cc and stream_gather.cc have what its threads run.
 #include "engine/stream.h"
 
 #include <algorithm>
@@ -63,7 +63,8 @@ std::optional<Batch> Stream::take() {
   ++next_step_;
   std::vector<Delivery> deliveries = open_batches();
   if (batches_.empty()) close_files();
-  const bool has_few_tasks = deliveries.size() <= kMostTasksInTake && !read_ahead_.waits_for_batches();
+  const bool starts_many_reads = read_ahead_.waits_for_batches() && !should_gather();
+  const bool has_few_tasks = deliveries.size() <= kMostTasksInTake && !starts_many_reads;
   lock.unlock();
   if (has_few_tasks) {
     refill(std::move(deliveries));
@@ -136,6 +137,7 @@ void Stream::refill(std::vector<Delivery> deliveries) {
 }
 
 void Stream::admit_work() {
+  if (should_gather()) return start_gatherer();
   while (const int64_t room = read_ahead_.room_for_task()) {
     Works works;
     while (int64_t(works.size()) < room && admit_next()) {

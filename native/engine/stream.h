@@ -31,6 +31,12 @@ class Stream : public std::enable_shared_from_this<Stream> {
   using Lock = std::unique_lock<std::mutex>;
   using WorkPointer = std::shared_ptr<Work>;
 
+  // Consecutive slots of one batch, which one thread gathers.
+  struct Slots {
+    std::shared_ptr<FillingBatch> batch;
+    int64_t from, until;  // positions in the shard's epoch
+  };
+
   void close_files();
 
   // These are called with `mutex_` held.
@@ -42,15 +48,30 @@ class Stream : public std::enable_shared_from_this<Stream> {
   std::shared_ptr<FillingBatch> open_batch(int64_t position) const;
   void schedule(const WorkPointer& work, std::vector<Delivery>& deliveries);
   void substitute_sample(const Work& work, const Placement& placement, const std::string& reason);
+  bool should_gather() const;
+  int64_t first_unread() const;
+  bool has_slots_to_gather() const;
+  void start_gatherer();
+  Slots claim_slots();
+  void read_singly(const Slots& slots);
+  WorkPointer admit_sample(int64_t position);
+  void report_failed_read(int64_t position, std::exception_ptr error);
 
   // These are called without `mutex_`.
   std::function<void()> task(std::function<void(Stream&)> body);
   void refill(std::vector<Delivery> deliveries);
   void read(const Works& works);
-  // These two return true if the span is loaded, and false if they passed it on to another thread.
+  void gather();
+  // Fills slots until one is unusual or its read has waited, and moves `slots.from` on. Returns whether all were
+  // cached.
+  bool gather_slots(Slots& slots);
+  std::shared_ptr<Source> open_file(const std::string& path, std::optional<uint32_t> stamp, bool keep_open,
+                                    bool* waited = nullptr);
+  // These three return true if the span is loaded or has failed, and false if they passed it on to another thread.
   bool read_one(const WorkPointer& work);
   bool read_in_engine(const WorkPointer& work, const std::optional<Layout>& layout);
-  void request_from_python(const WorkPointer& work, bool wants_layout);
+  bool read_groups(const WorkPointer& work, const Layout& layout);
+  void request_from_python(const WorkPointer& work, bool wants_layout, Extent stored = {});
   Fetch::Shortcut shortcut_for(Work& work);
   bool fits_slots(const Work& work, DType dtype, const Shape& shape) const;
   uint8_t* direct_slots(Work& work, DType dtype, const Shape& shape);
@@ -77,6 +98,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   std::deque<std::shared_ptr<FillingBatch>> batches_;  // from `next_step_` on
   std::deque<WorkPointer> planned_;                    // spans whose reads have not been started
   std::multimap<int64_t, WorkPointer> waiting_;        // loaded spans, by the next position that they fill
+  int64_t gatherers_ = 0;                              // the tasks that run `gather`, or are about to
   std::exception_ptr failure_;                         // an error that belongs to no one sample
 };
 

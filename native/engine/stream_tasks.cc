@@ -55,7 +55,34 @@ bool Stream::read_one(const WorkPointer& work) {
   const bool needs_python = layout ? (reading.decode ? layout->by_library : layout->kind == Layout::kOpaque)
                                    : reading.decode && (wants_layout || reading.parser == ReadOptions::kLibrary);
   if (!needs_python) return read_in_engine(work, layout);
+  // Python keeps the row groups of a failed span, whose samples are then asked for one by one.
+  if (layout && layout->kind == Layout::kGroups && work->span.count > 1) return read_groups(work, *layout);
   request_from_python(work, wants_layout);
+  return false;
+}
+
+// `waited` is set if the open waited for the storage. Waits for our own locks do not count.
+std::shared_ptr<Source> Stream::open_file(const std::string& path, std::optional<uint32_t> stamp, bool keep_open,
+                                          bool* waited) {
+  const auto open = [&] {
+    const auto watch = waited ? std::make_optional<WaitWatch>() : std::nullopt;
+    std::shared_ptr<Source> opened = context_->storage->open(path, stamp, [this] { return closed_.load(); });
+    if (watch) *waited = watch->waited(0);
+    return opened;
+  };
+  return keep_open ? open_files_.open(path, open) : open();
+}
+
+// Only the reader's library can decode row groups. But Python would hand the GIL over at each of their many reads.
+bool Stream::read_groups(const WorkPointer& work, const Layout& layout) {
+  const Span& span = work->span;
+  Extent stored;
+  record_error_in(*work, [&] {
+    const auto file = open_file(work->path, context_->catalog.stamp(span.file), true);
+    stored = file->read_joined(layout.groups().ranges(span.first, span.count), *context_->staging);
+  });
+  if (work->error) return true;
+  request_from_python(work, false, std::move(stored));
   return false;
 }
 
@@ -63,19 +90,11 @@ bool Stream::read_in_engine(const WorkPointer& work, const std::optional<Layout>
   const int64_t began = monotonic_ns();
   bool is_parsed = true;
   record_error_in(*work, [&] {
-    Storage& storage = *context_->storage;
     const std::optional<uint32_t> stamp = context_->catalog.stamp(work->span.file);
-    const Cancelled cancelled = [this] { return closed_.load(); };
-    // Only for these can reading ahead cost a copy. The watches leave out the waits for our own locks.
+    // Only for these can reading ahead cost a copy.
     const bool is_watched = layout && layout->kind == Layout::kArray && options_.read.decode && !options_.direct;
     bool open_waited = false;
-    const auto open = [&] {
-      const auto watch = is_watched ? std::make_optional<WaitWatch>() : std::nullopt;
-      std::shared_ptr<Source> opened = storage.open(work->path, stamp, cancelled);
-      open_waited = watch && watch->waited(0);
-      return opened;
-    };
-    const auto file = layout && layout->count > 1 ? open_files_.open(work->path, open) : open();
+    const auto file = open_file(work->path, stamp, layout && layout->count > 1, is_watched ? &open_waited : nullptr);
     if (!layout) {
       is_parsed = work->fetch.read_unindexed(*file, options_.transfer_bytes, shortcut_for(*work));
       if (options_.read.parser_may_decline()) parser_lead_ += is_parsed ? 1 : -1;
@@ -83,9 +102,7 @@ bool Stream::read_in_engine(const WorkPointer& work, const std::optional<Layout>
     }
     // The index has no stamps if the hosts hold copies of their own, and then those of linked files do not hold either.
     const auto linked = [&](const std::string& path, uint32_t linked_stamp) {
-      const auto expected = stamp ? std::optional(linked_stamp) : std::nullopt;
-      const auto open_linked = [&] { return storage.open(path, expected, cancelled); };
-      return context_->catalog.has_layouts() ? open_files_.open(path, open_linked) : open_linked();
+      return open_file(path, stamp ? std::optional(linked_stamp) : std::nullopt, context_->catalog.has_layouts());
     };
     const auto inflated = [&](int64_t size) {
       return open_files_.inflated(work->path, file, size, *context_->staging);
@@ -115,10 +132,10 @@ bool Stream::read_in_engine(const WorkPointer& work, const std::optional<Layout>
   return false;
 }
 
-void Stream::request_from_python(const WorkPointer& work, bool wants_layout) {
+void Stream::request_from_python(const WorkPointer& work, bool wants_layout, Extent stored) {
   const auto self = shared_from_this();
   const auto resume = task([work](Stream& stream) { stream.on_loaded({work}, false); });
-  Request request{work->span, wants_layout, [self] { return !self->closed_; }, {}, {}, {}};
+  Request request{work->span, wants_layout, std::move(stored), [self] { return !self->closed_; }, {}, {}, {}};
   request.give_layout = [self, work](std::vector<int64_t> words, std::vector<int64_t> labels) {
     work->fetch.loaded.block_labels = std::move(labels);
     work->layout_words = std::move(words);

@@ -9,6 +9,8 @@ namespace dlio {
 
 class WaitWatch {
  public:
+  static constexpr int64_t kQuickestWaitNs = 5'000;
+
   // Since the watch was made, on the same thread.
   bool waited(int64_t bytes) const {
     const int64_t duration = monotonic_ns() - start_ns_;
@@ -20,7 +22,7 @@ class WaitWatch {
   }
 
  private:
-  static constexpr int64_t kQuickestWaitNs = 5'000, kLongCallNs = 50'000, kLongNsPerByte = 1;
+  static constexpr int64_t kLongCallNs = 50'000, kLongNsPerByte = 1;
 
   static rusage usage() {
     rusage counts{};

@@ -119,7 +119,14 @@ void tiff(Bytes input) {
   unindexed(ReadOptions::kTiff, switches, input);
 }
 
-void parquet(Bytes input) { parquet_row_groups(input); }
+void parquet(Bytes input) {
+  const ParquetFooter footer = parse_parquet_footer(input);
+  const std::string written = write_parquet_footer(footer, input);
+  const std::vector<uint8_t> stored(written.begin(), written.end());
+  const ParquetFooter again = parse_parquet_footer(view(stored));
+  expect(again.schema == footer.schema && again.rows == footer.rows && again.groups.size() == footer.groups.size(),
+         "a footer that we wrote is read back as it was");
+}
 
 // Unless it is `kFramed`, the input is a bare record, whose length a mutation may change freely.
 void tfrecord(Bytes input) {

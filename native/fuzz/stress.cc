@@ -1,6 +1,6 @@
 // Drives the whole engine from many threads, for the thread sanitizer, and checks all that it delivers.
 // Usage: stress FOLDER SUFFIX ROUTE FIRST_SEED ROUNDS, on a dataset that tests/native/datasets.py wrote:
-// every byte of a sample is its id, and one file is damaged.
+// every byte of a sample is the low byte of its id, and one file is damaged.
 #include <algorithm>
 #include <fstream>
 #include <map>
@@ -84,7 +84,7 @@ Options random_options(const Dataset& dataset, Dice& dice) {
   return options;
 }
 
-// As dlio_imagepipe/loaders/common/engine_assist.py does.
+// As dlio_imagepipe/loaders/native/assist.py does.
 void answer_requests(const Dataset& dataset, Context& context) {
   while (const std::optional<int64_t> round = context.requests.round()) {
     const std::optional<Request> request = context.requests.pop(round);
@@ -122,7 +122,7 @@ void check_pixels(const Batch& batch) {
   const int64_t size = byte_count(batch.sample_shape, batch.dtype.size);
   for (int64_t i = 0; i < batch.size; ++i) {
     const uint8_t* pixels = batch.data->data() + i * size;
-    expect(std::count(pixels, pixels + size, batch.ids()[i]) == size, "a slot holds the sample of its id");
+    expect(std::count(pixels, pixels + size, uint8_t(batch.ids()[i])) == size, "a slot holds the sample of its id");
   }
 }
 

@@ -85,24 +85,41 @@ nb::tuple example_sample(nb::handle record, nb::handle key, nb::handle label_key
   return nb::make_tuple(array.shape, type_code(array.dtype), data, sample.label);
 }
 
-// The rows of each group, and a line of the members of `ColumnChunk` for each of its chunks.
-nb::list row_groups(nb::handle footer) {
+constexpr size_t kChunkMembers = 8;
+using ChunkLines = nb::ndarray<const int64_t, nb::shape<-1, kChunkMembers>, nb::c_contig>;
+
+// The schema, the rows, and for each group its rows and a line of the members of `ColumnChunk` for each of its chunks.
+nb::tuple parse_footer(nb::handle footer) {
   const HeldBytes held(footer);
-  std::vector<RowGroup> parsed;
+  ParquetFooter parsed;
   {
     nb::gil_scoped_release released;
-    parsed = parquet_row_groups(held.bytes());
+    parsed = parse_parquet_footer(held.bytes());
   }
   nb::list groups;
-  for (const RowGroup& group : parsed) {
+  for (const RowGroup& group : parsed.groups) {
     std::vector<int64_t> lines;
     for (const ColumnChunk& one : group.chunks) {
       lines.insert(lines.end(), {one.offset, one.stored_bytes, one.decoded_bytes, one.values, one.codec,
-                                 one.in_other_file, one.encrypted});
+                                 one.in_other_file, one.encrypted, one.metadata_at});
     }
-    groups.append(nb::make_tuple(group.rows, to_numpy(std::move(lines), {group.chunks.size(), 7})));
+    groups.append(nb::make_tuple(group.rows, to_numpy(std::move(lines), {group.chunks.size(), kChunkMembers})));
   }
-  return groups;
+  return nb::make_tuple(nb::bytes(parsed.schema.data(), parsed.schema.size()), parsed.rows, groups);
+}
+
+nb::bytes write_footer(const nb::bytes& schema, int64_t rows, const nb::list& groups, nb::handle original) {
+  ParquetFooter footer{{schema.c_str(), schema.size()}, rows, {}};
+  for (nb::handle given : groups) {
+    RowGroup& group = footer.groups.emplace_back();
+    group.rows = nb::cast<int64_t>(given[0]);
+    const auto lines = nb::cast<ChunkLines>(given[1]);
+    for (const int64_t* at = lines.data(); at < lines.data() + lines.size(); at += kChunkMembers) {
+      group.chunks.push_back({at[0], at[1], at[2], at[3], at[4], at[5] != 0, at[6] != 0, at[7]});
+    }
+  }
+  const std::string written = write_parquet_footer(footer, HeldBytes(original).bytes());
+  return nb::bytes(written.data(), written.size());
 }
 
 // Returns whether every row was one of short decimals. If not, `numbers` holds nothing of use.
@@ -123,7 +140,8 @@ bool short_decimals(nb::iterable rows, nb::ndarray<double, nb::ndim<2>, nb::c_co
 void bind_parsers(nb::module_& module) {
   module.def("hdf5_filters", hdf5_filters);
   module.def("decode_chunk", decode_chunk);
-  module.def("parquet_row_groups", row_groups);
+  module.def("parse_parquet_footer", parse_footer);
+  module.def("write_parquet_footer", write_footer);
   module.def("short_decimals", short_decimals, nb::arg(), nb::arg().noconvert());
   module.def("npy_header", npy_header);
   module.def("tfrecord_checksum", tfrecord_checksum);

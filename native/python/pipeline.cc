@@ -16,7 +16,7 @@ using Released = nb::call_guard<nb::gil_scoped_release>;
 
 constexpr std::chrono::milliseconds kSignalCheckInterval{50};
 
-// A batch's memory, which NumPy takes by the buffer protocol and so keeps alive.
+// A pool's memory, which NumPy takes by the buffer protocol and so keeps alive.
 struct Memory {
   Buffer buffer;
   int64_t size;
@@ -189,6 +189,11 @@ void bind_pipeline(nb::module_& module) {
                      return nb::make_tuple(span.file, span.first, span.count);
                    })
       .def_prop_ro("wants_layout", [](const OpenRequest& self) { return self.request.wants_layout; })
+      .def_prop_ro("stored",
+                   [](const OpenRequest& self) -> std::optional<Memory> {
+                     const Extent& stored = self.request.stored;
+                     return stored.owner ? std::optional(Memory{stored.owner, stored.bytes.size}) : std::nullopt;
+                   })
       .def("give_layout",
            [](OpenRequest& self, Vector<int64_t> words, std::vector<int64_t> labels) {
              self.request.give_layout({words.data(), words.data() + words.size()}, std::move(labels));

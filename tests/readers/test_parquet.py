@@ -258,7 +258,9 @@ def test_damage_anywhere_is_refused_by_name_or_changes_no_value(tmp_path):
         except DataError as error:
             assert str(path) in str(error) and not isinstance(error, StorageError)
             refused += 1
-        else:  # The footer and the pages' headers have no checksum, so Arrow may find other values too.
+            continue
+        # The footer and the pages' headers have no checksum, so Arrow may find other values too.
+        if not np.array_equal(found.data, table["a"].to_numpy()):
             np.testing.assert_array_equal(found.data, pq.read_table(path)["a"].to_numpy())
     assert refused > len(whole) // 2
 
@@ -373,3 +375,32 @@ def test_summary_files_are_left_out_without_a_warning(tmp_path):
     assert (index.sample_count, index.guesses) == (5, ())
     write(tmp_path / "rest", table)
     assert "such as rest that hold parquet data" in open_index(tmp_path).guesses[0]
+
+
+def test_the_engine_reads_row_groups_and_python_only_the_footer(tmp_path, monkeypatch):
+    table = features(40)
+    path, sizes, readinto = write(tmp_path / "a.parquet", table, [10, 0, 25, 5]), [], posix._PosixFile.readinto
+
+    def noted(self, buffer):
+        sizes.append(len(buffer))
+        return readinto(self, buffer)
+
+    with loader_of("native", path, options={"key": "e,a,b"}, **SEQUENTIAL) as opened:
+        monkeypatch.setattr(posix._PosixFile, "readinto", noted)
+        assert_same(by_id(epoch_of(opened)), side_by_side(table, "eab"))
+        assert sum(sizes) == footer_bytes(path)
+        assert opened.take_tally().reads == len(sizes) + 3 * 2  # a and b are adjacent
+        assert opened.concurrency.read_setting == "read_threads"
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("compression", ["none", "snappy", "zstd"])
+def test_columns_of_many_types_and_pages_make_one_vector(version, compression, tmp_path):
+    rng = np.random.default_rng(0)
+    kinds = ("i1", "f2", "u2", "f4", "i4", "f8")
+    table = pa.table({kind: rng.integers(100, size=3000).astype(kind) for kind in kinds})
+    settings = {"data_page_version": version, "data_page_size": 256, "write_page_index": True}
+    path = write(tmp_path / "a.parquet", table, [1700, 300, 1000], compression=compression, **settings)
+    for names in (kinds[::-1], kinds[:3]):
+        batches = read("native", path, 250, options={"key": ",".join(names)}, shards=3, **SEQUENTIAL)
+        assert_same(by_id(batches), side_by_side(table, names))

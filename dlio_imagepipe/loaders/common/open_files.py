@@ -61,11 +61,11 @@ class OpenFiles:
             raise_if_from_system(path, error)
             raise
 
-    def read(self, file: int, first: int, count: int) -> Samples:
-        """Arrays come in native byte order."""
+    def read(self, file: int, first: int, count: int, stored: object = None) -> Samples:
+        """Arrays come in native byte order. `stored` is the bytes of the span's row groups, if the engine read them."""
         path = self._index.path(file)
         try:
-            samples = self._read(path, file, first, count)
+            samples = self._read(path, file, first, count, stored)
         except Exception as error:
             raise_if_from_system(path, error)
             raise
@@ -84,11 +84,11 @@ class OpenFiles:
         while self._open:
             self._open.popitem()[1][1].close()
 
-    def _read(self, path: str, file: int, first: int, count: int) -> Samples:
+    def _read(self, path: str, file: int, first: int, count: int, stored: object) -> Samples:
         index = self._index
         read, stack = self._open.pop(file) if file in self._open else self._enter(path, file)
         with stack:
-            samples = self._timed("read", path, read, first, count)
+            samples = self._timed("read", path, read, first, count, *([] if stored is None else [stored]))
             if index.first_id(file + 1) - index.first_id(file) > 1:
                 self._open[file] = (read, stack.pop_all())
         if len(self._open) > _MAX_OPEN:

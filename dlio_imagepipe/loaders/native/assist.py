@@ -86,7 +86,7 @@ def _give_layout(request: _engine.Request, files: OpenFiles, job: Job) -> bool:
 def _give_samples(request: _engine.Request, files: OpenFiles, job: Job) -> None:
     if job.direct:
         raise ConfigError("only its library can read it, which cannot use O_DIRECT. Use reader.cache=evict")
-    samples = files.read(*request.span)
+    samples = files.read(*request.span, request.stored)
     is_block = isinstance(samples.data, np.ndarray)
     items = [samples.data] if isinstance(samples.data, np.ndarray) else samples.data
     request.give_samples(

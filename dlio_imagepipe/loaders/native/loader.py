@@ -87,11 +87,12 @@ class NativeLoader(Loader):
     def concurrency(self) -> Concurrency:
         job, index = self.job, self.job.index
         speculative = self._pipeline.samples_read_ahead(index.stored_bytes / max(index.sample_count, 1))
-        if job.access == "sequential" and (unit := job.group_unit):
+        unit = job.group_unit if job.access == "sequential" else None
+        if unit:
             speculative = unit[0] * max(self._pipeline.samples_read_ahead(unit[1]), 1 + job.shuffle_samples)
         queue = job.queue_batches * self.steps_per_call
         setting: ReadSetting = "read_threads"
-        if self._is_assisted:  # there is a Python thread for each decode thread
+        if self._is_assisted and not unit:  # Python reads, on a thread for each decode thread
             setting = None if index.reader.has_global_lock else "computation_threads"
         lookahead = queue * job.batch_size + speculative
         return Concurrency(job.read_thread_count, job.decode_thread_count, queue, lookahead, setting)

@@ -12,6 +12,7 @@ from ...storage.failures import BadFile
 from ..base import SampleSpec
 
 _EXACT_IN_FLOAT64 = 2**53
+_CACHE_LINE_BYTES = 64
 
 
 def is_bytes(kind: pa.DataType) -> bool:
@@ -41,9 +42,15 @@ def spec_of(kind: pa.DataType) -> SampleSpec | None:
         return SampleSpec(np.dtype(np.uint8), (None,))
     if pa.types.is_boolean(kind):
         return SampleSpec(np.dtype(np.uint8), ())
-    if pa.types.is_floating(kind):
-        return SampleSpec(np.dtype(f"float{kind.bit_width}"), ())
-    return SampleSpec(np.dtype(str(kind)), ()) if pa.types.is_integer(kind) else None
+    return SampleSpec(_number_type(kind), ()) if _is_number(kind) else None
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind)
+
+
+def _number_type(kind: pa.DataType) -> np.dtype:
+    return np.dtype(f"float{kind.bit_width}" if pa.types.is_floating(kind) else str(kind))
 
 
 def _tensor_shape(kind: pa.DataType) -> tuple[int, ...]:
@@ -75,7 +82,18 @@ def arrays(columns: Sequence[pa.Array], names: Sequence[str], dtype: np.dtype) -
         if is_narrowed and max(int(block.max()), -int(block.min())) > _EXACT_IN_FLOAT64:
             raise BadFile(f"has integers in {name!r} that the other columns' float64 would round. Leave it out of key.")
     with np.errstate(invalid="ignore"):  # widening a signalling NaN
-        return np.concatenate([block.reshape(len(block), -1) for block in whole], axis=1, dtype=dtype)
+        return _side_by_side([block.reshape(len(block), -1) for block in whole], dtype)
+
+
+def _side_by_side(blocks: Sequence[NDArray], dtype: np.dtype) -> NDArray:
+    rows, width = len(blocks[0]), sum(block.shape[1] for block in blocks)
+    if width > len(blocks):
+        return np.concatenate(blocks, axis=1, dtype=dtype)
+    # Writing single numbers column by column would pass the whole result through the cache once for each. So they
+    # are stacked and then transposed. An odd number of cache lines a column keeps the columns in different cache sets.
+    line = _CACHE_LINE_BYTES // dtype.itemsize
+    stacked = np.empty((width, (math.ceil(rows / line) | 1) * line), dtype)[:, :rows]
+    return np.ascontiguousarray(np.concatenate([block.T for block in blocks], out=stacked).T)
 
 
 def _block(column: pa.Array, name: str) -> NDArray | None:
@@ -86,6 +104,9 @@ def _block(column: pa.Array, name: str) -> NDArray | None:
     if isinstance(kind, pa.BaseExtensionType):
         block = _block(column.storage, name)
         return block if block is None else block.reshape(count, *(_tensor_shape(kind) or block.shape[1:]))
+    if _is_number(kind) and not column.null_count:
+        dtype = _number_type(kind)  # `to_numpy` would hand the GIL over for each column
+        return np.frombuffer(column.buffers()[1] or b"", dtype, count, column.offset * dtype.itemsize if count else 0)
     if pa.types.is_primitive(kind):
         numbers = column.to_numpy(zero_copy_only=False)
         return numbers.view(np.uint8) if numbers.dtype == bool else numbers

@@ -19,7 +19,7 @@ from .table import Table
 
 _KEPT_BYTES = 64 << 20
 
-# A footer of 200 columns and 768 row groups takes about 100 MB once parsed, so the threads that have a file open share
+# A footer of 200 columns and 768 row groups takes about 25 MB once parsed, so the threads that have a file open share
 # it. A loader closes a file that fails, so each thread holds on to the last such one.
 _in_use: "weakref.WeakValueDictionary[object, Rows]" = weakref.WeakValueDictionary()
 _last_failed = threading.local()
@@ -77,13 +77,17 @@ class Rows:
             "compression": ", ".join(sorted(table.codecs(self._leaves))),
         }
 
-    def read(self, file: BinaryIO, first: int, count: int) -> Samples:
+    def read(self, file: BinaryIO, first: int, count: int, stored: Any = None) -> Samples:
+        """`stored` is as for `Table.read`."""
         try:
             with arrow_reading(self._path):
                 if first + count > self.count:
                     raise damaged(f"it has {self.count:,} rows, but had {first + count:,} or more when it was indexed")
                 groups = self._table.groups_of(first, first + count)
-                found = self._retried(file, groups[0]) if count == 1 else self._table.read(file, groups, self._leaves)
+                if count == 1:
+                    found = self._retried(file, groups[0])
+                else:
+                    found = self._table.read(file, groups, self._leaves, stored)
                 return self._samples(found.slice(first - self._table.starts[groups[0]], count))
         except DataError:
             self._kept, _last_failed.rows = self._kept or {}, self

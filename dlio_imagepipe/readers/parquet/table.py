@@ -8,18 +8,19 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 
+from ...core.text import listed
 from ...storage.failures import BadFile, check_extent, damaged
 from .. import choice
 from ..base import Findings, ReadOptions
 from ..image import is_image
 from . import columns
-from .source import MAGIC, arrow_reader, read_footer
+from .source import MAGIC, Footer, arrow_reader, read_footer, read_joined
 
 _MAX_GROUP_ROWS = 1 << 26  # Arrow writes no more. The plan takes memory for each row of a group.
-_MAX_NAMED = 8
-_CODEC = 4  # its place in a column chunk's line
+_OFFSET, _SIZE, _CODEC = 0, 1, 4  # places in a column chunk's line
 _CODECS = dict(enumerate(("none", "snappy", "gzip", "lzo", "brotli", "lz4", "zstd", "lz4")))
 _PANDAS_INDEX = "__index_level_0__"
 
@@ -28,16 +29,17 @@ class Table:
     """It keeps no file, so threads can share it."""
 
     def __init__(self, file: BinaryIO) -> None:
-        metadata, groups, self._data_end = read_footer(file)
-        reader = arrow_reader(file, metadata)
-        self._metadata, self._schema, self._leaf_paths = metadata, reader.schema_arrow, reader.column_paths
+        self._footer, self._data_end = read_footer(file)
+        rows, groups = self._footer.rows, self._footer.groups
+        reader = arrow_reader(self._footer._replace(rows=0, groups=[]))
+        self._schema, self._leaf_paths = reader.schema_arrow, reader.column_paths
         self.types: dict[str, pa.DataType] = {field.name: field.type for field in self._schema}
         self.counts, self._chunks = [count for count, _ in groups], [chunks for _, chunks in groups]
-        if len(groups) != metadata.num_row_groups or any(len(one) != len(self._leaf_paths) for one in self._chunks):
+        if any(len(one) != len(self._leaf_paths) for one in self._chunks):
             raise damaged("its row groups have other columns than its schema")
         self.starts = [0, *itertools.accumulate(self.counts)]
-        if min(self.counts, default=0) < 0 or self.starts[-1] != metadata.num_rows:
-            raise damaged(f"it declares {metadata.num_rows:,} rows, but its row groups have {self.starts[-1]:,}")
+        if min(self.counts, default=0) < 0 or self.starts[-1] != rows:
+            raise damaged(f"it declares {rows:,} rows, but its row groups have {self.starts[-1]:,}")
         if (most := max(self.counts, default=0)) > _MAX_GROUP_ROWS:
             raise BadFile(f"has a row group of {most:,} rows, past the limit of {_MAX_GROUP_ROWS:,}. Use smaller ones.")
 
@@ -83,11 +85,11 @@ class Table:
         accounted = {*numeric, *others}
         left_out = [f"{name} ({kind})" for name, kind in self.types.items() if name not in accounted]
         if not numeric:
-            found = _some([f"{name} ({kind})" for name, kind in self.types.items()])
+            found = listed([f"{name} ({kind})" for name, kind in self.types.items()])
             raise BadFile(f"has no column of images or numbers beside its labels: it has {found}. Name one with key.")
         guess = (
-            f"gives its samples from {_some(numeric)}{' side by side' * (len(numeric) > 1)}"
-            + f", and not from {_some(left_out)}" * bool(left_out)
+            f"gives its samples from {listed(numeric)}{' side by side' * (len(numeric) > 1)}"
+            + f", and not from {listed(left_out)}" * bool(left_out)
             + f". Name the columns that you mean, with commas between them, such as {choice.option('key', numeric[0])}."
         )
         return ",".join(numeric), [guess] * (len(numeric) + len(left_out) > 1)
@@ -121,7 +123,8 @@ class Table:
     def ranges(self, group: int, leaves: Sequence[int]) -> list[list[int]]:
         """The offset and the size of each run of adjacent column chunks."""
         chunks = []
-        for start, size, decoded_bytes, values, _, in_other_file, is_encrypted in self._chunks[group][leaves].tolist():
+        for line in self._chunks[group][leaves].tolist():
+            start, size, decoded_bytes, values, _, in_other_file, is_encrypted, _ = line
             if in_other_file:
                 raise BadFile("only summarises other Parquet files. Give those.")
             if is_encrypted:
@@ -146,18 +149,32 @@ class Table:
         numbers = {number for chunks in self._chunks for number in chunks[leaves, _CODEC].tolist()}
         return {_CODECS.get(number, "unknown") for number in numbers}
 
-    def read(self, file: BinaryIO, groups: Sequence[int], leaves: Sequence[int]) -> pa.Table:
-        reader = arrow_reader(file, self._metadata, [one for group in groups for one in self.ranges(group, leaves)])
-        found = reader.read_row_groups(groups, column_indices=leaves, use_threads=False)
-        if found.num_rows != (count := sum(self.counts[group] for group in groups)):
-            raise damaged(f"from row group {groups[0]} on it has {found.num_rows:,} rows in place of {count:,}")
+    def read(self, file: BinaryIO, groups: Sequence[int], leaves: Sequence[int], stored: Any = None) -> pa.Table:
+        """`stored` is the bytes of the groups' ranges, end to end, if they have been read already."""
+        ranges = [one for group in groups for one in self.ranges(group, leaves)]
+        if stored is None:
+            stored = read_joined(file, ranges)
+        elif len(memoryview(stored)) != sum(size for _, size in ranges):
+            raise damaged(f"row group {groups[0]} is not as it was when the file was indexed")
+        footer = self._footer_of_joined(groups, leaves)
+        found = arrow_reader(footer, stored).read_all(column_indices=leaves, use_threads=False)
+        if found.num_rows != footer.rows:
+            raise damaged(f"from row group {groups[0]} on it has {found.num_rows:,} rows in place of {footer.rows:,}")
         return found
+
+    def _footer_of_joined(self, groups: Sequence[int], leaves: Sequence[int]) -> Footer:
+        """As if the file held only the ranges of these groups, end to end."""
+        moved, start = [], 0
+        for group in groups:
+            chunks = np.zeros_like(self._chunks[group])
+            chunks[leaves] = self._chunks[group][leaves]
+            for leaf in sorted(leaves, key=chunks[:, _OFFSET].item):
+                chunks[leaf, _OFFSET] = start
+                start += chunks.item(leaf, _SIZE)
+            moved.append((self.counts[group], chunks))
+        return self._footer._replace(rows=sum(count for count, _ in moved), groups=moved)
 
 
 def _taken(options: ReadOptions) -> set[str | None]:
     """The columns of labels and targets, which must never slip into the samples."""
     return {options.label_key, options.target_key, *map(str.strip, (options.target_key or "").split(","))}
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MAX_NAMED]) + f" and {len(names) - _MAX_NAMED:,} more" * (len(names) > _MAX_NAMED)

@@ -9,7 +9,9 @@ enum Type { kStop, kTrue, kFalse, kByte, kI16, kI32, kI64, kDouble, kBinary, kLi
 
 class Thrift {
  public:
-  explicit Thrift(Bytes bytes) : rest_(bytes) {}
+  explicit Thrift(Bytes bytes) : size_(bytes.size), rest_(bytes) {}
+
+  int64_t position() const { return size_ - rest_.size; }
 
   int64_t integer() {
     const uint64_t zigzag = varint();
@@ -31,6 +33,13 @@ class Thrift {
   void elements(const Take& take) {
     const uint8_t head = byte();
     for (uint64_t left = head >> 4 == 15 ? varint() : head >> 4; left > 0; --left) take(head & 15);
+  }
+
+  // Passes over a field's value, and returns its bytes.
+  Bytes raw(int type) {
+    const Bytes before = rest_;
+    if (type != kTrue && type != kFalse) skip(type, 0);
+    return before.slice(0, before.size - rest_.size);
   }
 
  private:
@@ -69,12 +78,53 @@ class Thrift {
     }
   }
 
+  int64_t size_;
   Bytes rest_;
+};
+
+// It spells out each field's id, so fields may come in any order.
+class ThriftWriter {
+ public:
+  void field(int id, int type) {
+    if (type == kStop) fail("its footer has a field without a type");
+    text += char(type);
+    integer(id);
+  }
+
+  void number(int id, int type, int64_t value) {
+    field(id, type);
+    integer(value);
+  }
+
+  void copy_field(int id, int type, Thrift& from) {
+    field(id, type);
+    text += as_text(from.raw(type));
+  }
+
+  // The elements follow.
+  void list(int id, int element_type, size_t count) {
+    field(id, kList);
+    text += char(0xF0 | element_type);
+    varint(count);
+  }
+
+  void end_struct() { text += char(kStop); }
+
+  std::string text;
+
+ private:
+  void integer(int64_t value) { varint(uint64_t(value) << 1 ^ (value >> 63)); }
+
+  void varint(uint64_t value) {
+    for (; value >= 0x80; value >>= 7) text += char(value | 0x80);
+    text += char(value);
+  }
 };
 
 // The ids of the fields are those of parquet.thrift.
 void read_column_metadata(Thrift& thrift, ColumnChunk& chunk) {
   int64_t dictionary_offset = 0;
+  chunk.metadata_at = thrift.position();
   thrift.fields([&](int id, int type) {
     if (type != kI32 && type != kI64) return false;
     const int64_t value = thrift.integer();
@@ -118,17 +168,65 @@ RowGroup read_group(Thrift& thrift) {
   return group;
 }
 
-}  // namespace
-
-std::vector<RowGroup> parquet_row_groups(Bytes footer) {
-  Thrift thrift(footer);
-  std::vector<RowGroup> groups;
-  thrift.fields([&](int id, int type) {
-    if (id != 4 || type != kList) return false;
-    thrift.elements([&](int) { groups.push_back(read_group(thrift)); });
+// All but the offsets is copied, since Arrow checks the schema against the statistics. That shows some damage.
+void write_column_metadata(ThriftWriter& thrift, const ColumnChunk& chunk, Bytes original) {
+  Thrift stored(original.from(chunk.metadata_at));
+  stored.fields([&](int id, int type) {
+    if (id >= 9 && id <= 11) return false;
+    thrift.copy_field(id, type, stored);
     return true;
   });
-  return groups;
+  thrift.number(9, kI64, chunk.offset);
+  thrift.end_struct();
+}
+
+// Here and below, a zero stands for a field that the format requires and no decoder uses.
+void write_chunk(ThriftWriter& thrift, const ColumnChunk& chunk, Bytes original) {
+  thrift.number(2, kI64, 0);
+  if (chunk.metadata_at) {
+    thrift.field(3, kStruct);
+    write_column_metadata(thrift, chunk, original);
+  }
+  thrift.end_struct();
+}
+
+void write_group(ThriftWriter& thrift, const RowGroup& group, Bytes original) {
+  thrift.list(1, kStruct, group.chunks.size());
+  for (const ColumnChunk& chunk : group.chunks) write_chunk(thrift, chunk, original);
+  thrift.number(2, kI64, 0);
+  thrift.number(3, kI64, group.rows);
+  thrift.end_struct();
+}
+
+}  // namespace
+
+ParquetFooter parse_parquet_footer(Bytes footer) {
+  Thrift thrift(footer);
+  ThriftWriter schema;
+  ParquetFooter parsed;
+  thrift.fields([&](int id, int type) {
+    if (id == 3 && type == kI64) {
+      parsed.rows = thrift.integer();
+    } else if (id == 4 && type == kList) {
+      thrift.elements([&](int) { parsed.groups.push_back(read_group(thrift)); });
+    } else if (id == 1 || id == 2 || (id >= 5 && id <= 7)) {  // version, schema, metadata, writer and sort orders
+      schema.copy_field(id, type, thrift);
+    } else {
+      return false;
+    }
+    return true;
+  });
+  parsed.schema = std::move(schema.text);
+  return parsed;
+}
+
+std::string write_parquet_footer(const ParquetFooter& footer, Bytes original) {
+  ThriftWriter thrift{footer.schema};
+  thrift.number(3, kI64, footer.rows);
+  thrift.list(4, kStruct, footer.groups.size());
+  for (const RowGroup& group : footer.groups) write_group(thrift, group, original);
+  thrift.end_struct();
+  return std::move(thrift.text);
 }
 
 }  // namespace dlio

@@ -2,6 +2,7 @@
 // and on encrypted columns, and it makes a Python object for each chunk.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "engine/bytes.h"
@@ -16,6 +17,7 @@ struct ColumnChunk {
   int64_t codec = 0;
   bool in_other_file = false;
   bool encrypted = false;
+  int64_t metadata_at = 0;  // where its ColumnMetaData starts in the footer
 };
 
 struct RowGroup {
@@ -23,7 +25,16 @@ struct RowGroup {
   std::vector<ColumnChunk> chunks;
 };
 
+struct ParquetFooter {
+  std::string schema;  // the fields that describe the columns and the writer, still in Thrift's compact protocol
+  int64_t rows = 0;
+  std::vector<RowGroup> groups;
+};
+
 // `footer` is a FileMetaData in Thrift's compact protocol. The numbers come as stored, unchecked.
-std::vector<RowGroup> parquet_row_groups(Bytes footer);
+ParquetFooter parse_parquet_footer(Bytes footer);
+// A footer with other row groups, whose chunks are those of `original` at new offsets. A chunk whose `metadata_at` is 0
+// gets an empty description, and cannot be read.
+std::string write_parquet_footer(const ParquetFooter& footer, Bytes original);
 
 }  // namespace dlio

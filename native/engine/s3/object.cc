@@ -37,6 +37,7 @@ class Object : public Source, private Receiver {
   int64_t size() override;
   Extent read(int64_t offset, int64_t size) override { return read_ranges({{offset, size}})[0]; }
   std::vector<Extent> read_ranges(const std::vector<ByteRange>& ranges) override;
+  void read_ranges_into(const std::vector<ByteRange>& ranges, uint8_t* to) override;
   void skim_ranges(const std::vector<ByteRange>& ranges, int64_t kept, uint8_t* to) override;
   void skim(int64_t offset, int64_t size, int64_t kept, uint8_t* to) override {
     skim_ranges({{offset, size}}, kept, to);
@@ -122,6 +123,16 @@ std::vector<Extent> Object::read_ranges(const std::vector<ByteRange>& ranges) {
   }
   get(parts);
   return extents;
+}
+
+void Object::read_ranges_into(const std::vector<ByteRange>& ranges, uint8_t* to) {
+  const Extent start = checked_start(ranges);
+  std::vector<Part> parts;
+  for (const ByteRange& range : ranges) {
+    plan(range, range.size, to, start.bytes, parts);
+    to += range.size;
+  }
+  get(parts);
 }
 
 void Object::skim_ranges(const std::vector<ByteRange>& ranges, int64_t kept, uint8_t* to) {
