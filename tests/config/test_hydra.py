@@ -12,9 +12,12 @@ import yaml
 from hydra import compose, initialize_config_module
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import ConfigCompositionException
+from omegaconf import OmegaConf
 
 from dlio_imagepipe.config import parse_command, parse_composed, to_yaml
+from dlio_imagepipe.config.composer import Composer, Composition
 
+CONF = Path(__file__).parents[2] / "conf"
 DLIO_ROOT = """\
 defaults:
  - _self_
@@ -220,6 +223,21 @@ def test_a_file_may_hold_the_sweep(own, tmp_path):
 )
 def test_a_notebook_composes_the_same_run_as_the_command(parse, line):
     assert parse_composed(composed(line)).points[0].config == parse(line)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", sorted(file.stem for file in (CONF / "workload").glob("*.yaml")))
+def test_a_preset_is_the_same_under_the_structured_config(name):
+    plain, typed = (Composer(with_schema=flag).compose("config", f"workload={name}") for flag in (False, True))
+    assert plain.values == typed.values
+    assert {key: repr(value) for key, value in plain.preset.items()} == {
+        key: repr(value) for key, value in typed.preset.items()
+    }
+
+
+def test_a_mistyped_key_in_a_preset_is_refused():
+    with pytest.raises(ValueError, match=r"Did you mean workload\.train\.epochs"):
+        Composition(OmegaConf.create({"workload": {"train": {"epocs": 2}}})).preset  # noqa: B018
 
 
 def test_a_key_that_a_notebook_adds_is_not_ignored():
