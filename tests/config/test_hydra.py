@@ -235,6 +235,13 @@ def test_a_preset_is_the_same_under_the_structured_config(name):
     }
 
 
+@pytest.mark.slow
+def test_reading_a_command_loads_nothing_that_only_slows_the_start():
+    program = "import sys, dlio_imagepipe.config as c; c.parse_command(['workload=resnet50']); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"dlio_imagepipe.conf", "importlib.metadata"}.intersection(loaded)
+
+
 def test_a_mistyped_key_in_a_preset_is_refused():
     with pytest.raises(ValueError, match=r"Did you mean workload\.train\.epochs"):
         Composition(OmegaConf.create({"workload": {"train": {"epocs": 2}}})).preset  # noqa: B018
