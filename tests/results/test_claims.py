@@ -175,8 +175,8 @@ def test_arrays_that_are_never_read_are_not_needed(bench, files):
         with h5py.File(bench.folder / "own" / f"{number}.h5", "w") as file:
             file["wanted"], file["other"] = np.zeros(shape, np.uint8), np.zeros((30, *shape), np.uint8)
     result = bench.measure("workload=detector", "data=own", dataset__key="wanted", dataset__sample_axis=axis)["result"]
-    assert 1 <= result["needed_bytes_per_second"] / (2 * 20_000 / 0.002) < 1.5  # h5py reads a file's metadata too
-    assert result["read_amplification"] == pytest.approx(1, rel=0.1)
+    assert result["needed_bytes_per_second"] == pytest.approx(2 * 20_000 / 0.002, rel=0.01)
+    assert 1 <= result["read_amplification"] < (1.1 if files == 1 else 1.5)  # each file's metadata is read too
 
 
 def test_the_other_members_of_small_npz_files_are_not_needed(bench):
