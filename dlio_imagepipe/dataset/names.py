@@ -34,7 +34,8 @@ class ListedNames:
         return len(self.offsets) - 1
 
     def __getitem__(self, position: int) -> str:
-        return os.fsdecode(self.blob[self.offsets[position] : self.offsets[position + 1]].tobytes())
+        offsets = self.offsets.data  # A memoryview is indexed and sliced much faster than an array.
+        return os.fsdecode(self.blob.data[offsets[position] : offsets[position + 1]].tobytes())
 
     def encoded(self) -> Iterator[bytes]:
         """Every name in order, several times faster than by position."""

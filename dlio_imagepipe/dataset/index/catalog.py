@@ -144,7 +144,7 @@ class Index:
         return fixed_random_subset(self.file_count, most)
 
     def path(self, file: int) -> str:
-        return os.path.join(self.root, self.names[file])
+        return f"{self.root.removesuffix('/')}/{self.names[file]}"  # `os.path.join` would cost as much as a `stat`.
 
     @property
     def touched_count(self) -> int:
