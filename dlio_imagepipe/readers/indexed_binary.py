@@ -4,9 +4,9 @@ import os
 import struct
 from abc import abstractmethod
 from array import array
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..core.errors import ConfigError
 from ..storage import open_file, real_path, storage_for
 from ..storage.failures import BadFile, check_extent, check_one_sample, damaged, reading
 from .arrays import raw_bytes
-from .base import IMAGE_SPEC, Description, Opener, Reader, ReadSamples, Samples, SampleSpec, WriteOptions
+from .base import IMAGE_SPEC, Description, FileReader, Reader, ReadSamples, Samples, SampleSpec, WriteOptions
 from .image import PNG_SIGNATURE, is_image
 from .layout import ArrayLayout, Int64s, Layout, RecordLayout, record_borders
 
@@ -35,8 +35,7 @@ class _Table:
     details: dict[str, str]
 
 
-class _IndexedReader(Reader):
-    reads_urls = True
+class _IndexedReader(FileReader):
     described_lazily = True
     library = "NumPy"
     photo_encoding = "JPEG"
@@ -68,31 +67,14 @@ class _IndexedReader(Reader):
         beside = tuple(map(real_path, side_files))
         return Description(layout, spec, details=table.details, side_files=beside, warning=warning)
 
-    @contextmanager
-    def open(self, path: str, opener: Opener, layout: Int64s | None) -> Iterator[ReadSamples]:
-        def read(first: int, count: int) -> Samples:
-            assert layout is not None and spec is not None
-            borders = record_borders(layout, first, count)
-            stored = np.empty(borders[-1] - borders[0], np.uint8)
-            with reading(path):
-                file.seek(borders[0])
-                if file.readinto(stored) != len(stored):  # type: ignore[attr-defined]
-                    raise damaged(f"it ends before byte {borders[-1]:,}")
-            if spec.encoded:
-                return Samples([part.tobytes() for part in np.split(stored, borders[1:-1] - borders[0])])
-            if not np.diff(borders, 2).any():
-                return Samples(stored.view(spec.dtype).reshape(count, -1))
-            return Samples(np.split(stored.view(spec.dtype), (borders[1:-1] - borders[0]) // spec.dtype.itemsize))
-
+    def read_function(self, file: BinaryIO, path: str, layout: Int64s | None) -> ReadSamples:
         spec = self.spec
-        with ExitStack() as stack:
-            with reading(path):
-                if layout is None:
-                    description = self.describe(path)
-                    check_one_sample(description.layout.count)
-                    layout, spec = description.layout.words(), description.spec
-                file = stack.enter_context(opener(path))
-            yield read
+        if layout is None:
+            description = self.describe(path)
+            check_one_sample(description.layout.count)
+            layout, spec = description.layout.words(), description.spec
+        assert spec is not None
+        return partial(_read_samples, file, layout, spec)
 
 
 class IndexedBinaryReader(_IndexedReader):
@@ -170,6 +152,24 @@ class MegatronReader(_IndexedReader):
         return [b"".join([header, *map(raw_bytes, columns)])]
 
 
+def _read_samples(file: BinaryIO, layout: Int64s, spec: SampleSpec, first: int, count: int) -> Samples:
+    borders = record_borders(layout, first, count)
+    stored = np.empty(borders[-1] - borders[0], np.uint8)
+    file.seek(borders[0])
+    if file.readinto(stored) != len(stored):  # type: ignore[attr-defined]
+        raise damaged(f"it ends before byte {borders[-1]:,}")
+    cuts = borders[1:-1] - borders[0]
+    if spec.encoded:
+        return Samples([part.tobytes() for part in np.split(stored, cuts)])
+    if _have_one_size(borders):
+        return Samples(stored.view(spec.dtype).reshape(count, -1))
+    return Samples(np.split(stored.view(spec.dtype), cuts // spec.dtype.itemsize))
+
+
+def _have_one_size(borders: Int64s) -> bool:
+    return not np.diff(borders, 2).any()
+
+
 def _read_side_file(path: str) -> bytes:
     try:
         with open_file(path) as file:
@@ -208,10 +208,10 @@ def _checked_borders(table: _Table, file_bytes: int) -> tuple[Int64s, str | None
 def _array_layout(borders: Int64s, dtype: np.dtype) -> tuple[Layout, SampleSpec]:
     """Samples of one length are an array, whose layout takes a few words however many they are."""
     count = len(borders) - 1
-    if not count or np.diff(borders, 2).any():
+    if not count or not _have_one_size(borders):
         return RecordLayout(borders, dtype=dtype), SampleSpec(dtype, (None,))
     shape = (count, int(borders[1]) // dtype.itemsize)
-    return ArrayLayout(dtype, shape, 0, shape, np.array([[0, borders[-1], 0]])), SampleSpec(dtype, shape[1:])
+    return ArrayLayout.contiguous(dtype, shape, 0, 0, int(borders[-1])), SampleSpec(dtype, shape[1:])
 
 
 def _write_samples(file: BinaryIO, samples: Iterable[NDArray | bytes]) -> _Table:

@@ -1,8 +1,8 @@
 """CSV files with a sample in each row, as DLIO writes them, and as pandas, NumPy and spreadsheets do."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import BinaryIO
 
@@ -14,7 +14,7 @@ from ...storage import open_file
 from ...storage.failures import BadFile, check_extent, check_one_sample, damaged, reading
 from .. import choice
 from ..arrays import as_labels
-from ..base import Description, Findings, Opener, Reader, ReadSamples, Samples, SampleSpec, WriteOptions
+from ..base import Description, FileReader, Findings, Reader, ReadSamples, Samples, SampleSpec, WriteOptions
 from ..layout import ArrayLayout, Int64s, Layout, RecordLayout, is_array, record_borders
 from .compression import MAX_TEXT_BYTES, SUFFIXES, compressing, compression_of, inflated
 from .text import Rows, count_from_zero, find_rows, to_numbers, to_text
@@ -22,12 +22,11 @@ from .text import Rows, count_from_zero, find_rows, to_numbers, to_text
 _DTYPE = np.dtype(np.float64)  # text has no type, and a later row may hold a fraction
 
 
-class CsvReader(Reader):
+class CsvReader(FileReader):
     name = "csv"
     suffixes = tuple(SUFFIXES.values())
     has_common_suffix = True
     has_columns = True
-    reads_urls = True
     library = "Arrow"
     stores_labels = False
     writes_text = True
@@ -76,29 +75,22 @@ class CsvReader(Reader):
             layout, SampleSpec(_DTYPE, sample_shape), labels, "CSV text", details, warning=_warning(rows)
         )
 
-    @contextmanager
-    def open(self, path: str, opener: Opener, layout: Int64s | None) -> Iterator[ReadSamples]:
-        def read(first: int, count: int) -> Samples:
-            assert layout is not None
-            borders = record_borders(layout, first, count)
-            with reading(path):
-                check_extent("rows", size := int(borders[-1] - borders[0]))
-                file.seek(borders[0])
-                if len(text := file.read(size)) != size:
-                    raise damaged(f"it ends before byte {borders[-1]:,}")
-                rows = [text[start:end] for start, end in pairwise((borders - borders[0]).tolist())]
-                return self._samples(rows, first)
+    def read_function(self, file: BinaryIO, path: str, layout: Int64s | None) -> ReadSamples:
+        if layout is None or is_array(layout):  # the index has no offsets, so the text is held and searched
+            file = inflated(file, compression_of(file))
+            held = self._rows(file)
+            if layout is None:
+                check_one_sample(held.count)
+            layout = RecordLayout(held.borders).words()
+        return partial(self._read, file, layout)
 
-        with ExitStack() as stack:
-            with reading(path):
-                file = stack.enter_context(opener(path))
-                if layout is None or is_array(layout):  # the index has no offsets, so the text is held and searched
-                    file = inflated(file, compression_of(file))
-                    held = self._rows(file)
-                    if layout is None:
-                        check_one_sample(held.count)
-                    layout = RecordLayout(held.borders).words()
-            yield read
+    def _read(self, file: BinaryIO, layout: Int64s, first: int, count: int) -> Samples:
+        borders = record_borders(layout, first, count)
+        check_extent("rows", size := int(borders[-1] - borders[0]))
+        file.seek(borders[0])
+        if len(text := file.read(size)) != size:
+            raise damaged(f"it ends before byte {borders[-1]:,}")
+        return self._samples([text[start:end] for start, end in pairwise((borders - borders[0]).tolist())], first)
 
     def _rows(self, text: BinaryIO) -> Rows:
         rows = find_rows(text, self.options.label_key)
