@@ -37,6 +37,7 @@ class RealAccelerator:
     """One model on the rank's GPU, or on its cores where the feed is the host. Ranks exchange no gradients."""
 
     def __init__(self, framework: str, name: str, layout: str, gpu: int | None, training: bool) -> None:
+        check_model(framework, name)
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # spinning threads would take the loader's cores
         module = importlib.import_module(f"{__name__}_{framework}")
         self._model: Model = module.Trainer(name, layout, gpu, training)
@@ -53,7 +54,7 @@ class RealAccelerator:
         return time.perf_counter() - self._began, 0.0
 
 
-def check_model(framework: str, name: str, accelerators_per_rank: int) -> None:
+def check_model(framework: str, name: str, accelerators_per_rank: int = 1) -> None:
     if accelerators_per_rank > 1:
         raise ConfigError(
             f"compute={framework} runs one model a rank, but accelerators_per_rank is {accelerators_per_rank}. "
