@@ -12,8 +12,6 @@ accelerator: ${workload.accelerator}
 # Each figure comes from the chosen accelerator's row of the workload's table `accelerators`. Without such a row, as
 # with `none`, a step takes no time, and a batch size is that of the workload's default accelerator, or else 1.
 workload:
-  size: null
-  accelerator: null
   reader:
     data_loader: native
     batch_size: ${dlio_imagepipe.batch:batch_size}

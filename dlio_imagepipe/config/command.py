@@ -42,13 +42,13 @@ def parse_command(argv: Sequence[str]) -> Command:
         return Command(text=choices)
     composer = Composer(flags.folders, flags.config_name)
     if flags.help or flags.hydra_help or flags.shell_completion:
-        return Command(text=composer.with_schema().output_for(flags, flag_parser(), flags.overrides))
+        return Command(text=composer.output_for(flags, flag_parser(), flags.overrides))
     overrides = read_overrides(flags.overrides, flags.multirun, composer)
     if flags.info or flags.cfg in ("hydra", "all"):
         words = group_overrides(overrides.first_point, overrides, composer, every=True)
         typed = typed_values(overrides.first_point, overrides)[0]
         words += [f"++{composed_key(key)}={in_grammar(value)}" for key, value in typed.items() if key not in GROUP_KEYS]
-        return Command(text=composer.with_schema().output_for(flags, flag_parser(), words))
+        return Command(text=composer.output_for(flags, flag_parser(), words))
     hydra = compose_point(overrides.first_point, overrides, composer).hydra
     if flags.multirun or hydra["mode"] == "MULTIRUN":
         in_files = [f"{key}={sweep}" for key, sweep in ((hydra["sweeper"] or {}).get("params") or {}).items()]
@@ -60,7 +60,7 @@ def parse_command(argv: Sequence[str]) -> Command:
         raise ConfigError(points[0].refusal)
     if flags.cfg:
         return Command(text="---\n".join(_job_text(point, flags.package) for point in points))
-    sweep = PluginSweep(overrides, hydra, composer.with_schema()) if overrides.multirun and uses_plugin(hydra) else None
+    sweep = PluginSweep(overrides, hydra, composer) if overrides.multirun and uses_plugin(hydra) else None
     files = _hydra_files(hydra, overrides)
     points = [replace(each, config=each.config and replace(each.config, hydra_files=files)) for each in points]
     return Command(points, overrides.multirun, plugin_sweep=sweep)

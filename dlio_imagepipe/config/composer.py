@@ -30,38 +30,31 @@ from omegaconf.errors import OmegaConfBaseException
 
 from ..core.errors import ConfigError, errors_from, suggestion
 from . import dlio
-from .keys import ACCELERATORS, DEFAULTS, Values
-from .resolvers import register_resolvers
-from .settings import KINDS, checked, composed_key, flatten, has_interpolation, key_path, nested
+from .keys import Values
+from .settings import KINDS, checked, composed_key, flatten, has_interpolation, nested
 from .user_files import TOP_LEVEL, UserFiles
 from .values import shown
 
 hydra_flags = get_args_parser
 _BASE_REFERENCES = ("${dlio_imagepipe.", "${workload.")
-_CONF = Path(__file__).parents[1] / "conf"
-# What the structured config holds for a key that no file sets.
-_UNSET: Values = {key: list(value) if isinstance(value, tuple) else value for key, value in DEFAULTS.items()}
-_UNSET[ACCELERATORS] = {}
 
 
 class Composition:
     """A config that Hydra composed, with its settings by dotted key. References in them are not resolved yet."""
 
-    def __init__(self, node: DictConfig, defaults: Values | None = None) -> None:
+    def __init__(self, node: DictConfig) -> None:
         self._node = node
         tree: Any = OmegaConf.to_container(node, enum_to_str=True)
         self.hydra: dict[str, Any] = tree.pop("hydra", {})
         self.files: dict[str, Any] = tree.pop("files", {})  # what each user's file set, in the order of merging
         self.group_files = {group: tree.pop(group, {}) for group in ("format", "loader")}
         dlio_keys = flatten(tree.pop("dlio", {}), "workload.")
-        self.values = (defaults or {}) | {dlio.our_key(key): value for key, value in (*flatten(tree), *dlio_keys)}
+        self.values = {dlio.our_key(key): value for key, value in (*flatten(tree), *dlio_keys)}
         self.origins = {key: path for path, file in self.files.items() for key in file["values"]}  # the last file wins
 
     @cached_property
     def preset(self) -> Values:
         """The checked values that no user's file states, for the preset's own accelerator."""
-        for key in self.values.keys() - KINDS:
-            key_path(key)  # refuses a mistyped one
         unstated = {key: self.values[key] for key in (self.values.keys() & KINDS) - self.origins.keys()}
         if not self.files:  # then conf/base.yaml's references can be resolved in place, which saves a copy
             ours = [key for key, value in unstated.items() if str(value).startswith(_BASE_REFERENCES)]
@@ -114,29 +107,19 @@ class _Repository(ConfigRepository):
         return copy.copy(self)
 
 
-class _RepositoryWithoutSchema(_Repository):
-    def load_config(self, config_path: str) -> Any:
-        return super().load_config("_dummy_empty_config_" if config_path == "schema" else config_path)
-
-
 class Composer:
-    """Compositions and files are cached: one takes a tenth of a second, and a sweep's points mostly share them.
+    """Compositions and files are cached: one takes a tenth of a second, and a sweep's points mostly share them."""
 
-    A run has OmegaConf check each value by itself, so it composes without the structured config, which would take a
-    tenth of its start-up time. `with_schema` is for Hydra's own flags and plug-ins, which need every key.
-    """
-
-    def __init__(self, folders: Sequence[Path] = (), top_level: str | None = None, with_schema: bool = False) -> None:
+    def __init__(self, folders: Sequence[Path] = (), top_level: str | None = None) -> None:
         version.setbase("1.3")
-        register_resolvers()
-        if with_schema:  # now, since a submitted job replaces Hydra's store with that of the process that submitted it
-            importlib.import_module("dlio_imagepipe.conf")
+        # Now, since a submitted job replaces Hydra's store of schemas with that of the process that submitted it.
+        importlib.import_module("dlio_imagepipe.conf")
         Plugins.instance().register(UserFiles)
-        search_path = create_config_search_path("pkg://dlio_imagepipe.conf" if with_schema else f"file://{_CONF}")
+        search_path = create_config_search_path("pkg://dlio_imagepipe.conf")
         if folders:
             search_path.prepend("user", "user://" + json.dumps([[str(each.absolute()) for each in folders], top_level]))
-        self._arguments, self._loader = (folders, top_level, with_schema), ConfigLoaderImpl(search_path)
-        self._loader.repository = (_Repository if with_schema else _RepositoryWithoutSchema)(search_path)
+        self._arguments, self._loader = (folders, top_level), ConfigLoaderImpl(search_path)
+        self._loader.repository = _Repository(search_path)
         self.hydra = Hydra("dlio_imagepipe", self._loader)
         self.root = TOP_LEVEL if top_level else "config"
         self.compose, self.group_file = cache(self._compose), cache(self._group_file)
@@ -148,13 +131,10 @@ class Composer:
         """Another rank or a submitted job sets Hydra up afresh."""
         return Composer, self._arguments
 
-    def with_schema(self) -> "Composer":
-        return Composer(*self._arguments[:2], with_schema=True)
-
     def _compose(self, root: str, *overrides: str) -> Composition:
         advice = " --config-dir, unlike --config-path, reads no config.yaml." if self._arguments[1] == "config" else ""
         with clear_errors(advice):
-            return Composition(self.hydra.compose_config(root, list(overrides), RunMode.RUN), _UNSET)
+            return Composition(self.hydra.compose_config(root, list(overrides), RunMode.RUN))
 
     def _group_file(self, group: str, name: str) -> Any:
         with clear_errors():

@@ -71,7 +71,7 @@ def translate(settings: Iterable[tuple[str, Any]]) -> tuple[Values, list[str]]:
     spelt: dict[str, str] = {}
     warnings: list[str] = []
     for typed, raw in settings:
-        key, *within = key_path(typed)
+        key, *within = _key_path(typed)
         if raw is None and typed in ("format", "loader", "accelerator"):
             continue
         value = reduce(lambda inner, name: {name: inner}, reversed(within), raw)
@@ -122,7 +122,7 @@ def _as_columns(row: dict[str, Any]) -> dict[str, Any]:
     return {name.removesuffix(".mean").replace(".stdev", "_stdev"): figure for name, figure in flatten(row)}
 
 
-def key_path(typed: str) -> list[str]:
+def _key_path(typed: str) -> list[str]:
     """Our key and, for a key within a table, the path to it. The right name in the wrong section counts as nearest."""
     key = canonical(typed)
     if key in KINDS:

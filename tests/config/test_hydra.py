@@ -12,12 +12,9 @@ import yaml
 from hydra import compose, initialize_config_module
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import ConfigCompositionException
-from omegaconf import OmegaConf
 
 from dlio_imagepipe.config import parse_command, parse_composed, to_yaml
-from dlio_imagepipe.config.composer import Composer, Composition
 
-CONF = Path(__file__).parents[2] / "conf"
 DLIO_ROOT = """\
 defaults:
  - _self_
@@ -226,25 +223,10 @@ def test_a_notebook_composes_the_same_run_as_the_command(parse, line):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(file.stem for file in (CONF / "workload").glob("*.yaml")))
-def test_a_preset_is_the_same_under_the_structured_config(name):
-    plain, typed = (Composer(with_schema=flag).compose("config", f"workload={name}") for flag in (False, True))
-    assert plain.values == typed.values
-    assert {key: repr(value) for key, value in plain.preset.items()} == {
-        key: repr(value) for key, value in typed.preset.items()
-    }
-
-
-@pytest.mark.slow
-def test_reading_a_command_loads_nothing_that_only_slows_the_start():
+def test_reading_a_command_does_not_load_the_slow_package_metadata():
     program = "import sys, dlio_imagepipe.config as c; c.parse_command(['workload=resnet50']); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"dlio_imagepipe.conf", "importlib.metadata"}.intersection(loaded)
-
-
-def test_a_mistyped_key_in_a_preset_is_refused():
-    with pytest.raises(ValueError, match=r"Did you mean workload\.train\.epochs"):
-        Composition(OmegaConf.create({"workload": {"train": {"epocs": 2}}})).preset  # noqa: B018
+    assert "hydra" in loaded and "importlib.metadata" not in loaded
 
 
 def test_a_key_that_a_notebook_adds_is_not_ignored():
