@@ -109,7 +109,7 @@ bool Stream::gather_slots(Slots& slots) {
   const WaitWatch watch;
   std::optional<StoredSample> known;
   uint8_t* data = nullptr;
-  int64_t bytes = 0;
+  int64_t bytes = 0, reads = 0;
   for (int64_t began = monotonic_ns(); slots.from < slots.until;) {
     const Span span = plan_.sample_at(slots.from);
     if (!known || !known->locates(span)) {
@@ -134,9 +134,10 @@ bool Stream::gather_slots(Slots& slots) {
     known->file->read_into(known->offset_of(span), size, data + slot * size);
     context_->monitor.count_decoded(size);
     bytes += size;
+    ++reads;
     ++slots.from;
     const int64_t now = monotonic_ns();
-    if (now - std::exchange(began, now) >= WaitWatch::kQuickestWaitNs && watch.waited(bytes)) return false;
+    if (now - std::exchange(began, now) >= WaitWatch::kQuickestWaitNs && watch.waited(bytes, reads)) return false;
   }
   return true;
 }
