@@ -3,11 +3,12 @@
 import atexit
 import math
 import os
+import threading
 import warnings
 import weakref
 from collections import deque
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,7 @@ class TfNativeStream(NativeStream):
         self._calls = iter(range(first_call, math.ceil(job.steps / together)))
         self._steps_left = job.steps - start_step
         self._dtype = loader.dtype
+        self._call_lock, self._at_exit = loader.call_lock, loader.at_exit
         self._batches: deque[Batch] = deque()
 
     def __next__(self) -> Batch:
@@ -56,9 +58,6 @@ class TfNativeStream(NativeStream):
 
     def next_tensors(self) -> Any:
         call = next(self._calls)
-        # The wait is here because inside the op Ctrl-C has no effect, and a DataError would lose its type.
-        if not self._stream.wait():
-            raise StopIteration
         with tf.device(CPU):  # or the three numbers would be made on the first GPU, and copied back
             return native_ops().dlio_imagepipe_next_batch(self._cursor.handle, self._epoch, call, dtype=self._dtype)
 
@@ -71,7 +70,13 @@ class TfNativeStream(NativeStream):
         super().close()
 
     def _split_next_output(self) -> None:
-        data, labels, ids = map(as_numpy, self.next_tensors())
+        # The wait is here because inside the op Ctrl-C has no effect, and a DataError would lose its type.
+        if not self._stream.wait():
+            raise StopIteration
+        with self._call_lock:
+            if not self._at_exit.alive:
+                raise StopIteration
+            data, labels, ids = map(as_numpy, self.next_tensors())
         size = self._loader.job.batch_size
         for step in range(self._steps_to_drop, self._loader.steps_per_call):
             part = slice(step * size, (step + 1) * size)
@@ -99,6 +104,8 @@ class TfNativeLoader(NativeLoader):
         self._page_locks: PageLocks | None = None
         self._graph_epoch: int | None = None  # the epoch of the latest pass over a dataset
         self._owner = os.getpid()
+        self.call_lock = threading.RLock()
+        self.at_exit = weakref.finalize(self, _wait_for_call, self.call_lock, self._owner)
 
     @property
     def route(self) -> str:
@@ -199,6 +206,13 @@ class TfNativeLoader(NativeLoader):
             return self.job.batch_size * math.prod(side or 0 for side in self._sample_shape) * self.dtype.size
         with closing(super().stream(epoch, shard)) as stream:
             return next(stream).data.nbytes
+
+
+def _wait_for_call(call_lock: AbstractContextManager[bool], owner: int) -> None:
+    """A daemon thread that is inside TensorFlow when Python exits aborts the process."""
+    if os.getpid() == owner:  # in a forked child, a lock that a thread held is never released
+        with call_lock:
+            pass
 
 
 def _steps_in_one_call(job: Job, spec: SampleSpec) -> int:

@@ -10,6 +10,7 @@
 #include "engine/random.h"
 #include "engine/simd.h"
 #include "python/bindings.h"
+#include "python/gil.h"
 
 namespace dlio::python {
 namespace {
@@ -32,20 +33,20 @@ void bind_bytes(nb::module_& module) {
       "crc32",
       [](nb::handle data, uint32_t start) {
         const HeldBytes held(data);
-        nb::gil_scoped_release released;
+        ReleasedGil released;
         return crc32(held.bytes(), start);
       },
       "data"_a, "start"_a = 0);
   module.def("crc32c", [](nb::handle data) {
     const HeldBytes held(data);
-    nb::gil_scoped_release released;
+    ReleasedGil released;
     return crc32c(held.bytes());
   });
   module.def(
       "check_image",
       [](nb::handle data, bool png_rows) {
         const HeldBytes held(data);
-        nb::gil_scoped_release released;
+        ReleasedGil released;
         const auto image = png_rows ? open_png(held.bytes()) : open_and_check(held.bytes());
         if (png_rows) image->check();
         return std::tuple(image->height, image->width);
@@ -55,7 +56,7 @@ void bind_bytes(nb::module_& module) {
       "fill_random",
       [](nb::handle buffer, uint64_t seed, uint64_t stream) {
         const HeldBytes held(buffer, true);
-        nb::gil_scoped_release released;
+        ReleasedGil released;
         fill_random(held.data(), held.bytes().size, seed, stream);
       },
       "buffer"_a, "seed"_a, "stream"_a);

@@ -12,6 +12,7 @@
 #include "engine/codecs/npy.h"
 #include "engine/codecs/parquet.h"
 #include "engine/codecs/tfrecord.h"
+#include "python/gil.h"
 #include "python/settings.h"
 
 namespace dlio::python {
@@ -33,7 +34,7 @@ std::optional<std::vector<int64_t>> hdf5_filters(const std::vector<Hdf5Filter>& 
 void decode_chunk(const std::vector<int64_t>& filters, int width, int64_t skipped, nb::handle stored,
                   nb::handle buffer) {
   const HeldBytes from(stored), to(buffer, true);
-  nb::gil_scoped_release released;
+  ReleasedGil released;
   thread_local const auto pool = std::make_shared<Pool>(2, 0);
   ArrayLayout layout;
   layout.dtype.size = width;
@@ -53,7 +54,7 @@ nb::tuple npy_header(nb::handle start) {
 
 uint32_t tfrecord_checksum(nb::handle data) {
   const HeldBytes held(data);
-  nb::gil_scoped_release released;
+  ReleasedGil released;
   return masked_crc(held.bytes());
 }
 
@@ -93,7 +94,7 @@ nb::tuple parse_footer(nb::handle footer) {
   const HeldBytes held(footer);
   ParquetFooter parsed;
   {
-    nb::gil_scoped_release released;
+    ReleasedGil released;
     parsed = parse_parquet_footer(held.bytes());
   }
   nb::list groups;
@@ -127,7 +128,7 @@ bool short_decimals(nb::iterable rows, nb::ndarray<double, nb::ndim<2>, nb::c_co
   std::deque<HeldBytes> held;
   for (nb::handle row : rows) held.emplace_back(row);
   if (held.size() != numbers.shape(0)) throw nb::value_error("each row needs a row of numbers");
-  nb::gil_scoped_release released;
+  ReleasedGil released;
   const int64_t width = numbers.shape(1);
   for (size_t i = 0; i < held.size(); ++i) {
     if (!parse_short_decimals(held[i].bytes(), numbers.data() + i * width, width)) return false;

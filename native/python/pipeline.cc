@@ -7,12 +7,13 @@
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
 
+#include "python/gil.h"
 #include "python/settings.h"
 
 namespace dlio::python {
 namespace {
 
-using Released = nb::call_guard<nb::gil_scoped_release>;
+using Released = nb::call_guard<ReleasedGil>;
 
 constexpr std::chrono::milliseconds kSignalCheckInterval{50};
 
@@ -43,7 +44,7 @@ class OpenStream {
     Stream::State state = stream_->ready() ? stream_->wait({}) : Stream::State::kFilling;
     while (state == Stream::State::kFilling) {
       if (PyErr_CheckSignals()) throw nb::python_error();
-      nb::gil_scoped_release released;
+      ReleasedGil released;
       state = stream_->wait(kSignalCheckInterval);
     }
     return state == Stream::State::kReady;
@@ -87,7 +88,7 @@ class OwnedPipeline {
   void close() {
     bool all_ended;
     {
-      nb::gil_scoped_release released;
+      ReleasedGil released;
       all_ended = getpid() != owner_ || pipeline_->close();
     }
     if (!all_ended) job_.inc_ref();
@@ -117,12 +118,12 @@ struct OpenRequest {
       const HeldBytes held(sample);
       const DType dtype = encoded ? kUint8 : dtype_of(sample.attr("dtype"));
       const Shape shape = encoded ? Shape{held.bytes().size} : nb::cast<Shape>(sample.attr("shape"));
-      nb::gil_scoped_release released;
+      ReleasedGil released;
       loaded.add_copy({Array::dense(held.data(), dtype, shape), encoded}, std::nullopt, *pool);
     }
     if (is_block) loaded.block = loaded.items.at(0).sample.array;
     loaded.block_labels = std::move(labels);
-    nb::gil_scoped_release released;
+    ReleasedGil released;
     request.give_samples(std::move(loaded));
   }
 
