@@ -1,5 +1,6 @@
 """From the command line, or a config that Hydra composed, to the checked runs that it asks for."""
 
+import argparse
 import itertools
 import math
 import os
@@ -38,8 +39,8 @@ def parse_command(argv: Sequence[str]) -> Command:
     flags = read_flags(hide_in_words(argv))
     if flags.version:
         return Command(text=f"dlio_imagepipe {__version__}\n")
-    if flags.shell_completion and "query=" in str(flags.overrides) and (choices := _literal_completions()):
-        return Command(text=choices)
+    if flags.shell_completion and "query=" in str(flags.overrides) and "COMP_LINE" in os.environ:
+        return Command(text=_literal_completions() or _hydra_completions(flags))
     composer = Composer(flags.folders, flags.config_name)
     if flags.help or flags.hydra_help or flags.shell_completion:
         return Command(text=composer.output_for(flags, flag_parser(), flags.overrides))
@@ -83,9 +84,21 @@ def parse_composed(node: DictConfig) -> Command:
 
 def _literal_completions() -> str:
     """Hydra would offer only the current value of a key such as `task`."""
-    key, _, start = os.environ.get("COMP_LINE", "").rpartition(" ")[2].partition("=")
+    key, _, start = os.environ["COMP_LINE"].rpartition(" ")[2].partition("=")
     choices = [each for each in annotation_members(KINDS.get(key)) if isinstance(each, str) and each.startswith(start)]
     return "" if key in GROUP_KEYS else "".join(f"{key}={each}\n" for each in choices)
+
+
+def _hydra_completions(flags: argparse.Namespace) -> str:
+    """The shell asks without the line's own flags, which name the user's folders. An error would garble its prompt."""
+    try:
+        typed = read_flags(os.path.expandvars(os.environ["COMP_LINE"]).rpartition(" ")[0].split()[1:])
+    except ConfigError:
+        typed = flags
+    try:
+        return Composer(typed.folders, typed.config_name).output_for(flags, flag_parser(), flags.overrides)
+    except ConfigError:
+        return "\n"
 
 
 def _combinations(overrides: Overrides, hydra: dict[str, Any]) -> list[Values]:

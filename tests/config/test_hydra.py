@@ -71,6 +71,27 @@ def test_shell_completion(monkeypatch, typed, offered):
     assert "complete -o nospace" in answer("-sc install=bash")
 
 
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("--config-dir own workload=m", "workload=mine"),
+        ("--config-path $OWN +experiment=", "+experiment=cold +experiment=mine"),
+        ("--config-dir=own workload=mine workload.reader.tim", "workload.reader.timeout="),
+        ("--config-dir absent +experiment=", "+experiment=cold"),
+        ("--config-dir ", ""),
+        ("--config-name absent loader=", ""),
+    ],
+)
+def test_completion_offers_the_users_own_files(monkeypatch, tmp_path, typed, offered):
+    for group, text in (("workload", "defaults: [resnet50]"), ("experiment", "# @package _global_\nrepeats: 2")):
+        (tmp_path / "own" / group).mkdir(parents=True)
+        (tmp_path / "own" / group / "mine.yaml").write_text(text)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OWN", "own")
+    monkeypatch.setenv("COMP_LINE", f"dlio-imagepipe {typed}")
+    assert answer("-sc query=bash").split() == offered.split()
+
+
 def test_bash_completes_a_group_with_the_installed_script():
     script = 'eval "$(dlio-imagepipe -sc install=bash)"; hydra_bash_completion; echo "${COMPREPLY[@]}"'
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
