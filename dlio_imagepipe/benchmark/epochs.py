@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from ..config.schema import Workload
 from ..core.usage import forget_peak_rss, process_age_seconds
+from ..dataset.index import Index
 from ..mpi.world import World
 from ..results.rank import RankRecord
 from ..results.summary import Evicted, Summary
@@ -59,6 +62,19 @@ class Epochs:
             result.synthetic_samples_per_second = synthetic_rate(
                 self.train, self.world.on_rank_0(lambda: compute_seconds / self.steps)
             )
+        if loop := self.train or self.evaluation:
+            self._refine_needed_bytes(loop.loader.job.index)
+
+    def _refine_needed_bytes(self, index: Index) -> None:
+        """It reads files' headers. Before the epochs, that would warm a cold dataset."""
+        if not index.sample_bytes_estimated:
+            return
+        from ..dataset.index.describe import sample_bytes_by_many_files
+
+        with self.world.watchdog.untimed("reading headers in", index.root):
+            if sample_bytes := self.world.on_rank_0(lambda: sample_bytes_by_many_files(index)):
+                needed = sample_bytes / index.sample_count
+                self.summary.dataset = replace(self.summary.dataset, needed_bytes_per_sample=needed)
 
     def _record_gpu(self) -> None:
         loops = (self.train, self.evaluation)

@@ -1,6 +1,7 @@
 """An accelerator needs the samples, and not the other arrays that their files hold."""
 
 import json
+import os
 
 import h5py
 import numpy as np
@@ -8,8 +9,10 @@ import pytest
 from launch import run_command
 
 from dlio_imagepipe.dataset.index import open_index
+from dlio_imagepipe.dataset.index.describe import sample_bytes_by_many_files
 from dlio_imagepipe.readers.base import ReadOptions
 from dlio_imagepipe.storage import storage_for
+from dlio_imagepipe.storage.mounts import describe_file_system
 
 
 def write_hdf5(file, **arrays):
@@ -34,7 +37,7 @@ def indexed(folder):
 def test_unopened_files_of_one_sample_tell_their_samples_bytes(tmp_path, write, suffix, unused_bytes):
     write_files(tmp_path, [(10, 10), (20, 30), (5, 8)], unused_bytes, write, suffix)
     index = indexed(tmp_path)
-    assert index.layouts is None and index.sample_bytes == 740
+    assert index.layouts is None and sample_bytes_by_many_files(index) == 740
 
 
 def test_of_many_files_it_is_estimated_without_the_damaged(tmp_path):
@@ -42,7 +45,7 @@ def test_of_many_files_it_is_estimated_without_the_damaged(tmp_path):
     write_files(tmp_path, sides, 3000)
     for number in range(1, 200, 20):
         (path := tmp_path / f"{number}.npz").write_bytes(bytes(path.stat().st_size))
-    assert indexed(tmp_path).sample_bytes == pytest.approx(sides.prod(axis=1).sum(), rel=0.03)
+    assert sample_bytes_by_many_files(indexed(tmp_path)) == pytest.approx(sides.prod(axis=1).sum(), rel=0.03)
 
 
 def test_files_that_their_samples_fill_get_no_estimate(tmp_path):
@@ -61,3 +64,24 @@ def test_needed_leaves_out_unused_arrays(request, tmp_path, store, loader):
     assert done.returncode == 0, done.stderr
     result = json.loads((tmp_path / "out/summary.json").read_text())["result"]
     assert result["needed_bytes_per_second"] == pytest.approx(32 * 32 * 2 / 0.01)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cache", ["keep", "evict"])
+def test_the_estimate_leaves_a_cold_dataset_cold(tmp_path, cache):
+    if describe_file_system(str(tmp_path))["type"] not in ("ext4", "xfs", "btrfs"):
+        pytest.skip("the kernel's count of reads is exact only on a block device")
+    sides = np.array([(8, 8)] + [(32, 32)] * 399)  # The first file alone would give far too little.
+    write_files(data := tmp_path / "data", sides, 3000)
+    for path in data.iterdir():
+        with open(path) as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    keys = ("dataset.key=image", "dataset.label_key=''", "dataset.sample_axis=null", "reader.decode=false")
+    command = ["workload=detector", f"data={data}", f"workload.reader.cache={cache}", "output=out"]
+    done = run_command(*command, *(f"workload.{key}" for key in keys), cwd=tmp_path, ranks=2)
+    assert done.returncode == 0, done.stderr
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    first = summary["per_epoch"][0]
+    assert first["cache"] == "cold" and not first["eviction_opens"]
+    assert summary["dataset"]["needed_bytes_per_sample"] == pytest.approx(sides.prod(axis=1).mean(), rel=0.02)

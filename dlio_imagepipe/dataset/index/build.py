@@ -130,9 +130,10 @@ def _with_sizes(index: Index, group: Group, may_hold_more: bool) -> Index:
         size, is_estimate = group.on_rank_0(index.measure_files)
         index = replace(index, stored_bytes=size, stored_bytes_estimated=is_estimate)
     if may_hold_more and (index.reader.engine_parser or index.reader.described_lazily):
-        from .describe import estimate_sample_bytes
+        from .describe import sample_bytes_by_first_file
 
-        index = replace(index, sample_bytes=group.on_rank_0(lambda: estimate_sample_bytes(index)))
+        if sample_bytes := group.on_rank_0(lambda: sample_bytes_by_first_file(index)):
+            index = replace(index, sample_bytes=sample_bytes, sample_bytes_estimated=True)
     return index
 
 

@@ -89,6 +89,7 @@ class Index:
     library_reasons: tuple[str, ...] = ()  # why the engine needs the reader's library for some files
     generated_at: float | None = None  # when our generator finished this dataset, in seconds since 1970
     stored_bytes_estimated: bool = False  # true: from the sizes of some of the files
+    sample_bytes_estimated: bool = False  # true: from the first file alone
     damaged: tuple[str, ...] = ()  # a message for each file that `skip_damaged` left out
     guesses: tuple[str, ...] = ()  # a warning for each choice that may be wrong, naming the option that decides it
     file_stamps: NDArray[np.uint32] | None = None  # the `Status.stamp` of each file when its layout was read

@@ -100,21 +100,25 @@ def describe_files(index: Index, cache: Cache, key: object, *, skip_damaged: boo
     return described.with_warnings(found.warnings)
 
 
-def estimate_sample_bytes(index: Index) -> int | None:
+def sample_bytes_by_first_file(index: Index) -> int | None:
     """For files of one sample that stay unopened: the bytes of the samples, if the first file holds much else.
 
     The bytes that a loader reads cannot tell this, since a small file or object is fetched whole.
     """
+    share = _samples_share(index, [0])
+    return round(share * index.stored_bytes) if 0 < share < _FILLED_SHARE else None
+
+
+def sample_bytes_by_many_files(index: Index) -> int | None:
+    """A closer estimate. It brings these files into the caches, so nothing may be measured after it."""
+    return round(_samples_share(index, index.some_files(_FILES_FOR_ESTIMATE)) * index.stored_bytes) or None
+
+
+def _samples_share(index: Index, files: list[int]) -> float:
     headers_only = replace(index, reader=index.reader_with(checksum=False))
-
-    def share_in(files: list[int]) -> float:
-        opened = in_threads_if_waiting(partial(describe_file, headers_only), files)
-        known = [one for one in opened if one.sample_bytes and one.count == 1]
-        return sum(one.sample_bytes for one in known) / sum(one.size for one in known) if known else 0
-
-    if not 0 < share_in([0]) < _FILLED_SHARE:
-        return None
-    return round(share_in(index.some_files(_FILES_FOR_ESTIMATE)) * index.stored_bytes) or None
+    opened = in_threads_if_waiting(partial(describe_file, headers_only), files)
+    known = [one for one in opened if one.sample_bytes and one.count == 1]
+    return sum(one.sample_bytes for one in known) / sum(one.size for one in known) if known else 0
 
 
 def _hash_reader_and_labels(index: Index) -> str:
