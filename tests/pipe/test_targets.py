@@ -407,16 +407,24 @@ def test_columns_of_a_table_are_samples_and_targets(tmp_path, loader, suffix, ke
         ImagePipe(tmp_path, **options | {"target_key": "c"})
 
 
+def encoded(array, save):
+    save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+def png(array):
+    return encoded(array, lambda file, array: Image.fromarray(array).save(file, "PNG"))
+
+
+def write_shard(path, members):
+    with tarfile.open(path, "w") as archive:
+        for name, data in members:
+            (member := tarfile.TarInfo(name)).size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+
+
 def write_shards(folder, scattered, without=None):
     """Sample n holds n in its pixels and in each kind of target."""
-
-    def encoded(array, save):
-        save(file := io.BytesIO(), array)
-        return file.getvalue()
-
-    def png(array):
-        return encoded(array, lambda file, array: Image.fromarray(array).save(file, "PNG"))
-
     for shard, numbers in enumerate((range(5), range(5, 12))):
         members = [
             (f"{number}.{field}", data)
@@ -432,11 +440,7 @@ def write_shards(folder, scattered, without=None):
         ]
         if scattered:
             random.Random(shard).shuffle(members)
-        with tarfile.open(folder / f"{shard}.tar", "w") as archive:
-            for name, data in members:
-                if name != without:
-                    (member := tarfile.TarInfo(name)).size = len(data)
-                    archive.addfile(member, io.BytesIO(data))
+        write_shard(folder / f"{shard}.tar", [member for member in members if member[0] != without])
 
 
 @pytest.mark.parametrize("scattered", [False, True])
@@ -481,7 +485,51 @@ def test_a_sample_without_its_target_in_a_shard_stops_or_is_skipped(tmp_path):
 def test_a_shards_field_that_is_no_target_is_refused(tmp_path, target_key, message):
     write_shards(tmp_path, False)
     with pytest.raises(DataError, match=message):
-        batches(tmp_path, batch_size=12, target_key=target_key, label_key="")
+        batches(tmp_path, batch_size=12, key="png", target_key=target_key, label_key="")
+
+
+@pytest.mark.parametrize(
+    ("sample", "mask"),
+    [("jpg", "png"), ("image.png", "mask.png"), ("npy", "png"), ("x.npy", "y.npy"), ("png", "label.png")],
+)
+def test_a_shards_mask_is_taken_neither_for_its_sample_nor_for_its_label(tmp_path, sample, mask):
+    def member(number, field, array):
+        return f"{number}.{field}", encoded(array, np.save) if field.endswith("npy") else png(array)
+
+    images = np.random.default_rng(0).integers(0, 256, (4, 6, 8, 3), np.uint8)
+    pairs = [(member(n, mask, image[..., 1]), member(n, sample, image)) for n, image in enumerate(images)]
+    write_shard(tmp_path / "0.tar", [one for pair in pairs for one in pair])
+    (batch,) = batches(tmp_path, batch_size=4, target_key=mask)
+    assert_same(batch.data, images[batch.ids])
+    assert_same(batch.targets, images[batch.ids, ..., 1])
+
+
+def test_a_mask_never_stands_in_for_a_missing_image(tmp_path):
+    members = [(name, png(np.full((6, 8), at, "u1"))) for at, name in enumerate(["0.png", "1.jpg", "1.png"])]
+    write_shard(tmp_path / "0.tar", members)
+    with pytest.warns(UserWarning, match="has samples without"):
+        (batch,) = batches(tmp_path, batch_size=1, target_key="png")
+    assert (batch.data.max(), batch.targets.max()) == (1, 2)
+
+
+@pytest.mark.parametrize("target_key", ["json.label", "label", ["label", "target"]])
+def test_a_json_value_that_is_named_like_a_label_can_be_a_float_target(tmp_path, target_key):
+    members = []
+    for number in range(4):
+        values = {"label": number / 2, "target": 0.5, "class": number + 7}
+        members += [(f"{number}.png", png(np.zeros((6, 8), "u1"))), (f"{number}.json", json.dumps(values).encode())]
+    write_shard(tmp_path / "0.tar", members)
+    (batch,) = batches(tmp_path, batch_size=4, target_key=target_key)
+    assert_same(batch.targets.reshape(4, -1)[:, 0], batch.ids / 2)
+    assert_same(batch.labels, batch.ids + 7)
+
+
+def test_a_float_target_in_a_shard_needs_no_label_beside_it(tmp_path):
+    fields = [{"png": png(np.zeros((6, 8), "u1")), "json": b'{"target": %.1f}' % (number / 2)} for number in range(4)]
+    write_shard(tmp_path / "0.tar", [(f"{n}.{name}", each[name]) for n, each in enumerate(fields) for name in each])
+    (batch,) = batches(tmp_path, batch_size=4, target_key="target")
+    assert_same(batch.targets, batch.ids / 2)
+    assert batch.labels.tolist() == [-1] * 4
 
 
 def test_masks_among_the_images_and_an_array_in_memory_work_as_documented(tmp_path):

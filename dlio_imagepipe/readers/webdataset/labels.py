@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from ...storage.failures import BadFile, damaged
 from .. import choice
-from ..base import Findings
+from ..base import Findings, ReadOptions
 from .samples import Sample, fields_of, require_data, suffix_of
 from .tar import Archive, Member
 
@@ -17,9 +17,9 @@ _MAX_LABEL_BYTES = 16 << 20  # of a JSON field; it is parsed whole
 
 
 def choose_label(
-    archive: Archive, key: str, asked: str | None, samples: list[Sample], findings: Findings
+    archive: Archive, key: str, options: ReadOptions, samples: list[Sample], findings: Findings
 ) -> str | None:
-    values: dict[str, list[object]] = {}
+    asked, values = options.label_key, dict[str, list[object]]()
     if asked == "":
         return None
     for sample in samples:
@@ -32,6 +32,8 @@ def choose_label(
         if len(found) > 1:
             raise BadFile(f"has several candidates for the labels: {', '.join(found)}. Name one with label_key.")
         return found[0]
+    for name in target_names(options, values) - {"cls"}:  # a target may be named like a label, and hold floats
+        del values[name], numbers[name]
     if label_key := next((name for name in _LABELS if numbers.get(name)), None):
         findings.label_range = min(numbers[label_key]), max(numbers[label_key])
     elif like := choice.label_like(key, values):
@@ -81,6 +83,12 @@ def matching_names(label_key: str, names: Collection[str]) -> list[str]:
     """The names that a user's label_key may mean: "label" stands for "json.label"."""
     whole = [name for name in names if name in (label_key, label_key.lower().lstrip("."), f"json.{label_key}")]
     return sorted(whole)[:1] or sorted(name for name in names if name.endswith(f".{label_key}"))
+
+
+def target_names(options: ReadOptions, names: Collection[str]) -> set[str]:
+    """Those of `names` that surely hold targets."""
+    matches = (matching_names(key, names) for key in (options.target_key or "").split(",") if key)
+    return {found[0] for found in matches if len(found) == 1}
 
 
 def _whole_number(value: object) -> int | None:

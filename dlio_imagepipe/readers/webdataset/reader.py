@@ -26,7 +26,7 @@ from ..image_framing import JPEG_SIGNATURE
 from ..image_losses import losses
 from ..layout import Int64s, RecordLayout
 from .arrays import array_header, array_layout
-from .labels import choose_label, label_of, matching_names, possible_labels
+from .labels import choose_label, label_of, matching_names, possible_labels, target_names
 from .samples import (
     IMAGE_SUFFIXES,
     PROBED_SAMPLES,
@@ -70,12 +70,13 @@ class WebDatasetReader(FileReader):
             if self.options.sample_axis not in ("auto", 0):
                 raise BadFile("is a tar archive, in which a member is one whole sample. Leave sample_axis unset.")
             samples = self._first_samples(archive)
-            key = normalized_key(self.options.key) if self.options.key else choose_key(samples)
+            targets = set(filter(is_data, target_names(self.options, fields_of(samples))))
+            key = normalized_key(self.options.key) if self.options.key else choose_key(samples, targets)
             members = [member for sample in samples if (member := sample.member(key))]
             if not members:
                 raise choice.missing("key", key, fields_of(samples))
             spec, findings = _spec_of(archive, key, require_data(members[0])), Findings()
-            label_key = choose_label(archive, key, self.options.label_key, samples, findings)
+            label_key = choose_label(archive, key, self.options, samples, findings)
             heads = (archive.read(one.offset, min(one.size, _IMAGE_HEAD_BYTES)) for one in members if one.size)
             lost = losses((path, head) for head in heads) if spec.encoded else ()
         reader = WebDatasetReader(replace(self.options, key=key, label_key=label_key, sample_axis=0), spec)

@@ -96,20 +96,20 @@ def holds_array(key: str) -> bool:
     return all(suffix_of(field) == "npy" for field in key.split(";"))
 
 
-def choose_key(samples: list[Sample]) -> str:
+def choose_key(samples: list[Sample], targets: set[str]) -> str:
     """If samples have one field such as `jpg`, the key is all image suffixes, so a shard may mix JPEG and PNG."""
-    fields = fields_of(samples)
+    fields, suffixes = fields_of(samples) - targets, [suffix for suffix in IMAGE_SUFFIXES if suffix not in targets]
     plain = [
-        sample.fields.keys() & IMAGE_SUFFIXES
+        sample.fields.keys() & suffixes
         for sample in merge_scattered(replace(one, fields=dict(one.fields)) for one in samples)
     ]
     if max(map(len, plain)) == 1:
-        return ";".join(IMAGE_SUFFIXES)
+        return ";".join(suffixes)
     candidates = fields.intersection(IMAGE_SUFFIXES) or set(filter(is_data, fields))
     if not candidates:
         raise BadFile(
-            f"has no JPEG, PNG or NPY field, only {choice.listed(fields)}. Convert the samples, or name a field with "
-            "key to take its bytes."
+            f"has no JPEG, PNG or NPY field{' but the targets' if targets else ''}, only "
+            f"{choice.listed(fields | targets)}. Convert the samples, or name a field with key to take its bytes."
         )
     if len(candidates) > 1:
         raise BadFile(
