@@ -190,9 +190,7 @@ class Checkpointer:
         return f"{f'{verb} {number}/{count}':<12} {moved}: {wording.per_second(done.bytes_per_second)}"
 
     def _shards(self, number: int, rank: int) -> list[Shard]:
-        folder = self._folder
-        prefix = os.path.join(folder.path, folder.labels[number])
-        return shards_of(self._plan.files(rank), prefix, folder.seed + number, rank)
+        return self._folder.shards(number, self._plan.files(rank), rank)
 
     def _paths(self, numbers: Iterable[int], ranks: Iterable[int]) -> Iterator[str]:
         for number in numbers:

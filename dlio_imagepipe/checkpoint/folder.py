@@ -13,6 +13,8 @@ from ..core import units
 from ..core.errors import DataError
 from ..storage import exists, open_file, status_of, storage_for
 from ..storage.failures import raise_unless_forbidden
+from .plan import Files
+from .shard import Shard, shards_of
 
 _VERSION = 2  # adds the layout. Without one a manifest is written as version 1, which older releases read too
 _MANIFEST = "checkpoints.json"
@@ -70,6 +72,10 @@ class CheckpointFolder:
             return cls(path, facts["size"], facts["ranks"], int(facts["seed"]), labels, dict(facts.get("layout", {})))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise DataError(f"{manifest} cannot be read ({error}). Write the checkpoints again.") from error
+
+    def shards(self, number: int, files: Files, rank: int) -> list[Shard]:
+        """One rank's part of the checkpoint `labels[number]`."""
+        return shards_of(files, os.path.join(self.path, self.labels[number]), self.seed + number, rank)
 
     def record_newest(self) -> None:
         """Later labels go to the journal, since rewriting the manifest each time would take quadratic time."""

@@ -122,7 +122,7 @@ class _Planner:
                 needs.host_memory += sum(found.splits[split].stored_bytes for split in splits)
         if workload.workflow.checkpoint:
             with world.watchdog.starting_up():
-                world.on_every_rank(lambda: needs.add_checkpoints(size))
+                world.on_every_rank(lambda: needs.add_checkpoints(size, world.rank if self._runs_here else None))
         return needs
 
     def _try_loader(self, job: Job, reader: Reader, found: Data) -> None:
@@ -134,7 +134,8 @@ class _Planner:
                 return
             # The index counts one sample a file, and lacks the layouts that tell whether the engine can read directly.
             may_be_direct = loader_class(reader.data_loader).uses_engine and not job.storage.counts_requests
-            job = replace(job, drop_last=False, direct=job.direct and not may_be_direct)
+            decodes_table = job.decode and job.index.reader.has_columns  # which always takes Python
+            job = replace(job, drop_last=False, direct=job.direct and (decodes_table or not may_be_direct))
         loader_of(job, reader).close()
 
     def _data_of(self, config: Config) -> Data:

@@ -77,7 +77,7 @@ def tell(
 
 def _describe(data: Data, size: JobSize) -> str:
     contents = "; ".join(
-        f"{each.index.file_count:,} {each.index.reader.name} files with {each.samples:,} samples, "
+        f"{_counted(each.index.file_count, f'{each.index.reader.name} file')} with {_counted(each.samples, 'sample')}, "
         f"{'~' * each.is_estimate}{units.size(each.stored_bytes)}, for {_USES[split]}"
         for split, each in data.splits.items()
     )
@@ -86,6 +86,11 @@ def _describe(data: Data, size: JobSize) -> str:
     if data.unwritten:
         state = f"takes ~{_time(data.seconds)} to generate in {data.folder}{' on each host' * data.node_local}"
     return f"{contents}. It is ~{units.number(stored / size.memory)} x the hosts' memory, and {state}"
+
+
+def _counted(count: int, noun: str) -> str:
+    """Exact, unlike `units.count`."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _of_rows(rows: Sequence[Row]) -> list[tables.Column]:

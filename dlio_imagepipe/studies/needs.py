@@ -18,13 +18,14 @@ from ..checkpoint.shard import shards_of
 from ..checkpoint.writers import writer_for
 from ..config.columns import share_read
 from ..config.schema import Dataset, Workload
+from ..core.errors import DataError
 from ..dataset.generate import ensure
 from ..dataset.generate.placement import place
 from ..dataset.generate.writing import folders_of
 from ..dataset.index import Index
 from ..dataset.recipe import Recipe
 from ..loaders.job import Job, check_global_batch
-from ..storage import absolute, storage_for
+from ..storage import absolute, exists, storage_for
 
 
 class JobSize(NamedTuple):
@@ -124,7 +125,8 @@ class Needs:
         queued = delivered * job.batch_size * job.queue_batches * job.accelerators * size.host_ranks
         self.host_memory = max(self.host_memory, round(queued))
 
-    def add_checkpoints(self, size: JobSize) -> None:
+    def add_checkpoints(self, size: JobSize, own_rank: int | None) -> None:
+        """Without `own_rank` this is not the job's host, so it may not see the files of kept checkpoints."""
         settings, training = self.workload.checkpoint, self.workload.workflow.train
         plan, folder = plan_for(self.workload.model, settings, size.ranks), absolute(settings.checkpoint_folder)
         writer = writer_for(settings, storage_for(folder))
@@ -135,7 +137,10 @@ class Needs:
         else:
             writes = _times_due(settings.checkpoint_after_epoch, settings.epochs_between_checkpoints, self.epochs)
         if not (training or writes):  # an earlier job must have left them
-            CheckpointFolder.kept(folder, plan.size, size.ranks, layout_of(plan, settings))
+            kept = CheckpointFolder.kept(folder, plan.size, size.ranks, layout_of(plan, settings))
+            if own_rank is not None:
+                for number in range(len(kept.labels))[::-1][: settings.num_checkpoints_read]:
+                    _check_present(writer.paths(kept.shards(number, plan.files(own_rank), own_rank)))
         reads = settings.num_checkpoints_read if writes or not training else 0
         alike, files_of = list(map(plan.first_alike, range(size.ranks))), cache(plan.files)
         files = subfolders = 0
@@ -170,6 +175,12 @@ def unwritten_data(recipe: Recipe, dataset: Dataset, size: JobSize, taken: Conta
         splits[split] = SplitSize(index, samples, stored, stored / samples, is_estimate=True)
     room = Room(target, missing_bytes, missing_files + len(set(folders_of(recipe, target))) + 1)  # the manifest
     return Data(target, splits, room, seconds, dataset.node_local)
+
+
+def _check_present(checkpoint_files: list[str]) -> None:
+    for path in checkpoint_files:
+        if not exists(path):
+            raise DataError(f"The checkpoint {path} cannot be recovered: it is missing. Write the checkpoints again.")
 
 
 def _times_due(first: int, every: int, epochs: int) -> int:

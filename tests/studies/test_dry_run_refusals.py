@@ -70,6 +70,29 @@ def test_what_a_run_refuses_with_its_index_is_foretold_with_and_without_one(refu
     assert refusal(**settings) == before == refusal(dry_run=True, **settings)
 
 
+@pytest.mark.parametrize("samples", [1, 3])
+@pytest.mark.parametrize("format", ["csv", "parquet"])
+def test_a_table_is_read_directly_only_if_it_is_not_decoded(job, refusal, format, samples):
+    settings = NOISE | {"format": format, "reader__cache": "direct", "reader__transforms": "[]"}
+    settings |= {"dataset__num_samples_per_file": samples}
+    run_benchmark(job.arguments(dry_run=True, reader__decode=False, **SMALL | settings))
+    assert "O_DIRECT" in refusal(dry_run=True, **settings)
+    assert "O_DIRECT" in refusal(**settings)
+
+
+@pytest.mark.parametrize("writer", ["raw", "torch_save", "torch_distributed"])
+def test_a_kept_checkpoint_that_would_be_read_must_have_its_files(job, refusal, writer):
+    settings = RECOVERY | {"checkpoint__writer": writer, "checkpoint__streams": 3, "checkpoint__keep_files": True}
+    run_benchmark(job.arguments(**settings | {"checkpoint__num_checkpoints_write": 2}))
+    run_benchmark(job.arguments(dry_run=True, **settings | {"checkpoint__num_checkpoints_read": 5}))
+    lost = max(path for path in job.folder.rglob("*") if path.is_file() and "checkpoint-1" in str(path))
+    lost.unlink()
+    run_benchmark(job.arguments(dry_run=True, **settings))  # only the newest is read
+    both = settings | {"checkpoint__num_checkpoints_read": 2}
+    assert f"{lost} cannot be recovered" in refusal(dry_run=True, **both)
+    run_benchmark(job.arguments("plan.ranks=1", dry_run=True, **both))  # the file may lie on the job's own host
+
+
 def test_no_host_caches_a_bucket(refusal, s3):
     settings = {"storage": "s3", "dataset__data_folder": f"{s3}/data", "reader__read_type": "memory"}
     assert "no host caches" in (dry := refusal(dry_run=True, **settings))
