@@ -5,7 +5,7 @@ import re
 from ..core import registry
 from ..storage import is_file, open_file
 from ..storage.failures import reading
-from .base import Reader
+from .base import Reader, WriteOptions
 
 FORMATS = registry.names("format")
 
@@ -34,7 +34,17 @@ def format_of(path: str) -> str | None:
         return None
     with reading(path), open_file(path) as file:
         head = file.read(_HEAD_BYTES)
-    return next((name for name in FORMATS if reader_class(name).recognises(head)), None)
+    found = next((name for name in FORMATS if reader_class(name).recognises(head)), None)
+    return (found and reader_class(found).is_image_file and _format_by_side_files(path)) or found
+
+
+def _format_by_side_files(path: str) -> str | None:
+    """Images that lie back to back start like one image. Only their index files tell that there are more."""
+    for name in FORMATS:
+        kind = reader_class(name)
+        if path.lower().endswith(kind.suffixes) and any(map(is_file, kind.side_files(path, WriteOptions()))):
+            return name
+    return None
 
 
 def is_sample_name(name: str, reader_class: type[Reader]) -> bool:

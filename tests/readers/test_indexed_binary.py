@@ -169,11 +169,18 @@ def test_a_huge_claimed_size_is_refused(size, tmp_path):
 
 
 @pytest.mark.parametrize("loader", ["native", "python"])
-def test_a_pipe_trains_from_encoded_images(loader, tmp_path):
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_pipe_trains_from_encoded_images(loader, format, tmp_path):
     images, pixels = zip(*(encoded_image("PNG", seed=seed) for seed in range(4)), strict=True)
-    write("indexed_binary", tmp_path, [np.frombuffer(image, "u1") for image in images])
-    with ImagePipe(tmp_path, 2, loader=loader) as pipe:
-        assert_same(by_id(pipe.epoch(0)), pixels)
+    path = write(format, tmp_path, [np.frombuffer(image, "u1") for image in images])
+    for source in (tmp_path, path, [path]):
+        with ImagePipe(source, 2, loader=loader) as pipe:
+            assert_same(by_id(pipe.epoch(0)), pixels)
+
+
+def test_a_bin_file_without_an_index_may_be_one_image(tmp_path):
+    (tmp_path / "a.bin").write_bytes(encoded_image("PNG")[0])
+    assert open_index(tmp_path).reader.name == "png"
 
 
 def test_a_bin_file_beside_images_is_no_sample(tmp_path):
