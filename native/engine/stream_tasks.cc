@@ -19,6 +19,16 @@ void record_error_in(Work& work, const Body& body) {
   }
 }
 
+// When a span fails as a whole, the fault may lie in any of its samples.
+std::string failed_samples(const Work& work, const Placement& placement) {
+  const Span& span = work.span;
+  if (work.error && span.count > 1) {
+    return ", among samples " + std::to_string(span.first) + " to " + std::to_string(span.first + span.count - 1);
+  }
+  const int64_t index = span.first + placement.index;
+  return index || span.count > 1 ? ", sample " + std::to_string(index) : "";
+}
+
 }  // namespace
 
 std::function<void()> Stream::task(std::function<void(Stream&)> body) {
@@ -241,9 +251,7 @@ bool Stream::handle_error(const Delivery& delivery, const Placement& placement) 
   try {
     throw;
   } catch (const DataError& cause) {
-    const int64_t index = work.span.first + placement.index;
-    const std::string sample = index || work.span.count > 1 ? ", sample " + std::to_string(index) : "";
-    const std::string reason = work.path + sample + ": " + cause.what() + ".";
+    const std::string reason = work.path + failed_samples(work, placement) + ": " + cause.what() + ".";
     const bool is_damage = !dynamic_cast<const Misfit*>(&cause);
     if (options_.skip_damaged && is_damage) {
       Lock lock(mutex_);

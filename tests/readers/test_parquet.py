@@ -404,3 +404,12 @@ def test_columns_of_many_types_and_pages_make_one_vector(version, compression, t
     for names in (kinds[::-1], kinds[:3]):
         batches = read("native", path, 250, options={"key": ",".join(names)}, shards=3, **SEQUENTIAL)
         assert_same(by_id(batches), side_by_side(table, names))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # random access reads a row group for each sample
+@pytest.mark.parametrize(("access", "blamed"), [("sequential", "among samples 0 to 59"), ("random", "sample 5")])
+def test_the_engine_blames_no_sound_row_for_a_null(access, blamed, tmp_path):
+    rows = [None if row == 5 else [row, row] for row in range(60)]
+    pq.write_table(pa.table({"pair": rows}), tmp_path / "a.parquet", row_group_size=13)
+    with ImagePipe(tmp_path, 6, access=access) as pipe, pytest.raises(DataError, match=f"{blamed}: it has a null"):
+        list(pipe.epoch(0))
