@@ -40,11 +40,10 @@ def format_of(path: str) -> str | None:
 
 def _format_by_side_files(path: str) -> str | None:
     """Images that lie back to back start like one image. Only their index files tell that there are more."""
-    for name in FORMATS:
-        kind = reader_class(name)
-        if path.lower().endswith(kind.suffixes) and any(map(is_file, kind.side_files(path, WriteOptions()))):
-            return name
-    return None
+    kinds = list(map(reader_class, FORMATS))
+    if not any(path.lower().endswith(kind.suffixes) for kind in kinds):  # spares the look-ups for images with no suffix
+        return None
+    return next((kind.name for kind in kinds if any(map(is_file, kind.side_files(path, WriteOptions())))), None)
 
 
 def is_sample_name(name: str, reader_class: type[Reader]) -> bool:

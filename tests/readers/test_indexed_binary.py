@@ -178,9 +178,13 @@ def test_a_pipe_trains_from_encoded_images(loader, format, tmp_path):
             assert_same(by_id(pipe.epoch(0)), pixels)
 
 
-def test_a_bin_file_without_an_index_may_be_one_image(tmp_path):
-    (tmp_path / "a.bin").write_bytes(encoded_image("PNG")[0])
+def test_a_bin_file_is_one_image_only_without_an_index(tmp_path):
+    images, pixels = zip(*(encoded_image("PNG", seed=seed) for seed in range(4)), strict=True)
+    (tmp_path / "a.bin").write_bytes(images[0])
     assert open_index(tmp_path).reader.name == "png"
+    write_dlio(tmp_path / "a.bin", [np.frombuffer(image, "u1") for image in images])
+    with ImagePipe(tmp_path, 2) as pipe:
+        assert_same(by_id(pipe.epoch(0)), pixels)
 
 
 def test_a_bin_file_beside_images_is_no_sample(tmp_path):
