@@ -18,6 +18,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 gc.set_threshold(50_000, 20, 100)
 _SLOWEST_FIRST = ("pipe", "native", "benchmark", "mpi", "studies", "loaders")
 _SLOW_FIXTURES = {"bench", "job", "module_job", "python", "hosts", "mpich", "open_mpi", "sanitized", "s3_server"}
+_SLOW_FIXTURES |= {"wheel", "shared_data"}
 _FRAMEWORKS = {"tf_native", "tensorflow", "as_tf_dataset", "dali", "pytorch", "keras", "torch"}
 
 

@@ -86,6 +86,7 @@ def test_a_full_setup_covers_running(setup, tmp_path):
     assert setup("--run") == ["--requirement"]
 
 
+@pytest.mark.slow
 def test_a_full_setup_after_running_adds_only_what_is_missing(setup):
     assert setup("--run") == ["--requirement", "WERROR=OFF"]
     assert setup(DLIO_WERROR="ON") == ["--requirement", "openmpi"]

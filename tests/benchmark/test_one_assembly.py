@@ -47,6 +47,7 @@ def assert_starts_with(steps, expected, accelerator=0):
 
 
 @pytest.mark.parametrize("loader", ["native", "python"])
+@pytest.mark.slow
 def test_each_accelerator_gets_the_batches_of_a_rank(tmp_path, consumed, loader):
     image_tree(tmp_path / "photos", 41)
     settings = {"reader__layout": "NCHW", "reader__dtype": "float32"}
@@ -56,12 +57,14 @@ def test_each_accelerator_gets_the_batches_of_a_rank(tmp_path, consumed, loader)
         assert_starts_with(steps, library_batches(tmp_path / "photos", **options), rank)
 
 
+@pytest.mark.slow
 def test_files_of_many_samples(tmp_path, consumed):
     folder = numbered_files(tmp_path / "frames", [9, 14, 6], shape=(30, 30))
     steps = consumed(folder, "format=npy", reader__transforms="[]")
     assert_starts_with(steps, library_batches(folder, transforms=(), access="sequential"))
 
 
+@pytest.mark.slow
 def test_classes_number_the_labels_of_both_splits(tmp_path, consumed):
     image_tree(tmp_path / "photos" / "train", 12)
     image_tree(tmp_path / "photos" / "valid", 7)

@@ -25,6 +25,7 @@ def table(own):
     return own(WORKLOAD)
 
 
+@pytest.mark.slow
 def test_the_columns_decide_the_sizes_and_what_is_read(parse, table):
     config = parse(table)
     dataset = config.workload.dataset
@@ -46,6 +47,7 @@ def test_a_typed_choice_wins_over_the_flags(parse, table):
 @pytest.mark.parametrize(
     "columns", ["{size:2}", "{name:a},{name:a}", "{name:a,dtype:f4}", "{name:a,size:0}", "{name:a,raed:false}"]
 )
+@pytest.mark.slow
 def test_a_bad_column_is_named(error_of, table, columns):
     assert "has the entry" in error_of(table, f"workload.dataset.parquet.columns=[{columns}]")
 

@@ -233,6 +233,7 @@ def test_every_key_is_documented():
     st.lists(st.sampled_from([*"[]{}(),:'\"$-.1a\\ ", "null", "range", "name", "int", "inf"]), max_size=6).map("".join),
     st.sampled_from([[], ["-m"]]),
 )
+@pytest.mark.slow
 def test_any_value_gives_runs_or_a_config_error(key, text, flags):
     try:
         points = parse_command(["workload=resnet50", f"{key}={text}", *flags]).points
@@ -243,6 +244,7 @@ def test_any_value_gives_runs_or_a_config_error(key, text, flags):
 
 
 @given(st.text(st.characters(max_codepoint=255)) | st.text("a '\n:é€😀\udcff"))
+@pytest.mark.slow
 def test_any_text_is_saved_as_it_is(text):
     assert yaml.safe_load(to_yaml(Config(tag=text)).encode())["tag"] == text
 

@@ -88,6 +88,7 @@ def test_a_file_can_build_on_the_preset_that_it_hides(parse, own):
     assert (workload.reader.decode, workload.reader.batch_size, workload.train.epochs) == (True, 400, 7)
 
 
+@pytest.mark.slow
 def test_a_later_files_accelerator_wins_over_an_earlier_files_figures(parse, own):
     table = "accelerators: {mine: {batch_size: 128, computation_time: {mean: 0.11, stdev: 0.01}}}"
     site = own(f"defaults: [resnet50]\n{table}\naccelerator: h100\nreader: {{batch_size: 32}}", "site.yaml")
@@ -108,6 +109,7 @@ def test_a_later_files_accelerator_wins_over_an_earlier_files_figures(parse, own
         ("reader.odirect=False", ("pytorch", "keep")),
     ],
 )
+@pytest.mark.slow
 def test_dlios_loaders_choose_ours(parse, own, override, expected):
     reader = parse(own(OLD), f"++workload.{override}").workload.reader
     assert (reader.data_loader, reader.cache) == expected
@@ -189,6 +191,7 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" f
     ],
     ids=lambda value: str(value)[:20],
 )
+@pytest.mark.slow
 def test_a_bad_file_is_named_with_its_fault(error_of, own, content, expected):
     message = error_of(own(content))
     assert "mine.yaml" in message and expected in message

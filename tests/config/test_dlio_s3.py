@@ -68,6 +68,7 @@ def test_what_would_become_a_local_path_is_refused(error_of, words, message):
 
 
 @pytest.mark.parametrize("flag", ["--cfg=job", "--cfg=all", "--info=config"])
+@pytest.mark.slow
 def test_no_page_shows_a_secret(own, flag):
     page = parse_command([*own(UPSTREAM).split(), f"{OPTIONS}.session_token=typed-{SECRET}", flag]).text
     assert "127.0.0.1:9" in page and SECRET not in page

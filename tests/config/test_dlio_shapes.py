@@ -98,6 +98,7 @@ def test_two_models_are_refused(error_of, own):
     assert "both describe a model" in error_of(own(OLD_MODEL), "workload.model.num_layers=2")
 
 
+@pytest.mark.slow
 def test_file_access_that_dlio_names_but_lacks_gets_a_warning(parse, own):
     line, key = own(TOKENS), "++workload.reader.file_access"
     assert parse(line, f"{key}=posix") == parse(line, f"{key}=multi") == parse(line)

@@ -37,6 +37,7 @@ def composed(line):
         return compose("config", line.split())
 
 
+@pytest.mark.slow
 def test_cfg_shows_the_job_hydra_or_a_package():
     line = "workload=resnet50 accelerator=H100 workload.train.epochs=7 --cfg"
     assert answer(f"{line} job -p workload.reader.batch_size") == "400\n"
@@ -92,6 +93,7 @@ def test_completion_offers_the_users_own_files(monkeypatch, tmp_path, typed, off
     assert answer("-sc query=bash").split() == offered.split()
 
 
+@pytest.mark.slow
 def test_bash_completes_a_group_with_the_installed_script():
     script = 'eval "$(dlio-imagepipe -sc install=bash)"; hydra_bash_completion; echo "${COMPREPLY[@]}"'
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
@@ -100,6 +102,7 @@ def test_bash_completes_a_group_with_the_installed_script():
     assert done.stdout.split() == [f"workload=unet3d_{name}" for name in ("a100", "b200", "h100")]
 
 
+@pytest.mark.slow
 def test_experiments_are_changes_to_the_workload(parse, error_of, own, tmp_path):
     assert parse("workload=resnet50 +experiment=cold").changes == {"workload.reader.cache": ("keep", "evict")}
     assert parse("workload=resnet50 experiment=cold workload.reader.cache=direct").workload.reader.cache == "direct"
@@ -125,6 +128,7 @@ def test_a_top_level_file_with_a_defaults_list(parse, own, tmp_path, defaults):
     assert parse(f"-cd {tmp_path} -cn site.yaml {others}") == parse(f"{typed} {others}")
 
 
+@pytest.mark.slow
 def test_config_path_reads_dlios_top_level_file_and_config_dir_does_not(parse, own, tmp_path):
     line = own("model: {name: ct}\nframework: pytorch", "workload/scans.yaml")
     own(DLIO_ROOT, "config.yaml")

@@ -40,6 +40,7 @@ def test_each_time_follows_its_distribution_and_states_its_mean(parse, typed):
         (f"{STEP}.scale=1", Seconds(4, 2, "gamma", shape=4, scale=1)),
     ],
 )
+@pytest.mark.slow
 def test_what_is_typed_wins_over_a_files_distribution(parse, own, typed, expected):
     config = parse(own(GAMMA), typed)
     assert (config.workload.train.computation_time, config.warnings) == (expected, ())

@@ -47,6 +47,7 @@ def test_dlios_presets_have_their_published_figures(parse, name):
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
+@pytest.mark.slow
 def test_quick_fits_a_laptop_and_says_what_it_changed(parse, name):
     config = parse(f"workload={name} size=quick")
     dataset = config.workload.dataset

@@ -67,6 +67,7 @@ class Storage:
 
 @pytest.mark.parametrize("local", [False, True])
 @pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.slow
 def test_no_name_vouches_for_what_is_not_on_storage(tmp_path, monkeypatch, format, local):
     storage = Storage(tmp_path.resolve(), monkeypatch, local)
     folder = Path(ensure_dataset(recipe(format), storage.root / "new" / "data", threads=2))

@@ -29,6 +29,7 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.slow
 def test_the_same_bytes_for_any_ranks_and_threads(tmp_path, on_ranks, format):
     recipe = Recipe(format, "noise", 5, 2, 1, 2, 0, 4000, 500, write=WriteOptions(dlio_layout=True))
     alone = contents(ensure_dataset(recipe, tmp_path / "alone", threads=1))

@@ -49,6 +49,7 @@ def assert_silent(source, **options):
         ("set_train/a.png set_dev/b.png", "set_train, set_dev look like", {"classes": ["set_dev"]}),
     ],
 )
+@pytest.mark.slow
 def test_a_doubtful_tree_warns_until_an_option_settles_it(tree, files, pattern, settling):
     root = tree(*files.split())
     assert_warns_once(root, pattern)
@@ -81,6 +82,7 @@ def test_ordinary_trees_are_silent(tree, files):
         "train-0-of-2 train-1-of-2 dev-0-of-1",
     ],
 )
+@pytest.mark.slow
 def test_merged_files_warn_unless_they_are_listed(tree, names):
     paths = [tree() / f"{name}.npy" for name in names.split()]
     for path in paths:
@@ -176,6 +178,7 @@ def with_labels(tree, tmp_path):
         ("a.jpg,7,480|b.jpg,3,240", "no header"),
     ],
 )
+@pytest.mark.slow
 def test_the_header_tells_the_label_column(with_labels, text, warning):
     index = with_labels(text)
     assert index.file_labels.tolist() == [7, 3]

@@ -36,6 +36,7 @@ def assert_holds(packed, layouts):
 
 
 @given(related_layouts())
+@pytest.mark.slow
 def test_packed_layouts_come_back(layouts):
     assert_holds(Layouts.packed([1] * len(layouts), layouts), layouts)
 

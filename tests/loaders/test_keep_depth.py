@@ -33,6 +33,7 @@ def deep_images(folder, count=3):
 
 @pytest.mark.parametrize("interlaced", [False, True])
 @pytest.mark.parametrize(("kind", "bits"), [(kind, bits) for kind in PNG_DEPTHS for bits in PNG_DEPTHS[kind]])
+@pytest.mark.slow
 def test_every_kind_of_png(kind, bits, interlaced, tmp_path):
     (pixels,) = png_file(tmp_path, kind, bits, interlaced).samples
     if bits == 16:

@@ -27,6 +27,7 @@ def engine_threads():
 
 
 @pytest.mark.parametrize("loader", ["native", "tf_native", "python"])
+@pytest.mark.slow
 def test_kept_batches_stay_whole_and_outlive_the_pipe(tmp_path, loader):
     pipe = ImagePipe(numbered_files(tmp_path, [200], (64, 64)), 4, loader=loader, prefetch=1)
     kept = list(pipe.epoch(0))

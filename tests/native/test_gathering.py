@@ -32,6 +32,7 @@ STORAGES = {
 
 @pytest.mark.parametrize("storage", STORAGES)
 @pytest.mark.parametrize(("batch_size", "shards", "start_step"), [(1, 1, 0), (37, 2, 3)])
+@pytest.mark.slow
 def test_samples_and_labels_follow_the_plan(storage, batch_size, shards, start_step, tmp_path):
     random = np.random.default_rng(0)
     samples, labels = random.integers(1 << 20, size=(1500, *SHAPE), dtype=np.int32), random.integers(99, size=1500)

@@ -39,11 +39,13 @@ def run(index, **settings):
 
 
 @pytest.mark.parametrize("settings", [{}, {"direct": True}, {"decode": False}])
+@pytest.mark.slow
 def test_a_file_is_read_once_in_sequence(stored, settings, tmp_path):
     (tmp_path / "a.tfrecord.gz").write_bytes(stored)
     assert run(open_index(tmp_path, cache=False), access="sequential", **settings).bytes_read == len(stored)
 
 
+@pytest.mark.slow
 def test_random_access_goes_on_from_earlier_reads(stored, tmp_path):
     (tmp_path / "a.tfrecord.gz").write_bytes(stored)
     tally = run(open_index(tmp_path, cache=False), access="random", read_threads=1)
@@ -61,6 +63,7 @@ def test_a_large_file_is_read_in_units(stored, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("access", ["random", "sequential"])
 @pytest.mark.parametrize("damage", ["cut", "data", "checksum"])
+@pytest.mark.slow
 def test_damage_is_refused(stored, access, damage, tmp_path):
     (path := tmp_path / "a.tfrecord.gz").write_bytes(stored)
     index = open_index(tmp_path, cache=False)

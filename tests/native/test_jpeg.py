@@ -105,6 +105,7 @@ def with_sampling(data, sampling):
     ],
     ids=["RGB", "wide quantizers", "4:4:0", "sampled grey", "fill bytes", "late comment", "bytes after the last row"],
 )
+@pytest.mark.slow
 def test_unusual_files(assert_as_pillow, make):
     assert_as_pillow(make(), [20, 20])
 

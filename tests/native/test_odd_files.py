@@ -107,6 +107,7 @@ def peak_bytes():
 
 
 @pytest.mark.parametrize("cause", REFUSED)
+@pytest.mark.slow
 def test_a_bad_file_is_refused_before_it_takes_memory(tmp_path, cause):
     engine_reads(tmp_path, REFUSED[cause][0], SOUND[REFUSED[cause][0]])
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak

@@ -44,7 +44,6 @@ def elsewhere(wheel, tmp_path_factory):
     return prefix, python
 
 
-@pytest.mark.slow
 def test_the_main_job_runs_from_the_wheel(elsewhere):
     prefix, python = elsewhere
     small = ["dataset.num_files_train=16", "dataset.num_files_eval=0", "reader.batch_size=4", "train.epochs=1"]

@@ -88,6 +88,7 @@ def test_the_next_copy_is_queued_a_step_ahead_and_the_host_does_not_wait(cuda, f
 
 
 @pytest.mark.parametrize("versioned", [True, False])
+@pytest.mark.slow
 def test_kept_batches_outlive_the_pipe_and_lock_no_more_pages(cuda, frames, versioned):
     torch = pytest.importorskip("torch")
     with ImagePipe(frames[0], 4, prefetch=3, device="cuda") as pipe:
@@ -245,6 +246,7 @@ def test_a_missing_gpu_is_a_clear_error(cuda, frames, gpus, device, message):
 
 
 @pytest.mark.parametrize("one_sample_a_file", [False, True])
+@pytest.mark.slow
 def test_tensorflow_gets_page_locked_buffers_and_keeps_the_length(
     cuda, frames, tmp_path, monkeypatch, one_sample_a_file
 ):

@@ -31,6 +31,7 @@ class Recording(keras.Model):
 
 
 @pytest.mark.parametrize("prefetched", [False, True])
+@pytest.mark.slow
 def test_fit_knows_the_length_and_sees_each_epoch_in_turn(tmp_path, monkeypatch, request, prefetched):
     if prefetched:
         request.getfixturevalue("cuda")

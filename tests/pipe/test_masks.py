@@ -33,6 +33,7 @@ def numbered(*shape):
 
 @settings(max_examples=40)
 @given(st.lists(EXACT, min_size=1, max_size=4), SIDES, st.integers(0, 99))
+@pytest.mark.slow
 def test_a_mask_equal_to_its_sample_stays_so(tmp_path_factory, transforms, sides, seed):
     values = numbered(4, *sides)
     batch = paired(tmp_path_factory.mktemp("pairs"), values, values, transforms, seed=seed, epoch=seed % 3)

@@ -60,6 +60,7 @@ def test_each_pass_over_a_tf_dataset_warns_once(folder, told):
     assert told()[-1].startswith("Epoch 5 replaced")
 
 
+@pytest.mark.slow
 def test_fit_warns_of_each_epoch(folder, told):
     model = keras.Sequential([keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(1)])
     model.compile(loss="mse", jit_compile=False)

@@ -63,6 +63,7 @@ def assert_same(found, expected):
 @pytest.mark.parametrize("access", ["random", "sequential"])
 @pytest.mark.parametrize("kind", TARGETS)
 @pytest.mark.parametrize("saver", ["hdf5", "npz", "deflated npz"])
+@pytest.mark.slow
 def test_another_array_of_the_same_file(tmp_path, saver, kind, access):
     """The target is taken neither for the samples nor for their labels, and causes no warning."""
     labels, key = np.arange(len(FRAMES)) % 4, "y" if kind == "floats" else kind
@@ -76,6 +77,7 @@ def test_another_array_of_the_same_file(tmp_path, saver, kind, access):
 
 @pytest.mark.parametrize("kind", TARGETS)
 @pytest.mark.parametrize("saver", SAVERS)
+@pytest.mark.slow
 def test_a_folder_of_stacks(tmp_path, saver, kind):
     source = in_files(tmp_path / "x", save_hdf5, frames=FRAMES)
     folder = in_files(tmp_path / "y", SAVERS[saver], only=TARGETS[kind])
@@ -94,6 +96,7 @@ def test_one_file_beside_another_with_samples_on_the_last_axis(tmp_path, kind):
 
 @pytest.mark.parametrize("kind", TARGETS)
 @pytest.mark.parametrize("saver", ["hdf5", "npz"])
+@pytest.mark.slow
 def test_files_of_one_sample(tmp_path, saver, kind):
     for number, frame in enumerate(FRAMES):
         SAVERS[saver](tmp_path / f"{number:02}", image=frame, truth=np.asarray(TARGETS[kind][number]))
@@ -157,6 +160,7 @@ def pixels_of(paths):
 
 @pytest.mark.parametrize("name", ["{}.png", "{}_mask.PNG", "{}.tif", "{}.npy"])
 @pytest.mark.parametrize("kind", MASK_IMAGES)
+@pytest.mark.slow
 def test_mask_files_keep_their_stored_numbers(tmp_path, kind, name):
     _, masks = photos_and_masks(tmp_path, kind=kind, name=name)
     (tmp_path / "masks" / "notes.txt").write_text("drawn twice")
@@ -187,6 +191,7 @@ def test_a_list_of_samples_finds_masks_in_a_larger_tree_a_flat_folder_or_its_own
     ],
 )
 @pytest.mark.parametrize("on_error", ["stop", "skip"])
+@pytest.mark.slow
 def test_masks_that_do_not_fit_are_never_skipped(tmp_path, change, message, on_error):
     change(photos_and_masks(tmp_path)[1][1])
     options = {"transforms": [T.RandomCrop(8)], "shuffle": False, "on_error": on_error}
@@ -283,6 +288,7 @@ def test_a_bad_table_names_its_fault(tmp_path, text, key, message):
 
 
 @pytest.mark.parametrize("access", ["random", "sequential"])
+@pytest.mark.slow
 def test_shards_and_resuming_keep_the_pairs(tmp_path, access):
     in_files(tmp_path, save_hdf5, frames=FRAMES, masks=TARGETS["masks"])
     options = {"batch_size": 2, "sample_axis": 0, "world_size": 3, "drop_last": False, "access": access, "epoch": 3}
@@ -387,6 +393,7 @@ def test_a_parquet_column_of_targets_stays_out_of_the_samples(tmp_path):
     ("key", "target_key", "sample", "target"),
     [("b,a", "label", [2, 0], 1), ("a", ["y", "b"], 0, [3, 2]), (None, "y, label", [0, 2], [3, 1])],
 )
+@pytest.mark.slow
 def test_columns_of_a_table_are_samples_and_targets(tmp_path, loader, suffix, key, target_key, sample, target):
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -455,6 +462,7 @@ def write_shards(folder, scattered, without=None):
         (["dose", "energy"], (2,), "f8"),
     ],
 )
+@pytest.mark.slow
 def test_a_shards_targets_pair_by_name(tmp_path, scattered, target_key, shape, dtype):
     write_shards(tmp_path, scattered)
     (batch,) = batches(tmp_path, batch_size=12, target_key=target_key, label_key="")

@@ -132,6 +132,7 @@ def test_a_crop_is_a_window_of_the_image(dtype):
     assert tf_ops.rotate(image, 0.0).numpy().tolist() == image.numpy().tolist()
 
 
+@pytest.mark.slow
 def test_offsets_are_uniform_over_seeds_and_within_a_batch():
     image = tf.reshape(tf.range(20), (4, 5, 1))
     by_seed = tf.data.Dataset.range(1200).map(lambda n: tf_ops.random_crop(image, (2, 2), (n // 40, n % 40)))

@@ -97,6 +97,7 @@ def test_the_engine_converts_short_decimals_exactly_and_declines_the_rest(fields
         b",a,b,c\none,5,-2.5,3e10\ntwo,4,0,6\nthree,7,8,0.125\n",
     ],
 )
+@pytest.mark.slow
 def test_files_as_users_save_them(text, suffix, tmp_path):
     write(tmp_path, text, suffix)
     assert open_index(tmp_path).guesses == ()
@@ -244,6 +245,7 @@ def test_a_sequential_epoch_reads_each_byte_once(suffix, loader, decode, tmp_pat
 
 @pytest.mark.parametrize(("per_file", "dtype"), [(1, "uint8"), (3, "int32"), (3, "float32"), (3, "float16")])
 @pytest.mark.parametrize("compression", UNPACK)
+@pytest.mark.slow
 def test_generated_files_hold_the_samples_of_other_formats(compression, per_file, dtype, tmp_path):
     settings = {"num_samples_per_file": per_file, "record_dims": (40, 50), "record_element_type": dtype}
     samples = np.load(min(Path(ensure_dataset(Recipe("npy", "noise", 1, **settings), tmp_path / "npy")).rglob("*.npy")))

@@ -77,6 +77,7 @@ def filter_settings(name):
 @pytest.mark.parametrize("name", ["lzf", "szip", "fletcher32", "Bitshuffle", "LZ4", "Zstd", "Blosc", "Blosc2", "BZip2"])
 @pytest.mark.parametrize("way", ["plain", "virtual"])
 @pytest.mark.parametrize("rows", [16, 48])
+@pytest.mark.slow
 def test_a_chunk_of_the_wrong_length_is_refused_under_any_filter(name, way, rows, tmp_path):
     values, path = numbers((3, 32, 16), "u2") % 4, tmp_path / "a.h5"
     with h5py.File(path, "w") as file:

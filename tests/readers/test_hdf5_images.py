@@ -49,6 +49,7 @@ def test_every_loader_gives_the_pixels_and_labels(loader, tmp_path):
     "storage",
     [{}, {"chunks": (7,), "maxshape": (None,)}, {"compression": "gzip"}, {"compression": "lzf"}],
 )
+@pytest.mark.slow
 def test_the_ranges_hold_what_h5py_reads(file_settings, storage, tmp_path):
     random = np.random.default_rng(0)
     lengths = (2 ** random.uniform(0, 17, 200)).astype(int) - 1
@@ -136,6 +137,7 @@ def test_damage_to_references_or_heap_is_named_or_changes_nothing(tmp_path):
 
 @pytest.mark.parametrize("per_file", [1, 3])
 @pytest.mark.parametrize("content", ["photo", "noise"])
+@pytest.mark.slow
 def test_generated_files_hold_the_jpeg_files(content, per_file, tmp_path):
     settings = {"record_length_bytes": 3000, "num_subfolders_train": 2}
     files = sorted(Path(ensure_dataset(Recipe("jpeg", content, 6, **settings), tmp_path / "jpeg")).rglob("*.jpeg"))

@@ -80,6 +80,7 @@ def test_missing_and_unlike_parts_are_named(tmp_path):
 @pytest.mark.parametrize("per_file", [1, 3])
 @pytest.mark.parametrize(("dims", "part"), [((6, 4, 5), (2, 4, 5)), ((3, 4, 5), (4, 5)), ((3,), ())])
 @pytest.mark.parametrize("compression", ["none", "gzip"])
+@pytest.mark.slow
 def test_generated_parts_divide_the_first_side(per_file, dims, part, compression, tmp_path):
     whole = by_id(read("python", ensure_dataset(recipe(1, dims, per_file), tmp_path / "whole")))
     folder = ensure_dataset(recipe(3, dims, per_file, compression=compression), tmp_path / "parts")

@@ -131,6 +131,7 @@ def test_a_changed_index_file_renews_the_cached_index(format, tmp_path):
 
 
 @pytest.mark.parametrize("format", ["indexed_binary", "megatron"])
+@pytest.mark.slow
 def test_damage_is_refused_or_changes_no_sample_unnoticed(format, tmp_path):
     samples = sequences([3, 9, 5])
     path = write(format, tmp_path, samples)
@@ -170,6 +171,7 @@ def test_a_huge_claimed_size_is_refused(size, tmp_path):
 
 @pytest.mark.parametrize("loader", ["native", "python"])
 @pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.slow
 def test_a_pipe_trains_from_encoded_images(loader, format, tmp_path):
     images, pixels = zip(*(encoded_image("PNG", seed=seed) for seed in range(4)), strict=True)
     path = write(format, tmp_path, [np.frombuffer(image, "u1") for image in images])

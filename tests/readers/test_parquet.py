@@ -129,6 +129,7 @@ KINDS = {
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("loader", ["native", "python"])
+@pytest.mark.slow
 def test_each_type_arrives_as_stored(kind, loader, tmp_path):
     column, expected = KINDS[kind]
     path = write(tmp_path / "no_suffix", pa.table({"x": column}))
@@ -193,6 +194,7 @@ def test_a_column_of_targets_stays_out_of_the_samples(tmp_path):
 @pytest.mark.parametrize("loader", ["native", "python"])
 @pytest.mark.parametrize("decode", [False, True])
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_only_the_chosen_columns_are_read_and_each_once(loader, decode, seed, tmp_path):
     rng = np.random.default_rng(seed)
     groups, names = rng.integers(1, 90_000, 5).tolist(), rng.permutation(list("abcdef"))[:3].tolist()

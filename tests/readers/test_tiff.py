@@ -51,6 +51,7 @@ def set_tag(path, name, value, page=0, **settings):
 
 
 @pytest.mark.parametrize("seed", range(80))
+@pytest.mark.slow
 def test_any_way_of_storing_pages(seed, tmp_path):
     choose = random.Random(seed).choice
     dtype, channels = choose(["u1", "i1", "u2", "i2", "u4", "i4", "f2", "f4", "f8"]), choose([(), (), (2,), (3,)])
@@ -141,6 +142,7 @@ def test_a_last_strip_may_be_padded(codec, tmp_path):
     "settings",
     [{"imagej": True}, {"imagej": True, "truncate": True}, {"ome": True, "compression": "zlib"}, {"truncate": True}],
 )
+@pytest.mark.slow
 def test_stacks_keep_their_axes(settings, tmp_path):
     stack = numbers((4, 3, 2, 8, 9), "u2")
     path = write(tmp_path / "a.tif", stack, metadata={"axes": "TZCYX"}, **settings)
@@ -251,6 +253,7 @@ def test_the_engine_reads_only_the_samples_bytes(codec, decode, tmp_path):
 @pytest.mark.parametrize("compression", ["none", "gzip", "zstd"])
 @pytest.mark.parametrize("per_file", [1, 3])
 @pytest.mark.parametrize("dims", [(6, 5), (6, 5, 3), (6, 5, 1), (2, 6, 5)])
+@pytest.mark.slow
 def test_generated_files_hold_what_npy_does(dims, per_file, compression, tmp_path):
     settings = {"num_samples_per_file": per_file, "record_dims": dims, "record_element_type": "uint16"}
     frames = np.load(min(Path(ensure_dataset(Recipe("npy", "noise", 1, **settings), tmp_path / "npy")).rglob("*.npy")))
@@ -334,6 +337,7 @@ def link_to_itself(path):
         (link_to_itself, "an earlier one again"),
     ],
 )
+@pytest.mark.slow
 def test_damage_is_named_or_skipped(damage, cause, loader, options, tmp_path):
     page = numbers((8, 9), "u2")
     write(tmp_path / "a.tif", page)

@@ -194,6 +194,7 @@ def test_shards_without_samples_are_left_out(tmp_path):
         ("txt", b"7", "txt", 7, None),
     ],
 )
+@pytest.mark.slow
 def test_labels(field, content, label_key, label, warning, tmp_path):
     pack(tmp_path / "a.tar", {"0.png": PNG[0], f"0.{field}": content, f"1.{field}": content, "1.png": PNG[1]})
     assert labels_of(read("native", tmp_path, options={"label_key": label_key})) == [label] * 2
@@ -268,6 +269,7 @@ def test_compressed_shards_are_refused(name, module, tool, tmp_path):
         ([(4, 5)] * 2, "f8", "F", False),
     ],
 )
+@pytest.mark.slow
 def test_arrays(loader, shapes, dtype, order, by_engine, tmp_path):
     arrays = [np.asarray(numbers(shape, "u1", seed), dtype, order) for seed, shape in enumerate(shapes)]
     pack(tmp_path / "a.tar", {f"{number}.depth.npy": npy(array) for number, array in enumerate(arrays)})
@@ -283,6 +285,7 @@ def test_any_named_field_gives_its_bytes(loader, tmp_path):
     assert "which are left out" in index_of(tmp_path, key="txt").guesses[0]
 
 
+@pytest.mark.slow
 def test_damage_to_the_framing_is_found(tmp_path):
     path, rng = pack(tmp_path / "a.tar", labelled(3), tarfile.PAX_FORMAT), np.random.default_rng(0)
     whole = path.read_bytes()
@@ -443,6 +446,7 @@ def test_brace_ranges_as_the_source(tmp_path):
         (["data=/run1", "data=/run2"], ["/run2"]),
     ],
 )
+@pytest.mark.slow
 def test_brace_ranges_on_the_command_line(words, expected):
     configs = [point.config for point in parse_command(["workload=resnet50", *words]).points]
     assert [config.data for config in configs] == expected

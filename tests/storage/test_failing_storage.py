@@ -50,6 +50,7 @@ def test_every_route_stops_and_names_the_errno(failing, name, kind, decode, tmp_
 
 @pytest.mark.parametrize("kind", ["npy", "deflated npz", "gzip hdf5", "szip hdf5"])
 @pytest.mark.parametrize("name", ["native", "python"])
+@pytest.mark.slow
 def test_files_that_were_not_indexed(failing, name, kind, tmp_path):
     paths = two_files(tmp_path, kind)
     assert_stopped(failing(name, paths, FAULTS, {"sample_axis": None}), FAULTS, paths[1])

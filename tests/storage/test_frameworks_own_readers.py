@@ -49,6 +49,7 @@ def test_tensorflows_readers(failing, tmp_path, kind, fault):
     assert str(error).startswith(f"{paths[1]} cannot be read") and f"({fault[1]})" in str(error)
 
 
+@pytest.mark.slow
 def test_the_op_in_a_graph(failing, tmp_path):
     paths = two_files(tmp_path, "png")
     kind, message = failing(through_the_op, paths)

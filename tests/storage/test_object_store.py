@@ -51,6 +51,7 @@ RECIPES["tfrecord-idx"] = recipe_of("tfrecord", dlio_layout=True)
 
 @pytest.mark.filterwarnings("ignore:.*is read as 3 samples")
 @pytest.mark.parametrize("recipe", RECIPES.values(), ids=RECIPES)
+@pytest.mark.slow
 def test_generating_indexing_and_reading_give_what_a_disk_gives(store, tmp_path, recipe):
     disk = tmp_path / "data"
     assert ensure_dataset(recipe, URL) == URL and ensure_dataset(recipe, disk) == str(disk)
@@ -131,6 +132,7 @@ def test_checkpoints_are_kept_recovered_by_a_later_job_and_removed(store):
     assert (section.reads, section.file_system, section.cache) == (3, "memory", "unknown")
 
 
+@pytest.mark.slow
 def test_the_benchmark_runs_and_does_not_guess_the_cache_state(store, tmp_path):
     settings = {
         "dataset.data_folder": URL,

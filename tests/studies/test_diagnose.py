@@ -12,6 +12,7 @@ PASSES = ["synthetic", "cached bytes-only", "cached", "bytes-only", "cold"]
 
 
 @given(st.builds(Losses, *[st.floats(0, 10, allow_subnormal=False)] * 7, st.booleans()))
+@pytest.mark.slow
 def test_the_parts_are_the_cold_loss_and_none_is_negative(losses):
     parts = split(losses)
     assert sum(parts.values()) == pytest.approx(losses.cold)
