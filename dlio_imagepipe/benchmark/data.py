@@ -70,7 +70,7 @@ def planned_indexes(recipe: Recipe, target: str) -> dict[Split, Index]:
 
 def _planned_spec(recipe: Recipe) -> SampleSpec:
     reader, content, is_photo = recipe.reader, content_of(recipe), recipe.content == "photo"
-    if reader.is_image_file or reader.writes_only_images or (is_photo and reader.photo_encoding):
+    if recipe.holds_only_images or (is_photo and reader.photo_encoding):
         return IMAGE_SPEC
     shape: tuple[int | None, ...] = content.file_shape(0)
     if is_photo:

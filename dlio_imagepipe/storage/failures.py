@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import BinaryIO
 
 from ..core.errors import ConfigError, DataError, StorageError
 from ..core.limits import MAX_DEFLATE_RATIO, MAX_EXTENT_BYTES
@@ -31,6 +32,13 @@ class BadFile(Exception):
 
 def damaged(cause: object) -> BadFile:
     return BadFile(f"is damaged or truncated: {str(cause).rstrip('.')}. Replace or remove the file.")
+
+
+def read_exactly(file: BinaryIO, offset: int, size: int) -> bytes:
+    file.seek(offset)
+    if len(data := file.read(size)) < size:
+        raise damaged(f"it ends before byte {offset + size:,}")
+    return data
 
 
 @contextmanager

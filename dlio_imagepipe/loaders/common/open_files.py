@@ -89,7 +89,7 @@ class OpenFiles:
         read, stack = self._open.pop(file) if file in self._open else self._enter(path, file)
         with stack:
             samples = self._timed("read", path, read, first, count, *([] if stored is None else [stored]))
-            if index.first_id(file + 1) - index.first_id(file) > 1:
+            if index.samples_in(file) > 1:
                 self._open[file] = (read, stack.pop_all())
         if len(self._open) > _MAX_OPEN:
             self._open.popitem(last=False)[1][1].close()

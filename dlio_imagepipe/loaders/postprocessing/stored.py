@@ -45,7 +45,7 @@ class StoredTargets:
         path = self.files.path(file)
         if self._reads_units and (layout := self.files.layout(file)) is not None:
             first = position - position % unit_samples(layout)
-            count = min(unit_samples(layout), self.files.first_id(file + 1) - self.files.first_id(file) - first)
+            count = min(unit_samples(layout), self.files.samples_in(file) - first)
             if (unit := self._unit(file, first, count, open_files)) is not None:
                 return unit[position - first, ...], path
         target = open_files.read(file, position, 1).data[0]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ...core.errors import ConfigError
 from ...storage import open_file
-from ...storage.failures import BadFile, check_extent, check_one_sample, damaged, reading
+from ...storage.failures import BadFile, check_extent, check_one_sample, read_exactly, reading
 from .. import choice
 from ..arrays import as_labels
 from ..base import Description, FileReader, Findings, Reader, ReadSamples, Samples, SampleSpec, WriteOptions
@@ -87,9 +87,7 @@ class CsvReader(FileReader):
     def _read(self, file: BinaryIO, layout: Int64s, first: int, count: int) -> Samples:
         borders = record_borders(layout, first, count)
         check_extent("rows", size := int(borders[-1] - borders[0]))
-        file.seek(borders[0])
-        if len(text := file.read(size)) != size:
-            raise damaged(f"it ends before byte {borders[-1]:,}")
+        text = read_exactly(file, int(borders[0]), size)
         return self._samples([text[start:end] for start, end in pairwise((borders - borders[0]).tolist())], first)
 
     def _rows(self, text: BinaryIO) -> Rows:

@@ -7,7 +7,7 @@ from typing import BinaryIO, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from ...storage.failures import BadFile, check_extent, check_one_sample
+from ...storage.failures import BadFile, check_extent, check_one_sample, read_exactly
 from .. import choice, npy_stream
 from ..arrays import native
 from ..base import (
@@ -43,7 +43,7 @@ from .samples import (
     suffix_of,
     walk_fields,
 )
-from .tar import BLOCK, Archive, Member, open_archive, read_member
+from .tar import BLOCK, Archive, Member, open_archive
 from .targets import ShardTargets
 
 _BYTES_SPEC = SampleSpec(np.dtype(np.uint8), (None,))
@@ -216,7 +216,7 @@ def _read_sample(file: BinaryIO, layout: RecordLayout, offset: int, size: int) -
         file.seek(offset)
         header = npy_stream.read_header(file)
         return np.asarray(npy_stream.read_elements(file, header, header.shape), order="C")
-    data = read_member(file, offset, size)
+    data = read_exactly(file, offset, size)
     if layout.dtype is None:
         return data
     return np.frombuffer(data, layout.dtype).reshape([-1 if side is None else side for side in layout.shape]).copy()

@@ -9,7 +9,7 @@ import zlib
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from ...storage import storage_for
 from ...storage.base import File
@@ -61,13 +61,6 @@ def _text(field: bytes) -> bytes:
 def open_archive(path: str) -> Iterator["Archive"]:
     with reading(path), storage_for(path).open_raw(path) as file:
         yield Archive(path, file)
-
-
-def read_member(file: BinaryIO, offset: int, size: int) -> bytes:
-    file.seek(offset)
-    if len(data := file.read(size)) < size:
-        raise damaged(f"it ends before byte {offset + size:,}")
-    return data
 
 
 class Archive:

@@ -9,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from ...storage.failures import BadFile, check_extent, damaged
+from ...storage.failures import BadFile, check_extent, damaged, read_exactly
 from .. import choice, npy_stream
 from ..arrays import SampledArray
 from ..base import Description, FileReader, Reader, ReadOptions, ReadSamples, Samples
@@ -25,7 +25,7 @@ from .samples import (
     merge_scattered,
     suffix_of,
 )
-from .tar import Archive, open_archive, read_member
+from .tar import Archive, open_archive
 
 
 class ShardTargets(FileReader):
@@ -66,7 +66,7 @@ class ShardTargets(FileReader):
         def read_one(position: int, offset: int, size: int) -> NDArray | bytes:
             if not size:
                 raise BadFile(f"has no {self._field!r} for its sample {position}. Give every sample a target.")
-            return self._parsed(read_member(file, offset, size), position)
+            return self._parsed(read_exactly(file, offset, size), position)
 
         def read(first: int, count: int) -> Samples:
             return Samples([read_one(at, *one) for at, one in enumerate(records.ranges(first, count), first)])
