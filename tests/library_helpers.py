@@ -51,3 +51,7 @@ def transformed(folder, samples, transforms, **options):
     np.save(path, samples)
     (batch,) = batches(path, batch_size=len(samples), shuffle=False, transforms=transforms, **options)
     return batch.data
+
+
+def assert_same(found, expected):
+    np.testing.assert_array_equal(found, expected.astype(expected.dtype.newbyteorder("=")), strict=True)

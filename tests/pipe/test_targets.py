@@ -1,9 +1,5 @@
 """Targets from each place where they are kept, against what NumPy, h5py and Pillow read there."""
 
-import io
-import json
-import random
-import tarfile
 import warnings
 from dataclasses import replace
 
@@ -11,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 from launch import _OPEN_MPI, MPIRUN
-from library_helpers import batches, image_tree, joined, numbered_files
+from library_helpers import assert_same, batches, image_tree, joined, numbered_files
 from PIL import Image
 
 from dlio_imagepipe import DataError, ImagePipe
@@ -54,10 +50,6 @@ def in_files(folder, save, **arrays):
 def delivered(source, **options):
     parts = batches(source, **{"batch_size": 3, "drop_last": False} | options)
     return joined(parts, "ids"), joined(parts, "targets")
-
-
-def assert_same(found, expected):
-    np.testing.assert_array_equal(found, expected.astype(expected.dtype.newbyteorder("=")), strict=True)
 
 
 @pytest.mark.parametrize("access", ["random", "sequential"])
@@ -412,132 +404,6 @@ def test_columns_of_a_table_are_samples_and_targets(tmp_path, loader, suffix, ke
     assert_same(batch.targets, values[batch.ids][:, target])
     with pytest.raises(DataError, match="'c'"):
         ImagePipe(tmp_path, **options | {"target_key": "c"})
-
-
-def encoded(array, save):
-    save(file := io.BytesIO(), array)
-    return file.getvalue()
-
-
-def png(array):
-    return encoded(array, lambda file, array: Image.fromarray(array).save(file, "PNG"))
-
-
-def write_shard(path, members):
-    with tarfile.open(path, "w") as archive:
-        for name, data in members:
-            (member := tarfile.TarInfo(name)).size = len(data)
-            archive.addfile(member, io.BytesIO(data))
-
-
-def write_shards(folder, scattered, without=None):
-    """Sample n holds n in its pixels and in each kind of target."""
-    for shard, numbers in enumerate((range(5), range(5, 12))):
-        members = [
-            (f"{number}.{field}", data)
-            for number in numbers
-            for field, data in {
-                "png": png(np.full((6, 8, 3), number, "u1")),
-                "mask.png": png(np.full((6, 8), number, "u1")),
-                "depth.npy": encoded(np.full((6, 8), number, ">f4"), np.save),
-                "txt": b"%d.0" % number,
-                "caption": b"a cat",
-                "json": json.dumps({"dose": number, "beam": {"xy": [number] * 2, "energy": number}}).encode(),
-            }.items()
-        ]
-        if scattered:
-            random.Random(shard).shuffle(members)
-        write_shard(folder / f"{shard}.tar", [member for member in members if member[0] != without])
-
-
-@pytest.mark.parametrize("scattered", [False, True])
-@pytest.mark.parametrize(
-    ("target_key", "shape", "dtype"),
-    [
-        ("mask.png", (6, 8), "u1"),
-        ("depth.npy", (6, 8), "f4"),
-        ("txt", (), "f8"),
-        ("dose", (), "f8"),
-        ("json.beam.xy", (2,), "f8"),
-        (["dose", "energy"], (2,), "f8"),
-    ],
-)
-@pytest.mark.slow
-def test_a_shards_targets_pair_by_name(tmp_path, scattered, target_key, shape, dtype):
-    write_shards(tmp_path, scattered)
-    (batch,) = batches(tmp_path, batch_size=12, target_key=target_key, label_key="")
-    numbers = batch.data[:, 0, 0, 0]
-    assert sorted(numbers) == list(range(12))
-    assert_same(batch.targets, np.stack([np.full(shape, number, dtype) for number in numbers]))
-
-
-def test_a_sample_without_its_target_in_a_shard_stops_or_is_skipped(tmp_path):
-    write_shards(tmp_path, False, without="7.mask.png")
-    options = {"batch_size": 12, "target_key": "mask.png", "label_key": "", "shuffle": False}
-    with pytest.raises(DataError, match=r"1\.tar has no 'mask\.png' for its sample 2"):
-        batches(tmp_path, **options)
-    with pytest.warns(UserWarning, match="replaced 1 damaged"):
-        (batch,) = batches(tmp_path, **options, on_error="skip")
-    assert batch.targets[:, 0, 0].tolist() == batch.data[:, 0, 0, 0].tolist() == [*range(7), 8, *range(8, 12)]
-
-
-@pytest.mark.parametrize(
-    ("target_key", "message"),
-    [
-        ("png", "has its samples in 'png' too"),
-        ("caption", "has no numbers in 'caption'"),
-        ("doze", "has no 'doze'"),
-        (["dose", "txt"], "only the values of one JSON field"),
-    ],
-)
-def test_a_shards_field_that_is_no_target_is_refused(tmp_path, target_key, message):
-    write_shards(tmp_path, False)
-    with pytest.raises(DataError, match=message):
-        batches(tmp_path, batch_size=12, key="png", target_key=target_key, label_key="")
-
-
-@pytest.mark.parametrize(
-    ("sample", "mask"),
-    [("jpg", "png"), ("image.png", "mask.png"), ("npy", "png"), ("x.npy", "y.npy"), ("png", "label.png")],
-)
-def test_a_shards_mask_is_taken_neither_for_its_sample_nor_for_its_label(tmp_path, sample, mask):
-    def member(number, field, array):
-        return f"{number}.{field}", encoded(array, np.save) if field.endswith("npy") else png(array)
-
-    images = np.random.default_rng(0).integers(0, 256, (4, 6, 8, 3), np.uint8)
-    pairs = [(member(n, mask, image[..., 1]), member(n, sample, image)) for n, image in enumerate(images)]
-    write_shard(tmp_path / "0.tar", [one for pair in pairs for one in pair])
-    (batch,) = batches(tmp_path, batch_size=4, target_key=mask)
-    assert_same(batch.data, images[batch.ids])
-    assert_same(batch.targets, images[batch.ids, ..., 1])
-
-
-def test_a_mask_never_stands_in_for_a_missing_image(tmp_path):
-    members = [(name, png(np.full((6, 8), at, "u1"))) for at, name in enumerate(["0.png", "1.jpg", "1.png"])]
-    write_shard(tmp_path / "0.tar", members)
-    with pytest.warns(UserWarning, match="has samples without"):
-        (batch,) = batches(tmp_path, batch_size=1, target_key="png")
-    assert (batch.data.max(), batch.targets.max()) == (1, 2)
-
-
-@pytest.mark.parametrize("target_key", ["json.label", "label", ["label", "target"]])
-def test_a_json_value_that_is_named_like_a_label_can_be_a_float_target(tmp_path, target_key):
-    members = []
-    for number in range(4):
-        values = {"label": number / 2, "target": 0.5, "class": number + 7}
-        members += [(f"{number}.png", png(np.zeros((6, 8), "u1"))), (f"{number}.json", json.dumps(values).encode())]
-    write_shard(tmp_path / "0.tar", members)
-    (batch,) = batches(tmp_path, batch_size=4, target_key=target_key)
-    assert_same(batch.targets.reshape(4, -1)[:, 0], batch.ids / 2)
-    assert_same(batch.labels, batch.ids + 7)
-
-
-def test_a_float_target_in_a_shard_needs_no_label_beside_it(tmp_path):
-    fields = [{"png": png(np.zeros((6, 8), "u1")), "json": b'{"target": %.1f}' % (number / 2)} for number in range(4)]
-    write_shard(tmp_path / "0.tar", [(f"{n}.{name}", each[name]) for n, each in enumerate(fields) for name in each])
-    (batch,) = batches(tmp_path, batch_size=4, target_key="target")
-    assert_same(batch.targets, batch.ids / 2)
-    assert batch.labels.tolist() == [-1] * 4
 
 
 def test_masks_among_the_images_and_an_array_in_memory_work_as_documented(tmp_path):

@@ -1,10 +1,9 @@
-"""WebDataset shards. The oracles are the webdataset library, tarfile, and bash for brace ranges."""
+"""WebDataset shards. The oracles are the webdataset library and tarfile."""
 
 import bz2
 import errno
 import gzip
 import io
-import json
 import lzma
 import os
 import subprocess
@@ -15,13 +14,11 @@ import numpy as np
 import pytest
 from backend_helpers import LOADERS, assert_close, by_id, epoch_of, loader_of, pillow_pixels, read
 from files import encoded_image, numbers
-from launch import run_command
+from files.shards import JPEG, PNG, labelled, npy, pack
 from reading import assert_same
 
 from dlio_imagepipe import ImagePipe
-from dlio_imagepipe.config import parse_command
-from dlio_imagepipe.core.braces import expand_braces, with_braces
-from dlio_imagepipe.core.errors import ConfigError, DataError, StorageError
+from dlio_imagepipe.core.errors import DataError, StorageError
 from dlio_imagepipe.dataset.generate.ensure import ensure_dataset
 from dlio_imagepipe.dataset.index import open_index
 from dlio_imagepipe.dataset.inspection import inspect_dataset
@@ -30,31 +27,6 @@ from dlio_imagepipe.readers.base import ReadOptions
 from dlio_imagepipe.readers.webdataset.tar import Archive
 from dlio_imagepipe.storage import posix, storage_for
 from dlio_imagepipe.storage.requests import READS
-
-PNG = [encoded_image("PNG", size=(6, 8), seed=seed)[0] for seed in range(4)]
-JPEG = encoded_image()[0]
-
-
-def pack(path, members, format=tarfile.GNU_FORMAT):
-    """`members` are (name, bytes), or (name, type, link's target)."""
-    with tarfile.open(path, "w", format=format) as archive:
-        for name, *rest in members.items() if isinstance(members, dict) else members:
-            info, data = tarfile.TarInfo(name), rest[0] if len(rest) == 1 else b""
-            info.size, info.mtime = len(data), 0.5  # a fraction takes a PAX header
-            if len(rest) == 2:
-                info.type, info.linkname = rest
-            archive.addfile(info, io.BytesIO(data))
-    return path
-
-
-def labelled(count, image=None):
-    fields = ({"cls": b"%d" % number, "png": image or PNG[number % 4]} for number in range(count))
-    return {f"{number}.{field}": data for number, each in enumerate(fields) for field, data in each.items()}
-
-
-def npy(array):
-    np.save(file := io.BytesIO(), array)
-    return file.getvalue()
 
 
 def index_of(source, **options):
@@ -411,57 +383,3 @@ def test_which_files_of_a_folder_are_the_samples(tmp_path):
     assert "its 2 archives are left out. Give format=webdataset" in index_of(tmp_path).guesses[0]
     (tmp_path / "1.png").write_bytes(PNG[0])
     assert (index_of(tmp_path).reader.name, index_of(tmp_path).guesses) == ("png", ())
-
-
-@pytest.mark.parametrize(
-    "pattern",
-    ["a-{000098..000101}.tar", "{8..11}", "{0..10}", "{9..011}x", "{a,b,}/{1..2}.tar", "{a}{1,3}", "{1..1}{,0}"],
-)
-def test_braces_expand_as_in_bash(pattern):
-    expected = subprocess.check_output(["bash", "-c", f"echo {pattern}"], text=True).split()
-    assert expand_braces(pattern) == expected
-    assert expected[0][0] == "{" or expand_braces(with_braces(expected)) == expected
-
-
-def test_brace_ranges_as_the_source(tmp_path):
-    for number in range(4):
-        pack(tmp_path / f"a-{number:02}.tar", labelled(number + 1))
-    for source in (tmp_path / "a-{01..03}.tar", [f"{tmp_path}/a-{{03..02}}.tar", tmp_path / "a-01.tar"]):
-        with ImagePipe(source, 1) as pipe:
-            assert len(pipe) == 9 and pipe.locate(2) == (f"{tmp_path}/a-02.tar", 0)
-    with pytest.raises(DataError, match=r"a-04\.tar does not exist"):
-        ImagePipe(tmp_path / "a-{00..09}.tar")
-    with pytest.raises(ConfigError, match="more than 1,000,000 files"):
-        ImagePipe(tmp_path / "a-{0..999999999999}.tar")
-    assert index_of(pack(tmp_path / "a-{01..03}.tar", labelled(1))).sample_count == 1
-
-
-@pytest.mark.parametrize(
-    ("words", "expected"),
-    [
-        (["data=/a-{08..10}.tar"], ["/a-{08..10}.tar"]),
-        (["data=/a-08.tar", "data=/a-09.tar", "data=/a-10.tar"], ["/a-{08..10}.tar"]),
-        (["data=/a-10.tar", "data=/a-20.tar"], ["/a-{10,20}.tar"]),
-        (["-m", "data=/{a,b}-{0..9}.tar,/c-{0,1}.tar"], ["/{a,b}-{0..9}.tar", "/c-{0,1}.tar"]),
-        (["data=/run1", "data=/run2"], ["/run2"]),
-    ],
-)
-@pytest.mark.slow
-def test_brace_ranges_on_the_command_line(words, expected):
-    configs = [point.config for point in parse_command(["workload=resnet50", *words]).points]
-    assert [config.data for config in configs] == expected
-    assert ("only the last counts" in str(configs[0].warnings)) == (expected == ["/run2"])
-
-
-@pytest.mark.slow
-def test_the_command_takes_a_range_that_the_shell_has_expanded(tmp_path):
-    for number in range(4):
-        pack(tmp_path / f"a-{number}.tar", labelled(8, JPEG + bytes(50_000)))
-    words = [f"data=a-{number}.tar" for number in range(3)]
-    settings = ("workload=resnet50", "loader=native", "accelerator=none", "workload.reader.batch_size=4", "output=out")
-    done = run_command(*settings, *words, ranks=2, cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
-    summary = json.loads((tmp_path / "out/summary.json").read_text())
-    assert (summary["dataset"]["format"], summary["dataset"]["samples"]) == ("webdataset", 24)
-    assert summary["dataset"]["needed_bytes_per_sample"] == len(JPEG) + 50_000
-    assert 1 <= summary["result"]["read_amplification"] < 1.05
